@@ -6,13 +6,18 @@ package conf
 import (
 	"crypto/tls"
 	"log/slog"
+	"net/netip"
 	"time"
 )
 
 // Config is a whole configuration, with its defaults filled in.
 type Config struct {
-	Listen       string
-	HTTP         string
+	Listen    string
+	HTTP      string
+	HTTPHosts []string // the names under which the status page is served, besides addresses and localhost
+	// ProxyProtocolNetworks are those whose connections start with the PROXY protocol's header.
+	ProxyProtocolNetworks []netip.Prefix
+
 	TLS          *tls.Config // towards clients; nil without a certificate
 	RequireTLS   bool
 	BackendTLS   *tls.Config // nil unless the file has backend_tls
@@ -61,6 +66,7 @@ type Pool struct {
 // Limits bounds what clients may do. A time of 0 is no limit.
 type Limits struct {
 	MaxPacketBytes        int
+	MaxMemoryBytes        int // that all statements together may hold
 	MaxConnections        int
 	MaxScatterStatements  int // that use every shard of a database, at once
 	MaxPreparedStatements int // of one session

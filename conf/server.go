@@ -3,9 +3,7 @@ package conf
 import (
 	"crypto/tls"
 	"math"
-	"net"
 	"slices"
-	"strconv"
 	"time"
 
 	"gopkg.in/yaml.v3"
@@ -13,9 +11,11 @@ import (
 
 func (r *reader) config(node *yaml.Node) *Config {
 	s := r.section(node, "the file",
-		"listen", "http", "tls", "backend_tls", "users", "pool", "limits", "merge", "gather", "replica_reads", "transactions", "log", "shutdown", "databases")
+		"listen", "http", "http_hosts", "proxy_protocol_networks", "tls", "backend_tls", "users",
+		"pool", "limits", "merge", "gather", "replica_reads", "transactions", "log", "shutdown", "databases")
 	s.require("users", "databases")
 	c := &Config{Path: r.path, Listen: s.address("listen", "127.0.0.1:3307"), HTTP: s.address("http", "127.0.0.1:9307")}
+	c.HTTPHosts, c.ProxyProtocolNetworks = s.hosts("http_hosts"), s.networks("proxy_protocol_networks")
 
 	if s.has("tls") {
 		t := r.section(s.values["tls"], "tls", "cert", "key", "required")
@@ -33,10 +33,11 @@ func (r *reader) config(node *yaml.Node) *Config {
 	pool := r.section(s.values["pool"], "pool", "max_connections", "wait_timeout")
 	c.Pool = Pool{pool.number("max_connections", 64, 1, 100_000), pool.duration("wait_timeout", 5*time.Second)}
 
-	limits := r.section(s.values["limits"], "limits", "max_packet_bytes", "max_connections", "max_scatter_statements", "max_prepared_statements",
-		"login_timeout", "idle_transaction_timeout", "statement_timeout")
+	limits := r.section(s.values["limits"], "limits", "max_packet_bytes", "max_memory_bytes", "max_connections", "max_scatter_statements",
+		"max_prepared_statements", "login_timeout", "idle_transaction_timeout", "statement_timeout")
 	c.Limits = Limits{
 		MaxPacketBytes:         limits.number("max_packet_bytes", 64<<20, 1<<10, 1<<30),
+		MaxMemoryBytes:         limits.number("max_memory_bytes", 1<<30, 1<<20, math.MaxInt),
 		MaxConnections:         limits.number("max_connections", 20_000, 1, 1_000_000),
 		MaxScatterStatements:   limits.number("max_scatter_statements", 48, 1, 100_000),
 		MaxPreparedStatements:  limits.number("max_prepared_statements", 16_382, 1, 1_000_000),
@@ -99,13 +100,4 @@ func (r *reader) user(node *yaml.Node, c *Config) User {
 		u.Databases = append(u.Databases, name)
 	}
 	return u
-}
-
-func (s section) address(key, fallback string) string {
-	text := s.text(key, fallback)
-	_, port, _ := net.SplitHostPort(text)
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-		s.fail(s.values[key], "%q is %q; it must be a host and a port, such as %s", key, text, fallback)
-	}
-	return text
 }
