@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"shardgate/internal/guard"
 	"shardgate/readsplit"
 )
 
@@ -37,6 +38,7 @@ func (s series) count(name, help string, count *atomic.Uint64, labels ...string)
 func (e exporter) Collect(to chan<- prometheus.Metric) {
 	s := series(to)
 	s.add("client_connections", "Clients that are connected.", float64(e.census.sockets.Load()))
+	s.count("panics_total", "Bugs that have ended a connection or interrupted background work.", &guard.Panics)
 	e.transactions(s)
 	e.pools(s)
 	e.limits(s)

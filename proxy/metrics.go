@@ -17,14 +17,14 @@ import (
 type metrics struct {
 	registry *prometheus.Registry
 
-	failedLogins, panics, slow prometheus.Counter
-	mergedRows, gatheredRows   prometheus.Counter
-	planHits, planMisses       prometheus.Counter
-	durations                  [shapes.Kinds]prometheus.Observer
-	errors, reloads            *prometheus.CounterVec
-	reloaded                   prometheus.Gauge
-	failed                     atomic.Uint64 // statements
-	hits                       [limits]atomic.Uint64
+	failedLogins, slow       prometheus.Counter
+	mergedRows, gatheredRows prometheus.Counter
+	planHits, planMisses     prometheus.Counter
+	durations                [shapes.Kinds]prometheus.Observer
+	errors, reloads          *prometheus.CounterVec
+	reloaded                 prometheus.Gauge
+	failed                   atomic.Uint64 // statements
+	hits                     [limits]atomic.Uint64
 }
 
 // A limit is one that this package enforces.
@@ -45,7 +45,6 @@ func newMetrics(s *Server) *metrics {
 	ours := prometheus.WrapRegistererWithPrefix("shardgate_", m.registry)
 	with := promauto.With(ours)
 	m.failedLogins = with.NewCounter(prometheus.CounterOpts{Name: "login_failures_total", Help: "Logins that were refused."})
-	m.panics = with.NewCounter(prometheus.CounterOpts{Name: "panics_total", Help: "Connections that a bug has ended."})
 	m.slow = with.NewCounter(prometheus.CounterOpts{Name: "slow_statements_total", Help: "Statements that took longer than log.slow_threshold."})
 	m.mergedRows = with.NewCounter(prometheus.CounterOpts{Name: "merged_rows_total", Help: "Rows that shards sent for reads over several shards."})
 	m.gatheredRows = with.NewCounter(prometheus.CounterOpts{Name: "gathered_rows_total", Help: "Rows that were copied from shards into temporary tables."})

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
-	"golang.org/x/sync/errgroup"
 
 	"shardgate/conf"
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/wire"
 	"shardgate/readsplit"
 )
@@ -79,20 +79,17 @@ func (s *Server) try(next, reached *conf.Config, judge func(trial *backend.Fleet
 
 // unusable logs in to the backends side by side, as each that is frozen takes seconds.
 func unusable(backends []*backend.Backend) []error {
-	faults := make([]error, len(backends))
-	var dials errgroup.Group
-	dials.SetLimit(16) // within the connections that a server keeps spare for a proxy
-	for i, b := range backends {
-		dials.Go(func() error {
-			if conn, err := b.Dial(false); err != nil {
-				faults[i] = fmt.Errorf("%s cannot be used: %w", b, err)
-			} else {
-				conn.Quit()
-			}
-			return nil
-		})
-	}
-	_ = dials.Wait() // the faults are kept apart, so that all are reported
+	dials := make(chan struct{}, 16) // within the connections that a server keeps spare for a proxy
+	faults := guard.Each(backends, func(_ int, b *backend.Backend) error {
+		dials <- struct{}{}
+		defer func() { <-dials }()
+		conn, err := b.Dial(false)
+		if err != nil {
+			return fmt.Errorf("%s cannot be used: %w", b, err)
+		}
+		conn.Quit()
+		return nil
+	})
 	return slices.DeleteFunc(faults, func(err error) bool { return err == nil })
 }
 

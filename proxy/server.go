@@ -24,6 +24,7 @@ import (
 	"shardgate/conf"
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
+	"shardgate/internal/guard"
 	"shardgate/internal/reshard"
 	"shardgate/internal/shapes"
 	"shardgate/internal/status"
@@ -122,7 +123,7 @@ func (s *Server) Serve(ctx context.Context) {
 	var background, clients sync.WaitGroup
 	background.Go(func() { _ = web.Serve(s.httpListener) }) // it ends only when it is closed
 	for _, run := range []func(context.Context){s.catalog.Watch, s.coordinator.Run, s.splitter.Run, s.resharder.Run, s.followRecord, s.page.Run, s.reap} {
-		background.Go(func() { run(running) })
+		background.Go(func() { guard.Keep(running, run) })
 	}
 	clients.Go(func() { s.accept(admitted, &clients) })
 	s.log.Info("serving", "mysql", s.Addr().String(), "http", s.HTTPAddr().String())

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 )
 
 // ownWritePatience is how long a read waits for a replica to get a write, before it goes to the primary.
@@ -39,7 +40,7 @@ func (m *member) catchUp() <-chan struct{} {
 	}
 	if !c.running {
 		c.running = true
-		go m.runRounds()
+		guard.Go(m.runRounds)
 	}
 	if c.futile.Load() {
 		return nil
@@ -58,7 +59,8 @@ func (m *member) runRounds() {
 			return
 		}
 		start, r := backend.Now(), m.set.role.Load()
-		reached := m.awaitPosition(m.set.members[r.primary].backend) && r == m.set.role.Load()
+		reached := false
+		guard.Try(func() { reached = m.awaitPosition(m.set.members[r.primary].backend) && r == m.set.role.Load() })
 		if c.futile.Store(!reached); reached {
 			c.reached.Store(int64(start))
 		}

@@ -3,12 +3,12 @@ package readsplit
 import (
 	"context"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
+	"shardgate/internal/guard"
 )
 
 const (
@@ -75,7 +75,7 @@ func (s *set) keepBeating(ctx context.Context) {
 }
 
 func (t *topology) removeBeats() {
-	var work sync.WaitGroup
+	var work guard.Group
 	for _, s := range t.sets {
 		if len(s.members) > 1 {
 			work.Go(func() {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/wire"
 )
 
@@ -143,11 +144,11 @@ func (m *monitor) redial() {
 		return
 	}
 	m.dialed = backend.Now()
-	go func() {
+	guard.Go(func() {
 		if conn, err := m.members[0].backend.Dial(false); err == nil {
 			conn.Quit()
 		}
-	}()
+	})
 }
 
 // ask returns the health that follows on h.

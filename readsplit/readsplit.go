@@ -12,11 +12,11 @@ import (
 	"crypto/rand"
 	"log/slog"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"shardgate/conf"
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 )
 
 // Splitter is what the sessions of one proxy share.
@@ -75,7 +75,7 @@ func (s *Splitter) survey(settings conf.ReplicaReads, last *topology) *topology 
 		t.shards[i].set = t.setFor(shard, last)
 		t.shards[i].shards = append(t.shards[i].shards, shard)
 	}
-	var probes sync.WaitGroup
+	var probes guard.Group
 	for _, m := range t.monitors {
 		if m.health.Load().fault == nil { // one that is known to be in trouble must not hold up the others
 			probes.Go(m.probe)
@@ -163,31 +163,29 @@ func (s *Splitter) Run(ctx context.Context) {
 			return
 		case c := <-s.changes:
 			stop()
-			s.current.Store(s.survey(c.settings, last))
+			guard.Try(func() { s.current.Store(s.survey(c.settings, last)) })
 			for _, shard := range s.fleet.Shards() {
 				shard.NoteChange() // in place of the writes that the last one has noted
 			}
-			last.close()
+			if s.current.Load() != last {
+				last.close()
+			}
 			close(c.done)
 		}
 	}
 }
 
 func (t *topology) start(ctx context.Context) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var work sync.WaitGroup
+	crew := guard.NewCrew(ctx)
 	for _, m := range t.monitors {
-		work.Go(func() { m.run(ctx) })
+		crew.Go(m.run)
 	}
 	for _, set := range t.sets {
 		if len(set.members) > 1 {
-			work.Go(func() { set.keepBeating(ctx) })
+			crew.Go(set.keepBeating)
 		}
 	}
-	return func() {
-		cancel()
-		work.Wait()
-	}
+	return crew.Stop
 }
 
 // Close is for a splitter that is not run.

@@ -11,6 +11,7 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
+	"shardgate/internal/guard"
 )
 
 const (
@@ -69,7 +70,7 @@ func (d *detector) reachable(connection string) *backend.Shard {
 func (d *detector) visit(ctx context.Context, shards map[*sql.DB][]*backend.Shard, posts map[*backend.Shard]notices) notices {
 	found := notices{}
 	var mu sync.Mutex
-	var work sync.WaitGroup
+	var work guard.Group
 	for db, shards := range shards {
 		if d.boards[db] == nil {
 			d.boards[db] = &board{db: db}

@@ -12,6 +12,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/wire"
 )
 
@@ -98,7 +99,7 @@ func (d *detector) round(ctx context.Context) bool {
 func (d *detector) look(ctx context.Context, servers map[*backend.Server]*backend.Backend) {
 	waits := map[wait]bool{}
 	var mu sync.Mutex
-	var work sync.WaitGroup
+	var work guard.Group
 	for server, b := range servers {
 		work.Go(func() {
 			view, err := lookAtInnoDB(ctx, b, true)

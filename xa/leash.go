@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 )
 
 // keepingAlive is broadcast, during which it pings the idle branches. So a leash ends only the commits of a proxy that has stopped, not slow ones.
@@ -14,7 +15,7 @@ func keepingAlive(idle, branches []branch, statements func(branch) []string) err
 		defer close(stopped)
 		for {
 			for _, b := range idle {
-				_ = b.conn.Ping() // its next statement finds it lost
+				guard.Try(func() { _ = b.conn.Ping() }) // its next statement finds it lost
 			}
 			select {
 			case <-stopping:

@@ -11,6 +11,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 )
 
 const (
@@ -48,6 +49,8 @@ func (c *Coordinator) recovererOn(server *backend.Server) *recoverer {
 func (c *Coordinator) runRecoverers(ctx context.Context) {
 	var work sync.WaitGroup
 	defer work.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	running := map[*backend.Server]context.CancelFunc{}
 	follow := func() {
 		servers := c.fleet.Servers()
@@ -55,7 +58,7 @@ func (c *Coordinator) runRecoverers(ctx context.Context) {
 			if running[server] == nil {
 				ctx, cancel := context.WithCancel(ctx)
 				running[server] = cancel
-				work.Go(func() { c.recovererOn(server).run(ctx) })
+				work.Go(func() { guard.Keep(ctx, c.recovererOn(server).run) })
 			}
 		}
 		for server, cancel := range running {
@@ -160,7 +163,7 @@ func (r *recoverer) decide(ctx context.Context, branches []prepared, debts []*de
 		}
 	}
 	var mu sync.Mutex
-	var work sync.WaitGroup
+	var work guard.Group
 	for decider, branches := range byDecider {
 		work.Go(func() {
 			for _, b := range branches {

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/wire"
 )
 
@@ -33,7 +33,7 @@ func (c *Coordinator) Unresolved(ctx context.Context) (reports []Report, unasked
 		byID[b.gtrid] = append(byID[b.gtrid], b)
 	}
 	reports = make([]Report, len(byID))
-	var work sync.WaitGroup
+	var work guard.Group
 	for i, id := range slices.Sorted(maps.Keys(byID)) {
 		work.Go(func() { reports[i] = c.describe(ctx, id, byID[id]) })
 	}
@@ -106,7 +106,7 @@ func (c *Coordinator) branchesOf(ctx context.Context, id string) (branches []pre
 func (c *Coordinator) allPrepared(ctx context.Context) (branches []prepared, unasked []error) {
 	servers := c.fleet.Servers()
 	found, faults := make([][]prepared, len(servers)), make([]error, len(servers))
-	var work sync.WaitGroup
+	var work guard.Group
 	for i, server := range servers {
 		if shards := c.primariesOn(server); shards != nil {
 			work.Go(func() {

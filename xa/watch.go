@@ -11,6 +11,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/wire"
 )
 
@@ -87,7 +88,8 @@ func (c *Coordinator) inspect() {
 		case !w.overdue && c.isOverdue(w.started):
 			w.overdue = true
 			c.Counts.Timeouts.Add(1)
-			go t.cancel(w.serial, errTimeout)
+			serial := w.serial
+			guard.Go(func() { t.cancel(serial, errTimeout) })
 		case t.statement.use >= Share && len(t.branches) > 1:
 			suspects = append(suspects, t.asSuspect())
 		}
@@ -115,12 +117,12 @@ func (t *Transaction) interrupt(cause error) {
 	for _, conn := range t.busyConns() {
 		kill := conn.Interrupt()
 		t.coordinator.kills.Add(1)
-		go func() {
+		guard.Go(func() {
 			defer t.coordinator.kills.Add(-1)
 			ctx, cancel := context.WithTimeout(context.Background(), outcomeTimeout)
 			defer cancel()
 			_ = kill(ctx) // it may have ended by itself, and otherwise will
-		}()
+		})
 	}
 }
 

@@ -20,6 +20,7 @@ import (
 
 	"shardgate/conf"
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/readsplit"
 )
 
@@ -66,14 +67,15 @@ func (c *Coordinator) Update(config *conf.Config) { c.config.Store(config) }
 
 // Run recovers branches, clears away old decisions and watches statements, until ctx ends.
 func (c *Coordinator) Run(ctx context.Context) {
-	var work sync.WaitGroup
-	work.Go(func() { c.runRecoverers(ctx) })
-	work.Go(func() { c.breakDeadlocks(ctx) })
-	work.Go(func() { every(ctx, watchInterval, c.inspect) })
-	work.Go(func() {
+	crew := guard.NewCrew(ctx)
+	crew.Go(c.runRecoverers)
+	crew.Go(c.breakDeadlocks)
+	crew.Go(func(ctx context.Context) { every(ctx, watchInterval, c.inspect) })
+	crew.Go(func(ctx context.Context) {
 		every(ctx, min(c.config.Load().Transactions.KeepDecisions, time.Minute), func() { c.forgetDecisions(ctx) })
 	})
-	work.Wait()
+	<-ctx.Done()
+	crew.Stop()
 	for c.kills.Load() > 0 { // or their statements would outlive the process
 		time.Sleep(watchInterval)
 	}

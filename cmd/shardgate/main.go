@@ -17,6 +17,7 @@ import (
 	"shardgate/internal/admin"
 	"shardgate/internal/cores"
 	"shardgate/internal/demo"
+	"shardgate/internal/guard"
 	"shardgate/proxy"
 )
 
@@ -110,16 +111,17 @@ func serve(ctx context.Context, config *conf.Config, hangUps <-chan os.Signal) e
 	if config.Log.Format == "json" {
 		handler = slog.NewJSONHandler(os.Stderr, nil)
 	}
-	server, err := proxy.Listen(ctx, config, slog.New(handler))
+	slog.SetDefault(slog.New(handler))
+	server, err := proxy.Listen(ctx, config, slog.Default())
 	if err != nil {
 		return err
 	}
-	go cores.Adapt(ctx)
-	go func() {
+	go guard.Keep(ctx, cores.Adapt)
+	go guard.Keep(ctx, func(ctx context.Context) {
 		for range hangUps {
 			_ = server.Reload(ctx) // it logs the outcome
 		}
-	}()
+	})
 	server.Serve(ctx)
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"shardgate/internal/guard"
 	"shardgate/internal/job"
 )
 
@@ -13,8 +14,11 @@ func interruptibly(j *job.Job, work func(context.Context) error) (err error) {
 	const interval = 20 * time.Millisecond
 	ctx, cancel := context.WithCancel(context.Background())
 	cause := make(chan error)
-	go func() {
-		err := j.Tx.Poll(0, func() (bool, error) {
+	guard.Go(func() {
+		var err error
+		defer func() { cause <- err }()
+		defer cancel()
+		err = j.Tx.Poll(0, func() (bool, error) {
 			select {
 			case <-ctx.Done():
 				return true, nil
@@ -22,9 +26,7 @@ func interruptibly(j *job.Job, work func(context.Context) error) (err error) {
 				return false, nil
 			}
 		})
-		cancel()
-		cause <- err
-	}()
+	})
 	defer func() {
 		cancel()
 		err = cmp.Or(<-cause, err)

@@ -1,12 +1,12 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/job"
 	"shardgate/internal/wire"
 	"shardgate/xa"
@@ -36,27 +36,26 @@ func ShowPositions(j *job.Job, fleet *backend.Fleet) error {
 // readPositions asks each server once, so that its shards can be restored together.
 func readPositions(ctx context.Context, shards []*backend.Shard) ([][]string, error) {
 	primaries, positions := make([]*backend.Backend, len(shards)), map[*backend.Server]*string{}
-	var group errgroup.Group
+	var asked []*backend.Backend
 	for i, shard := range shards {
-		b, position := shard.Primary(), new(string)
-		if primaries[i] = b; positions[b.Server] != nil {
-			continue
+		b := shard.Primary()
+		primaries[i] = b
+		if positions[b.Server] == nil {
+			positions[b.Server], asked = new(string), append(asked, b)
 		}
-		positions[b.Server] = position
-		group.Go(func() error {
-			var logs bool
-			if err := b.Control.QueryRowContext(ctx, positionQuery).Scan(&logs, position); err != nil {
-				return b.Unavailable(err)
-			} else if !logs {
-				return wire.Refuse("SHOW SHARD POSITIONS", b.String()+" logs no GTIDs", "turn on log_bin and, on MySQL, gtid_mode")
-			}
-			return nil
-		})
 	}
-	err := group.Wait()
+	errs := guard.Each(asked, func(_ int, b *backend.Backend) error {
+		var logs bool
+		if err := b.Control.QueryRowContext(ctx, positionQuery).Scan(&logs, positions[b.Server]); err != nil {
+			return b.Unavailable(err)
+		} else if !logs {
+			return wire.Refuse("SHOW SHARD POSITIONS", b.String()+" logs no GTIDs", "turn on log_bin and, on MySQL, gtid_mode")
+		}
+		return nil
+	})
 	var rows [][]string
 	for _, b := range primaries {
 		rows = append(rows, []string{b.Shard.Database, b.Shard.Name, b.Server.Addr, strings.ReplaceAll(*positions[b.Server], "\n", "")})
 	}
-	return rows, err
+	return rows, cmp.Or(errs...)
 }

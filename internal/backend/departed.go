@@ -1,6 +1,10 @@
 package backend
 
-import "time"
+import (
+	"time"
+
+	"shardgate/internal/guard"
+)
 
 const (
 	departedInterval = time.Second
@@ -10,7 +14,8 @@ const (
 // watchDeparted stands in for the monitor of a server that has left the file, while transactions are still on it.
 // Without it, they would wait for ever if the server froze. b is one of its last backends.
 func watchDeparted(b *Backend, left Moment, timeouts int) {
-	time.AfterFunc(departedInterval, func() {
+	guard.Go(func() {
+		time.Sleep(departedInterval)
 		s := b.Server
 		if s.Lent() == 0 {
 			if Now()-left < departedLinger {

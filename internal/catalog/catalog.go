@@ -16,6 +16,7 @@ import (
 
 	"shardgate/conf"
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sequence"
@@ -107,25 +108,19 @@ func Open(ctx context.Context, config *conf.Config, fleet *backend.Fleet, log *s
 func (c *Catalog) all() []*keeper { return *c.keepers.Load() }
 
 func (c *Catalog) syncAll(ctx context.Context, mode syncMode) error {
-	faults := make([]error, len(c.all()))
-	var group sync.WaitGroup
-	for i, k := range c.all() {
-		group.Go(func() { faults[i] = k.sync(ctx, mode) })
-	}
-	group.Wait()
-	return errors.Join(faults...)
+	return errors.Join(guard.Each(c.all(), func(_ int, k *keeper) error { return k.sync(ctx, mode) })...)
 }
 
 // Watch keeps the catalog up to date until ctx ends.
 func (c *Catalog) Watch(ctx context.Context) {
-	var group sync.WaitGroup
-	defer group.Wait()
+	crew := guard.NewCrew(ctx)
+	defer crew.Stop()
 	for watched, ticks := map[*keeper]bool{}, time.Tick(pollInterval); ctx.Err() == nil; <-ticks {
 		for _, k := range c.all() {
 			if !watched[k] {
 				watched[k] = true
-				group.Go(func() { k.watch(ctx) })
-				group.Go(func() { k.keepMonths(ctx) })
+				crew.Go(k.watch)
+				crew.Go(k.keepMonths)
 			}
 		}
 	}

@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -65,17 +64,13 @@ func (s *survey) readContents(ctx context.Context) error {
 // readColumns asks every shard, since a column may be on its way through them.
 func (c *contents) readColumns(ctx context.Context, shards []*backend.Shard) error {
 	found := make([]map[string][]string, len(shards))
-	var group errgroup.Group
-	for i, shard := range shards {
+	errs := guard.Each(shards, func(i int, shard *backend.Shard) error {
 		found[i] = map[string][]string{}
-		group.Go(func() error {
-			return backend.EachRow(ctx, shard.Control(), "SELECT TABLE_NAME, COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? ORDER BY ORDINAL_POSITION",
-				[]any{shard.Primary().Schema}, func(row []string) {
-					found[i][strings.ToLower(row[0])] = append(found[i][strings.ToLower(row[0])], row[1])
-				})
-		})
-	}
-	err := group.Wait()
+		return backend.EachRow(ctx, shard.Control(), "SELECT TABLE_NAME, COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? ORDER BY ORDINAL_POSITION",
+			[]any{shard.Primary().Schema}, func(row []string) {
+				found[i][strings.ToLower(row[0])] = append(found[i][strings.ToLower(row[0])], row[1])
+			})
+	})
 	c.columns = map[string][][]string{}
 	for _, tables := range found {
 		for name, columns := range tables {
@@ -84,7 +79,7 @@ func (c *contents) readColumns(ctx context.Context, shards []*backend.Shard) err
 			}
 		}
 	}
-	return err
+	return cmp.Or(errs...)
 }
 
 // readLocks finds the tables that are locked for writing.

@@ -9,6 +9,7 @@ import (
 
 	"shardgate/conf"
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 )
 
 // WithLeaving returns the configuration with the shards that a move under way is removing, which its file need not list.
@@ -46,10 +47,11 @@ func anyRecord(ctx context.Context, shards []*backend.Shard) *record {
 	defer cancel()
 	records := make(chan *record, len(shards))
 	for _, shard := range shards {
-		go func() {
-			r, _, _ := readRecord(ctx, shard.Primary()) // the survey reports what is wrong
-			records <- r
-		}()
+		guard.Go(func() {
+			var r *record
+			defer func() { records <- r }()
+			r, _, _ = readRecord(ctx, shard.Primary()) // the survey reports what is wrong
+		})
 	}
 	for range shards {
 		if r := <-records; r != nil && r.Revision > 0 {

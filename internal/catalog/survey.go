@@ -12,6 +12,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/schema"
 )
 
@@ -52,7 +53,7 @@ func (k *keeper) survey(ctx context.Context) *survey {
 
 func (s *survey) readCopies(ctx context.Context) error {
 	var mu sync.Mutex
-	var group sync.WaitGroup
+	var group guard.Group
 	for name, shard := range s.shards {
 		group.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, probeTimeout)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/schema"
 )
 
@@ -21,7 +22,7 @@ func (k *keeper) watch(ctx context.Context) {
 		isSurveying.Store(true)
 		surveys.Go(func() {
 			defer isSurveying.Store(false)
-			work()
+			guard.Try(work)
 		})
 	}
 	for last, wasShut := time.Now(), false; ctx.Err() == nil; time.Sleep(h.interval()) {
@@ -47,9 +48,9 @@ func (k *keeper) watch(ctx context.Context) {
 func (k *keeper) reload(ctx context.Context) {
 	done := make(chan struct{})
 	k.catalog.reload.Store(&done)
+	defer close(done)
+	defer k.catalog.reload.CompareAndSwap(&done, nil)
 	k.recheck(ctx, time.Now())
-	k.catalog.reload.CompareAndSwap(&done, nil)
-	close(done)
 }
 
 func (k *keeper) hasUnevenTable() bool {

@@ -8,11 +8,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/schema"
 	"shardgate/internal/wire"
 	"shardgate/xa"
@@ -50,7 +50,7 @@ func (m *mover) startFollowing(ctx context.Context) error {
 }
 
 func (m *mover) stopFollowing() {
-	var closing sync.WaitGroup
+	var closing guard.Group
 	for _, f := range m.followers {
 		if f.syncer != nil {
 			closing.Go(f.syncer.Close)

@@ -8,10 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
+	"shardgate/internal/guard"
 	"shardgate/internal/wire"
 )
 
@@ -43,7 +43,7 @@ func lead(ctx context.Context, home *backend.Shard) (leading context.Context, re
 		return ctx, nil, errors.Join(cmp.Or(err, errNotLeading), conn.Close())
 	}
 	leading, cancel := context.WithCancel(context.WithValue(ctx, leaderKey{}, conn))
-	var pinging sync.WaitGroup
+	var pinging guard.Group
 	pinging.Go(func() {
 		defer cancel()
 		for tenure := home.Tenure(); conn.PingContext(leading) == nil && home.Tenure() == tenure; {

@@ -19,6 +19,7 @@ import (
 	"shardgate/conf"
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
+	"shardgate/internal/guard"
 	"shardgate/readsplit"
 )
 
@@ -37,8 +38,8 @@ type Resharder struct {
 
 // Run carries on each move that no other proxy does, until ctx ends.
 func (r *Resharder) Run(ctx context.Context) {
-	var work sync.WaitGroup
-	defer work.Wait()
+	crew := guard.NewCrew(ctx)
+	defer crew.Stop()
 	var attended sync.Map // by database
 	for ; ctx.Err() == nil; sleep(ctx, idleInterval) {
 		for _, d := range r.Catalog.Current().Databases {
@@ -46,9 +47,9 @@ func (r *Resharder) Run(ctx context.Context) {
 				continue
 			}
 			if _, busy := attended.LoadOrStore(d.Name, true); !busy {
-				work.Go(func() {
-					defer attended.Delete(d.Name)
+				crew.Go(func(ctx context.Context) {
 					r.attend(ctx, d.Name)
+					attended.Delete(d.Name)
 				})
 			}
 		}

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
+	"shardgate/internal/guard"
 	"shardgate/internal/schema"
 )
 
@@ -32,7 +32,7 @@ type share struct {
 
 func balances(ctx context.Context, snapshot *catalog.Snapshot) (all []balance) {
 	counts := map[*schema.Database][]map[string]int64{}
-	var work sync.WaitGroup
+	var work guard.Group
 	for _, d := range snapshot.Databases { // all at once, or a frozen shard would use up the others' time
 		shards := snapshot.Cluster(d).Shards
 		byShard := make([]map[string]int64, len(shards))

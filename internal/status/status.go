@@ -15,6 +15,7 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
+	"shardgate/internal/guard"
 	"shardgate/internal/reshard"
 	"shardgate/internal/shapes"
 	"shardgate/readsplit"
@@ -96,7 +97,7 @@ func (p *Page) look() survey {
 	ctx, cancel := context.WithTimeout(context.Background(), surveyTimeout)
 	defer cancel()
 	var s survey
-	var work sync.WaitGroup
+	var work guard.Group
 	work.Go(func() { s.Tables = balances(ctx, p.Catalog.Current()) })
 	work.Go(func() { s.Unresolved, s.Unasked = p.Coordinator.Unresolved(ctx) })
 	work.Go(func() {
