@@ -125,29 +125,3 @@ func (t *Transaction) Savepoint(verb plan.SavepointVerb, name string) error {
 	}
 	return nil
 }
-
-const wholePoint = "_shardgate_whole"
-
-// Together makes one statement of several, each with its own Enter and Leave.
-func (t *Transaction) Together(steps func() error) error {
-	own := !t.session.InTransaction && t.session.Autocommit
-	if !t.session.InTransaction {
-		t.open("")
-	}
-	if own {
-		if err := steps(); err != nil {
-			t.Rollback()
-			return err
-		}
-		return t.commit()
-	}
-	if err := t.Savepoint(plan.SetSavepoint, wholePoint); err != nil {
-		return err
-	}
-	err := steps()
-	if err != nil && t.doomed == nil && slices.Contains(t.savepoints, wholePoint) {
-		_ = t.Savepoint(plan.RollbackSavepoint, wholePoint) // if it fails, the transaction is doomed
-	}
-	t.savepoints = slices.DeleteFunc(t.savepoints, func(name string) bool { return name == wholePoint })
-	return err
-}

@@ -21,6 +21,7 @@ type Transaction struct {
 	gtrid           string               // empty until there is an XA branch
 	spread          time.Time            // when it came to have several branches
 	savepoints      []string
+	depth           int   // how many calls of Together are under way
 	snapshot        bool  // all its branches were opened at once
 	doomed          error // it has been rolled back, but the client has yet to say so
 

@@ -39,6 +39,8 @@ type socket struct {
 	systemConn
 	server *Server
 	lock   atomic.Value // the name of its connection's epoch lock, as a string
+	peer   atomic.Pointer[peer]
+	stop   atomic.Pointer[Stop]
 }
 
 type systemConn interface {

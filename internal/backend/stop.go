@@ -1,0 +1,63 @@
+package backend
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+)
+
+// A Stop ends the waits of one session's statement, from any goroutine: those for a place in a pool,
+// and those on each connection that it has borrowed. A nil Stop is never pulled.
+type Stop struct{ state atomic.Pointer[stopState] }
+
+type stopState struct {
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	pulled   Moment        // zero until then
+	patience time.Duration // with a server that is at work for the statement
+}
+
+// NewStop returns a Stop that has not been pulled.
+func NewStop() *Stop {
+	s := &Stop{}
+	s.Reset()
+	return s
+}
+
+// Reset readies the Stop for the next statement.
+func (s *Stop) Reset() {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	s.state.Store(&stopState{ctx: ctx, cancel: cancel})
+}
+
+// Pull ends the waits. A connection whose server is at work for the statement has patience to answer, and is then cut.
+// It must not be called together with Reset.
+func (s *Stop) Pull(cause error, patience time.Duration) {
+	next := *s.state.Load()
+	next.pulled, next.patience = Now(), patience
+	next.cancel(cause)
+	s.state.Store(&next)
+}
+
+// Context ends when the Stop is pulled.
+func (s *Stop) Context() context.Context {
+	if s == nil {
+		return context.Background()
+	}
+	return s.state.Load().ctx
+}
+
+// Err returns why the Stop has been pulled, or nil.
+func (s *Stop) Err() error {
+	if s == nil || s.state.Load().pulled == 0 && s.state.Load().ctx.Err() == nil {
+		return nil
+	}
+	return context.Cause(s.Context())
+}
+
+// lendTo makes the connection's waits end with a borrower's Stop.
+func (c *Conn) lendTo(stop *Stop) {
+	if c != nil {
+		c.socket.stop.Store(stop)
+	}
+}
