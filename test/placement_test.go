@@ -46,7 +46,7 @@ func TestRowsLandWhereTheSQLPredicateSays(t *testing.T) {
 			return []string{at.Format("'2006-01-02 15:04:05'"), at.Format("'2006-01-02'"), at.Format("20060102150405"), at.Format("'06/1/2 15:4:5'"), "NULL"}[random.IntN(5)]
 		}
 		binary := func() string {
-			return []string{fmt.Sprintf("X'%02x00'", random.IntN(256)), fmt.Sprintf("'é%d'", random.IntN(9999)), "UNHEX(MD5(" + fmt.Sprint(random.IntN(99)) + "))", "NULL"}[random.IntN(4)]
+			return []string{fmt.Sprintf("X'%02x00'", random.IntN(256)), fmt.Sprintf("'é%d'", random.IntN(9999)), fmt.Sprintf("UNHEX(LEFT(SHA2(%d, 256), 32))", random.IntN(99)), "NULL"}[random.IntN(4)]
 		}
 		tables := []struct {
 			rule, column, collation string

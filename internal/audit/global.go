@@ -51,7 +51,7 @@ func (a *audit) checkGlobal(ctx context.Context) error {
 // sums returns, for each copy, the number of a chunk's rows, a space and the sum of their digests.
 func (c *comparison) sums(ctx context.Context, chunk string, glance bool) (sums []string, err error) {
 	for _, one := range c.copies {
-		query := fmt.Sprintf("SELECT COUNT(*), SUM(CAST(CONV(LEFT(%s, 15), 16, 10) AS UNSIGNED)) FROM %s WHERE %s", c.digest, one.sql, chunk)
+		query := fmt.Sprintf("SELECT COUNT(*), %s FROM %s WHERE %s", schema.DigestSum(c.digest), one.sql, chunk)
 		var rows [][]string
 		if glance {
 			rows, err = one.glance(ctx, chunk, query)

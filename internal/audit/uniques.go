@@ -140,9 +140,9 @@ func lockEqualRows(ctx context.Context, key schema.Unique, condition string, hol
 	for _, name := range key.Columns {
 		column, value := holders[0].Column(name), sqltext.QuoteName(name)
 		if column.Collation != "" {
-			values = append(values, "MD5(WEIGHT_STRING("+value+"))")
+			values = append(values, schema.Hash("WEIGHT_STRING("+value+")"))
 		} else {
-			values = append(values, "MD5("+column.Export(value, false)+")")
+			values = append(values, schema.Hash(column.Export(value, false)))
 		}
 	}
 	value := "CONCAT(" + strings.Join(values, ", ") + ")" // NULL, which is equal to nothing, if any part is

@@ -66,7 +66,7 @@ func (c *contents) readColumns(ctx context.Context, shards []*backend.Shard) err
 	found := make([]map[string][]string, len(shards))
 	errs := guard.Each(shards, func(i int, shard *backend.Shard) error {
 		found[i] = map[string][]string{}
-		return backend.EachRow(ctx, shard.Control(), "SELECT TABLE_NAME, COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? ORDER BY ORDINAL_POSITION",
+		return listAll(ctx, shard, "SELECT TABLE_NAME, COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? ORDER BY ORDINAL_POSITION",
 			[]any{shard.Primary().Schema}, func(row []string) {
 				found[i][strings.ToLower(row[0])] = append(found[i][strings.ToLower(row[0])], row[1])
 			})
@@ -114,25 +114,35 @@ func (c *contents) read(ctx context.Context, shard *backend.Shard) (err error) {
 	}
 	maps.DeleteFunc(c.tables[shard.Name], func(name string, _ *schema.Definition) bool { return schema.IsOwn(name) })
 	var programs [][]string
-	err = backend.EachRow(ctx, shard.Control(), `
-		SELECT 'view', LOWER(TABLE_NAME), VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ?
-		UNION ALL SELECT CONCAT(ROUTINE_TYPE), ROUTINE_NAME COLLATE utf8mb3_bin, '' FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ?
-		UNION ALL SELECT 'TRIGGER', TRIGGER_NAME COLLATE utf8mb3_bin, EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ?
-		UNION ALL SELECT 'schema', LOWER(SCHEMA_NAME), '' FROM information_schema.SCHEMATA`, slices.Repeat([]any{shard.Primary().Schema}, 3),
-		func(row []string) {
-			switch row[0] {
-			case "view":
-				c.views[row[1]] = withoutQualifier(row[2], shard.Primary().Schema)
-			case "schema":
-				c.schemas[row[1]] = true
-			default:
-				programs = append(programs, row)
-			}
-		})
-	for _, row := range programs {
-		err = cmp.Or(err, c.readProgram(ctx, shard, row[0], row[1], row[2]))
+	addProgram := func(row []string) { programs = append(programs, row) }
+	database := []any{shard.Primary().Schema}
+	for _, list := range []struct { // they are no UNION, since their collations depend on lower_case_table_names
+		query string
+		args  []any
+		use   func(row []string)
+	}{
+		{"SELECT TABLE_NAME, VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ?", database, func(row []string) {
+			c.views[strings.ToLower(row[0])] = withoutQualifier(row[1], shard.Primary().Schema)
+		}},
+		{"SELECT SCHEMA_NAME FROM information_schema.SCHEMATA", nil, func(row []string) { c.schemas[strings.ToLower(row[0])] = true }},
+		{"SELECT ROUTINE_TYPE, ROUTINE_NAME, '' FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ?", database, addProgram},
+		{"SELECT 'TRIGGER', TRIGGER_NAME, EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ?", database, addProgram},
+	} {
+		if err := listAll(ctx, shard, list.query, list.args, list.use); err != nil {
+			return err
+		}
 	}
-	return err
+	for _, row := range programs {
+		if err := c.readProgram(ctx, shard, row[0], row[1], row[2]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// listAll reads a listing to its end. Its LIMIT outranks any sql_select_limit, which would cut it short without an error.
+func listAll(ctx context.Context, shard *backend.Shard, query string, args []any, use func(row []string)) error {
+	return backend.EachRow(ctx, shard.Control(), query+" LIMIT 18446744073709551615", args, use)
 }
 
 // readProgram uses SHOW CREATE, since information_schema loses the escapes in strings.
@@ -171,7 +181,7 @@ func withoutQualifier(text, database string) string {
 	var kept []byte
 	var done int32
 	for i, t := range s.Tokens {
-		if t.Kind == sqltext.QuotedName && s.Name(i) == database && s.Is(i+1, ".") && !s.Is(i-1, ".") {
+		if t.Kind == sqltext.QuotedName && strings.EqualFold(s.Name(i), database) && s.Is(i+1, ".") && !s.Is(i-1, ".") {
 			kept, done = append(kept, text[done:t.Start]...), s.Tokens[i+1].End
 		}
 	}

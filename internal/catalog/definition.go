@@ -49,7 +49,7 @@ func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (ma
 		if only != "" {
 			query, args = query+" AND TABLE_NAME = ?", append(args, only)
 		}
-		err := backend.EachRow(ctx, shard.Control(), query+" ORDER BY CAST(TABLE_NAME AS BINARY)"+part.order, args, func(row []string) {
+		err := listAll(ctx, shard, query+" ORDER BY CAST(TABLE_NAME AS BINARY)"+part.order, args, func(row []string) {
 			name := strings.ToLower(row[0])
 			if all[name] == nil && part.columns == "ENGINE" {
 				all[name] = &schema.Definition{Name: row[0]}
@@ -67,7 +67,7 @@ func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (ma
 
 // markJSON finds MariaDB's JSON columns, which it describes as text with a check.
 func markJSON(ctx context.Context, shard *backend.Shard, all map[string]*schema.Definition) error {
-	return backend.EachRow(ctx, shard.Control(), `SELECT CHECK_CLAUSE, CONSTRAINT_NAME /*M! , TABLE_NAME */ FROM information_schema.CHECK_CONSTRAINTS
+	return listAll(ctx, shard, `SELECT CHECK_CLAUSE, CONSTRAINT_NAME /*M! , TABLE_NAME */ FROM information_schema.CHECK_CONSTRAINTS
 		WHERE VERSION() LIKE '%MariaDB%' AND CONSTRAINT_SCHEMA = ?`, []any{shard.Primary().Schema}, func(row []string) {
 		if c := all[strings.ToLower(row[2])].Column(row[1]); c != nil && row[0] == "json_valid("+sqltext.QuoteName(c.Name)+")" {
 			c.ChecksJSON = true

@@ -27,7 +27,7 @@ func (s *survey) tableNames(ctx context.Context, shard *backend.Shard) (map[stri
 		return s.names[shard], nil
 	}
 	names := map[string]string{}
-	err := backend.EachRow(ctx, shard.Control(), "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?", []any{shard.Primary().Schema},
+	err := listAll(ctx, shard, "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?", []any{shard.Primary().Schema},
 		func(row []string) { names[strings.ToLower(row[0])] = row[0] })
 	if err != nil {
 		return nil, err
@@ -97,16 +97,11 @@ func (s *survey) checkRows(ctx context.Context, name string, t *schema.Table, sh
 }
 
 func (s *survey) checkCopies(ctx context.Context, name string, t *schema.Table, shards []*backend.Shard) (refusal, err error) {
-	var values []string
-	for _, column := range t.Definition.Columns {
-		values = append(values, "IFNULL(MD5(CAST("+sqltext.QuoteName(column.Name)+" AS BINARY)), '-')")
-	}
 	digests := make([]string, len(shards))
 	for i, shard := range shards {
 		spelled, err := s.spelling(ctx, shard, name)
 		if digests[i] = "0"; spelled != "" {
-			err = shard.Control().QueryRowContext(ctx, "SELECT IFNULL(SUM(CAST(CONV(LEFT(MD5(CONCAT("+strings.Join(values, ", ")+
-				")), 15), 16, 10) AS UNSIGNED)), 0) FROM "+shard.Table(spelled)).Scan(&digests[i])
+			err = shard.Control().QueryRowContext(ctx, "SELECT "+digestSum(t.Definition)+" FROM "+shard.Table(spelled)).Scan(&digests[i])
 		}
 		if err != nil {
 			return nil, err
@@ -116,6 +111,17 @@ func (s *survey) checkCopies(ctx context.Context, name string, t *schema.Table, 
 		}
 	}
 	return nil, nil
+}
+
+// digestSum returns SQL for a number that stands for all the stored values of some rows.
+func digestSum(d *schema.Definition) string {
+	var stored []*schema.Column
+	for i := range d.Columns {
+		if !d.Columns[i].Generated {
+			stored = append(stored, &d.Columns[i])
+		}
+	}
+	return schema.DigestSum(schema.Digest(stored))
 }
 
 // sample has letters that collations treat in unlike ways. Those that a character set lacks are left out.

@@ -91,8 +91,8 @@ func ClientLock(name Template, d sqltext.Dialect) Template {
 	if d.MariaDB {
 		length, longest, folded = "LENGTH", 192, ""
 	}
-	return Join(SQL("IF(%s(", length), name, SQL(") BETWEEN 1 AND %d, CONCAT('shardgate:client:', SHA1(CONCAT(DATABASE(), ':', HEX(%s(CONVERT(", longest, folded),
-		name, SQL(" USING utf8mb4)))))), "), name, SQL(")"))
+	digest := Join(SQL("LEFT(SHA2(CONCAT(DATABASE(), ':', HEX(%s(CONVERT(", folded), name, SQL(" USING utf8mb4)))), 256), 40)"))
+	return Join(SQL("IF(%s(", length), name, SQL(") BETWEEN 1 AND %d, CONCAT('shardgate:client:', ", longest), digest, SQL("), "), name, SQL(")"))
 }
 
 // Query returns a template's SQL for a shard, on which a split table is at the part that Sites has pinned, or its first.

@@ -26,7 +26,15 @@ func Digest(columns []*Column) string {
 		if column.Type == "json" { // of which Export gives up on some
 			value = "CAST(" + name + " AS BINARY)"
 		}
-		parts = append(parts, "IFNULL(MD5("+value+"), '-')")
+		parts = append(parts, "IFNULL("+Hash(value)+", '-')")
 	}
-	return "MD5(CONCAT(" + strings.Join(parts, ", ") + "))"
+	return Hash("CONCAT(" + strings.Join(parts, ", ") + ")")
 }
+
+// DigestSum returns SQL for an aggregate of the Digest of rows, which does not depend on their order.
+func DigestSum(digest string) string {
+	return "IFNULL(SUM(CAST(CONV(LEFT(" + digest + ", 15), 16, 10) AS UNSIGNED)), 0)"
+}
+
+// Hash returns SQL for 32 hexadecimal digits that stand for a value. SHA2 is the only such function that every server has.
+func Hash(value string) string { return "LEFT(SHA2(" + value + ", 256), 32)" }
