@@ -77,10 +77,7 @@ func Listen(ctx context.Context, config *conf.Config, log *slog.Logger) (*Server
 		census: census{byUser: map[string]int{}},
 	}
 	s.config.Store(config)
-	if s.catalog, err = catalog.Open(ctx, config, fleet, log); err == nil {
-		err = s.listen(ctx)
-	}
-	if err != nil {
+	if err := s.open(ctx); err != nil {
 		s.splitter.Close()
 		fleet.Close()
 		return nil, err
@@ -92,6 +89,17 @@ func Listen(ctx context.Context, config *conf.Config, log *slog.Logger) (*Server
 	s.metrics = newMetrics(s)
 	s.page = &status.Page{Fleet: fleet, Splitter: s.splitter, Catalog: s.catalog, Coordinator: s.coordinator, Resharder: s.resharder, Shapes: s.shapes, Clients: &s.census.sockets, Totals: s.metrics.totals}
 	return s, nil
+}
+
+// open records the placement last, so that a start which fails has changed nothing.
+func (s *Server) open(ctx context.Context) (err error) {
+	if err := s.listen(ctx); err != nil {
+		return err
+	}
+	if s.catalog, err = catalog.Open(ctx, s.config.Load(), s.fleet, s.log); err != nil {
+		return errors.Join(err, s.listener.Close(), s.httpListener.Close())
+	}
+	return nil
 }
 
 func (s *Server) listen(ctx context.Context) (err error) {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -64,6 +65,10 @@ func (b *Sandbox) initialise(ctx context.Context) error {
 	if err := writeCertificate(b.CertificateFile(), b.KeyFile()); err != nil {
 		return err
 	}
+	return b.makeDataFolder(ctx, b.template())
+}
+
+func (b *Sandbox) makeDataFolder(ctx context.Context, dir string, options ...string) error {
 	program, extra := b.program, []string{"--initialize-insecure"}
 	if b.Flavor == MariaDB {
 		var err error
@@ -72,13 +77,13 @@ func (b *Sandbox) initialise(ctx context.Context) error {
 		}
 		extra = []string{"--skip-test-db", "--skip-name-resolve"}
 	}
-	command := exec.CommandContext(ctx, program, append(b.storageOptions(b.template()), extra...)...)
-	command.Env = append(os.Environ(), "TMPDIR="+b.Dir) // servers that share one remove each other's files
+	command := exec.CommandContext(ctx, program, slices.Concat(b.storageOptions(dir), extra, options)...)
+	command.Env = append(os.Environ(), "TMPDIR="+filepath.Dir(dir)) // servers that share one remove each other's files
 	if output, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("initialising a data folder with %s: %w\n%s", program, err, output)
 	}
 	// Without this file, each copy makes a server UUID of its own.
-	return os.RemoveAll(filepath.Join(b.template(), "auto.cnf"))
+	return os.RemoveAll(filepath.Join(dir, "auto.cnf"))
 }
 
 func (b *Sandbox) storageOptions(dataDir string) []string {

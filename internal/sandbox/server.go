@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -36,7 +37,13 @@ func (b *Sandbox) Start(ctx context.Context, options ...string) (*Server, error)
 	if err != nil {
 		return nil, err
 	}
-	if err := os.CopyFS(filepath.Join(dir, "data"), os.DirFS(b.template())); err != nil {
+	const foldsNames = "--lower-case-table-names=1" // which MySQL fixes when it makes the folder
+	if b.Flavor == MySQL && slices.Contains(options, foldsNames) {
+		err = b.makeDataFolder(ctx, filepath.Join(dir, "data"), foldsNames)
+	} else {
+		err = os.CopyFS(filepath.Join(dir, "data"), os.DirFS(b.template()))
+	}
+	if err != nil {
 		return nil, err
 	}
 	port, err := FreePort()
