@@ -50,7 +50,7 @@ func TestASessionEndsWithTheConnectionThatHasItsLocks(t *testing.T) {
 		c := s.cluster(t, "t: {key: id, algorithm: mod}")
 		holder, home := c.serve().connect(), c.shard(0)
 		holder.exec("DO GET_LOCK('a', 0)")
-		home.exec("KILL " + home.text("SELECT IS_USED_LOCK(CONCAT('shardgate:client:', SHA1(CONCAT(DATABASE(), ':61'))))"))
+		home.exec("KILL " + home.text("SELECT IS_USED_LOCK(CONCAT('shardgate:client:', LEFT(SHA2(CONCAT(DATABASE(), ':61'), 256), 40)))"))
 		eventually(t, func() error {
 			if err := holder.try("DO 1"); err != nil {
 				mentions(t, err, "onnection")

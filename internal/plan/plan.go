@@ -22,7 +22,8 @@ type Plan struct {
 
 	Leaves *Traces      // nil for most
 	Offset sqltext.Span // of a query's LIMIT, which FOUND_ROWS() counts in
-	Awaits []LockedName // the tables that it needs, and that another session may have locked
+	Awaits []LockedName // the tables that it needs, but for those that the session has locked
+	Width  int          // the columns of a query that has a *, if the catalog tells, and otherwise 0
 
 	Guards   []Guard
 	Reusable bool
@@ -44,6 +45,9 @@ type LockedName struct {
 	Database *schema.Database
 	Table    string // in lower case
 }
+
+// MayBeLocked reports whether some session had the table's gate when the catalog was read.
+func (n LockedName) MayBeLocked() bool { return n.Database.Locked[n.Table] }
 
 // Action is one of the types in this package that embed action.
 type Action interface{ isAction() }

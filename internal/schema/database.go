@@ -53,6 +53,9 @@ func LockName(cluster, table string) string {
 	return fmt.Sprintf("shardgate:table:%.20x", sha256.Sum256([]byte(cluster+table)))
 }
 
+// NewTables stands, in LockName, for all the tables that the catalog does not have yet.
+const NewTables = ""
+
 // ChangeLockName returns the named lock that is held, on the home shard, while DDL goes through the shards.
 func ChangeLockName(cluster string) string { return "shardgate:ddl:" + cluster }
 
