@@ -19,8 +19,9 @@ type move struct {
 	ID       string              `json:"id"`
 	Fenced   bool                `json:"fenced,omitempty"` // no proxy routes without knowing of it
 	Switched bool                `json:"switched,omitempty"`
-	Other    layout              `json:"other"`             // the new one before the switch, the old one after it
-	Leaving  map[string][]string `json:"leaving,omitempty"` // the DSNs of shards that the new one lacks, without passwords
+	Handover string              `json:"handover,omitempty"` // the mover's progress at the switch, which a failover of the home shard must not lose
+	Other    layout              `json:"other"`              // the new one before the switch, the old one after it
+	Leaving  map[string][]string `json:"leaving,omitempty"`  // the DSNs of shards that the new one lacks, without passwords
 }
 
 // members returns the shards of both layouts, those that serve first.
