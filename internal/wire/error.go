@@ -86,3 +86,9 @@ func (c *Conn) WriteError(e *Error) error {
 	head := binary.LittleEndian.AppendUint16([]byte{headerError}, e.Code)
 	return c.WritePacket(head, []byte("#"+e.State+e.Message))
 }
+
+// WriteEarlyError buffers an ERR packet in place of the greeting. No protocol has been agreed on yet, so it has no SQLSTATE.
+func (c *Conn) WriteEarlyError(e *Error) error {
+	head := binary.LittleEndian.AppendUint16([]byte{headerError}, e.Code)
+	return c.WritePacket(head, []byte(e.Message))
+}

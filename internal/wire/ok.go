@@ -1,6 +1,10 @@
 package wire
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+)
 
 const (
 	headerOK  = 0x00
@@ -13,7 +17,8 @@ type OK struct {
 	InsertID     uint64
 	Status       uint16
 	Warnings     uint16
-	Info         []byte // such as "Rows matched: 1  Changed: 1  Warnings: 0"
+	Info         []byte  // such as "Rows matched: 1  Changed: 1  Warnings: 0"
+	Changes      Changes // only between peers that have CLIENT_SESSION_TRACK
 }
 
 // IsOK reports whether the first packet of a reply is an OK packet.
@@ -30,6 +35,9 @@ func ParseOK(payload []byte) (OK, error) {
 	if len(d.rest) > 0 {
 		ok.Info = d.counted()
 	}
+	if len(d.rest) > 0 && ok.Status&mysql.SERVER_SESSION_STATE_CHANGED != 0 {
+		ok.Changes = d.counted()
+	}
 	return ok, d.err()
 }
 
@@ -40,14 +48,19 @@ func ParseEOF(payload []byte) OK {
 
 // WriteOK buffers an OK packet.
 func (c *Conn) WriteOK(ok OK) error {
+	var changes []byte
+	if len(ok.Changes) > 0 {
+		ok.Status |= mysql.SERVER_SESSION_STATE_CHANGED
+		changes = appendCounted(nil, ok.Changes)
+	}
 	var buffer [32]byte
 	head := AppendLength(AppendLength(append(buffer[:0], headerOK), ok.AffectedRows), ok.InsertID)
 	head = binary.LittleEndian.AppendUint16(head, ok.Status)
 	head = binary.LittleEndian.AppendUint16(head, ok.Warnings)
-	if len(ok.Info) > 0 {
+	if len(ok.Info) > 0 || changes != nil {
 		head = AppendLength(head, uint64(len(ok.Info)))
 	}
-	return c.WritePacket(head, ok.Info)
+	return c.WritePacket(head, ok.Info, changes)
 }
 
 // WriteEOF buffers an EOF packet.
