@@ -14,7 +14,7 @@ import (
 type Config struct {
 	Listen    string
 	HTTP      string
-	HTTPHosts []string // the names under which the status page is served, besides addresses and localhost
+	HTTPHosts []string // the names with a dot under which the status page and metrics are served
 	// ProxyProtocolNetworks are those whose connections start with the PROXY protocol's header.
 	ProxyProtocolNetworks []netip.Prefix
 

@@ -13,7 +13,6 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/conf"
-	"shardgate/internal/guard"
 	"shardgate/internal/job"
 	"shardgate/internal/schema"
 	"shardgate/internal/session"
@@ -67,7 +66,7 @@ func (s *Server) serveClient(ctx context.Context, socket net.Conn) {
 		if fault := recover(); fault != nil {
 			c.job.Tx.Abandon()
 			c.release()
-			guard.Panics.Add(1)
+			s.metrics.panics.Add(1)
 			s.log.Error("a bug ended a client's connection", "panic", fault, "stack", string(debug.Stack()))
 			c.hangUp(wire.Errorf(mysql.ER_INTERNAL_ERROR, "shardgate has met an internal error; see its log"))
 		}

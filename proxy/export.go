@@ -38,7 +38,7 @@ func (s series) count(name, help string, count *atomic.Uint64, labels ...string)
 func (e exporter) Collect(to chan<- prometheus.Metric) {
 	s := series(to)
 	s.add("client_connections", "Clients that are connected.", float64(e.census.sockets.Load()))
-	s.count("panics_total", "Bugs that have ended a connection or interrupted background work.", &guard.Panics)
+	s.add("panics_total", "Bugs that have ended a connection or interrupted background work.", float64(e.metrics.panics.Load()+guard.Panics.Load()))
 	e.transactions(s)
 	e.pools(s)
 	e.limits(s)

@@ -24,6 +24,7 @@ type metrics struct {
 	errors, reloads          *prometheus.CounterVec
 	reloaded                 prometheus.Gauge
 	failed                   atomic.Uint64 // statements
+	panics                   atomic.Uint64 // that ended a connection
 	hits                     [limits]atomic.Uint64
 }
 

@@ -17,6 +17,9 @@ const (
 func (c *client) observe(s *sqltext.Statement, took time.Duration, err error) {
 	j, m := &c.job, c.metrics
 	run := shapes.Run{Kind: c.kind(), Shards: j.ShardCount, Took: took, Failed: err != nil}
+	if run.Failed {
+		run.Catalog = &c.catalog.Current().Catalog
+	}
 	m.durations[run.Kind].Observe(took.Seconds())
 	c.shapes.Add(c.database, s, run)
 	if j.ShardCount > 1 || j.Gathered {
@@ -33,7 +36,7 @@ func (c *client) observe(s *sqltext.Statement, took time.Duration, err error) {
 	if m.slow.Inc(); !c.slowLines.Allow() {
 		return
 	}
-	text := shapes.Text(s)
+	text := run.Text(s)
 	if c.config.Log.Literals && !shapes.MayHavePassword(s) {
 		text = string(s.Text[:min(len(s.Text), maxLoggedBytes)])
 	}

@@ -64,7 +64,7 @@ type programWalk struct {
 	*planner
 	*footprint
 	title      string
-	standalone map[string]bool
+	qualifiers qualifiers
 	blocks     [][]string // the local variables of each that is open
 	body       int        // its first token
 	statement  int        // the token that has ended the last statement
@@ -85,13 +85,13 @@ func (p *planner) addDefined(f *footprint) error {
 		}
 		body = p.After(body)
 	}
-	w.body, w.standalone = body, p.standaloneNames(p.All())
+	w.body, w.qualifiers = body, p.qualifiers(p.All())
 	for i, next := body, body; i < len(p.Tokens); i++ {
 		var err error
 		if i == next {
 			err, next = w.statementPart(i), p.After(i)
 		}
-		if err = cmp.Or(err, w.operand(i)); err != nil {
+		if err = cmp.Or(err, w.operand(i), p.checkLocking(i)); err != nil {
 			return err
 		}
 	}
@@ -156,6 +156,9 @@ func (w *programWalk) checkSet(i int) error {
 // operand looks at any token of the body.
 func (w *programWalk) operand(i int) error {
 	name := w.Name(i)
+	if w.Is(i, "NEW", "OLD") { // a trigger's rows
+		w.qualifiers.standalone[name] = true
+	}
 	switch kind := w.Tokens[i].Kind; {
 	case kind == sqltext.UserVariable:
 		variable, err := w.userVariable(i)
@@ -172,10 +175,10 @@ func (w *programWalk) operand(i int) error {
 		return nil
 	case w.Is(i-1, ".") && !w.Is(i-3, "CALL", "INTO") && w.Is(i+1, "(") && sqltext.FunctionOf([]byte(name)) != sqltext.Unknown && w.isRoutine(name):
 		return w.refuse("a shard would run its built-in function " + name)
-	case w.isQualifier(i) && name == w.footprint.database.Name && !w.standalone[name]:
+	case w.isQualifier(i) && name == w.footprint.database.Name && !w.qualifiers.standalone[name]:
 		w.dropQualifier(i)
 		return nil
-	case w.mayBeForeign(i, w.footprint.database, w.standalone[name] || w.Is(i, "NEW", "OLD")) || w.isSequence(i):
+	case w.mayBeForeign(i, w.footprint.database, w.qualifiers) || w.isSequence(i):
 		return w.refuse("it may name another database, or a sequence, at " + name)
 	case w.Is(i-1, "CALL") || w.Is(i-1, ".") && w.Is(i-3, "CALL"):
 		return w.addStored(w.footprint, "PROCEDURE", name)

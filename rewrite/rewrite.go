@@ -148,17 +148,6 @@ func (p *planner) kill() (plan.Action, error) {
 	return &plan.Kill{Session: id, StatementOnly: p.Is(1, "QUERY")}, p.screenOperand(id)
 }
 
-func (p *planner) checkWritable() error {
-	if p.refersTo(p.All(), "_rowid") {
-		return wire.Refuse("_rowid in a write", "it may be another name for a shard key", "use the column's own name")
-	}
-	if p.session.User.ReadOnly {
-		return wire.Errorf(mysql.ER_TABLEACCESS_DENIED_ERROR, "%s command denied to user '%s'@'%s', who is read-only",
-			strings.ToUpper(p.Name(0)), p.session.User.Name, p.session.Host)
-	}
-	return nil
-}
-
 // guard makes the plan hold only for statements with the same literal at token i.
 func (p *planner) guard(i int) {
 	p.plan.Guards = append(p.plan.Guards, plan.Guard{Token: i, Text: string(p.Bytes(p.Tokens[i]))})

@@ -18,6 +18,9 @@ func (p *planner) checkText() error {
 		if p.setsInsertID == 0 && p.HasPhrase(i, "LAST_INSERT_ID", "(") && !p.Is(i+2, ")") {
 			p.setsInsertID = i
 		}
+		if err := p.checkLocking(i); err != nil {
+			return err
+		}
 		switch {
 		case p.Is(i, ";") && p.Program() == 0:
 			return p.syntaxError(i + 1)

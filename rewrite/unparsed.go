@@ -47,7 +47,7 @@ func (p *planner) judgeTokens(within sqltext.Span, pinned schema.ShardSet, write
 			return pinned, err
 		}
 	}
-	standalone := p.standaloneNames(within)
+	q := p.qualifiers(within)
 	before := len(p.plan.Substitutions)
 	if err := p.screen(within); err != nil {
 		return pinned, err
@@ -67,9 +67,9 @@ func (p *planner) judgeTokens(within sqltext.Span, pinned schema.ShardSet, write
 			return pinned, err
 		}
 		switch {
-		case p.isQualifier(i) && name == d.Name && !standalone[name]:
+		case p.isQualifier(i) && name == d.Name && !q.standalone[name]:
 			p.dropQualifier(i)
-		case p.mayBeForeign(i, d, standalone[name]):
+		case p.mayBeForeign(i, d, q):
 			return pinned, refuse("it may name another database, " + name)
 		case t == nil, p.defining && (!t.Whole() || t.Holders == pinned):
 		case t.Sharded() || t.Rule.Global && writes:
@@ -100,23 +100,6 @@ func (p *planner) judgeTokens(within sqltext.Span, pinned schema.ShardSet, write
 		return pinned, p.nameFirstParts(d, within)
 	}
 	return pinned, nil
-}
-
-// standaloneNames returns those that stand somewhere in a span without a dot after them, as a table's or its alias must.
-func (p *planner) standaloneNames(within sqltext.Span) map[string]bool {
-	names := map[string]bool{}
-	for i := within.From; i < within.To; i++ {
-		if p.IsName(i) && !p.Is(i+1, ".") {
-			names[p.Name(i)] = true
-		}
-	}
-	return names
-}
-
-// mayBeForeign reports whether the name at token i could reach past a logical database.
-func (p *planner) mayBeForeign(i int, d *schema.Database, mayBeTable bool) bool {
-	name := p.Name(i)
-	return schema.IsOwn(name) || d.SplitTableOf(name) != nil || p.isQualifier(i) && (!mayBeTable || d.Schemas[strings.ToLower(name)] || p.catalog.Database(name) != nil)
 }
 
 func (p *planner) unsupported(construct string) plan.Action {

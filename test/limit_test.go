@@ -193,10 +193,10 @@ func TestShapesAndSlowStatementsShowNoValues(t *testing.T) {
 		mentions(t, errors.New(log.String()), `"DO 'shown\nhere'"`)
 		equal(t, strings.Contains(log.String(), "private"), false)
 
-		doomed := g.connect()
+		doomed, panics := g.connect(), g.metric("panics_total")
 		doomed.exec("BEGIN", "DELETE FROM t")
 		doomed.fails(1815, "SELECT 1 AS bomb")
 		app.expect("2", "SELECT COUNT(*) FROM t FOR UPDATE")
-		equal(t, g.metric("panics_total"), 1)
+		equal(t, g.metric("panics_total"), panics+1)
 	})
 }

@@ -143,7 +143,7 @@ func TestUsersReachOnlyWhatTheyMay(t *testing.T) {
 		report.fails(1044, "USE "+other.name)
 		for _, write := range []string{
 			"INSERT INTO t VALUES (9)", "/*!50000 DELETE */ FROM t", "WITH x AS (SELECT 1) UPDATE plain SET id = 1", "DROP TABLE plain",
-			"DELETE FROM plain WHERE CAST(1 AS CHAR BYTE)", "TRUNCATE t", "CALL wipe()", "LOCK TABLES t WRITE", "CREATE TEMPORARY TABLE x (id INT)",
+			"DELETE FROM plain WHERE CAST(1 AS CHAR BYTE)", "TRUNCATE t", "CALL wipe()", "CREATE TEMPORARY TABLE x (id INT)",
 			"PREPARE s FROM 'DELETE FROM t'", "LOAD DATA LOCAL INFILE 'x' INTO TABLE t", "DROP PROCEDURE wipe", "OPTIMIZE TABLE t", "DELETE FROM seen",
 		} {
 			report.fails(1142, write)

@@ -18,6 +18,9 @@ func decimalColumn(name string, decimals byte) wire.Column {
 func ShowQueries(j *job.Job, table *shapes.Table) error {
 	var rows [][]string
 	for _, c := range table.Costliest() {
+		if c.Database != "" && !j.Session.MayUse(c.Database) {
+			continue
+		}
 		rows = append(rows, []string{
 			c.Database, c.Text, fmt.Sprint(c.Count), fmt.Sprint(c.Failures), fmt.Sprintf("%.6f", c.Total.Seconds()),
 			fmt.Sprintf("%.3f", 1000*c.Mean().Seconds()), fmt.Sprintf("%.3f", 1000*c.Longest.Seconds()), fmt.Sprintf("%.1f", c.MeanShards()), c.Kind.String(),

@@ -47,7 +47,7 @@ func (b *Backend) logicalNames(code uint16, message string) string {
 	return strings.NewReplacer(
 		"'"+physical+".", "'"+logical+".", ","+physical+".", ","+logical+".", " "+physical+".", " "+logical+".",
 		"`"+physical+"`.", "`"+logical+"`.", "database '"+physical+"'", "database '"+logical+"'",
-	).Replace(message)
+	).Replace(b.withoutAccount(code, message))
 }
 
 // dsn returns a copy of the backend's own. That of its login may be another backend's.

@@ -92,7 +92,7 @@ func (c *Conn) fail(cause error) error {
 			cause = errors.New("its server has stopped answering, or has been replaced")
 		}
 		c.lost, c.inResult = true, false
-		c.loss = fault{backend: c.Backend, reply: wire.Errorf(mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE, "Lost the connection to shard %s of %s: %v", c.Shard.Name, c.Shard.Database, cause)}
+		c.loss = fault{backend: c.Backend, reply: wire.Errorf(mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE, "Lost the connection to shard %s of %s: %v", c.Shard.Name, c.Shard.Database, c.Backend.Conceal(cause))}
 		c.wire.Close()
 	}
 	return c.loss

@@ -8,19 +8,15 @@ import (
 	"hash/maphash"
 	"maps"
 	"math"
-	"regexp"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
+	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 )
 
-const (
-	sets, ways   = 512, 4
-	maxTextBytes = 1024
-)
+const sets, ways = 512, 4
 
 // Table is the shapes that have cost most since the proxy started.
 type Table struct {
@@ -29,8 +25,10 @@ type Table struct {
 }
 
 type entry struct {
-	hash           uint64
-	database, text string
+	hash     uint64
+	database string
+	text     atomic.Pointer[string]
+	proven   atomic.Bool // it has succeeded, so its names are no values
 
 	kind                                    atomic.Uint32
 	count, failures, shards, total, longest atomic.Int64
@@ -53,10 +51,11 @@ func (k Kind) String() string { return [Kinds]string{"local", "direct", "merge",
 
 // Run is one execution.
 type Run struct {
-	Kind   Kind
-	Shards int
-	Took   time.Duration
-	Failed bool
+	Kind    Kind
+	Shards  int
+	Took    time.Duration
+	Failed  bool
+	Catalog *schema.Catalog // the present one, if it has failed
 }
 
 // NewTable returns an empty table.
@@ -65,6 +64,9 @@ func NewTable() *Table { return &Table{seed: maphash.MakeSeed()} }
 // Add counts an execution.
 func (t *Table) Add(database string, s *sqltext.Statement, run Run) {
 	e := t.find(database, s)
+	if !e.proven.Load() {
+		e.describe(s, run)
+	}
 	count := e.count.Add(1)
 	e.shards.Add(int64(run.Shards))
 	if e.total.Add(int64(run.Took)); int64(run.Took) > e.longest.Load() {
@@ -72,6 +74,23 @@ func (t *Table) Add(database string, s *sqltext.Statement, run Run) {
 	}
 	if (!run.Failed || e.failures.Add(1) == count) && e.kind.Load() != uint32(run.Kind) {
 		e.kind.Store(uint32(run.Kind))
+	}
+}
+
+// Text returns what may be shown of the statement that has run.
+func (r Run) Text(s *sqltext.Statement) string {
+	if r.Failed {
+		return failedText(s, r.Catalog)
+	}
+	return text(s, func(int) bool { return true })
+}
+
+func (e *entry) describe(s *sqltext.Statement, run Run) {
+	if !run.Failed {
+		e.text.Store(new(run.Text(s)))
+		e.proven.Store(true)
+	} else if e.text.Load() == nil {
+		e.text.CompareAndSwap(nil, new(run.Text(s)))
 	}
 }
 
@@ -93,7 +112,7 @@ func (t *Table) find(database string, s *sqltext.Statement) *entry {
 			victim, least = i, cost
 		}
 	}
-	e := &entry{hash: hash, database: database, text: Text(s)}
+	e := &entry{hash: hash, database: database}
 	set[victim].Store(e)
 	return e
 }
@@ -118,9 +137,10 @@ func (t *Table) Costliest() []Cost {
 	for set := range t.slots {
 		for way := range ways {
 			if e := t.slots[set][way].Load(); e != nil && e.count.Load() > 0 {
-				c := sums[[2]string{e.database, e.text}]
-				sums[[2]string{e.database, e.text}] = Cost{
-					Database: e.database, Text: e.text, Kind: max(c.Kind, Kind(e.kind.Load())),
+				key := [2]string{e.database, *e.text.Load()}
+				c := sums[key]
+				sums[key] = Cost{
+					Database: e.database, Text: key[1], Kind: max(c.Kind, Kind(e.kind.Load())),
 					Count: c.Count + e.count.Load(), Failures: c.Failures + e.failures.Load(), Shards: c.Shards + e.shards.Load(),
 					Total: c.Total + time.Duration(e.total.Load()), Longest: max(c.Longest, time.Duration(e.longest.Load())),
 				}
@@ -129,34 +149,3 @@ func (t *Table) Costliest() []Cost {
 	}
 	return slices.SortedFunc(maps.Values(sums), func(a, b Cost) int { return cmp.Compare(b.Total, a.Total) })
 }
-
-// Text returns the start of a statement without its comments, with ? for each value and ... for more of a list.
-func Text(s *sqltext.Statement) string {
-	var text []byte
-	for i := 0; i < len(s.Tokens) && len(text) < maxTextBytes; i++ {
-		t := s.Tokens[i]
-		if i > 0 && !s.Is(i, ",", ")", ".") && !s.Is(i-1, "(", ".") && (!s.Is(i, "(") || s.Tokens[i-1].End < t.Start) {
-			text = append(text, ' ')
-		}
-		switch {
-		case t.Kind == sqltext.Rows:
-			text = append(text, "(...)"...)
-		case t.Kind < sqltext.Marker:
-			text = append(text, s.Bytes(t)[:min(t.End-t.Start, maxTextBytes)]...)
-		case s.HasPhrase(i-2, "IN", "(") && s.Is(i+1, ",", ")"):
-			for text = append(text, "..."...); s.Is(i+1, ",") && s.At(i+2).Kind >= sqltext.Marker; {
-				i += 2
-			}
-		default:
-			text = append(text, '?')
-		}
-	}
-	return strings.ToValidUTF8(string(text), "?")
-}
-
-// MayHavePassword reports whether a statement's text must not be shown with its values.
-func MayHavePassword(s *sqltext.Statement) bool {
-	return password.Match(s.Text)
-}
-
-var password = regexp.MustCompile(`(?i)passw|identified`)
