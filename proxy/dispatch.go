@@ -20,7 +20,7 @@ import (
 func (c *client) act() (err error) {
 	j := &c.job
 	if j.Plan.Awaits != nil {
-		if err := write.AwaitTables(j); err != nil {
+		if err := j.AwaitTables(); err != nil {
 			return err
 		}
 	}

@@ -56,7 +56,9 @@ func (c *client) mayBeStale(p *plan.Plan, err error) bool {
 	case *plan.Insert:
 		return code == mysql.ER_WRONG_VALUE_COUNT_ON_ROW
 	case *plan.Read, *plan.Write, *plan.Gather, *plan.Expand:
-		return p.Leaves == nil && (c.job.ShardCount > 1 || p.Splits != nil) && (code == mysql.ER_TABLE_DEF_CHANGED || code == mysql.ER_BAD_FIELD_ERROR)
+		usesColumns := c.job.ShardCount > 1 || p.Splits != nil || p.Width != 0
+		ofColumns := code == mysql.ER_TABLE_DEF_CHANGED || code == mysql.ER_BAD_FIELD_ERROR || code == mysql.ER_WRONG_NUMBER_OF_COLUMNS_IN_SELECT
+		return p.Leaves == nil && usesColumns && ofColumns
 	}
 	return false
 }

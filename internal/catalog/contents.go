@@ -84,7 +84,8 @@ func (c *contents) readColumns(ctx context.Context, shards []*backend.Shard) err
 
 // readLocks finds the tables that are locked for writing.
 func (s *survey) readLocks(ctx context.Context) error {
-	var names, tests []string
+	names := []string{schema.NewTables}
+	var tests []string
 	for _, tables := range s.contents.tables {
 		names = slices.AppendSeq(names, maps.Keys(tables))
 	}
@@ -95,9 +96,6 @@ func (s *survey) readLocks(ctx context.Context) error {
 	}
 	for _, name := range names {
 		tests = append(tests, "IS_FREE_LOCK('"+schema.LockName(s.next.Cluster, name)+"')")
-	}
-	if names == nil {
-		return nil
 	}
 	return backend.EachRow(ctx, s.leader().Control(), "SELECT CONCAT("+strings.Join(tests, ", ")+")", nil, func(row []string) {
 		for i, isFree := range row[0] {

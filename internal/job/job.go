@@ -30,6 +30,7 @@ type Job struct {
 	Client    *wire.Conn
 	Limits    conf.Gather
 	Held      Held
+	Gates     Gates
 	Described []wire.Column // the columns of the statement that EXECUTE is running
 
 	// Scatters has a place for each statement that uses every shard of its database.
@@ -114,7 +115,7 @@ func (j *Job) EnterShards(shards []*backend.Shard, use xa.Use) ([]*backend.Conn,
 			}
 		}
 	}
-	return j.Tx.Enter(shards, use, j.now, j.Snapshot.Version)
+	return j.enterPastGates(shards, use)
 }
 
 // Now returns the time that FixClock has fixed, or the zero time.
@@ -127,7 +128,7 @@ func (j *Job) enterAny(all []*backend.Shard, use xa.Use) ([]*backend.Conn, error
 		i = max(0, slices.IndexFunc(all, (*backend.Shard).SeemsUp))
 	}
 	for {
-		conns, err := j.Tx.Enter(all[i:i+1], use, j.now, j.Snapshot.Version)
+		conns, err := j.enterPastGates(all[i:i+1], use)
 		if err == nil || all[i].SeemsUp() {
 			return conns, err
 		}

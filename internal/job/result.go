@@ -40,6 +40,9 @@ func (j *Job) RelayMore(conn *backend.Conn, q wire.Query) error {
 
 func (j *Job) relay(conn *backend.Conn, q wire.Query) error {
 	columns, err := conn.Ask(q)
+	if err == nil && j.isOtherWidth(columns) {
+		return j.dropUneven(conn, columns)
+	}
 	for ; err == nil && columns > 0; columns, err = conn.ReadReply() {
 		if err := j.relayColumns(conn, columns); err != nil {
 			return err

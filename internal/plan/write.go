@@ -1,0 +1,43 @@
+package plan
+
+import (
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+)
+
+// Write is an UPDATE, a DELETE, or an INSERT into a table that is whole.
+type Write struct {
+	action
+	Route     Route
+	Part      Template // the SQL for each of several shards
+	Global    []string // for a write to every copy of a global table: the tables to lock first
+	Returning bool
+	InsertID  InsertID
+	Blockers  []Blocker
+	Clashing  []*schema.Table // those that it updates, and in which a row may collide with a stray
+
+	NewKeys []Assignment // values given to shard keys, which must not move a row
+	NewIDs  []Assignment // values given to AUTO_INCREMENT columns
+}
+
+// Blocker is a table whose strays may keep a write to a global table from changing the rows that they refer to.
+type Blocker struct {
+	Table     *schema.Table
+	Condition Template // for the rows that do so
+}
+
+// Assignment is the value that an UPDATE gives a column of a table.
+type Assignment struct {
+	Table *schema.Table // or its split, for the key of that
+	Value sqltext.Span
+}
+
+// InsertID says whether the id in a server's reply is one that it generated.
+type InsertID uint8
+
+// The values of InsertID.
+const (
+	NeverGenerated InsertID = iota
+	AlwaysGenerated
+	MaybeGenerated
+)
