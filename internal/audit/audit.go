@@ -149,7 +149,8 @@ func (a *audit) findCopies(ctx context.Context) (err error) {
 			c.sql, c.notStray, a.copies = c.shard.Table(c.Name), a.table.NotStray(c.site, ""), append(a.copies, c)
 		}
 	}
-	if a.table.Unusable != nil && a.copies != nil {
+	isMisplaced := a.table.Whole() && len(a.copies) > 1 // which checkPlaces says better
+	if a.table.Unusable != nil && a.copies != nil && !isMisplaced {
 		return a.add(Unusable, "", "%v", a.table.Unusable)
 	}
 	return nil

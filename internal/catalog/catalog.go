@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"shardgate/conf"
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
@@ -31,7 +33,9 @@ const (
 	unevenInterval  = time.Second            // while only some shards have a column
 	refreshInterval = 10 * time.Second       // for changes made behind the proxy's back
 	probeTimeout    = 2 * time.Second
-	maxReloadPause  = time.Second // that statements wait for a reload under way
+	storeTimeout    = time.Minute
+	maxRecheckPause = 10 * time.Second // that a statement waits for the shards to be read
+	maxReloadPause  = time.Second      // that statements wait for a reload under way
 )
 
 // Catalog keeps the snapshot up to date.
@@ -41,9 +45,11 @@ type Catalog struct {
 	current atomic.Pointer[Snapshot]
 	reload  atomic.Pointer[chan struct{}] // closed when the reload under way ends
 	profile atomic.Pointer[Profile]
+	traits  atomic.Pointer[traits] // of the first server that was reached
+	doubts  doubts
 
 	publishing sync.Mutex
-	recording  sync.Mutex // one change of a record at a time, as each holds a control connection
+	recording  *semaphore.Weighted // one change of a record at a time, as each holds a control connection
 }
 
 // Snapshot is the catalog at one moment, and the plans made from it.
@@ -85,7 +91,7 @@ func (c *Cluster) Announce(ctx context.Context) error {
 }
 
 func newCatalog(config *conf.Config, fleet *backend.Fleet, log *slog.Logger) *Catalog {
-	c := &Catalog{log: log}
+	c := &Catalog{log: log, recording: semaphore.NewWeighted(1)}
 	var keepers []*keeper
 	for _, d := range config.Databases {
 		keepers = append(keepers, newKeeper(c, d, fleet))
@@ -139,11 +145,16 @@ func (c *Catalog) Current() *Snapshot {
 }
 
 // Recheck looks for changes that were made behind the proxy's back, unless it has just done so.
+// After maxRecheckPause, or when ctx ends, it leaves that to Watch.
 func (c *Catalog) Recheck(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, maxRecheckPause)
+	defer cancel()
 	asked := time.Now()
+	var group guard.Group
 	for _, k := range c.all() {
-		k.recheck(ctx, asked)
+		group.Go(func() { k.recheck(ctx, asked) })
 	}
+	group.Wait()
 }
 
 // Lacks reports whether a configuration has a shard that the proxy needs, and that its present one does not.

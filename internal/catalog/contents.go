@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"shardgate/internal/backend"
-	"shardgate/internal/guard"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -48,7 +47,7 @@ func (s *survey) readContents(ctx context.Context) error {
 			}
 		}
 	}
-	err := c.readColumns(ctx, s.up())
+	err := s.readOutlines(ctx)
 	if err == nil {
 		err = s.readLocks(ctx)
 	}
@@ -59,27 +58,6 @@ func (s *survey) readContents(ctx context.Context) error {
 		s.profile, err = readProfile(ctx, s.leader())
 	}
 	return err
-}
-
-// readColumns asks every shard, since a column may be on its way through them.
-func (c *contents) readColumns(ctx context.Context, shards []*backend.Shard) error {
-	found := make([]map[string][]string, len(shards))
-	errs := guard.Each(shards, func(i int, shard *backend.Shard) error {
-		found[i] = map[string][]string{}
-		return listAll(ctx, shard, "SELECT TABLE_NAME, COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? ORDER BY ORDINAL_POSITION",
-			[]any{shard.Primary().Schema}, func(row []string) {
-				found[i][strings.ToLower(row[0])] = append(found[i][strings.ToLower(row[0])], row[1])
-			})
-	})
-	c.columns = map[string][][]string{}
-	for _, tables := range found {
-		for name, columns := range tables {
-			if !schema.IsOwn(name) && !slices.ContainsFunc(c.columns[name], func(known []string) bool { return slices.Equal(known, columns) }) {
-				c.columns[name] = append(c.columns[name], columns)
-			}
-		}
-	}
-	return cmp.Or(errs...)
 }
 
 // readLocks finds the tables that are locked for writing.

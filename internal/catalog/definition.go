@@ -98,7 +98,7 @@ var typeAndLength = regexp.MustCompile(`(\w*)(?:\((\d+))?`)
 func addColumn(d *schema.Definition, row []string) {
 	name, typ, fullType, length, precision, collation, extra := row[0], strings.ToLower(row[1]), strings.ToLower(row[2]), row[3], row[4], row[5], strings.ToLower(row[6])
 	c := schema.Column{
-		Name: name, Type: typ, Declared: row[2], Collation: strings.Replace(collation, "utf8_", "utf8mb3_", 1),
+		Name: name, Type: typ, Declared: row[2], Collation: collationName(collation),
 		Nullable:      row[10] == "YES",
 		AutoIncrement: strings.Contains(extra, "auto_increment"),
 		Generated:     strings.Contains(extra, " generated"),
@@ -123,6 +123,9 @@ func addColumn(d *schema.Definition, row []string) {
 	c.ReadsClock = c.StampsUpdates || value.Read([]byte(c.Default), sqltext.Dialect{}) == nil && value.Calls(value.All(), sqltext.Clock)
 	d.Columns = append(d.Columns, c)
 }
+
+// collationName returns the one name of a collation that some servers list under an older one.
+func collationName(listed string) string { return strings.Replace(listed, "utf8_", "utf8mb3_", 1) }
 
 func addIndexPart(d *schema.Definition, row []string) {
 	position, column := row[0], row[1]

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+	"golang.org/x/sync/semaphore"
 
 	"shardgate/conf"
 	"shardgate/internal/backend"
@@ -30,13 +30,17 @@ type keeper struct {
 	announced atomic.Pointer[time.Time]
 	lacks     atomic.Pointer[string] // a shard that the record names, and the file does not
 
-	mu         sync.Mutex // held through a sync
-	lastSync   time.Time  // when it began
-	fileDone   bool       // the file's rules have been recorded; from then on only the record counts
+	turn       *semaphore.Weighted // held through a sync, and guards what follows; no mutex, so that a waiter can give up
+	lastSync   time.Time           // when it began
+	fileDone   bool                // the file's rules have been recorded; from then on only the record counts
 	basis      *basis
 	routers    map[string]*schema.Table // by location, since a ring takes a while to build
 	collations []string                 // that the server has been found to weigh rightly
 	logged     map[string]bool
+
+	// What the last survey found, for shards that are down at the next.
+	knownBarred map[string]bool
+	knownSpread map[string]string
 }
 
 type syncMode int
@@ -49,7 +53,7 @@ const (
 )
 
 func newKeeper(c *Catalog, file conf.Database, fleet *backend.Fleet) *keeper {
-	k := &keeper{catalog: c, routers: map[string]*schema.Table{}}
+	k := &keeper{catalog: c, turn: semaphore.NewWeighted(1), routers: map[string]*schema.Table{}}
 	k.take(file, fleet)
 	k.announced.Store(&time.Time{})
 	k.lacks.Store(new(""))
@@ -74,36 +78,53 @@ func (k *keeper) disable(reason error) {
 	}})
 }
 
+// inTurn calls work once no sync is under way. If ctx ends before work does, the watch makes up for it.
+func (k *keeper) inTurn(ctx context.Context, work func() error) error {
+	defer func() {
+		if ctx.Err() != nil {
+			k.unsettled.Store(true)
+		}
+	}()
+	if err := k.turn.Acquire(ctx, 1); err != nil {
+		return fmt.Errorf("the shards of %s are still being read: %w", k.cluster.Load().Database.Name, err)
+	}
+	defer k.turn.Release(1)
+	return work()
+}
+
 // recheck syncs, unless a sync has begun since it was asked to.
 func (k *keeper) recheck(ctx context.Context, asked time.Time) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.lastSync.Before(asked) {
-		_ = k.syncLocked(ctx, refresh) // it has been logged
-	}
+	_ = k.inTurn(ctx, func() error { // what fails has been logged
+		if !k.lastSync.Before(asked) {
+			return nil
+		}
+		return k.syncInTurn(ctx, refresh)
+	})
 }
 
 func (k *keeper) sync(ctx context.Context, mode syncMode) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.syncLocked(ctx, mode)
+	return k.inTurn(ctx, func() error { return k.syncInTurn(ctx, mode) })
 }
 
-func (k *keeper) syncLocked(ctx context.Context, mode syncMode) error {
-	k.lastSync = time.Now()
+func (k *keeper) syncInTurn(ctx context.Context, mode syncMode) error {
+	began := time.Now()
 	s := k.survey(ctx)
 	if s.needsRecording(mode) {
 		s = k.record(ctx, s, mode)
 	}
-	if err := errors.Join(s.faults...); err != nil && mode <= start || mode == dryRun || ctx.Err() != nil {
-		return errors.Join(err, ctx.Err())
+	faults := errors.Join(s.faults...)
+	if faults != nil && mode == start || mode == dryRun || ctx.Err() != nil {
+		return errors.Join(faults, ctx.Err())
 	}
+	k.lastSync = began
 	k.report(s)
 	k.lacks.Store(&s.lacks)
+	k.barShards(s)
 	if s.err == nil && s.next.Move != nil {
 		s.reopen(ctx)
 	}
-	if k.unsettled.Store(s.err != nil || s.waiting); s.err == nil {
+	k.unsettled.Store(s.err != nil || s.waiting)
+	if s.err == nil {
 		k.adopt(s)
 	} else if _, isFault := errors.AsType[fault](s.err); isFault {
 		k.disable(s.err)
@@ -115,17 +136,29 @@ func (k *keeper) syncLocked(ctx context.Context, mode syncMode) error {
 	return nil
 }
 
+// barShards takes effect even if the survey has no result, as when every shard is outdated.
+func (k *keeper) barShards(s *survey) {
+	k.knownBarred = s.barred
+	for name, reason := range s.down {
+		if s.barred[name] {
+			k.shards[name].Bar(reason)
+		}
+	}
+}
+
 // record stores what a survey has found. It looks again under a lock first, as another proxy may be at it too.
 func (k *keeper) record(ctx context.Context, s *survey, mode syncMode) *survey {
-	k.catalog.recording.Lock()
-	defer k.catalog.recording.Unlock()
+	if s.err = k.catalog.recording.Acquire(ctx, 1); s.err != nil {
+		return s
+	}
+	defer k.catalog.recording.Release(1)
 	unlock, err := lockRecord(ctx, s.leader())
 	if err != nil {
 		s.err = fmt.Errorf("locking the record on %s: %w", s.leader(), err)
 		return s
 	}
 	defer unlock()
-	if !s.isCurrent(ctx) {
+	if !s.isStillAsRead(ctx, s.leader()) {
 		if s = k.survey(ctx); !s.needsRecording(mode) {
 			return s
 		}
@@ -159,7 +192,7 @@ func (b *basis) equals(other *basis) bool {
 
 // adopt publishes what a survey has found, if that is news.
 func (k *keeper) adopt(s *survey) {
-	k.fileDone = k.fileDone || s.fileApplies
+	k.fileDone, k.knownSpread = k.fileDone || s.fileApplies, s.spread
 	k.revision.Store(max(k.revision.Load(), s.next.Revision))
 	if k.catalog.profile.Load() == nil {
 		k.catalog.profile.Store(s.profile)
@@ -195,7 +228,7 @@ func (s *survey) admit(version uint64) {
 		switch i := members.index(name); {
 		case i < 0:
 			shard.Dismiss(version)
-		case members.Shards[i].Pending:
+		case members.Shards[i].Pending || s.barred[name] && s.down[name] != nil:
 			shard.Bar(s.down[name])
 		default:
 			shard.Admit(backend.Identity{Cluster: s.next.Cluster, Number: members.Shards[i].Number, Epoch: s.next.Epoch}, version)

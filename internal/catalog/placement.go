@@ -87,6 +87,9 @@ func placementOf(t conf.Table, shards []conf.Shard, home string) placement {
 	return p
 }
 
+// isHome reports whether the table is whole on the home shard, as one without a rule is.
+func (l location) isHome() bool { return reflect.DeepEqual(l, location{}) }
+
 // keeps reports whether every row stays where it is when next replaces l.
 func (l location) keeps(next location) bool {
 	if n := len(l.Ranges); n > 0 && len(next.Ranges) > n {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 
 	"shardgate/conf"
@@ -44,6 +45,9 @@ func (s *survey) propose(ctx context.Context) (*Move, error) {
 	}
 	if s.next.Move != nil {
 		return nil, errors.New("a move is under way; RESHARD FINISH or RESHARD CANCEL ends it")
+	}
+	if err := s.checkLostRules(); err != nil {
+		return nil, err
 	}
 	r, target := s.next.clone(), layout{Tables: s.ofFile()}
 	r.Move = &move{ID: rand.Text(), Leaving: map[string][]string{}}
@@ -88,7 +92,19 @@ func (s *survey) propose(ctx context.Context) (*Move, error) {
 			target.Tables[name] = p
 		}
 	}
-	return m, m.checkNewcomers(ctx)
+	return m, s.checkNewcomers(ctx, m)
+}
+
+// checkLostRules keeps a misspelt rule from being taken for the wish to make its table whole.
+func (s *survey) checkLostRules() error {
+	var faults []error
+	for _, name := range slices.Sorted(maps.Keys(s.next.Tables)) {
+		refusal, err := s.lacksRule(name, s.next.Tables[name])
+		if err = cmp.Or(refusal, err); err != nil {
+			faults = append(faults, fmt.Errorf("table %s: %w", name, err))
+		}
+	}
+	return errors.Join(faults...)
 }
 
 // Newcomers returns the shards that join.
@@ -101,13 +117,22 @@ func (m *Move) Newcomers() (shards []*backend.Shard) {
 	return shards
 }
 
-func (m *Move) checkNewcomers(ctx context.Context) error {
+func (s *survey) checkNewcomers(ctx context.Context, m *Move) error {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
 	for _, shard := range m.Newcomers() {
 		r, name, err := readRecord(ctx, shard.Primary())
+		if err == nil {
+			s.traits[shard.Name], err = readTraits(ctx, shard)
+		}
 		if err != nil {
 			return fmt.Errorf("%s cannot be used: %w", shard, err)
-		} else if r != nil && (r.Cluster != m.record.Cluster || name != shard.Name) {
+		}
+		if r != nil && (r.Cluster != m.record.Cluster || name != shard.Name) {
 			return fmt.Errorf("the DSN of %s leads to a database that is shard %s already; give it an empty one", shard, name)
+		}
+		if err := s.checkTraits(shard, s.leader()); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -97,6 +97,13 @@ func (r *record) clone() *record {
 	return &c
 }
 
+// isAfter reports whether r is the later record. The epoch comes first, as a shard that has lost commits counts its revisions anew.
+func (r *record) isAfter(other *record) bool {
+	return cmp.Or(cmp.Compare(r.Epoch, other.Epoch), cmp.Compare(r.Revision, other.Revision)) > 0
+}
+
+func (r *record) isSwitched() bool { return r.Move != nil && r.Move.Switched }
+
 func (l layout) index(shard string) int {
 	return slices.IndexFunc(l.Shards, func(m member) bool { return m.Name == shard })
 }
@@ -151,6 +158,7 @@ func createOwnTables(ctx context.Context, shard *backend.Shard) error {
 	return err
 }
 
+// write stores the record on a shard, unless that has a later one.
 func (r *record) write(ctx context.Context, on Session, shard *backend.Shard) error {
 	body, err := json.Marshal(r)
 	if err != nil {
@@ -171,8 +179,10 @@ func (r *record) write(ctx context.Context, on Session, shard *backend.Shard) er
 			}
 		}
 	}
+	const isLatest = "(VALUES(epoch), VALUES(revision)) >= (epoch, revision)"
 	_, err = on.ExecContext(ctx, "INSERT INTO "+shard.Table(backend.RecordTable)+` VALUES (1, ?, ?, ?, ?, ?, ?, 0) ON DUPLICATE KEY UPDATE
-		gate = IF(epoch = VALUES(epoch), gate, 0), epoch = VALUES(epoch), revision = VALUES(revision), placement = VALUES(placement)`,
+		gate = IF(VALUES(epoch) > epoch, 0, gate), placement = IF(`+isLatest+`, VALUES(placement), placement),
+		revision = IF(`+isLatest+`, VALUES(revision), revision), epoch = GREATEST(epoch, VALUES(epoch))`,
 		format, r.Cluster, shard.Name, r.Epoch, r.Revision, body)
 	return err
 }
@@ -188,6 +198,8 @@ func (r *record) tablesOn(shard string) string {
 }
 
 func lockRecord(ctx context.Context, shard *backend.Shard) (unlock func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
 	conn, err := shard.Control().Conn(ctx)
 	if err != nil {
 		return nil, err

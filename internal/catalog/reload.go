@@ -17,13 +17,19 @@ import (
 // Try reports why a configuration could not take the place of the present one. trial is a fleet made for it. Nothing is changed.
 func (c *Catalog) Try(ctx context.Context, config *conf.Config, trial *backend.Fleet) error {
 	var faults []error
-	for _, k := range newCatalog(config, trial, slog.New(slog.DiscardHandler)).all() {
+	tried := newCatalog(config, trial, slog.New(slog.DiscardHandler))
+	tried.traits.Store(c.traits.Load())
+	for _, k := range tried.all() {
 		old := c.keeperOf(k.file.Name)
 		if old != nil {
-			old.mu.Lock()
-			unchanged := reflect.DeepEqual(old.file, k.file)
-			k.basis = old.basis // so that it must be the same cluster
-			if old.mu.Unlock(); unchanged {
+			var unchanged bool
+			if err := old.inTurn(ctx, func() error {
+				unchanged, k.basis = reflect.DeepEqual(old.file, k.file), old.basis // so that it must be the same cluster
+				return nil
+			}); err != nil {
+				return err
+			}
+			if unchanged {
 				continue
 			}
 		}
@@ -60,12 +66,15 @@ func (c *Catalog) Update(ctx context.Context, config *conf.Config, fleet *backen
 			c.publish()
 			continue
 		}
-		k.mu.Lock()
-		if !reflect.DeepEqual(k.file, d) {
+		if err := k.inTurn(ctx, func() error {
+			if reflect.DeepEqual(k.file, d) {
+				return nil
+			}
 			k.take(d, fleet)
-			_ = k.syncLocked(ctx, refresh) // likewise
+			return k.syncInTurn(ctx, refresh)
+		}); err != nil {
+			c.log.Warn("the file's rules have not been taken up in time; reload again", "database", d.Name, "reason", err)
 		}
-		k.mu.Unlock()
 		time.Sleep(time.Until(k.announced.Load().Add(NoticeTime)))
 	}
 }

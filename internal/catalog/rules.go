@@ -42,6 +42,10 @@ func (s *survey) planTables(ctx context.Context) error {
 			}
 		}
 	}
+	s.checkAlike()
+	if err := s.checkRuleless(ctx); err != nil {
+		return err
+	}
 	s.contents.disableViews(d)
 	return s.enrol(ctx)
 }
@@ -78,11 +82,14 @@ func (s *survey) planTable(ctx context.Context, name string, wanted placement) e
 		return err
 	}
 	var refusal error
+	if !keeps {
+		refusal, err = s.lacksRule(name, recorded)
+	}
 	switch {
-	case keeps:
+	case keeps || refusal != nil || err != nil:
 	case wanted.Split != split{} || recorded.Split != split{}:
 		refusal, err = s.checkSplit(ctx, name, t, recorded, wanted)
-	case reflect.DeepEqual(recorded.location, location{}):
+	case recorded.isHome():
 		refusal, err = s.checkRows(ctx, name, t, s.up())
 	default:
 		refusal, err = s.checkEmpty(ctx, name, recorded, wanted)
@@ -179,10 +186,7 @@ func (s *survey) enrol(ctx context.Context) error {
 		m.Pending = m.Pending && s.down[m.Name] != nil
 		s.waiting = s.waiting || m.Pending
 	}
-	if len(s.copies) == 0 {
-		return errors.New("none of its shards can be used")
-	}
-	return nil
+	return s.needsSomeShard()
 }
 
 // checkShard checks a shard that joins late against the rules that were recorded without it.

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"fmt"
 
 	"shardgate/internal/backend"
 )
@@ -17,11 +18,17 @@ func (m *Move) Seal(ctx context.Context, on Session, shard *backend.Shard) error
 	return err
 }
 
-// CheckEpoch returns ErrOvertaken if a shard is past this stage of the move, as after the home shard has lost its last commits.
+// CheckEpoch returns an error unless a shard is at this stage of the move. It is ErrOvertaken if the shard is past it,
+// as after the home shard has lost its last commits. One that is behind may lack rows whose originals must then be kept.
 func (m *Move) CheckEpoch(ctx context.Context, on Session, shard *backend.Shard) error {
 	r, _, err := readRecordOn(ctx, on, shard.Primary())
-	if r != nil && r.Epoch > m.record.Epoch {
+	switch serves := m.record.index(shard.Name) >= 0; {
+	case err != nil:
+		return err
+	case r != nil && r.Epoch > m.record.Epoch:
 		return ErrOvertaken
+	case serves && (r == nil || r.Epoch < m.record.Epoch):
+		return fmt.Errorf("the record of %s is behind the others; shardgate check says why", shard)
 	}
-	return err
+	return nil
 }

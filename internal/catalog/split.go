@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -102,7 +101,7 @@ func (s *survey) checkSplit(ctx context.Context, name string, t *schema.Table, r
 	if err != nil {
 		return nil, err
 	}
-	if isListed := !reflect.DeepEqual(recorded.location, location{}); isListed {
+	if !recorded.isHome() {
 		for _, site := range old.Sites() {
 			if refusal, err = s.checkEmptyPart(ctx, old, t, site); refusal != nil {
 				return fmt.Errorf("%w: it was placed as %q, and the file says %q; restore the rule, or move it with RESHARD", refusal, recorded.location, wanted.location), nil
@@ -148,8 +147,7 @@ func (s *survey) checkLookalikes(ctx context.Context, t *schema.Table) (refusal,
 			delete(others, strings.ToLower(t.NameAt(schema.Site{Shard: s.next.index(shard.Name), Part: part})))
 		}
 		for _, name := range slices.Sorted(maps.Keys(others)) {
-			isListed := slices.ContainsFunc(s.file.Tables, func(listed conf.Table) bool { return strings.ToLower(listed.Name) == name })
-			if name != strings.ToLower(t.Name()) && (isListed || !pattern.MatchString(name)) {
+			if name != strings.ToLower(t.Name()) && (s.isInFile(name) || !pattern.MatchString(name)) {
 				continue
 			}
 			if found, err := s.hasRows(ctx, shard, name, "TRUE"); found {

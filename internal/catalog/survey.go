@@ -21,7 +21,13 @@ type survey struct {
 	*keeper
 	copies map[string]*record // of the shards that are up; nil for one that has none
 	down   map[string]error
+	barred map[string]bool                      // those of down that no statement may use
+	traits map[string]*traits                   // of the shards that have answered
 	names  map[*backend.Shard]map[string]string // the tables of each shard that has been asked
+
+	outlines map[string]map[string]*outline // by shard, then by name in lower case
+	doubted  []*backend.Shard               // an epoch behind, though they took no part in its change
+	spread   map[string]string              // for tables without a rule: another shard than home that holds a part
 
 	stored      *record // the latest
 	next        *record // as it should be
@@ -39,8 +45,11 @@ type survey struct {
 }
 
 func (k *keeper) survey(ctx context.Context) *survey {
-	s := &survey{keeper: k, copies: map[string]*record{}, down: map[string]error{}, names: map[*backend.Shard]map[string]string{}}
-	for _, step := range []func(context.Context) error{s.readCopies, s.planShards, s.readContents, s.planTables, s.planMove} {
+	s := &survey{
+		keeper: k, copies: map[string]*record{}, down: map[string]error{}, barred: map[string]bool{}, traits: map[string]*traits{},
+		names: map[*backend.Shard]map[string]string{}, outlines: map[string]map[string]*outline{}, spread: map[string]string{},
+	}
+	for _, step := range []func(context.Context) error{s.readCopies, s.planShards, s.readContents, s.planTables, s.planMove, s.checkBehind} {
 		if s.err = step(ctx); s.err != nil {
 			if _, isFault := errors.AsType[fault](s.err); isFault {
 				s.faults = append(s.faults, s.err)
@@ -62,12 +71,17 @@ func (s *survey) readCopies(ctx context.Context) error {
 			if r != nil && recordedName != name {
 				err = fault{fmt.Errorf("the DSN of %s leads to shard %s; correct the DSN", shard, recordedName)}
 			}
+			var found *traits
+			if err == nil {
+				found, err = readTraits(ctx, shard)
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
-				s.down[name] = err
+				s.down[name], s.barred[name] = err, s.knownBarred[name]
+				s.waiting = s.waiting || s.barred[name]
 			} else {
-				s.copies[name] = r
+				s.copies[name], s.traits[name] = r, found
 			}
 		})
 	}
@@ -94,7 +108,7 @@ func (s *survey) judgeCopy(shard *backend.Shard) {
 	case r == nil:
 	case s.stored != nil && r.Cluster != s.stored.Cluster || s.basis != nil && r.Cluster != s.basis.record.Cluster:
 		s.exclude(shard, fmt.Errorf("the DSN of %s leads to a shard of another cluster than the others; correct the DSN", shard))
-	case s.stored == nil || r.Revision > s.stored.Revision:
+	case s.stored == nil || r.isAfter(s.stored):
 		s.stored = r
 	}
 }
@@ -106,10 +120,16 @@ func (s *survey) exclude(shard *backend.Shard, err error) {
 	s.faults = append(s.faults, err)
 }
 
+// bar is exclude for a shard that may pass the check which connections make.
+func (s *survey) bar(shard *backend.Shard, err error) {
+	s.exclude(shard, err)
+	s.barred[shard.Name] = true
+}
+
 // planShards settles which shards the database has.
-func (s *survey) planShards(context.Context) error {
-	if s.basis != nil && (s.stored == nil || s.stored.Revision < s.basis.record.Revision) {
-		s.stored = s.basis.record // the shards that have it are down
+func (s *survey) planShards(ctx context.Context) error {
+	if s.basis != nil && (s.stored == nil || s.basis.record.isAfter(s.stored)) {
+		s.stored = s.basis.record // the shards that have it are down, or have lost it
 	}
 	if s.stored == nil {
 		s.next = newRecord()
@@ -124,7 +144,8 @@ func (s *survey) planShards(context.Context) error {
 				s.file.Name, m.Name, s.next.tablesOn(m.Name))}
 		}
 		if r, up := s.copies[m.Name]; up && r == nil && !m.Pending {
-			s.exclude(shard, fmt.Errorf("the DSN of %s leads to a database without the shard's record; correct the DSN", shard))
+			s.exclude(shard, fmt.Errorf("the DSN of %s leads to a database without the shard's record; "+
+				"correct the DSN, or restore the shard from a newer backup that has the %s tables", shard, schema.OwnPrefix))
 		}
 	}
 	for _, shard := range s.file.Shards {
@@ -135,6 +156,17 @@ func (s *survey) planShards(context.Context) error {
 	}
 	maps.DeleteFunc(s.copies, func(name string, _ *record) bool { return s.next.index(name) < 0 })
 	maps.DeleteFunc(s.down, func(name string, _ error) bool { return s.next.index(name) < 0 })
+	s.findUnlike()
+	s.findOutdated(ctx)
+	for _, r := range s.copies {
+		if r != nil && r.Epoch < s.next.Epoch { // it may have gone its own way, and proxies watch for a revision that rises
+			s.next.Revision = max(s.next.Revision, r.Revision+1)
+		}
+	}
+	return s.needsSomeShard()
+}
+
+func (s *survey) needsSomeShard() error {
 	if len(s.copies) == 0 {
 		return errors.New("none of its shards can be used")
 	}
@@ -175,15 +207,19 @@ func (s *survey) needsRecording(mode syncMode) bool {
 	return mode == announce || !reflect.DeepEqual(s.next, s.stored) || slices.ContainsFunc(slices.Collect(maps.Values(s.copies)), behind)
 }
 
-// isCurrent reports whether the leader's record is still the one that the survey saw.
-func (s *survey) isCurrent(ctx context.Context) bool {
-	r, _, err := readRecord(ctx, s.leader().Primary())
-	return err == nil && reflect.DeepEqual(r, s.copies[s.leader().Name])
+// isStillAsRead reports whether a shard's record is still the one that the survey saw.
+func (s *survey) isStillAsRead(ctx context.Context, shard *backend.Shard) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	r, _, err := readRecord(ctx, shard.Primary())
+	return err == nil && reflect.DeepEqual(r, s.copies[shard.Name])
 }
 
 // store writes the record to the shards that are up. A new shard is first given a record
 // in which it is pending, so that a crash never leaves a member without one.
 func (s *survey) store(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
 	first := s.next.clone()
 	var joining []*backend.Shard
 	for _, shard := range s.up() {

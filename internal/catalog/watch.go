@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -25,23 +26,31 @@ func (k *keeper) watch(ctx context.Context) {
 			guard.Try(work)
 		})
 	}
-	for last, wasShut := time.Now(), false; ctx.Err() == nil; time.Sleep(h.interval()) {
+	var lastRevision int64
+	for last, wasShut, wentBack := time.Now(), false, false; ctx.Err() == nil; time.Sleep(h.interval()) {
 		cluster := k.cluster.Load()
 		revision, gate := cluster.poll(ctx)
 		wasShut = wasShut || gate > 0
+		wentBack = wentBack || revision > 0 && revision < lastRevision // by a failover or a restore
+		lastRevision = cmp.Or(revision, lastRevision)
 		switch since := time.Since(last); {
 		case isSurveying.Load():
 		case revision > k.revision.Load() && k.revision.Swap(revision) < revision: // taken now, so that a reload which fails does not pause statements at every poll
 			wasShut = gate > 0
 			survey(func() { k.reload(ctx) })
-		case gate == 0 && (wasShut || since > refreshInterval || since > retryInterval && k.unsettled.Load() || since > unevenInterval && k.hasUnevenTable()):
-			last, wasShut = time.Now(), false
+		case wentBack || gate == 0 && (wasShut || k.needsRefresh(since)):
+			last, wasShut, wentBack = time.Now(), false, false
 			survey(func() { k.recheck(ctx, time.Now()) })
 		}
 		if gate != 0 || h.gate <= 0 || !isSurveying.Load() { // that survey opens the other shards' gates
 			h.follow(ctx, cluster, gate)
 		}
 	}
+}
+
+// needsRefresh reports whether it is time for a survey that nothing has asked for.
+func (k *keeper) needsRefresh(since time.Duration) bool {
+	return since > refreshInterval || since > retryInterval && k.unsettled.Load() || since > unevenInterval && k.hasUnevenTable()
 }
 
 // reload has statements wait for a survey.
