@@ -22,7 +22,11 @@ func (c *client) attemptAfresh(p *plan.Plan, s *sqltext.Statement, params []wire
 		if err == nil || replans == maxReplans || !c.mayBeStale(p, err) {
 			return err
 		}
-		c.catalog.Recheck(context.Background())
+		if wire.Code(err) != mysql.ER_BAD_FIELD_ERROR {
+			c.catalog.Recheck(context.Background())
+		} else if restsOnColumns(p, s) {
+			c.catalog.Doubt(context.Background(), p)
+		}
 		// A server says 1412 of a snapshot that is older than the table, and a statement's own is opened anew.
 		newSnapshot := wire.Code(err) == mysql.ER_TABLE_DEF_CHANGED && !c.session.InTransaction
 		if c.catalog.Current() == planned && !newSnapshot || !j.Client.Rewind(sequence) {
@@ -59,6 +63,20 @@ func (c *client) mayBeStale(p *plan.Plan, err error) bool {
 		usesColumns := c.job.ShardCount > 1 || p.Splits != nil || p.Width != 0
 		ofColumns := code == mysql.ER_TABLE_DEF_CHANGED || code == mysql.ER_BAD_FIELD_ERROR || code == mysql.ER_WRONG_NUMBER_OF_COLUMNS_IN_SELECT
 		return p.Leaves == nil && usesColumns && ofColumns
+	}
+	return false
+}
+
+// restsOnColumns reports whether a plan may name columns that it has from the catalog. If not, an unknown one is the client's own mistake.
+func restsOnColumns(p *plan.Plan, s *sqltext.Statement) bool {
+	switch p.Action.(type) {
+	case *plan.Gather, *plan.Expand:
+		return true
+	}
+	for i := range s.Tokens {
+		if s.Is(i, "NATURAL", "TABLE") || s.Is(i, "*") && !s.Is(i-1, "(") {
+			return true
+		}
 	}
 	return false
 }

@@ -46,7 +46,7 @@ func Time(t time.Time) Key {
 	return Key{kind: moment, value: uint64(max(0, t.UnixMicro()+int64(offset)*1e6-yearOne))}
 }
 
-// Bytes is the key of a BINARY or VARBINARY column.
+// Bytes is the key of a BINARY or VARBINARY column, and of the bytes of a UUID, INET4 or INET6.
 func Bytes(b []byte) Key { return Key{kind: hashed, value: hash(bytes.TrimRight(b, "\x00"))} }
 
 var (

@@ -80,5 +80,5 @@ func (k keySQL) canonicalBytes() string {
 	if c := collation.Named(k.collation); c != nil {
 		return "IFNULL(" + c.CanonicalSQL(k.column) + ", '')"
 	}
-	return "IFNULL(TRIM(TRAILING X'00' FROM " + k.column + "), '')"
+	return "IFNULL(TRIM(TRAILING X'00' FROM CAST(" + k.column + " AS BINARY)), '')"
 }

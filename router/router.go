@@ -76,7 +76,7 @@ func (r *Router) Between(low, high Key, visit func(shard int)) bool {
 
 // Predicate returns a SQL condition that holds for exactly the rows that belong on
 // shard. column is SQL for the key. collationName is that of a text key,
-// "binary" for a byte string, "datetime" for a time, and empty for an integer.
+// "binary" for a byte string, UUID or address, "datetime" for a time, and empty for an integer.
 func (r *Router) Predicate(column, collationName string, shard int) string {
 	return r.algorithm.predicate(keySQL{column, collationName}, shard)
 }

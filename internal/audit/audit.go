@@ -28,6 +28,7 @@ const (
 	Misplaced Kind = "misplaced"
 	Duplicate Kind = "duplicate"
 	Differs   Kind = "copy differs"
+	Orphan    Kind = "orphan"
 	Drift     Kind = "schema drift"
 	Unusable  Kind = "unusable"
 )
@@ -113,7 +114,7 @@ func Table(ctx context.Context, cluster *catalog.Cluster, name string) (Report, 
 func (a *audit) run(ctx context.Context) error {
 	a.readers = &readers{}
 	defer a.close()
-	for _, step := range []func(context.Context) error{a.checkSchema, a.findCopies, a.checkPlaces, a.checkUniques, a.checkGlobal} {
+	for _, step := range []func(context.Context) error{a.checkSchema, a.findCopies, a.checkPlaces, a.checkUniques, a.checkGlobal, a.checkOrphans} {
 		if err := step(ctx); err != nil && !errors.Is(err, errCut) {
 			return err
 		}

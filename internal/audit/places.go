@@ -33,10 +33,7 @@ func (a *audit) checkPlaces(ctx context.Context) error {
 		}
 		if err := c.eachChunk(ctx, chunkKey(c.Definition), func(chunk string) error {
 			query := fmt.Sprintf("SELECT %s FROM %s WHERE %s AND %s LIMIT %d", labelOf(c.Definition, names), c.sql, chunk, misplaced, MaxPerKind+1)
-			rows, err := c.glance(ctx, chunk, query)
-			if rows != nil && err == nil { // they may not be committed
-				rows, err = c.rows(ctx, query)
-			}
+			rows, err := c.confirmed(ctx, chunk, query)
 			for i := 0; err == nil && i < len(rows); i++ {
 				err = a.add(Misplaced, c.place, "the row with %s does not belong %s", rows[i][0], where)
 			}

@@ -79,6 +79,15 @@ func (r *reader) glance(ctx context.Context, chunk, query string) ([][]string, e
 	return r.rows(ctx, query)
 }
 
+// confirmed is glance, with a second look if that finds rows, since they may not be committed.
+func (r *reader) confirmed(ctx context.Context, chunk, query string) ([][]string, error) {
+	rows, err := r.glance(ctx, chunk, query)
+	if rows == nil || err != nil {
+		return nil, err
+	}
+	return r.rows(ctx, query)
+}
+
 func (r *reader) explain(err error) error {
 	if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
 		return wire.Errorf(e.Number, "%s, on %s", e.Message, r.backend.Server.Addr)

@@ -104,11 +104,11 @@ func (s *survey) findStrays(ctx context.Context, shard *backend.Shard) (flaw str
 	return "", nil
 }
 
-// postpone keeps a shard out of use until a later survey can tell what it holds.
+// postpone leaves a shard's record as it is until a later survey can tell what it holds.
 func (s *survey) postpone(shard *backend.Shard, err error) {
 	delete(s.copies, shard.Name)
-	s.down[shard.Name], s.barred[shard.Name] = fmt.Errorf("its record is behind the others, and its rows cannot be checked yet: %w", err), true
-	s.waiting = true
+	s.down[shard.Name] = fmt.Errorf("its record is behind the others, and its rows cannot be checked yet: %w", err)
+	s.barred[shard.Name], s.waiting = s.knownBarred[shard.Name], true
 }
 
 func (s *survey) barOutdated(shard *backend.Shard, flaw string) {

@@ -24,7 +24,7 @@ func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (ma
 	}{
 		{"ENGINE", "TABLES WHERE TABLE_SCHEMA", "", func(d *schema.Definition, row []string) { d.Engine = row[0] }},
 		{columnFacts, "COLUMNS WHERE TABLE_SCHEMA", ", ORDINAL_POSITION", addColumn},
-		{"INDEX_NAME, IF(SUB_PART IS NULL, COLUMN_NAME, NULL), COLUMN_NAME", "STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", addUniquePart},
+		{"INDEX_NAME, COLUMN_NAME, SUB_PART", "STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", addUniquePart},
 		{
 			"SEQ_IN_INDEX, IF(SUB_PART IS NULL AND COLLATION = 'A', COLUMN_NAME, NULL)", "STATISTICS WHERE INDEX_TYPE = 'BTREE' AND TABLE_SCHEMA",
 			", INDEX_NAME, SEQ_IN_INDEX", addIndexPart,
@@ -138,14 +138,18 @@ func addIndexPart(d *schema.Definition, row []string) {
 }
 
 func addUniquePart(d *schema.Definition, row []string) {
-	index, wholeColumn, column := row[0], row[1], row[2]
+	index, column := row[0], row[1]
+	prefix, _ := strconv.Atoi(row[2]) // zero if it covers the whole column
 	if !slices.ContainsFunc(d.Uniques, func(u schema.Unique) bool { return u.Name == index }) {
 		d.Uniques = append(d.Uniques, schema.Unique{Name: index})
 	}
-	if unique := &d.Uniques[len(d.Uniques)-1]; wholeColumn != "" {
-		unique.Columns = append(unique.Columns, wholeColumn)
-	} else {
+	switch unique := &d.Uniques[len(d.Uniques)-1]; {
+	case column == "": // an expression
 		unique.Partial = true
+	case prefix > 0:
+		unique.Partial, unique.Prefixes = true, append(unique.Prefixes, schema.Prefix{Column: column, Length: prefix})
+	default:
+		unique.Columns = append(unique.Columns, column)
 	}
 	if index == "PRIMARY" {
 		d.Primary = append(d.Primary, column)

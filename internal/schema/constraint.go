@@ -98,8 +98,8 @@ func (t *Table) validateOwnKey() error {
 			return wrongType("integers when its bounds are numbers")
 		}
 	case "hash":
-		if !isText && kind != IntegerKey && kind != BinaryKey && (kind != TimeKey || !t.IsSplit) {
-			return wrongType("integers, CHAR, VARCHAR, BINARY and VARBINARY")
+		if kind == "" || kind == TimeKey && !t.IsSplit {
+			return wrongType("integers, CHAR, VARCHAR, BINARY, VARBINARY, UUID, INET4 and INET6")
 		}
 		if isText && collation.Named(t.Key.Collation) == nil {
 			return wire.Refuse(construct, "strings that are equal under "+t.Key.Collation+" cannot be hashed alike",

@@ -40,9 +40,16 @@ type Column struct {
 
 // Unique is a unique key.
 type Unique struct {
-	Name    string
-	Columns []string // only those that it covers whole
-	Partial bool     // it has a prefix or an expression besides
+	Name     string
+	Columns  []string // only those that it covers whole
+	Partial  bool     // it has a prefix or an expression besides
+	Prefixes []Prefix // the columns that it covers in part
+}
+
+// Prefix is the start of a column, as a key covers it.
+type Prefix struct {
+	Column string
+	Length int // in characters, or in bytes for a binary column
 }
 
 // ForeignKey is a reference from some columns of a table to those of its parent.
@@ -97,11 +104,13 @@ func IndexOf(names []string, name string) int {
 // KeyKind is the part of a column's type on which placement depends.
 type KeyKind string
 
-// The kinds of key. That of a text column is the name of its collation.
+// The kinds of key. That of a text column is the name of its collation, and that of a packed one the name of its type.
 const (
 	IntegerKey KeyKind = "integer"
 	TimeKey    KeyKind = "datetime"
 	BinaryKey  KeyKind = "binary"
+
+	uuidKey, inet4Key, inet6Key KeyKind = "uuid", "inet4", "inet6"
 )
 
 // KeyKind returns the column's kind as a shard key, or "" if its type cannot be one.
@@ -113,6 +122,8 @@ func (c *Column) KeyKind() KeyKind {
 		return BinaryKey
 	case "char", "varchar":
 		return KeyKind(c.Collation)
+	case "uuid", "inet4", "inet6":
+		return KeyKind(c.Type)
 	}
 	if c.integerBits() > 0 {
 		return IntegerKey

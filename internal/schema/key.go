@@ -124,6 +124,8 @@ func (t *Table) keys(c Constant) (low, high router.Key, ok bool) {
 		return router.Time(floor), router.Time(floor.Add(t.Key.resolution())), ok
 	case BinaryKey:
 		low, ok = router.Bytes(c.Bytes), c.Kind == Text || c.Kind == Binary
+	case uuidKey, inet4Key, inet6Key:
+		return packedKeys(kind, c)
 	default:
 		if c.Kind == Text || c.Kind == Binary && sqltext.IsASCII(c.Bytes) {
 			var err error
@@ -149,6 +151,7 @@ func (c *Column) fit(value Constant) Constant {
 		return Constant{Kind: Integer}
 	case kind == TimeKey && value.Kind == Null:
 		return Constant{Kind: Time}
+	case c.IsPacked():
 	case value.Kind == Null:
 		return Constant{Kind: Text}
 	case kind == IntegerKey:

@@ -21,11 +21,7 @@ func Compare(key []*Column, literals []string, operator, last string) string {
 func Digest(columns []*Column) string {
 	parts := []string{"''"}
 	for _, column := range columns {
-		name := sqltext.QuoteName(column.Name)
-		value := column.Export(name, false)
-		if column.Type == "json" { // of which Export gives up on some
-			value = "CAST(" + name + " AS BINARY)"
-		}
+		value := column.Export(sqltext.QuoteName(column.Name), false)
 		parts = append(parts, "IFNULL("+Hash(value)+", '-')")
 	}
 	return Hash("CONCAT(" + strings.Join(parts, ", ") + ")")
