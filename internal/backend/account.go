@@ -6,7 +6,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -18,7 +17,7 @@ import (
 
 // An account is how some backends on one server are reached. Its login may change, and holds for new connections.
 type account struct {
-	// Control is for the proxy's own work. It has no default database, as backends share it.
+	// Control is for the proxy's own work. Backends share it, so its SQL names tables by Backend.Table.
 	Control *sql.DB
 	// Leashed is like it, for transactions that others may wait for. The server ends one that is idle for Leash.
 	Leashed *sql.DB
@@ -48,8 +47,9 @@ func newLogin(address conf.Secret, custom *tls.Config) (*login, error) {
 	for variable, value := range dsn.Params {
 		l.defaults[strings.ToLower(variable)] = value
 	}
-	// A merge leaves one shard waiting while the client slowly reads another's rows.
-	maps.Copy(l.defaults, map[string]string{"autocommit": "1", "completion_type": "0", "net_write_timeout": "86400"})
+	for _, name := range []string{"autocommit", "completion_type", "net_write_timeout", "wait_timeout"} {
+		l.defaults[name] = neutral[name]
+	}
 	l.key = fmt.Sprint(dsn.Addr, "\x00", dsn.User, "\x00", dsn.Passwd, "\x00", dsn.TLSConfig, dsn.TLS != nil, l.defaults)
 	return l, nil
 }

@@ -15,6 +15,8 @@ import (
 	"shardgate/internal/wire"
 )
 
+const codeInnoDBReadOnly = 1874
+
 // Conn is a connection to a shard. Commands may be sent ahead of their replies.
 //
 // An error is the server's answer to one command, unless Lost reports true; then
@@ -60,6 +62,8 @@ type Conn struct {
 	prepended int     // or are for confirm to read
 	confirm   func() error
 	inResult  bool
+	inColumns bool // of that result
+	outParams bool // that result holds a procedure's OUT parameters
 	lost      bool
 	loss      error
 }
@@ -91,8 +95,9 @@ func (c *Conn) fail(cause error) error {
 		} else if errors.Is(cause, net.ErrClosed) {
 			cause = errors.New("its server has stopped answering, or has been replaced")
 		}
-		c.lost, c.inResult = true, false
-		c.loss = fault{backend: c.Backend, reply: wire.Errorf(mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE, "Lost the connection to shard %s of %s: %v", c.Shard.Name, c.Shard.Database, c.Backend.Conceal(cause))}
+		c.lost, c.inResult, c.inColumns = true, false, false
+		c.loss = fault{backend: c.Backend, reply: wire.Errorf(mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE,
+			"Lost the connection to shard %s of %s: %v", c.Shard.Name, c.Shard.Database, c.Backend.Conceal(cause))}
 		c.wire.Close()
 	}
 	return c.loss
@@ -111,7 +116,10 @@ func (c *Conn) command(code byte, body []byte) {
 }
 
 func (c *Conn) unanswered(code byte, body []byte) {
-	_ = c.Settle() // kept in loss
+	_ = c.Settle()                       // kept in loss
+	if !c.Busy() && c.wire.HasUnread() { // which would pass for the reply
+		_ = c.fail(errors.New("the server has sent what was not asked for"))
+	}
 	c.wire.ExpectSequence(0)
 	_ = c.wire.WritePacket([]byte{code}, body) // Flush reports it
 }
@@ -196,7 +204,7 @@ func (c *Conn) read() ([]byte, error) {
 	if !wire.IsError(payload) {
 		return payload, nil
 	}
-	c.inResult = false
+	c.inResult, c.inColumns = false, false
 	e := wire.ParseError(payload)
 	switch {
 	case e.Code == mysql.ER_NET_PACKET_TOO_LARGE:
@@ -205,7 +213,7 @@ func (c *Conn) read() ([]byte, error) {
 		return nil, c.fail(e)
 	}
 	e.Message = c.Backend.logicalNames(e.Code, e.Message)
-	if e.Code == mysql.ER_OPTION_PREVENTS_STATEMENT || e.Code == mysql.ER_READ_ONLY_MODE {
+	if e.Code == mysql.ER_OPTION_PREVENTS_STATEMENT || e.Code == mysql.ER_READ_ONLY_MODE || e.Code == codeInnoDBReadOnly {
 		return nil, fault{backend: c.Backend, reply: e}
 	}
 	return nil, e
@@ -233,8 +241,9 @@ func (c *Conn) ReadReply() (columns int, err error) {
 	}
 	if wire.IsOK(payload) {
 		c.End, err = wire.ParseOK(payload)
+		c.expectMore()
 	} else {
-		c.inResult = true
+		c.inResult, c.inColumns = true, true
 		columns, err = wire.ParseColumnCount(payload)
 	}
 	if err != nil {
@@ -268,7 +277,13 @@ func (c *Conn) EndColumns() (status uint16, err error) {
 	if !wire.IsEOF(payload) {
 		return 0, c.fail(wire.ErrMalformed)
 	}
-	return wire.ParseEOF(payload).Status, nil
+	return c.endColumns(payload), nil
+}
+
+func (c *Conn) endColumns(eof []byte) (status uint16) {
+	status = wire.ParseEOF(eof).Status
+	c.inColumns, c.outParams = false, status&mysql.SERVER_PS_OUT_PARAMS != 0
+	return status
 }
 
 // ReadRow returns the next row, valid until the next read, or nil once End is set.
@@ -282,6 +297,9 @@ func (c *Conn) ReadRow() ([]byte, error) {
 		return payload, nil
 	}
 	c.End, c.inResult = wire.ParseEOF(payload), false
+	if c.outParams { // an OK follows them, though MySQL does not say so here
+		c.End.Status |= mysql.SERVER_MORE_RESULTS_EXISTS
+	}
 	c.expectMore()
 	return nil, nil
 }

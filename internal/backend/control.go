@@ -5,9 +5,12 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 	"net"
 
 	"github.com/go-sql-driver/mysql"
+
+	"shardgate/internal/session"
 )
 
 // controlConnections is the reserve for the proxy's own work, per server and account.
@@ -16,7 +19,8 @@ const controlConnections = 4
 func openAccount(s *Server, l *login) *account {
 	a := &account{}
 	a.login.Store(l)
-	a.Control, a.Leashed = sql.OpenDB(connector{a, s, "DEFAULT", "DEFAULT"}), sql.OpenDB(connector{a, s, leashValue, "1"})
+	a.Control = sql.OpenDB(connector{a, s, neutralStatement(nil)})
+	a.Leashed = sql.OpenDB(connector{a, s, neutralStatement(map[string]string{"wait_timeout": leashValue, "innodb_lock_wait_timeout": "1"})})
 	a.Control.SetMaxOpenConns(controlConnections)
 	a.Control.SetMaxIdleConns(controlConnections)
 	a.Leashed.SetMaxIdleConns(controlConnections)
@@ -26,9 +30,9 @@ func openAccount(s *Server, l *login) *account {
 
 // A connector makes control connections with an account's present login.
 type connector struct {
-	account                  *account
-	server                   *Server
-	idleSeconds, lockSeconds string
+	account *account
+	server  *Server
+	set     string // the statement that gives each its variables
 }
 
 func (connector) Driver() driver.Driver { return mysql.MySQLDriver{} }
@@ -41,21 +45,49 @@ func (k connector) Connect(ctx context.Context) (driver.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dsn.Timeout) // the driver's own covers only the dial, which a frozen server accepts
 	defer cancel()
 	c.User, c.Passwd, c.Net, c.Addr, c.Timeout = dsn.User, dsn.Passwd, dsn.Net, dsn.Addr, dsn.Timeout
-	c.TLS, c.AllowFallbackToPlaintext = dsn.TLS, dsn.AllowFallbackToPlaintext
+	c.TLS, c.AllowFallbackToPlaintext, c.AllowCleartextPasswords = dsn.TLS, dsn.AllowFallbackToPlaintext, dsn.AllowCleartextPasswords
 	c.InterpolateParams, c.Logger = true, &mysql.NopLogger{}
 	c.MaxAllowedPacket = 1 << 30 // so that the limit is the server's
-	c.DialFunc = func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return k.server.connect(ctx, network, ofControl)
-	}
-	c.Params = map[string]string{
-		"autocommit": "1", "completion_type": "0", "sql_mode": "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'", "time_zone": "'+00:00'",
-		"wait_timeout": k.idleSeconds, "innodb_lock_wait_timeout": k.lockSeconds,
+	var dialed *socket
+	c.DialFunc = func(ctx context.Context, network, _ string) (_ net.Conn, err error) {
+		dialed, err = k.server.connect(ctx, network, ofControl)
+		return dialed, err
 	}
 	connector, err := mysql.NewConnector(c)
 	if err != nil {
 		return nil, err
 	}
-	return connector.Connect(ctx)
+	conn, err := connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := k.setVariables(ctx, conn.(driver.ExecerContext), dsn.Params); err != nil {
+		_ = conn.Close() // err says more
+		return nil, err
+	}
+	return useOnWrite(dialed.introduceControl(ctx, conn, k.account))
+}
+
+// ErrParameter is the fault of a DSN that sets a variable which its server does not take.
+var ErrParameter = errors.New("the server rejects a parameter of its DSN; those that are not go-sql-driver's must be session variables")
+
+// setVariables tries the DSN's variables too, so that a wrong one shows before a client meets it.
+func (k connector) setVariables(ctx context.Context, conn driver.ExecerContext, ofDSN map[string]string) error {
+	if len(ofDSN) > 0 {
+		_, err := conn.ExecContext(ctx, session.Statement(ofDSN), nil)
+		if ErrorNumber(err) != 0 {
+			return fmt.Errorf("%w: %v", ErrParameter, err) //nolint:errorlint // its number must not pass for that of the caller's statement
+		} else if err != nil {
+			return err
+		}
+	}
+	if _, err := conn.ExecContext(ctx, k.set, nil); err != nil {
+		return err
+	}
+	if _, err := conn.ExecContext(ctx, neutralIfAllowed, nil); ErrorNumber(err) == 0 {
+		return err
+	}
+	return nil
 }
 
 // Discard ends a control connection, with whatever it holds, instead of giving it back.

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -38,7 +39,7 @@ func (b *Backend) Dial(foundRows bool) (*Conn, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%w", err) // without the stack, which go-mysql's errors print in a log
 	}
-	if err := c.Exec(session.Statement(l.defaults)); err != nil {
+	if err := cmp.Or(c.Exec(session.Statement(l.defaults)), c.introduce()); err != nil {
 		c.wire.Close()
 		return nil, err
 	}
@@ -61,7 +62,7 @@ func (b *Backend) logIn(l *login, foundRows bool, tlsConfig *tls.Config) (*Conn,
 		func(c *client.Conn) error {
 			c.UnsetCapability(mysql.CLIENT_DEPRECATE_EOF)
 			c.UnsetCapability(mysql.CLIENT_QUERY_ATTRIBUTES)
-			if err := errors.Join(c.SetCapability(mysql.CLIENT_MULTI_RESULTS), c.SetCapability(mysql.CLIENT_PS_MULTI_RESULTS)); err != nil {
+			if err := errors.Join(c.SetCapability(mysql.CLIENT_MULTI_RESULTS), c.SetCapability(mysql.CLIENT_PS_MULTI_RESULTS), c.SetCapability(mysql.CLIENT_SESSION_TRACK)); err != nil {
 				return err
 			}
 			c.SetTLSConfig(tlsConfig)

@@ -3,6 +3,8 @@ package backend
 import (
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"shardgate/internal/session"
 )
 
@@ -14,6 +16,7 @@ type Need struct {
 	Patient   bool   // the borrower is in the middle of a transaction
 	Underway  bool   // the borrower holds something that a change of placement waits for
 	MayBlock  bool   // the borrower has no connection yet, and may come to wait for a lock
+	Stop      *Stop  // ends the borrower's waits; may be nil
 }
 
 // Borrow appends to conns a connection for each of the backends, or for none.
@@ -55,7 +58,8 @@ func (b *Backend) connection(need Need, take func(*Backend, Need) *Conn, forget 
 	}
 	for {
 		c := take(b, need)
-		if c != nil && (c.login.key != b.login.Load().key || c.foundRows != need.FoundRows || !c.IsAlive()) {
+		c.lendTo(need.Stop)
+		if c != nil && (c.login.key != b.login.Load().key || c.foundRows != need.FoundRows || !c.IsAlive() || !c.isClean()) {
 			c.discard() // and a new one takes its place in the count
 			c = nil
 		}
@@ -67,6 +71,7 @@ func (b *Backend) connection(need Need, take func(*Backend, Need) *Conn, forget 
 				forget()
 				return nil, b.Unavailable(err)
 			}
+			c.lendTo(need.Stop)
 		}
 		err := c.wipe(need.Settings)
 		if err == nil {
@@ -80,7 +85,8 @@ func (b *Backend) connection(need Need, take func(*Backend, Need) *Conn, forget 
 			return c, nil
 		}
 		c.discard()
-		if forget(); fresh || !c.lost {
+		forget()
+		if fresh || !c.lost || need.Stop.Err() != nil {
 			return nil, err
 		}
 	}
@@ -97,7 +103,7 @@ func (c *Conn) Release() {
 	s := c.Backend.Server
 	defer c.Backend.giveUpPlace(c.outer)
 	s.lent.Add(-1)
-	if c.lost || c.Busy() {
+	if !c.isClean() {
 		c.discard()
 		s.forget()
 		return
@@ -105,6 +111,16 @@ func (c *Conn) Release() {
 	c.wire.Shrink()
 	c.released = Now()
 	s.put(c)
+}
+
+// isClean reports whether another session may have the connection: nothing is left to read, and no transaction is open.
+// While replies are due that nobody waits for, the last word on that is the next borrower's.
+func (c *Conn) isClean() bool {
+	if c.lost || c.Busy() {
+		return false
+	}
+	const state = mysql.SERVER_STATUS_IN_TRANS | mysql.SERVER_STATUS_AUTOCOMMIT
+	return c.ignored > 0 || !c.wire.HasUnread() && c.End.Status&state == mysql.SERVER_STATUS_AUTOCOMMIT
 }
 
 // CloseIdle closes the pool's connections that are not lent out.

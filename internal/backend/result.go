@@ -14,17 +14,21 @@ func (c *Conn) Await() (wire.OK, error) {
 	if columns, err := c.ReadReply(); err != nil || columns == 0 {
 		return c.End, err
 	}
-	for { // the definitions end as the rows do
-		if payload, err := c.read(); err != nil {
-			return c.End, err
-		} else if wire.IsEOF(payload) {
-			return c.End, c.SkipRows()
-		}
-	}
+	err := c.SkipRows()
+	return c.End, err
 }
 
-// SkipRows drops the rest of a result's rows.
+// SkipRows drops the rest of a result, with any of its columns that have not been read.
 func (c *Conn) SkipRows() error {
+	for c.inColumns {
+		payload, err := c.read()
+		if err != nil {
+			return err
+		}
+		if wire.IsEOF(payload) {
+			c.endColumns(payload)
+		}
+	}
 	for c.inResult {
 		if _, err := c.ReadRow(); err != nil {
 			return err
@@ -33,7 +37,7 @@ func (c *Conn) SkipRows() error {
 	return nil
 }
 
-// Drain drops every reply that is due. Its caller is between replies, or among rows.
+// Drain drops every reply that is due.
 func (c *Conn) Drain() {
 	_ = c.SkipRows() // the statement has failed already
 	for c.Busy() && !c.lost {

@@ -33,7 +33,8 @@ func (s *Server) unshelve(*Backend, Need) *Conn {
 // Shelve gives back a workbench that has no tables left, or is closed.
 func (c *Conn) Shelve() {
 	s := c.Backend.Server
-	if s.lent.Add(-1); c.lost || c.Busy() {
+	s.lent.Add(-1)
+	if !c.isClean() {
 		c.wire.Close()
 		return
 	}
