@@ -29,7 +29,7 @@ type aggregate struct {
 }
 
 func (s *scatter) newAggregate(p plan.Aggregate) (a *aggregate, err error) {
-	a = &aggregate{Aggregate: p, packed: s.Prepared}
+	a = &aggregate{Aggregate: p, packed: s.Prepared, extreme: heldRow{account: s.Memory}}
 	a.Column, a.Extreme, a.Sum, a.Count = s.column(p.Column), s.column(p.Extreme), s.column(p.Sum), s.column(p.Count)
 	a.definition = &s.columns[a.Column]
 	switch class := wire.ClassOf(a.definition.Type); {
@@ -91,8 +91,9 @@ func (a *aggregate) add(cells []wire.Value) error {
 		a.counter ^= integer(partial)
 	case plan.Min, plan.Max:
 		if a.empty || a.key.compare(cells, a.extreme.cells) < 0 {
-			a.extreme.hold(a.Extreme, cells)
-			a.extreme.holdKeys(a.key, cells)
+			if err := a.extreme.holdWithKey(a.Extreme, a.key[0].column, cells); err != nil {
+				return err
+			}
 		}
 	default:
 		if err := a.addSum(cells); err != nil {
@@ -163,6 +164,7 @@ type distinctValues struct {
 	seen           map[string]struct{}
 	bytes          int
 	last, identity []byte
+	covered        int // for those two
 }
 
 func (d *distinctValues) reset() {
@@ -171,6 +173,9 @@ func (d *distinctValues) reset() {
 }
 
 func (d *distinctValues) add(cells []wire.Value) (isNew bool, err error) {
+	if err := d.budget.account.Cover(&d.covered, 2*sizeOf(cells)); err != nil {
+		return false, err
+	}
 	d.identity = d.keys.appendIdentity(d.identity[:0], cells)
 	if d.sorted {
 		d.last, d.identity = d.identity, d.last

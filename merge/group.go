@@ -23,7 +23,7 @@ type grouping struct {
 // It returns nil if there must be one group and no shard has sent a row to make it of.
 func (s *scatter) group(rows source, keys order) (source, error) {
 	p := s.Grouping
-	g := &grouping{rows: rows, keys: keys[:p.Keys], rowCount: -1}
+	g := &grouping{rows: rows, keys: keys[:p.Keys], rowCount: -1, first: heldRow{account: s.Memory}}
 	if p.HasPlain && p.Keys == 0 {
 		g.rowCount = s.column(p.RowCount)
 	}
@@ -51,13 +51,17 @@ func (g *grouping) next() (*row, error) {
 	if g.ahead == nil {
 		return nil, nil
 	}
-	g.first.holdAll(g.ahead.cells)
+	if err := g.holdFirst(); err != nil {
+		return nil, err
+	}
 	for _, a := range g.aggregates {
 		a.reset()
 	}
 	for g.ahead != nil && g.keys.compare(g.first.cells, g.ahead.cells) == 0 {
 		if g.rowCount >= 0 && integer(&g.first.cells[g.rowCount]) == 0 {
-			g.first.holdAll(g.ahead.cells)
+			if err := g.holdFirst(); err != nil {
+				return nil, err
+			}
 		}
 		var err error
 		for _, a := range g.aggregates {
@@ -76,6 +80,18 @@ func (g *grouping) next() (*row, error) {
 		}
 	}
 	return &g.result, nil
+}
+
+// holdFirst copies the row ahead, but for the values of MIN and MAX. Those may be large, and their aggregates hold them.
+func (g *grouping) holdFirst() error {
+	cells := append(g.result.cells[:0], g.ahead.cells...)
+	for _, a := range g.aggregates {
+		if a.key != nil && !cells[a.Column].Null {
+			cells[a.Column].Data, cells[a.key[0].column].Data = nil, nil
+		}
+	}
+	g.result.cells = cells
+	return g.first.holdAll(cells)
 }
 
 // sortedRows yields rows that are held in memory.
@@ -104,6 +120,9 @@ func (s *scatter) sortInMemory(rows source, keys order) (source, error) {
 		if r == nil {
 			trim()
 			return &kept, err
+		}
+		if err := s.Memory.Cover(&s.budget.covered, s.budget.used+sizeOf(r.cells)); err != nil {
+			return nil, err
 		}
 		held := &row{payload: wire.AppendRow(nil, r.cells, s.Prepared)}
 		if held.cells, err = wire.ParseRow(make([]wire.Value, 0, len(r.cells)), held.payload, s.columns, s.Prepared); err != nil {

@@ -3,7 +3,7 @@
 // One shard's rows are relayed as they are. Those of several are pulled through a
 // chain of row sources on the session's own goroutine, one row per shard at a time,
 // so a slow client slows the shards. What a source must hold beyond that counts against
-// the statement's budget. The parts of a split table take turns on their shard's connection.
+// the statement's budget and the session's memory. The parts of a split table take turns on their shard's connection.
 // A fault on any shard ends the result with an error, never early.
 package merge
 

@@ -6,6 +6,7 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/job"
+	"shardgate/internal/memory"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/wire"
@@ -41,7 +42,8 @@ func runScatter(j *job.Job, read *plan.Read, sites []schema.Site, use xa.Use) er
 	if choice.Strategy == plan.TwoPhase {
 		use = xa.Reread
 	}
-	s := &scatter{Job: j, Merge: *read.Merge, Choice: choice, budget: budget{limit: j.Tuning.MaxMemoryBytes}}
+	s := &scatter{Job: j, Merge: *read.Merge, Choice: choice, budget: budget{limit: j.Tuning.MaxMemoryBytes, account: j.Memory}}
+	s.overflow = overflow{account: j.Memory, inMemory: j.Tuning.MaxMemoryBytes / 4}
 	if read.Locks && sites[0].Shard == sites[len(sites)-1].Shard && j.Session.Autocommit && !j.Session.InTransaction { // or each query would let go of its locks
 		return j.Tx.Together(func() error { return s.enterAndRun(read, sites, use) })
 	}
@@ -164,7 +166,7 @@ func (s *scatter) combine() (rows source, err error) {
 	rows = &concatenation{streams: s.streams}
 	keys, err := s.order(s.Order)
 	if err == nil && len(keys) > 0 {
-		rows, err = newSortedMerge(keys, s.streams, s.sureBytes())
+		rows, err = s.newSortedMerge(keys)
 	}
 	if err == nil && s.Grouping != nil {
 		return s.group(rows, keys)
@@ -198,7 +200,10 @@ func (s *scatter) send(rows source) error {
 	for err = s.WriteColumns(s.columns[:visible]); r != nil && err == nil; {
 		payload := r.payload
 		if r.cells != nil {
-			buffer = wire.AppendRow(buffer[:0], r.cells[:visible], s.Prepared)
+			if buffer, err = memory.Grow(s.Memory, buffer[:0], sizeOf(r.cells[:visible])); err != nil {
+				return err
+			}
+			buffer = wire.AppendRow(buffer, r.cells[:visible], s.Prepared)
 			payload = buffer
 		}
 		s.Sent++

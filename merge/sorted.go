@@ -26,10 +26,10 @@ type sortedMerge struct {
 	last heldRow // the last row's keys, to check the next against
 }
 
-func newSortedMerge(o order, streams []*stream, sureBytes int) (*sortedMerge, error) {
-	m := &sortedMerge{order: o, streams: streams, sureBytes: sureBytes}
-	for i, s := range streams {
-		if r, err := s.next(); err != nil {
+func (s *scatter) newSortedMerge(o order) (*sortedMerge, error) {
+	m := &sortedMerge{order: o, streams: s.streams, sureBytes: s.sureBytes(), last: heldRow{account: s.Memory}}
+	for i, stream := range s.streams {
+		if r, err := stream.next(); err != nil {
 			return nil, err
 		} else if r != nil {
 			m.heads = append(m.heads, i)
@@ -61,7 +61,9 @@ func (m *sortedMerge) next() (*row, error) {
 	if started && !m.order.surelyFollows(m.last.cells, r.cells, m.sureBytes) {
 		return nil, errOutOfOrder
 	}
-	m.last.holdKeys(m.order, r.cells)
+	if err := m.last.holdKeys(m.order, r.cells); err != nil {
+		return nil, err
+	}
 	return r, nil
 }
 

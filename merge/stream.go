@@ -49,12 +49,15 @@ func (s *scatter) start(stream *stream, q wire.Query) error {
 
 func (s *scatter) setAside(stream *stream) (err error) {
 	if err = s.open(stream); err == nil && !stream.isSpent() {
+		if err := s.Memory.Reserve(len(stream.row.payload)); err != nil {
+			return err
+		}
 		stream.row.payload = bytes.Clone(stream.row.payload)
 		if stream.decodes {
 			err = stream.decode()
 		}
 		if err == nil {
-			stream.backlog, err = s.overflow.take(stream.conn, s.Tuning.MaxMemoryBytes)
+			stream.backlog, err = s.overflow.take(stream.conn)
 		}
 	}
 	if err != nil {

@@ -50,10 +50,12 @@ func (s *Server) serveClient(ctx context.Context, socket net.Conn) {
 	c.session.ID = c.id
 	c.session.Host, _, _ = net.SplitHostPort(c.address) // a TCP address always splits
 	c.job.Session, c.job.Client, c.job.Tx = &c.session, c.conn, s.coordinator.NewTransaction(&c.session, c.conn.HasHungUp)
-	c.job.Scatters = s.scatters
+	c.job.Scatters, c.job.Memory = s.scatters, budget.Open()
+	c.text.Memory = c.job.Memory
 	c.follow()
 	c.job.Nested = func(q wire.Query) error { return c.within(q, c.act) }
 
+	defer c.job.Memory.Close()
 	defer c.conn.Close()
 	defer s.census.sockets.Add(-1)
 	if s.census.sockets.Add(1) > s.census.room(c.config.Limits.MaxConnections) {
@@ -85,11 +87,12 @@ func (s *Server) serveClient(ctx context.Context, socket net.Conn) {
 	}
 	c.conn.SetDeadline(time.Time{})
 	c.conn.SetLimit(c.config.Limits.MaxPacketBytes)
+	c.conn.ChargeTo(c.job.Memory)
 	c.showIdle()
 	s.sessions.Store(uint64(c.session.ID), c)
 	defer s.sessions.Delete(uint64(c.session.ID))
 	c.reply(nil)
-	err := c.conn.Serve(c.answer)
+	err := c.conn.Serve(c.serveCommand)
 	c.release()
 	c.hangUp(cmp.Or(c.dismissal(), err))
 }
@@ -113,7 +116,11 @@ func (c *client) hangUp(cause error) {
 	if e == wire.ErrPacketTooLarge && c.conn.SkipPacket() != nil {
 		return
 	}
-	_, _ = c.conn.WriteError(e), c.conn.Flush() // it may have gone
+	write := c.conn.WriteError
+	if c.greeting.Version == "" {
+		write = c.conn.WriteEarlyError
+	}
+	_, _ = write(e), c.conn.Flush() // it may have gone
 }
 
 func (c *client) useDatabase(name string) error {

@@ -18,14 +18,18 @@ func (c *client) openCursor(s *preparedStatement) {
 		c.conclude(wire.Errorf(mysql.ER_OUT_OF_RESOURCES, "A session can have %d open cursors; close some", maxCursors))
 		return
 	}
-	s.cursor = wire.NewSpool()
+	spool, err := c.newSpool()
+	if err != nil {
+		c.conclude(err)
+		return
+	}
+	s.cursor = spool
 	j.Client, c.prepared.cursors = s.cursor, c.prepared.cursors+1
-	err := c.run(&s.text, s.database, s.params, true)
+	err = c.run(&s.text, s.database, s.params, true)
 	if j.Client = c.conn; err == nil && j.HasRows {
-		err = cmp.Or(s.cursor.WriteEOF(0, 0), s.cursor.Flush())
+		err = cmp.Or(s.cursor.WriteEOF(0, 0), s.cursor.Replay())
 	}
 	if err == nil && j.HasRows {
-		s.cursor.ExpectSequence(0)
 		_, err = c.unspool(s.cursor, math.MaxUint64)
 	}
 	if err != nil || !j.HasRows {
@@ -39,6 +43,8 @@ func (c *client) openCursor(s *preparedStatement) {
 
 // unspool passes up to n packets to the client, and reports whether it has met an EOF before that.
 func (c *client) unspool(spool *wire.Conn, n uint64) (ended bool, err error) {
+	spool.ChargeTo(c.job.Memory)
+	defer spool.ChargeTo(nil)
 	for ; n > 0 && err == nil; n-- {
 		var payload []byte
 		if payload, err = spool.ReadPacket(); wire.IsEOF(payload) {

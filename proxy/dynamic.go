@@ -20,7 +20,7 @@ import (
 func (c *client) prepareNamed(p *plan.Prepare) error {
 	all := &c.prepared
 	if old := all.byName[p.Name]; old != nil {
-		all.textBytes -= len(old.text.Text)
+		all.forget(old)
 		delete(all.byName, p.Name)
 	} else if p.Text.Empty() {
 		return errUnknownStatement(p.Name, "DEALLOCATE PREPARE")
@@ -63,7 +63,7 @@ func (c *client) executeNamed(e *plan.Execute) (err error) {
 		if s, err = c.prepareFrom(e.Text); err != nil {
 			return err
 		}
-		c.prepared.textBytes -= len(s.text.Text)
+		defer c.prepared.forget(s)
 	}
 	switch {
 	case s == nil:
@@ -75,6 +75,13 @@ func (c *client) executeNamed(e *plan.Execute) (err error) {
 	}
 	values, err := literalsOf(&c.job, e.Using)
 	if err != nil {
+		return err
+	}
+	size := len(s.text.Text)
+	for _, value := range values {
+		size += len(value)
+	}
+	if err := c.job.Memory.Reserve(3 * size); err != nil { // the values, and the text as it grows
 		return err
 	}
 	var q wire.Query

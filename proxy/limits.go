@@ -77,8 +77,10 @@ func (c *client) withdraw() {
 }
 
 // reap ends the idle sessions that have held a transaction for too long and, during a shutdown, all that hold none.
-// It also ends those that keep an overdue statement on its backend connections by not reading its rows.
+// It also ends those that keep an overdue statement on its backend connections by not reading its rows,
+// and those that hold memory for a large packet which they do not send.
 func (s *Server) reap(ctx context.Context) {
+	var refusals uint64
 	for ticks, last := time.Tick(reapInterval), backend.Now(); ctx.Err() == nil; <-ticks {
 		limits, draining, now := &s.config.Load().Limits, s.draining.Load(), backend.Now()
 		limit, timeout := limits.IdleTransactionTimeout, limits.StatementTimeout
@@ -86,6 +88,10 @@ func (s *Server) reap(ctx context.Context) {
 			continue
 		}
 		last = now
+		patience := wire.ReadPatience
+		if n := budget.Refusals.Load(); n != refusals {
+			refusals, patience = n, pressedPatience
+		}
 		for _, found := range s.sessions.Range {
 			c := found.(*client)
 			a := &c.activity
@@ -93,6 +99,9 @@ func (s *Server) reap(ctx context.Context) {
 			switch {
 			case a.statement != nil && timeout > 0 && now-a.since > timeout+min(timeout, readingGrace):
 				c.conn.StopSpilling()
+			case a.dismissal == nil && c.conn.Stall() > patience:
+				a.dismissal = errStalled
+				c.conn.StopReading()
 			case a.statement != nil || a.dismissal != nil:
 			case a.holds && limit > 0 && now-a.since > limit:
 				a.dismissal = s.metrics.hit(idleTransactionLimit, errIdleTransaction)

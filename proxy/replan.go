@@ -33,14 +33,16 @@ func (c *client) orGathered(do func() error) error {
 		return refusal
 	}
 	j.HasRows, j.AffectedRows, j.Diagnostics = false, 0, diagnostics
-	j.Bind(p, j.Statement, j.Params, j.Prepared)
+	if err := c.bind(p, j.Statement, j.Params, j.Prepared); err != nil {
+		return err
+	}
 	return do()
 }
 
 // within binds a statement that the proxy has made from the running one, for as long as do takes.
 func (c *client) within(q wire.Query, do func() error) error {
 	j := &c.job
-	outer, snapshot := j.Binding, j.Snapshot
+	outer, snapshot, mark := j.Binding, j.Snapshot, j.Memory.Mark()
 	if c.nesting == maxNesting {
 		return errTooNested
 	}
@@ -50,9 +52,10 @@ func (c *client) within(q wire.Query, do func() error) error {
 	c.nesting++
 	defer func() {
 		j.Batch.Release()
+		j.Memory.Release(mark)
 		j.Binding, j.Snapshot, c.nesting = outer, snapshot, c.nesting-1
 	}()
-	var s sqltext.Statement
+	s := sqltext.Statement{Memory: j.Memory}
 	if err := s.Read(q.SQL, j.Statement.Dialect); err != nil {
 		return err
 	}
@@ -61,7 +64,9 @@ func (c *client) within(q wire.Query, do func() error) error {
 		return err
 	}
 	j.Binding = plan.Binding{Session: outer.Session, Tuning: outer.Tuning}
-	j.Bind(p, &s, q.Params, q.Prepared)
+	if err := c.bind(p, &s, q.Params, q.Prepared); err != nil {
+		return err
+	}
 	return c.orGathered(do)
 }
 

@@ -17,11 +17,13 @@ import (
 
 // query runs the statements of a COM_QUERY, up to the first that fails.
 func (c *client) query(text []byte) {
-	for text != nil {
+	for copied := 0; text != nil; {
 		var err error
-		if text, err = c.readStatement(text); err == nil {
+		if text, err = c.readStatement(text, &copied); err == nil {
 			c.session.MoreResults = text != nil
+			mark := c.job.Memory.Mark()
 			err = c.run(&c.text, c.session.Database, nil, false)
+			c.job.Memory.Release(mark)
 		}
 		c.conclude(err)
 		if c.session.MoreResults = false; text == nil || err != nil || c.quits || c.conn.Flush() != nil {
@@ -31,8 +33,8 @@ func (c *client) query(text []byte) {
 	}
 }
 
-// readStatement reads the first statement of a text, and returns the others.
-func (c *client) readStatement(text []byte) (rest []byte, err error) {
+// readStatement reads the first statement of a text, and returns the others. copied is what has been reserved for copies of it.
+func (c *client) readStatement(text []byte, copied *int) (rest []byte, err error) {
 	if c.multiStatements {
 		rest, err = c.text.ReadFirst(text, c.currentDialect())
 	} else {
@@ -41,7 +43,10 @@ func (c *client) readStatement(text []byte) (rest []byte, err error) {
 	if err == nil && len(c.text.Markers) > 0 {
 		err = sqltext.SyntaxError(text, int(c.text.Markers[0]))
 	}
-	if c.text.Is(0, "LOAD") { // whose file will overwrite the command
+	if err == nil && c.text.Is(0, "LOAD") { // whose file will overwrite the command
+		if err := c.job.Memory.Cover(copied, 2*len(text)); err != nil {
+			return nil, err
+		}
 		c.text.Text, rest = bytes.Clone(c.text.Text), bytes.Clone(rest)
 	}
 	return rest, err
@@ -76,14 +81,17 @@ func (c *client) run(s *sqltext.Statement, database string, params []wire.Value,
 // attempt runs a read or write again if another backend may do better, and nothing has been sent to the client.
 func (c *client) attempt(p *plan.Plan, s *sqltext.Statement, params []wire.Value, prepared bool) error {
 	j, sequence := &c.job, c.job.Client.Sequence()
-	for snapshot := j.Snapshot; ; j.Snapshot = snapshot {
-		j.Bind(p, s, params, prepared)
+	for snapshot, mark := j.Snapshot, j.Memory.Mark(); ; j.Snapshot = snapshot {
+		if err := c.bind(p, s, params, prepared); err != nil {
+			return err
+		}
 		err := c.orGathered(c.act)
 		switch p.Action.(type) {
 		case *plan.Read, *plan.Write, *plan.Insert, *plan.Gather, *plan.Expand:
 			metMover := p.Database.Moving && wire.Code(err) == mysql.ER_LOCK_DEADLOCK // perhaps, and one server would have had none
 			if (backend.Blame(err) != nil || metMover) && j.Client.Rewind(sequence) && j.Tx.Retry(err) {
 				j.Reset()
+				j.Memory.Release(mark)
 				continue
 			}
 		}
@@ -117,6 +125,9 @@ func (c *client) plan(s *sqltext.Statement, gathered bool) (*plan.Plan, error) {
 }
 
 func (c *client) planAnew(s *sqltext.Statement, own *schema.Own, gathered bool) (*plan.Plan, error) {
+	if err := c.job.Memory.Reserve(plan.PlanningBytes(s)); err != nil {
+		return nil, err
+	}
 	catalog, asWritten := c.job.Snapshot.Catalog, c.session
 	catalog.Own, asWritten.Database = own, c.database
 	return rewrite.Plan(s, &catalog, &asWritten, gathered)

@@ -18,6 +18,9 @@ import (
 // maxParsedTokens bounds the parser's memory and depth. Lists of literals count as one.
 const maxParsedTokens = 100_000
 
+// bytesPerParsedToken is what a token of the outline takes in the tree, on the stack of its visitors and in the plan.
+const bytesPerParsedToken = 512
+
 var (
 	parsers       = sync.Pool{New: func() any { return parser.New() }}
 	errNotParsed  = errors.New("the parser rejects the statement")
@@ -39,9 +42,12 @@ type outline struct {
 
 func (p *planner) parse(within sqltext.Span) (tree ast.StmtNode, o *outline, err error) {
 	o = &outline{tableNames: tableNames(p.Statement, within), cuts: map[int]cut{}}
-	for i := within.From; i < within.To; {
+	for i, reserved := within.From, 0; i < within.To; {
 		if len(o.tokens) == maxParsedTokens {
 			return nil, nil, errTooComplex
+		}
+		if err := p.Memory.Cover(&reserved, len(o.tokens)*bytesPerParsedToken+4*len(o.text)); err != nil {
+			return nil, nil, err
 		}
 		i = o.add(p.Statement, i)
 	}

@@ -12,6 +12,7 @@ import (
 	"shardgate/conf"
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
+	"shardgate/internal/memory"
 	"shardgate/internal/plan"
 	"shardgate/internal/session"
 	"shardgate/internal/wire"
@@ -28,6 +29,7 @@ type Job struct {
 	Snapshot  *catalog.Snapshot
 	Tx        *xa.Transaction
 	Client    *wire.Conn
+	Memory    *memory.Account
 	Limits    conf.Gather
 	Held      Held
 	Gates     Gates
@@ -42,6 +44,8 @@ type Job struct {
 
 	Outcome
 
+	settingsBytes int // that Memory keeps for the session's variables
+
 	scattering bool
 	now        time.Time
 	shards     []*backend.Shard
@@ -54,6 +58,7 @@ type Outcome struct {
 	AffectedRows uint64
 	InsertID     uint64
 	Info         []byte
+	Changes      wire.Changes // of the session, as the server has reported them
 	Diagnostics  session.Diagnostics
 	ShardCount   int
 	MergedRows   int // that several shards sent for it
@@ -140,10 +145,21 @@ func (j *Job) enterAny(all []*backend.Shard, use xa.Use) ([]*backend.Conn, error
 
 // Collect adds what the end of a shard's reply says to the outcome, reading its warnings while they are there.
 func (j *Job) Collect(conn *backend.Conn) error {
+	if len(conn.End.Changes) > 0 && j.maySetVariables() {
+		j.Changes = append(j.Changes, conn.End.Changes...)
+	}
 	j.AffectedRows += conn.End.AffectedRows
 	j.InsertID = conn.End.InsertID
 	j.Info = append(j.Info[:0], conn.End.Info...)
 	diagnostics, err := conn.Diagnostics()
 	j.Diagnostics.Merge(diagnostics)
 	return err
+}
+
+func (j *Job) maySetVariables() bool {
+	switch j.Plan.Action.(type) {
+	case *plan.Set, *plan.Call:
+		return true
+	}
+	return false
 }

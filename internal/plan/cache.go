@@ -13,7 +13,9 @@ import (
 const (
 	cacheSets     = 1024
 	cacheWays     = 8
-	maxShapeBytes = 4 << 10 // larger statements are planned every time, which bounds the cache in bytes
+	maxShapeBytes = 4 << 10 // larger statements are planned every time
+	maxEntryBytes = 256 << 10
+	maxCacheBytes = 32 << 20
 )
 
 // Scope is all that a plan depends on besides the catalog and the statement's shape.
@@ -27,6 +29,8 @@ type Scope struct {
 // Cache holds plans made from one catalog. It takes no locks, and a flood of
 // shapes that are seen once replaces only plans that are not in use.
 type Cache struct {
+	bytes atomic.Int64
+	_     [56]byte // keeps that off the line of what every lookup reads
 	seed  maphash.Seed
 	slots [cacheSets][cacheWays]atomic.Pointer[entry]
 }
@@ -36,6 +40,7 @@ type entry struct {
 	scope Scope
 	shape []byte
 	plan  *Plan
+	bytes int64
 	used  atomic.Bool
 }
 
@@ -59,23 +64,62 @@ func (c *Cache) Get(scope Scope, s *sqltext.Statement) *Plan {
 
 // Put offers the plan for a statement.
 func (c *Cache) Put(scope Scope, s *sqltext.Statement, p *Plan) {
-	if !p.Reusable || len(s.Shape) > maxShapeBytes {
+	size := sizeOfEntry(s, p)
+	if !p.Reusable || len(s.Shape) > maxShapeBytes || size > maxEntryBytes || !c.makeRoom(size) {
 		return
 	}
-	e := &entry{hash: c.hash(scope, s), scope: scope, shape: bytes.Clone(s.Shape), plan: p}
+	e := &entry{hash: c.hash(scope, s), scope: scope, shape: bytes.Clone(s.Shape), plan: p, bytes: size}
 	set := &c.slots[e.hash%cacheSets]
 	start := rand.IntN(cacheWays)
 	for _, victimMayExist := range [...]bool{false, true} {
 		for i := range cacheWays {
 			slot := &set[(start+i)%cacheWays]
 			if old := slot.Load(); old == nil || victimMayExist && !old.used.Load() {
-				slot.Store(e)
+				c.replace(slot, old, e)
 				return
 			}
 		}
 	}
 	// All are in use. One must earn its place again, so that plans which were hot once do not stay for good.
-	set[start].Load().used.Store(false)
+	if e := set[start].Load(); e != nil {
+		e.used.Store(false)
+	}
+}
+
+// sizeOfEntry estimates the memory that a plan takes.
+func sizeOfEntry(s *sqltext.Statement, p *Plan) int64 {
+	const bytesPerPlan, bytesPerShapeByte = 1 << 10, 32
+	size := bytesPerPlan + bytesPerShapeByte*len(s.Shape)
+	for _, guard := range p.Guards {
+		size += 2 * len(guard.Text)
+	}
+	return int64(size)
+}
+
+// makeRoom drops plans that are not in use until size more bytes fit, and reports whether they do. It looks at only a few.
+func (c *Cache) makeRoom(size int64) bool {
+	const looks = 256
+	first := rand.IntN(cacheSets * cacheWays)
+	for i := first; i < first+looks && c.bytes.Load()+size > maxCacheBytes; i++ {
+		slot := &c.slots[i/cacheWays%cacheSets][i%cacheWays]
+		if old := slot.Load(); old != nil && !old.used.Swap(false) {
+			c.replace(slot, old, nil)
+		}
+	}
+	return c.bytes.Load()+size <= maxCacheBytes
+}
+
+// replace changes a slot, unless somebody else just has.
+func (c *Cache) replace(slot *atomic.Pointer[entry], old, next *entry) {
+	if !slot.CompareAndSwap(old, next) {
+		return
+	}
+	if old != nil {
+		c.bytes.Add(-old.bytes)
+	}
+	if next != nil {
+		c.bytes.Add(next.bytes)
+	}
 }
 
 func (c *Cache) hash(scope Scope, s *sqltext.Statement) uint64 {

@@ -140,7 +140,10 @@ func (b *Binding) valuesFor(f *Filter, shard int) []sqltext.Span {
 		var all schema.ShardSet
 		if b.addEqual(&all, f, f.Table, f.Values) {
 			byShard = map[int][]sqltext.Span{}
-			var owners []int
+			owners := all.Append(nil)
+			for _, owner := range owners { // with room for a little more than an even share
+				byShard[owner] = make([]sqltext.Span, 0, (len(f.Values)+len(f.Values)/8)/len(owners))
+			}
 			for _, span := range f.Values {
 				var shards schema.ShardSet
 				f.Table.AddEqual(&shards, b.Constant(span))

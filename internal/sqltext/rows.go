@@ -17,11 +17,11 @@ func (s *Statement) hasRows() bool {
 // for all the rows, unless one of them holds more than data and pure functions.
 // A bulk INSERT then takes no memory per value, and shares its plan with any other.
 func (s *Statement) foldRows(scanner *Scanner, first *Token) bool {
-	ahead, markers := *scanner, len(s.Markers)
+	ahead, markers, rows := *scanner, len(s.Markers), 0
 	depth, previous := 1, *first
 	for t := ahead.Next(); depth <= MaxNesting && s.isPlain(previous, t); previous, t = t, ahead.Next() {
 		if t.Kind == Marker {
-			s.Markers = append(s.Markers, t.Start)
+			push(s, &s.Markers, t.Start)
 		}
 		if t.Kind != Symbol {
 			continue
@@ -30,8 +30,9 @@ func (s *Statement) foldRows(scanner *Scanner, first *Token) bool {
 			continue
 		}
 		afterRow := ahead
+		rows++
 		if next := ahead.Next(); !s.IsSymbol(next, ',') {
-			*scanner, *first = afterRow, Token{Rows, first.Start, t.End}
+			*scanner, *first, s.rows = afterRow, Token{Rows, first.Start, t.End}, rows
 			scanner.inVersionComment = ahead.inVersionComment // the look ahead has blanked any marks
 			return true
 		}
@@ -44,6 +45,12 @@ func (s *Statement) foldRows(scanner *Scanner, first *Token) bool {
 	scanner.inVersionComment = ahead.inVersionComment
 	s.Markers = s.Markers[:markers]
 	return false
+}
+
+// RowCount returns the most rows that the statement can list, if it is an INSERT.
+func (s *Statement) RowCount() int {
+	const leastTokensPerRow = 3
+	return s.rows + len(s.Tokens)/leastTokensPerRow
 }
 
 // isPlain reports whether t may follow previous in a folded row.

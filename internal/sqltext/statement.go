@@ -2,9 +2,12 @@ package sqltext
 
 import (
 	"bytes"
+	"cmp"
+	"unsafe"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"shardgate/internal/memory"
 	"shardgate/internal/wire"
 )
 
@@ -26,6 +29,12 @@ type Statement struct {
 
 	// Shape is the same for statements that differ only in data, spacing and comments.
 	Shape []byte
+
+	// Memory is where it reserves its tokens, and where whoever plans or binds it reserves. Read leaves it as it is.
+	Memory *memory.Account
+
+	rows    int   // that are folded
+	refusal error // of Memory, while it is being read
 }
 
 // Read splits text into tokens. The statement keeps text, and may blank comments in it.
@@ -40,13 +49,13 @@ func (s *Statement) ReadFirst(text []byte, dialect Dialect) (rest []byte, err er
 }
 
 func (s *Statement) read(text []byte, dialect Dialect, splits bool) (rest []byte, err error) {
-	*s = Statement{Text: text, Dialect: dialect, Tokens: s.Tokens[:0], Hints: s.Hints[:0], Markers: s.Markers[:0], Shape: s.Shape[:0]}
+	*s = Statement{Text: text, Dialect: dialect, Tokens: s.Tokens[:0], Hints: s.Hints[:0], Markers: s.Markers[:0], Shape: s.Shape[:0], Memory: s.Memory}
 	if len(bytes.TrimSpace(text)) == 0 {
 		return nil, errEmpty
 	}
 	scanner := NewScanner(text, 0, dialect)
 	depth := 0
-	for t := scanner.Next(); t.Kind != End; t = scanner.Next() {
+	for t := scanner.Next(); t.Kind != End && s.refusal == nil; t = scanner.Next() {
 		if splits && s.IsSymbol(t, ';') && !scanner.inVersionComment && !s.isInsideProgram() {
 			if s.Text, rest = text[:t.Start], bytes.TrimLeft(text[t.End:], "; \t\r\n"); len(rest) == 0 {
 				rest = nil
@@ -57,12 +66,12 @@ func (s *Statement) read(text []byte, dialect Dialect, splits bool) (rest []byte
 		case Hint:
 			primary, others := takePrimary(s.Bytes(t))
 			if s.WantsPrimary = s.WantsPrimary || primary; others {
-				s.Hints = append(s.Hints, t)
-				s.Shape = append(s.Shape, s.Bytes(t)...)
+				push(s, &s.Hints, t)
+				push(s, &s.Shape, s.Bytes(t)...)
 			}
 			continue
 		case Marker:
-			s.Markers = append(s.Markers, t.Start)
+			push(s, &s.Markers, t.Start)
 		case Symbol:
 			if text[t.Start] == '(' && depth == 0 && s.awaitsRows() && s.foldRows(&scanner, &t) {
 				break
@@ -79,7 +88,7 @@ func (s *Statement) read(text []byte, dialect Dialect, splits bool) (rest []byte
 	for s.Is(len(s.Tokens)-1, ";") {
 		s.Tokens = s.Tokens[:len(s.Tokens)-1]
 	}
-	return rest, scanner.Err()
+	return rest, cmp.Or(s.refusal, scanner.Err())
 }
 
 var (
@@ -104,6 +113,14 @@ func (s *Statement) add(t Token) {
 	if n := len(s.Tokens); n > 0 && s.Tokens[n-1].Kind == Word && s.Tokens[n-1].End == t.Start {
 		tag |= touchesLast
 	}
+	const maxLengthBytes = 9
+	size := 1
+	if t.Kind < Marker {
+		size += maxLengthBytes + int(t.End-t.Start)
+	}
+	if isFull := len(s.Tokens) == cap(s.Tokens) || len(s.Shape)+size > cap(s.Shape); isFull && (!makeRoom(s, &s.Tokens, 1) || !makeRoom(s, &s.Shape, size)) {
+		return
+	}
 	s.Shape = append(s.Shape, tag)
 	if t.Kind < Marker {
 		s.Shape = append(wire.AppendLength(s.Shape, uint64(t.End-t.Start)), s.Bytes(t)...)
@@ -111,10 +128,29 @@ func (s *Statement) add(t Token) {
 	s.Tokens = append(s.Tokens, t)
 }
 
+// makeRoom reports whether one of the statement's lists can take n more elements. If not, the reading is to end.
+func makeRoom[T any](s *Statement, list *[]T, n int) bool {
+	if s.refusal == nil {
+		*list, s.refusal = memory.Grow(s.Memory, *list, n)
+	}
+	return s.refusal == nil
+}
+
+func push[T any](s *Statement, list *[]T, elements ...T) {
+	if makeRoom(s, list, len(elements)) {
+		*list = append(*list, elements...)
+	}
+}
+
+// Size returns the bytes that the text and its tokens take.
+func (s *Statement) Size() int {
+	return len(s.Text) + cap(s.Shape) + (cap(s.Tokens)+cap(s.Hints))*int(unsafe.Sizeof(Token{})) + cap(s.Markers)*int(unsafe.Sizeof(int32(0)))
+}
+
 // Shrink gives back the memory that a large statement took, and forgets the text.
 func (s *Statement) Shrink() {
 	if s.Text = nil; cap(s.Tokens) > 4096 || cap(s.Markers) > 4096 || cap(s.Shape) > 64<<10 || cap(s.Hints) > 64 {
-		*s = Statement{}
+		*s = Statement{Memory: s.Memory}
 	}
 }
 
@@ -208,6 +244,9 @@ func (s *Statement) Find(span Span, words ...string) int {
 // Split cuts a span at the commas that stand outside parentheses.
 func (s *Statement) Split(span Span) []Span {
 	var items []Span
+	if tokens := span.To - span.From; tokens > 1024 { // growing a long list would leave several times its size as garbage
+		items = make([]Span, 0, tokens/2+1)
+	}
 	for !span.Empty() {
 		comma := s.Find(span, ",")
 		items = append(items, Span{span.From, comma})

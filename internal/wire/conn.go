@@ -8,7 +8,6 @@ package wire
 import (
 	"io"
 	"net"
-	"runtime"
 	"sync/atomic"
 	"time"
 )
@@ -19,7 +18,6 @@ const (
 
 	smallBuffer  = 4 << 10
 	streamBuffer = 64 << 10
-	hugeBuffer   = 8 << 20
 
 	// ReadPatience is how long a client may pause in the middle of a command.
 	ReadPatience = 30 * time.Second
@@ -28,7 +26,7 @@ const (
 	stallTimeout = 10 * time.Minute
 )
 
-// Conn frames packets over a socket. It is for one goroutine, except for Close, StopReading, StopSpilling and HasHungUp.
+// Conn frames packets over a socket. It is for one goroutine, except for Close, StopReading, StopSpilling, Stall and HasHungUp.
 type Conn struct {
 	socket net.Conn
 	raw    stream        // the cheapest way to the socket
@@ -42,6 +40,10 @@ type Conn struct {
 	spilled    bool  // part of what was written since the last Flush has been sent
 	sequence   uint8
 	spilling   atomic.Bool // such a part is being sent
+
+	meter           Meter
+	charged, copied int          // bytes that the meter has granted for in, and for copies of payloads
+	awaitedSince    atomic.Int64 // see Stall
 }
 
 type stream interface {
@@ -116,12 +118,12 @@ func (c *Conn) ExpectSequence(n uint8) { c.sequence = n }
 // Sequence returns the number of the next packet.
 func (c *Conn) Sequence() uint8 { return c.sequence }
 
-// ReadPacket returns the next payload, joined from as many frames as it takes.
+// ReadPacket returns the next payload, joined from as many frames as it takes. The error may be a [Dropped].
 func (c *Conn) ReadPacket() ([]byte, error) {
 	size := 0     // payload bytes joined so far, which follow the first header
 	consumed := 0 // bytes of frames read so far
 	for {
-		if err := c.fill(consumed + headerSize); err != nil {
+		if err := c.await(consumed, headerSize); err != nil {
 			return nil, err
 		}
 		header := c.in[c.start+consumed:]
@@ -135,7 +137,7 @@ func (c *Conn) ReadPacket() ([]byte, error) {
 			c.start += consumed
 			return nil, ErrPacketTooLarge
 		}
-		if err := c.fill(consumed + headerSize + n); err != nil {
+		if err := c.await(consumed, headerSize+n); err != nil {
 			return nil, err
 		}
 		frames := c.in[c.start:c.end]
@@ -151,7 +153,19 @@ func (c *Conn) ReadPacket() ([]byte, error) {
 	}
 }
 
-// SkipPacket drops the packet that was just refused as too large, so that its sender gets to read the refusal.
+// await reads until n bytes are buffered after the consumed ones of a packet's earlier frames.
+func (c *Conn) await(consumed, n int) error {
+	if consumed+n <= streamBuffer {
+		return c.fill(consumed + n)
+	}
+	refusal, err := c.fillLarge(consumed + n)
+	if refusal != nil {
+		return c.drop(consumed, refusal)
+	}
+	return err
+}
+
+// SkipPacket drops the packet that was just refused, so that its sender gets to read the refusal.
 func (c *Conn) SkipPacket() error {
 	for n := maxFrame; n == maxFrame; {
 		if err := c.fill(headerSize); err != nil {
@@ -164,6 +178,7 @@ func (c *Conn) SkipPacket() error {
 			}
 			skipped := min(left, c.end-c.start)
 			c.start, left = c.start+skipped, left-skipped
+			c.shrinkTo(streamBuffer)
 		}
 	}
 	return nil
@@ -176,14 +191,14 @@ func (c *Conn) isFarewell(offset, size int) bool {
 	return size > 0 && first < c.end && c.in[first] == headerError
 }
 
-// fill reads until n unread bytes are buffered. The buffer grows with the
-// bytes that arrive, never with the size that a header claims.
+// fill reads until n unread bytes are buffered. They must fit the buffer, or one of streamBuffer.
+// It reads no further ahead than such a buffer could keep.
 func (c *Conn) fill(n int) error {
 	for c.end-c.start < n {
 		if c.start == c.end || c.end == len(c.in) {
-			c.makeRoom(n)
+			c.makeRoom()
 		}
-		read, err := c.stream.Read(c.in[c.end:])
+		read, err := c.stream.Read(c.in[c.end:min(len(c.in), c.start+n+streamBuffer)])
 		c.end += read
 		if err != nil && read == 0 {
 			return err
@@ -192,30 +207,12 @@ func (c *Conn) fill(n int) error {
 	return nil
 }
 
-func (c *Conn) makeRoom(needed int) {
+func (c *Conn) makeRoom() {
 	unread := c.in[c.start:c.end]
-	wasFilled := c.end == len(c.in)
-	switch {
-	case wasFilled && len(c.in) < streamBuffer:
+	if wasFilled := c.end == len(c.in); wasFilled && len(c.in) < streamBuffer {
 		c.in = make([]byte, streamBuffer)
-	case len(unread) == len(c.in):
-		c.in = make([]byte, min(4*len(c.in), needed+streamBuffer))
 	}
 	c.start, c.end = 0, copy(c.in, unread)
-}
-
-// Shrink gives back the memory that a large packet took.
-func (c *Conn) Shrink() { c.shrinkTo(streamBuffer) }
-
-func (c *Conn) shrinkTo(limit int) {
-	size := len(c.in)
-	if size <= limit || c.start < c.end {
-		return
-	}
-	c.in, c.start, c.end = make([]byte, smallBuffer), 0, 0
-	if size > hugeBuffer {
-		go runtime.GC() // which would otherwise wait until the next such packet has doubled the heap
-	}
 }
 
 // IsQuiet reports whether the peer is still connected and has sent nothing.

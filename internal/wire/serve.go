@@ -1,27 +1,22 @@
 package wire
 
-import "sync"
+import (
+	"errors"
+	"sync"
+)
 
 // replies are the buffers that idle connections do without.
 var replies = sync.Pool{New: func() any { return new([]byte) }}
 
 // Serve calls answer with each command, and sends what that has written, until it or the connection fails.
 // answer must not close the connection. If it reads from it, the command's bytes are lost.
-func (c *Conn) Serve(answer func(command []byte) error) error {
+// Of a command that has been [Dropped], it gets the head and the refusal.
+func (c *Conn) Serve(answer func(command []byte, refusal error) error) error {
 	var err error
 	next := func() {
 		c.shrinkTo(smallBuffer)
 		c.ExpectSequence(0)
-		var command []byte
-		if command, err = c.ReadPacket(); err == nil {
-			reply := replies.Get().(*[]byte)
-			c.out = *reply
-			if err = answer(command); err == nil {
-				err = c.Flush()
-			}
-			*reply, c.out = c.out[:0], nil
-			replies.Put(reply)
-		}
+		err = c.serveOne(answer)
 	}
 	// While commands come whole, this saves the attempt to read that would follow each reply too early.
 	whileWhole := func() (wait bool) {
@@ -49,6 +44,27 @@ func (c *Conn) Serve(answer func(command []byte) error) error {
 			next()
 		}
 	}
+	return err
+}
+
+func (c *Conn) serveOne(answer func(command []byte, refusal error) error) error {
+	command, err := c.ReadPacket()
+	if err != nil {
+		dropped, isDropped := errors.AsType[*Dropped](err)
+		if !isDropped {
+			return err
+		}
+		command, err = dropped.Head, dropped.Refusal
+	}
+	reply := replies.Get().(*[]byte)
+	c.out = *reply
+	err = answer(command, err)
+	c.Shrink()
+	if err == nil {
+		err = c.Flush()
+	}
+	*reply, c.out = c.out[:0], nil
+	replies.Put(reply)
 	return err
 }
 

@@ -1,53 +1,60 @@
 package wire
 
 import (
-	"bytes"
+	"cmp"
 	"io"
+	"math"
 	"net"
-	"os"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 )
 
-const spoolMemory, spoolLimit = 256 << 10, 1 << 30
+const spoolLimit = 1 << 30
 
-// NewSpool returns a connection from which is read what has been written to it. It must be flushed first, and closed in the end.
-func NewSpool() *Conn { return NewConn(&spool{}, 1<<30) }
+// SpoolBuffer is the memory that a spool takes besides its store.
+const SpoolBuffer = streamBuffer
 
-// A spool keeps its first bytes in memory, and the rest in a file that has no name.
+// Store keeps the bytes of a spool.
+type Store interface {
+	io.WriteCloser
+	io.ReaderAt
+}
+
+// NewSpool returns a connection from which is read what has been written to it. Replay must come between, and Close in the end.
+func NewSpool(store Store) *Conn {
+	return NewConn(&spool{store: store, reader: io.NewSectionReader(store, 0, math.MaxInt64)}, spoolLimit)
+}
+
+// Replay ends the writing of a spool, so that it can be read from its first packet. It reports any fault of the store.
+func (c *Conn) Replay() error {
+	err := c.Flush()
+	err = cmp.Or(c.socket.(*spool).fault, err)
+	c.out, c.sequence = nil, 0
+	return err
+}
+
 type spool struct {
 	net.Conn // nil; nothing asks for its addresses
-	memory   bytes.Buffer
-	file     *os.File
+	store    Store
+	reader   io.Reader
 	size     int
-	offset   int64 // of the next read from it
+	fault    error
 }
 
+// Write drops all that follows a fault of the store in silence, since a relay
+// whose write fails gives up its backend connection, and any transaction on it.
 func (s *spool) Write(p []byte) (n int, err error) {
-	if s.size += len(p); s.size > spoolLimit {
+	s.size += len(p)
+	if s.size > spoolLimit {
 		return 0, Errorf(mysql.ER_TOO_BIG_SELECT, "A cursor can hold %d bytes; read a larger result without one", spoolLimit)
 	}
-	if s.file == nil && s.memory.Len()+len(p) <= spoolMemory {
-		return s.memory.Write(p)
+	if s.fault == nil {
+		_, s.fault = s.store.Write(p)
 	}
-	if s.file == nil {
-		if s.file, err = os.CreateTemp("", "shardgate-cursor-"); err != nil {
-			return 0, err
-		}
-		_ = os.Remove(s.file.Name()) // at worst it is left to the system
-	}
-	return s.file.Write(p)
+	return len(p), nil
 }
 
-func (s *spool) Read(p []byte) (int, error) {
-	if s.memory.Len() > 0 || s.file == nil {
-		return s.memory.Read(p)
-	}
-	n, err := io.NewSectionReader(s.file, s.offset, int64(len(p))).Read(p)
-	s.offset += int64(n)
-	return n, err
-}
-
-func (s *spool) Close() error                     { return s.file.Close() }
+func (s *spool) Read(p []byte) (int, error)       { return s.reader.Read(p) }
+func (s *spool) Close() error                     { return s.store.Close() }
 func (s *spool) SetWriteDeadline(time.Time) error { return nil }

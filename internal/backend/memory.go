@@ -1,0 +1,37 @@
+package backend
+
+import (
+	"bytes"
+	"errors"
+
+	"shardgate/internal/wire"
+)
+
+// ChargeTo has a meter bound the memory for large rows, until StopCharging.
+// A row that it refuses is dropped, and the rest of the result can still be read.
+func (c *Conn) ChargeTo(meter wire.Meter) { c.wire.ChargeTo(meter) }
+
+// StopCharging lets go of the meter, and of the memory that large rows and statements took.
+func (c *Conn) StopCharging() {
+	c.wire.ChargeTo(nil)
+	if cap(c.scratch) > maxStatementBytes {
+		c.scratch = nil
+	}
+	if len(c.End.Info) == 0 { // it would keep the buffer that it points into
+		c.End.Info = nil
+	}
+}
+
+// isDropped reports whether an error is only that a row was refused its memory.
+func isDropped(err error) bool {
+	_, is := errors.AsType[*wire.Dropped](err)
+	return is
+}
+
+// copyRow returns a copy of the row that has just been read. If that is refused, it drops the rest of the result.
+func (c *Conn) copyRow(payload []byte) ([]byte, error) {
+	if refusal := c.wire.ChargeCopy(payload); refusal != nil {
+		return nil, errors.Join(refusal, c.SkipRows())
+	}
+	return bytes.Clone(payload), nil
+}

@@ -1,0 +1,46 @@
+package job
+
+import (
+	"shardgate/internal/backend"
+	"shardgate/internal/session"
+	"shardgate/internal/wire"
+	"shardgate/xa"
+)
+
+// enter is Tx.Enter for connections whose large rows count against the session's memory until Tx.Leave.
+func (j *Job) enter(shards []*backend.Shard, use xa.Use) ([]*backend.Conn, error) {
+	conns, err := j.Tx.Enter(shards, use, j.now, j.Snapshot.Version)
+	var meter wire.Meter = j.Memory
+	if use >= xa.Write || use == xa.Define {
+		meter = j.Memory.Overdrawing()
+	}
+	for _, conn := range conns {
+		conn.ChargeTo(meter)
+	}
+	return conns, err
+}
+
+// AdmitSettings checks settings that the session is about to take, and keeps the memory for them.
+func (j *Job) AdmitSettings(settings *session.Settings) error {
+	if err := settings.Validate(); err != nil {
+		return err
+	}
+	more := max(0, bytesOf(settings)-j.settingsBytes)
+	err := j.Memory.Keep(more)
+	if err == nil {
+		j.settingsBytes += more
+	}
+	return err
+}
+
+// EndCommand gives back all the memory that the session does not keep.
+func (j *Job) EndCommand() {
+	if surplus := j.settingsBytes - bytesOf(j.Session.Settings); surplus > 0 {
+		j.Memory.Drop(surplus)
+		j.settingsBytes -= surplus
+	}
+	j.Memory.EndCommand()
+}
+
+// bytesOf counts each value twice, as it is also a part of the settings' id.
+func bytesOf(settings *session.Settings) int { return 2 * len(settings.ID().Value()) }

@@ -1,0 +1,114 @@
+package proxy
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/memory"
+	"shardgate/internal/plan"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+)
+
+// pressedPatience takes the place of wire.ReadPatience while others are refused the memory that a stalled packet holds.
+const pressedPatience = 5 * time.Second
+
+var budget = memory.NewBudget(1 << 30)
+
+var errStalled = wire.Errorf(mysql.ER_NET_READ_INTERRUPTED, "The connection was closed, as the client has stalled in the middle of a large packet")
+
+// serveCommand answers a command, or refuses one whose packet has had no memory, and gives back what it has reserved.
+func (c *client) serveCommand(packet []byte, refusal error) (err error) {
+	if refusal == nil || packet[0] == mysql.COM_STMT_CLOSE || packet[0] == mysql.COM_QUIT { // which need only their heads
+		err = c.answer(packet)
+	} else {
+		c.refuseCommand(packet[0], packet[1:], refusal)
+	}
+	c.job.EndCommand()
+	return err
+}
+
+// refuseCommand leaves a prepared statement as the client will take it to be after an error.
+func (c *client) refuseCommand(code byte, head []byte, refusal error) {
+	s, rest, unknown := c.prepared.find(head)
+	switch {
+	case code == mysql.COM_STMT_SEND_LONG_DATA: // it has no reply
+		if unknown == nil {
+			c.prepared.failLongData(s, refusal)
+		}
+		return
+	case code == mysql.COM_STMT_EXECUTE && unknown == nil:
+		s.takeTypes(rest)
+		c.prepared.dropLongData(s)
+		c.prepared.closeCursor(s)
+	}
+	c.conclude(refusal)
+}
+
+// takeTypes reads the parameters' types from the head of an execution, since the client need not send them again.
+func (s *preparedStatement) takeTypes(head []byte) {
+	const mostBytesPerType = 3
+	_ = wire.ParseExecute(head, s.params, nil) // the values are cut off
+	for i := range s.params {
+		s.params[i].Data = nil
+	}
+	if len(head) < mostBytesPerType*len(s.params) { // so may the types be
+		clear(s.params)
+	}
+}
+
+// failLongData gives back a statement's long data at once, and leaves the error for its execution.
+func (p *preparedStatements) failLongData(s *preparedStatement, fault error) {
+	fault = cmp.Or(s.fault, fault)
+	p.dropLongData(s)
+	s.fault = fault
+}
+
+// keep counts a statement among the session's, until forget.
+func (p *preparedStatements) keep(s *preparedStatement) error {
+	err := s.text.Memory.Keep(s.size())
+	if err == nil {
+		p.textBytes += len(s.text.Text)
+	}
+	return err
+}
+
+func (p *preparedStatements) forget(s *preparedStatement) {
+	p.dropLongData(s)
+	p.closeCursor(s)
+	p.textBytes -= len(s.text.Text)
+	s.text.Memory.Drop(s.size())
+}
+
+func (s *preparedStatement) size() int {
+	const bytesPerStatement, bytesPerParam = 400, 32
+	return bytesPerStatement + s.text.Size() + len(s.text.Markers)*bytesPerParam
+}
+
+// newSpool returns a place for a reply that is to be sent later. It must be closed.
+func (c *client) newSpool() (*wire.Conn, error) {
+	const inMemory = 256 << 10
+	account := c.job.Memory
+	if err := account.Keep(wire.SpoolBuffer); err != nil {
+		return nil, err
+	}
+	return wire.NewSpool(spoolStore{account.NewSpill(inMemory), account}), nil
+}
+
+type spoolStore struct {
+	*memory.Spill
+	account *memory.Account
+}
+
+func (s spoolStore) Close() error {
+	s.account.Drop(wire.SpoolBuffer)
+	return s.Spill.Close()
+}
+
+// bind joins a plan with a statement's values, and reserves the memory for the shards' SQL.
+func (c *client) bind(p *plan.Plan, s *sqltext.Statement, params []wire.Value, prepared bool) error {
+	c.job.Bind(p, s, params, prepared)
+	return c.job.Memory.Reserve(c.job.Footprint())
+}
