@@ -49,6 +49,7 @@ const (
 	LockHolders
 	LoadedField  // only package write knows it
 	UnlessBinary // Text, or "binary" if the session has set its database's character set to that
+	TimeOut      // the session's value of the variable Text, which the backends do not get
 
 	LastInsertID
 	RowCount
@@ -158,6 +159,8 @@ func (b *Binding) appendAt(q *wire.Query, t Template, site schema.Site) {
 			q.SQL = strconv.AppendUint(q.SQL, b.RowOffset, 10)
 		case LockHolders:
 			q.SQL = append(q.SQL, b.LockHolders...)
+		case TimeOut:
+			q.SQL = fmt.Appendf(q.SQL, "(%s | 0)", b.Session.Settings.Value(p.Text))
 		case UnlessBinary:
 			if b.Session.LoadsBinary {
 				q.SQL = append(q.SQL, "CONCAT('binary')"...)
