@@ -1,0 +1,193 @@
+package test
+
+import (
+	"database/sql"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"shardgate/internal/admin"
+	"shardgate/internal/sandbox"
+	"shardgate/internal/sqldiff"
+)
+
+// firstRelease is the commit that stores format 1. What it has stored must open whole in every later one.
+const firstRelease = "6643474"
+
+func buildRelease(t *testing.T, commit string) (program string) {
+	dir := t.TempDir()
+	program, archive := filepath.Join(dir, "shardgate"), filepath.Join(dir, "source.tar")
+	for _, words := range [][]string{
+		{"git", "-C", "..", "archive", "--output", archive, commit},
+		{"tar", "-C", dir, "-xf", archive},
+		{"go", "-C", dir, "build", "-trimpath", "-buildvcs=false", "-o", program, "./cmd/shardgate"},
+	} {
+		if output, err := exec.CommandContext(t.Context(), words[0], words[1:]...).CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v: %s\nThis test needs the commit %s; in a shallow clone, run git fetch --unshallow.", words, err, output, commit)
+		}
+	}
+	return program
+}
+
+// A storedKind is a table with one kind of rule. Its key is the column k.
+type storedKind struct {
+	name, rule string
+	key        string // its type
+	value      string // SQL for the key of row n
+	counted    bool   // it has an AUTO_INCREMENT column
+}
+
+var storedKinds = []storedKind{
+	{"by_mod", "{key: k, algorithm: mod}", "INT", "n - 20", true},
+	{"by_range", "{key: k, algorithm: range, ranges: [{below: 15, shard: s1}, {below: 30, shard: s0}, {shard: s2}]}", "BIGINT UNSIGNED", "n", true},
+	{"by_date", "{key: k, algorithm: range, ranges: [{below: 2026-02-01, shard: s2}, {shard: s0}]}", "DATE", "'2026-01-01' + INTERVAL n DAY", false},
+	{"by_hash", "{key: k, algorithm: hash}", "BIGINT", "n * 1000003 - 9", true},
+	{"by_text", "{key: k, algorithm: hash, virtual_nodes: 64}", "VARCHAR(20) COLLATE utf8mb4_general_ci", "CONCAT('Éß ', n)", false},
+	{"by_unicode", "{key: k, algorithm: hash, virtual_nodes: 64}", "VARCHAR(20) COLLATE utf8mb4_unicode_ci", "CONCAT('Éß中', n, ' ')", false},
+	{"by_exact_text", "{key: k, algorithm: hash, virtual_nodes: 64}", "CHAR(20) COLLATE utf8mb4_bin", "CONCAT('É', n)", false},
+	{"by_latin", "{key: k, algorithm: hash, virtual_nodes: 64}", "VARCHAR(20) COLLATE latin1_swedish_ci", "CONCAT('å', n)", false},
+	{"by_bytes", "{key: k, algorithm: hash, virtual_nodes: 64}", "VARBINARY(20)", "CONCAT('b', n)", false},
+	{"split_hash", "{key: k, algorithm: hash, virtual_nodes: 64, split: 2}", "INT", "n", true},
+	{"split_mod", "{key: k, algorithm: mod, split: {tables: 2, key: n, algorithm: mod, name: \"part{nn}\", first: 1}}", "INT", "n DIV 3", false},
+	{"split_quotient", "{key: k, algorithm: mod, split: {tables: 2, algorithm: quotient, numbering: interleaved}}", "INT", "n", false},
+	{"split_month", "{key: k, algorithm: range, ranges: [{shard: s1}], split: {algorithm: month, from: 2026-11, ahead: 1}}", "DATE", "'2026-11-01' + INTERVAL n DAY", false},
+	{"relaxed", "{key: k, algorithm: mod, unique: local, foreign_keys: unenforced}", "INT", "n", false},
+	{"everywhere", "{global: true}", "INT", "n", true},
+	{"whole", "{shard: s1}", "INT", "n", true},
+	{"unlisted", "", "INT", "n", true},
+}
+
+func storedRules() (rules string) {
+	for _, kind := range storedKinds {
+		if kind.rule != "" {
+			rules += kind.name + ": " + kind.rule + "\n"
+		}
+	}
+	return rules + bankTable
+}
+
+// A release is an earlier build, which runs as a process and reaches its servers through a network.
+type release struct {
+	*cluster
+	*sandbox.Process
+	network   *network
+	path, dsn string
+}
+
+func (c *cluster) serveRelease(program string, p placement) *release {
+	port, err := sandbox.FreePort()
+	must(c.T, err)
+	r := &release{cluster: c, network: newNetwork(c.T), path: c.file(""), dsn: fmt.Sprintf("ops:secret@tcp(127.0.0.1:%d)/%s", port, c.name)}
+	r.save(p)
+	r.Process, err = sandbox.StartProcess(exec.Command(program, "serve", "--config", r.path))
+	must(c.T, err)
+	c.Cleanup(r.Kill)
+	db, err := sql.Open("mysql", r.dsn)
+	must(c.T, err)
+	defer db.Close()
+	must(c.T, r.Await(c.Context(), db.PingContext))
+	return r
+}
+
+func (r *release) save(p placement) {
+	address := r.dsn[strings.Index(r.dsn, "(")+1 : strings.Index(r.dsn, ")")]
+	yaml := r.network.reroute(strings.Replace(r.yamlOf(p), "127.0.0.1:0", address, 1), r.servers...)
+	must(r.T, os.WriteFile(r.path, []byte(yaml), 0o600))
+}
+
+func (r *release) twin() *twin {
+	pair, err := sqldiff.NewPair(r.oracleDSN(), r.dsn)
+	must(r.T, err)
+	r.Cleanup(pair.Close)
+	return &twin{T: r.T, Pair: pair, verdicts: map[string]int{}}
+}
+
+// storeKinds adds the rows with the numbers from first to last to every table.
+func (w *twin) storeKinds(first, last int) {
+	for _, kind := range storedKinds {
+		w.agree(fmt.Sprintf("INSERT INTO %s (k, n) SELECT %s, n FROM numbers WHERE n BETWEEN %d AND %d", kind.name, kind.value, first, last))
+	}
+}
+
+// compareKinds reads every table whole, and then each row by its key, which asks only the place that the rule gives.
+func (w *twin) compareKinds(oracle *client) {
+	for _, kind := range storedKinds {
+		w.agree("SELECT k, n, v FROM " + kind.name + " ORDER BY n")
+		for lookup := range strings.SplitSeq(oracle.text("SELECT CONCAT('k = ', QUOTE(k), ' AND n = ', n) FROM "+kind.name), "; ") {
+			w.agree("SELECT v FROM " + kind.name + " WHERE " + lookup)
+		}
+	}
+}
+
+func TestWhatTheFirstReleaseStoredOpensWhole(t *testing.T) {
+	program := buildRelease(t, firstRelease)
+	onBoth(t, func(t *testing.T, s *site) {
+		for state, commitStopsAt := range map[string]step{"paused": {"COMMIT", true, true}, "switched": {"COMMIT", false, false}} {
+			t.Run(state, func(t *testing.T) { upgradeInAMove(s.cluster(t, ""), program, state, commitStopsAt) })
+		}
+	})
+}
+
+func upgradeInAMove(c *cluster, program, state string, stop step) {
+	before, after := placement{shards: "0 1*2 2", tables: storedRules()}, placement{shards: "0 1*2 2 3", tables: storedRules()}
+	old := c.serveRelease(program, before)
+	stored, ops, oracle := old.twin(), connect(c.T, old.dsn), connect(c.T, c.oracleDSN())
+	stored.agree("CREATE TABLE numbers (n INT PRIMARY KEY)", "CREATE TABLE t (id INT PRIMARY KEY, balance INT NOT NULL)",
+		"INSERT INTO numbers WITH RECURSIVE r (n) AS (SELECT 1 UNION SELECT n + 1 FROM r WHERE n < 60) SELECT n FROM r",
+		"INSERT INTO t VALUES (0, 100), (1, 100), (2, 100), (3, 100)")
+	for _, kind := range storedKinds {
+		id := map[bool]string{true: "id INT AUTO_INCREMENT, UNIQUE (id),"}[kind.counted]
+		stored.agree(fmt.Sprintf("CREATE TABLE %s (%s k %s NOT NULL, n INT NOT NULL, v INT DEFAULT 0, PRIMARY KEY (k, n))", kind.name, id, kind.key))
+	}
+	stored.storeKinds(1, 30)
+	ops.exec("CREATE VIEW seen AS SELECT COUNT(*) AS n FROM by_mod", "CREATE PROCEDURE counted() SELECT COUNT(*) FROM unlisted")
+
+	old.save(after)
+	ops.exec("RESHARD START")
+	ops.reaches("ready")
+	ops.exec(map[string]string{"paused": "RESHARD PAUSE", "switched": "RESHARD SWITCH"}[state])
+	ops.reaches(state)
+	stored.storeKinds(31, 40)
+	for _, kind := range storedKinds {
+		stored.agree("UPDATE "+kind.name+" SET v = n WHERE n % 2 = 0", "DELETE FROM "+kind.name+" WHERE n % 7 = 0")
+	}
+	// Only the counter remembers this id: the shards' own stay below it.
+	const burnt = 5000
+	ops.fails(1062, fmt.Sprintf("INSERT INTO by_mod (id, k, n) VALUES (%d, -19, 1)", burnt))
+
+	ops.beginTransfer()
+	sprung := old.network.set(stop.prefix, stop.after, func(*link) { old.network.die() })
+	ops.start("COMMIT")
+	<-sprung
+	old.Kill()
+	c.awaitPrepared(2)
+
+	_, _, err := admin.Check(c.Context(), c.load(c.yamlOf(after)))
+	must(c.T, err)
+	g := c.servePlacement(after)
+	today := g.twin()
+	ops = g.admin()
+	ops.expect(stop.balances(), balances+" FOR UPDATE")
+	c.awaitPrepared(0)
+	ops.reaches(state)
+	today.compareKinds(oracle)
+	today.storeKinds(41, 50)
+
+	if state == "paused" {
+		ops.exec("RESHARD RESUME")
+		ops.reaches("ready")
+		ops.exec("RESHARD SWITCH")
+	}
+	ops.exec("RESHARD FINISH")
+	ops.reaches("done")
+	today.storeKinds(51, 60)
+	today.compareKinds(oracle)
+	ops.expect("", "CHECK SHARDS")
+	ops.expect(stop.balances(), balances)
+	ops.expect(oracle.text("SELECT COUNT(*) FROM by_mod"), "SELECT n FROM seen")
+	ops.expect(oracle.text("SELECT COUNT(*) FROM unlisted"), "CALL counted()")
+	ops.expect("20", fmt.Sprint("SELECT COUNT(*) FROM by_mod WHERE id > ", burnt))
+}
