@@ -10,7 +10,7 @@ LONG := TestEveryKindOfMove|TestOwnWritesAreSeen$$|TestCorpus/././^(split|moving
 LONG := $(LONG)|TestGeneratedOrdersAndPages|TestGeneratedJoinsAndFilters|TestAHundredReloads|TestTwoThousandSessions
 LONG := $(LONG)|TestAShardThatCrashesDuringACommit|TestAFailoverWithABranchPrepared|TestFrozenAndOldProxiesAreFenced
 
-.PHONY: build dist demo test test-long test-clients test-deploy test-mysql-8.0 lint lint-clients chaos bench fuzz
+.PHONY: build dist demo test test-long test-clients test-deploy test-mysql-8.0 test-mysql-9 lint lint-clients chaos bench fuzz
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/shardgate ./cmd/shardgate
@@ -39,9 +39,9 @@ test-deploy:
 	@scripts/install.sh mysql mariadb deploy
 	go test ./test -tags deploy -run '^TestDeploy' -count 1 -timeout 10m -parallel 2
 
-test-mysql-8.0:
-	@scripts/install.sh mysql-8.0
-	PATH=$(HOME)/.cache/shardgate/mysql-8.0/bin:$$PATH go test ./test -run 'Corpus/.*/mysql' -count 1
+test-mysql-8.0 test-mysql-9: test-%:
+	@scripts/install.sh $*
+	PATH=$(HOME)/.cache/shardgate/$*/bin:$$PATH go test ./test -run 'Corpus/.*/mysql' -count 1
 
 lint:
 	@scripts/install.sh linters

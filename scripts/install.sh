@@ -2,7 +2,7 @@
 # Installs what the Makefile needs, if it is missing: Debian's packages with apt-get,
 # conda-forge's and Go's under ~/.cache/shardgate, and npm's beside the program that uses them.
 #
-# Usage: install.sh server|mysql|mysql-8.0|mariadb|load|clients|deploy|linters...
+# Usage: install.sh server|mysql|mysql-8.0|mysql-9|mariadb|load|clients|deploy|linters...
 set -euo pipefail
 
 cache=$HOME/.cache/shardgate
@@ -70,7 +70,7 @@ install() {
     fi
     ;;
   mysql) has_mysql || from_conda mysql-8.4 mysql-server=8.4 mysql-client=8.4 ;;
-  mysql-8.0) [ -x "$cache/mysql-8.0/bin/mysqld" ] || from_conda mysql-8.0 mysql-server=8.0 ;;
+  mysql-8.0 | mysql-9) [ -x "$cache/$1/bin/mysqld" ] || from_conda "$1" "mysql-server=${1#mysql-}" ;;
   mariadb) { has mariadbd && has mariadb; } || from_debian mariadb-server mariadb-client ;;
   load) { has sysbench && has haproxy && [ -e /usr/lib/mysql/plugin/ha_spider.so ]; } || from_debian sysbench haproxy mariadb-plugin-spider ;;
   clients) install_clients ;;
