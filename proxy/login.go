@@ -59,7 +59,7 @@ func (c *client) admit(login wire.Login) error {
 	if err != nil {
 		return err
 	}
-	c.login, c.initialSettings = wire.Login{Capabilities: login.Capabilities, Collation: login.Collation}, c.catalog.Profile().Settings(login.Collation)
+	c.login, c.initialSettings = wire.Login{Capabilities: login.Capabilities, Collation: login.Collation}, c.catalog.SessionFor(login)
 	c.session.User, c.session.Database = user, ""
 	c.resetSession()
 	if err := c.initialSettings.Validate(); err != nil || login.Database == "" {

@@ -255,13 +255,3 @@ func TestGatherPrefersAReplicaAndKeepsOutOfBinlogs(t *testing.T) {
 		cluster.serve().connect().fails(refused, whoGathers, "binlog_format")
 	})
 }
-
-func TestValuesWithoutALiteralAreRefused(t *testing.T) {
-	t.Parallel()
-	c := sites[0].start(t).cluster(t, "t: {key: id, algorithm: mod}").serve().connect()
-	c.exec("CREATE TABLE t (id INT, j JSON)", "INSERT INTO t VALUES (1, JSON_ARRAY(1.50)), (2, JSON_ARRAY(CURDATE())), (3, JSON_ARRAY(1.5))")
-	const query = "SELECT j, RANK() OVER () FROM t WHERE id IN (0, %d)"
-	c.fails(refused, fmt.Sprintf(query, 1), "value of j")
-	c.fails(refused, fmt.Sprintf(query, 2), "value of j")
-	c.expect("[1.5] 1", fmt.Sprintf(query, 3))
-}

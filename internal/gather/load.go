@@ -30,6 +30,7 @@ type loader struct {
 	cells   []wire.Value
 
 	errorValues []int // of ENUMs, in each of inserts
+	subqueries  int   // in all of them
 }
 
 // load fills a fragment's copies. Shards that lock rows are asked in turn, so that two statements meet in the same order everywhere.
@@ -156,6 +157,7 @@ func (l *loader) add(payload []byte, site schema.Site) error {
 			if column.IsErrorValue(cell) {
 				l.errorValues[i]++
 			}
+			l.subqueries += column.Subqueries(cell)
 			l.keys[place{l.index, position}].add(column, cell)
 			sql, position = append(column.Literal(sql, cell), ','), position+1
 		}
@@ -168,7 +170,7 @@ func (l *loader) add(payload []byte, site schema.Site) error {
 	if l.numbers[l.Copies[0]]++; l.target != nil {
 		l.Origins[l.index] = append(l.Origins[l.index], Origin{site, identity(l.target, l.cells)})
 	}
-	if size < batchBytes && slices.Max(l.errorValues) < maxErrorValues {
+	if size < batchBytes && slices.Max(l.errorValues) < maxErrorValues && l.subqueries < schema.MaxSubqueries {
 		return nil
 	}
 	return l.flush()
@@ -214,6 +216,7 @@ func (l *loader) flush() error {
 	if err := l.awaitInserts(); err != nil {
 		return err
 	}
+	l.subqueries = 0
 	for i, sql := range l.inserts {
 		var err error
 		switch l.inserts[i] = sql[:0]; {

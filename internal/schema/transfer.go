@@ -3,6 +3,7 @@ package schema
 import (
 	"bytes"
 	"encoding/hex"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -42,9 +43,15 @@ func (c *Column) Export(name string, local bool) string {
 		value = "IF(@ + 0 = 0, _binary '" + errorValue + "', CAST(@ AS BINARY))"
 	case "bit":
 		value = "CAST(@ + 0 AS UNSIGNED)"
-	case "json": // MySQL's can hold dates and decimals, which its text does not show
-		value = "IF(@ IS NULL OR CAST(CAST(@ AS CHAR CHARSET utf8mb4) AS JSON) = @ AND " +
-			"LENGTH(CAST(CAST(@ AS CHAR CHARSET utf8mb4) AS JSON)) = LENGTH(@), CAST(@ AS CHAR CHARSET utf8mb4), '" + inexact + "')"
+	case "set":
+		value = "@"
+		if c.hasEmptyMember() {
+			value = "@ + 0"
+		}
+	case "json":
+		value = exportJSON
+	case "mediumtext", "longtext", "mediumblob", "longblob": // MariaDB's CAST is NULL past max_allowed_packet
+		return "CONVERT(" + name + " USING binary)"
 	case "timestamp":
 		value = "IF(@ IS NULL, NULL, COALESCE(UNIX_TIMESTAMP(@), 0))"
 		if local { // the wall clock repeats an hour each autumn
@@ -56,14 +63,22 @@ func (c *Column) Export(name string, local bool) string {
 	return "CAST(" + strings.ReplaceAll(value, "@", name) + " AS BINARY)"
 }
 
-// CheckExported refuses a value that Export has found no bytes for.
+// hasEmptyMember reports whether a SET has two values whose text is empty. It then travels as its number.
+func (c *Column) hasEmptyMember() bool {
+	return c.Type == "set" && strings.Contains(c.Declared, "''") && emptyMember.MatchString(c.Declared)
+}
+
+var emptyMember = regexp.MustCompile(`^set\((?:'(?:[^']|'')*',)*''[,)]`)
+
+// CheckExported refuses a value that has no exact Literal.
 func (c *Column) CheckExported(v *wire.Value) error {
 	switch {
-	case string(v.Data) != inexact:
+	case v.Null:
 	case c.Type == "json":
-		return wire.Refuse("moving this value of "+c.Name+" between servers", "it holds a decimal, a time or bytes, whose type the text of JSON does not keep",
-			"leave the column out, or store such values as plain numbers and strings")
-	case c.Type == "timestamp":
+		if _, err := appendJSON(nil, v.Data); err != nil {
+			return wire.Refuse("moving this value of "+c.Name+" between servers", err.Error(), "leave the column out, or store that value in another form")
+		}
+	case c.Type == "timestamp" && string(v.Data) == inexact:
 		return wire.Refuse("inserting this value of "+c.Name, "the session's time zone has that time twice", "SET time_zone = '+00:00' first")
 	}
 	return nil
@@ -81,7 +96,13 @@ func (c *Column) Literal(dst []byte, v *wire.Value) []byte {
 		return append(dst, "NULL"...)
 	case c.IsErrorValue(v):
 		return append(dst, '0')
-	case c.integerBits() > 0 || c.Type == "decimal" || c.Type == "bit":
+	case c.Type == "json":
+		sql, err := appendJSON(dst, data)
+		if err != nil { // CheckExported refuses it, and so would a server
+			return append(dst, "JSON_EXTRACT('"+inexact+"', '$')"...)
+		}
+		return sql
+	case c.integerBits() > 0 || c.Type == "decimal" || c.Type == "bit" || c.hasEmptyMember():
 		return append(dst, data...)
 	case c.Type == "float" || c.Type == "double":
 		if dst = append(dst, data...); !bytes.ContainsRune(data, 'e') {
@@ -99,7 +120,7 @@ func (c *Column) Literal(dst []byte, v *wire.Value) []byte {
 
 func (c *Column) charset() string {
 	switch charset, _, _ := strings.Cut(c.Collation, "_"); {
-	case c.Type == "json" || charset == "utf8mb3": // whose name draws a warning
+	case charset == "utf8mb3": // whose name draws a warning
 		return "utf8mb4"
 	case charset == "":
 		return "binary"
