@@ -9,16 +9,16 @@ linters:
       rules:
         values:
           list-mode: lax
-          files: ["**/conf/*.go", "**/router/*.go", "**/internal/{wire,sqltext,collation,schema,session,plan}/*.go", "!$test"]
+          files: ["**/conf/*.go", "**/router/*.go", "**/internal/{wire,sqltext,collation,schema,session,plan,memory,guard}/*.go", "!$test"]
           deny: &ours [{pkg: shardgate/, desc: imports point one way}]
           allow: [shardgate/conf, shardgate/router, shardgate/internal/wire, shardgate/internal/sqltext, shardgate/internal/collation,
-            shardgate/internal/schema, shardgate/internal/session]
+            shardgate/internal/schema, shardgate/internal/session, shardgate/internal/memory]
         planning:
           list-mode: lax
           files: ["**/rewrite/*.go", "!$test"]
           deny: *ours
           allow: [shardgate/internal/wire, shardgate/internal/sqltext, shardgate/internal/schema, shardgate/internal/session,
-            shardgate/internal/collation, shardgate/internal/plan]
+            shardgate/internal/collation, shardgate/internal/plan, shardgate/internal/memory]
         backends:
           files: ["**/internal/{backend,sequence,catalog}/*.go", "!$test"]
           deny: [{pkg: shardgate/readsplit}, &xa {pkg: shardgate/xa}, &job {pkg: shardgate/internal/job}, &merge {pkg: shardgate/merge}, &gather {pkg: shardgate/internal/gather},

@@ -55,6 +55,7 @@ services:
     build: .
     restart: unless-stopped
     read_only: true
+    tmpfs: ["/tmp:size=2g,mode=1777"] # for cursors and for rows that a merge sets aside
     cap_drop: [ALL]
     stop_grace_period: 60s # longer than shutdown.drain_timeout
     environment:

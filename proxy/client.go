@@ -50,7 +50,7 @@ func (s *Server) serveClient(ctx context.Context, socket net.Conn) {
 	c.session.ID = c.id
 	c.session.Host, _, _ = net.SplitHostPort(c.address) // a TCP address always splits
 	c.job.Session, c.job.Client, c.job.Tx = &c.session, c.conn, s.coordinator.NewTransaction(&c.session, c.conn.HasHungUp)
-	c.job.Scatters, c.job.Memory = s.scatters, budget.Open()
+	c.job.Scatters, c.job.Memory = s.scatters, s.memory.Open()
 	c.text.Memory = c.job.Memory
 	c.follow()
 	c.job.Nested = func(q wire.Query) error { return c.within(q, c.act) }

@@ -71,11 +71,15 @@ func (e exporter) pools(s series) {
 }
 
 func (e exporter) limits(s series) {
+	lent, limit := e.memory.Usage()
+	s.add("memory_reserved_bytes", "What statements and sessions hold of limits.max_memory_bytes.", float64(lent))
+	s.add("memory_limit_bytes", "The value of limits.max_memory_bytes.", float64(limit))
 	hits := &e.metrics.hits
 	for name, count := range map[string]*atomic.Uint64{
 		"connections": &hits[connectionLimit], "user_connections": &hits[userConnectionLimit], "login_timeout": &hits[loginLimit],
 		"idle_transaction_timeout": &hits[idleTransactionLimit], "prepared_statements": &hits[preparedLimit], "statement_timeout": &e.coordinator.Counts.Timeouts,
 		"scatter_statements": &e.scatters.Refusals, "concurrent_gathers": &e.fleet.Gathers.Refusals, "pool_wait": &e.fleet.PoolRefusals,
+		"memory": &e.memory.Refusals,
 	} {
 		s.count("limit_hits_total", "Connections and statements that a limit has refused or ended.", count, "limit", name)
 	}

@@ -89,7 +89,7 @@ func (s *Server) reap(ctx context.Context) {
 		}
 		last = now
 		patience := wire.ReadPatience
-		if n := budget.Refusals.Load(); n != refusals {
+		if n := s.memory.Refusals.Load(); n != refusals {
 			refusals, patience = n, pressedPatience
 		}
 		for _, found := range s.sessions.Range {

@@ -15,8 +15,6 @@ import (
 // pressedPatience takes the place of wire.ReadPatience while others are refused the memory that a stalled packet holds.
 const pressedPatience = 5 * time.Second
 
-var budget = memory.NewBudget(1 << 30)
-
 var errStalled = wire.Errorf(mysql.ER_NET_READ_INTERRUPTED, "The connection was closed, as the client has stalled in the middle of a large packet")
 
 // serveCommand answers a command, or refuses one whose packet has had no memory, and gives back what it has reserved.

@@ -89,7 +89,8 @@ func causeOf(err error) string {
 	switch wire.Code(err) {
 	case mysql.ER_NOT_SUPPORTED_YET:
 		return "refused"
-	case mysql.ER_CON_COUNT_ERROR, mysql.ER_TOO_BIG_SELECT, mysql.ER_OUT_OF_SORTMEMORY, mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED, wire.CodeQueryTimeout:
+	case mysql.ER_CON_COUNT_ERROR, mysql.ER_TOO_BIG_SELECT, mysql.ER_OUT_OF_SORTMEMORY, mysql.ER_OUT_OF_RESOURCES,
+		mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED, wire.CodeQueryTimeout:
 		return "limit"
 	case mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE, mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE, mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_XA_RBROLLBACK, mysql.ER_ERROR_DURING_COMMIT:
 		return "unavailable"

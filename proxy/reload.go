@@ -101,6 +101,7 @@ func (s *Server) adopt(ctx context.Context, next *conf.Config) error {
 		return err
 	}
 	s.coordinator.Update(next)
+	s.memory.Resize(next.Limits.MaxMemoryBytes)
 	s.scatters.Resize(next.Limits.MaxScatterStatements)
 	s.catalog.Update(ctx, next, s.fleet)
 	s.config.Store(next)

@@ -25,6 +25,7 @@ import (
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
 	"shardgate/internal/guard"
+	"shardgate/internal/memory"
 	"shardgate/internal/reshard"
 	"shardgate/internal/shapes"
 	"shardgate/internal/status"
@@ -54,6 +55,7 @@ type Server struct {
 	page        *status.Page
 	slowLines   *rate.Limiter
 	scatters    *backend.Places
+	memory      *memory.Budget
 	census      census
 	draining    atomic.Bool
 
@@ -74,7 +76,7 @@ func Listen(ctx context.Context, config *conf.Config, log *slog.Logger) (*Server
 	s := &Server{
 		log: log, fleet: fleet, splitter: splitter, shapes: shapes.NewTable(),
 		slowLines: rate.NewLimiter(slowLinesPerSecond, slowLinesPerSecond), scatters: backend.NewPlaces(config.Limits.MaxScatterStatements),
-		census: census{byUser: map[string]int{}},
+		memory: memory.NewBudget(config.Limits.MaxMemoryBytes), census: census{byUser: map[string]int{}},
 	}
 	s.config.Store(config)
 	if err := s.open(ctx); err != nil {
@@ -118,6 +120,9 @@ func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 
 // HTTPAddr returns the address of the status page, /metrics, /healthz and /readyz.
 func (s *Server) HTTPAddr() net.Addr { return s.httpListener.Addr() }
+
+// MemoryLimit returns the present limits.max_memory_bytes, to which a program may fit its garbage collector.
+func (s *Server) MemoryLimit() int { return s.config.Load().Limits.MaxMemoryBytes }
 
 // Serve serves until ctx ends. It then fails /readyz, takes no more connections, and ends each session once
 // that is outside a transaction. After shutdown.drain_timeout it ends the others, which rolls theirs back.

@@ -128,6 +128,7 @@ func (t *Transaction) Leave(err error) error {
 		if inTransaction || conn.Pinned {
 			conn.Drain()
 		}
+		conn.StopCharging()
 		switch {
 		case conn.Busy() || conn.Lost():
 		case s.snapshot && s.clock:
@@ -190,6 +191,9 @@ func (t *Transaction) doom(cause error) {
 
 // Abandon closes every connection that the session holds, whatever state it is in.
 func (t *Transaction) Abandon() {
+	for _, conn := range t.statement.conns {
+		conn.StopCharging()
+	}
 	_ = t.stopWatch() // nobody is left to tell
 	if leave := t.statement.leaveFence; leave != nil {
 		leave()

@@ -18,6 +18,7 @@ import (
 	"shardgate/internal/cores"
 	"shardgate/internal/demo"
 	"shardgate/internal/guard"
+	"shardgate/internal/memory"
 	"shardgate/proxy"
 )
 
@@ -117,6 +118,7 @@ func serve(ctx context.Context, config *conf.Config, hangUps <-chan os.Signal) e
 		return err
 	}
 	go guard.Keep(ctx, cores.Adapt)
+	go guard.Keep(ctx, func(ctx context.Context) { memory.Restrain(ctx, server.MemoryLimit) })
 	go guard.Keep(ctx, func(ctx context.Context) {
 		for range hangUps {
 			_ = server.Reload(ctx) // it logs the outcome

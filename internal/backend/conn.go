@@ -198,7 +198,9 @@ func (c *Conn) read() ([]byte, error) {
 		return nil, c.loss
 	}
 	payload, err := c.wire.ReadPacket()
-	if err != nil {
+	if isDropped(err) {
+		return nil, err
+	} else if err != nil {
 		return nil, c.fail(err)
 	}
 	if !wire.IsError(payload) {

@@ -94,6 +94,7 @@ func (b *Backend) connection(need Need, take func(*Backend, Need) *Conn, forget 
 
 // Release gives a connection back. It must be outside any transaction, or closed.
 func (c *Conn) Release() {
+	c.StopCharging()
 	if c.Pinned {
 		if c.Busy() {
 			c.Close()
@@ -108,7 +109,6 @@ func (c *Conn) Release() {
 		s.forget()
 		return
 	}
-	c.wire.Shrink()
 	c.released = Now()
 	s.put(c)
 }

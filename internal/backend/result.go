@@ -1,8 +1,6 @@
 package backend
 
 import (
-	"bytes"
-
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/session"
@@ -30,7 +28,7 @@ func (c *Conn) SkipRows() error {
 		}
 	}
 	for c.inResult {
-		if _, err := c.ReadRow(); err != nil {
+		if _, err := c.ReadRow(); err != nil && !isDropped(err) {
 			return err
 		}
 	}
@@ -87,10 +85,15 @@ func (c *Conn) ReadResult(packed bool) (result Result, err error) {
 	}
 	for c.inResult {
 		payload, err := c.ReadRow()
+		if payload != nil {
+			payload, err = c.copyRow(payload)
+		} else if isDropped(err) {
+			_ = c.SkipRows() // the refusal is the error
+		}
 		if payload == nil {
 			return result, err
 		}
-		row, err := wire.ParseRow(nil, bytes.Clone(payload), result.Columns, packed)
+		row, err := wire.ParseRow(nil, payload, result.Columns, packed)
 		if err != nil {
 			return result, c.fail(err)
 		}

@@ -32,13 +32,13 @@ func (s *Server) unshelve(*Backend, Need) *Conn {
 
 // Shelve gives back a workbench that has no tables left, or is closed.
 func (c *Conn) Shelve() {
+	c.StopCharging()
 	s := c.Backend.Server
 	s.lent.Add(-1)
 	if !c.isClean() {
 		c.wire.Close()
 		return
 	}
-	c.wire.Shrink()
 	c.released = Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()

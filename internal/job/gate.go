@@ -72,7 +72,7 @@ func (j *Job) AwaitTables() error {
 // enterPastGates is Tx.Enter for a statement that may have been slow to get here, so that a gate has closed behind it.
 func (j *Job) enterPastGates(shards []*backend.Shard, use xa.Use) ([]*backend.Conn, error) {
 	for {
-		conns, err := j.Tx.Enter(shards, use, j.now, j.Snapshot.Version)
+		conns, err := j.enter(shards, use)
 		if err != nil || use <= xa.Peek || j.Plan.Awaits == nil {
 			return conns, err
 		}
