@@ -20,6 +20,9 @@ func (s *Statement) foldRows(scanner *Scanner, first *Token) bool {
 	ahead, markers, rows := *scanner, len(s.Markers), 0
 	depth, previous := 1, *first
 	for t := ahead.Next(); depth <= MaxNesting && s.isPlain(previous, t); previous, t = t, ahead.Next() {
+		if t.Kind == Word {
+			t = ahead.asConstant(t)
+		}
 		if t.Kind == Marker {
 			push(s, &s.Markers, t.Start)
 		}
