@@ -49,8 +49,8 @@ func (m *member) check(ctx context.Context) (warnings []string) {
 		{holds("@@rpl_semi_sync_master_enabled AND @@rpl_semi_sync_master_wait_point <> 'AFTER_SYNC'") ||
 			holds("@@rpl_semi_sync_source_enabled AND @@rpl_semi_sync_source_wait_point <> 'AFTER_SYNC'"),
 			"the wait point of semi-synchronous replication is not AFTER_SYNC, so a failover can tear a transaction"},
-		{holds("COUNT(*) > 0 FROM information_schema.USER_PRIVILEGES WHERE PRIVILEGE_TYPE = 'READ_ONLY ADMIN' AND REPLACE(GRANTEE, CHAR(39), SPACE(0)) = CURRENT_USER()"),
-			"read_only does not stop the account, so writes can reach a former primary for a moment; revoke READ_ONLY ADMIN"},
+		{m.monitor.server.IgnoresReadOnly(),
+			"read_only does not stop the account, so each commit takes two more round trips; revoke SUPER, READ_ONLY ADMIN and CONNECTION_ADMIN"},
 	} {
 		if risk.found {
 			warnings = append(warnings, risk.warning)

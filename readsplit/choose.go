@@ -33,6 +33,7 @@ func (r Reason) String() string {
 type Reader struct {
 	*Splitter
 	session *session.State
+	stop    *backend.Stop
 	writes  map[*backend.Shard]backend.Moment
 	picks   []pick
 }
@@ -46,7 +47,9 @@ type pick struct {
 }
 
 // NewReader returns that of a new session.
-func (s *Splitter) NewReader(state *session.State) Reader { return Reader{Splitter: s, session: state} }
+func (s *Splitter) NewReader(state *session.State, stop *backend.Stop) Reader {
+	return Reader{Splitter: s, session: state, stop: stop}
+}
 
 // NoteWrite must be called after each commit, or attempt at one, and before the client hears of it.
 func (r *Reader) NoteWrite(shard *backend.Shard) {

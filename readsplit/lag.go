@@ -64,8 +64,8 @@ func (t *topology) beatInterval() time.Duration {
 // keepBeating writes this proxy's own row, so that other proxies' clocks and pauses never matter.
 func (s *set) keepBeating(ctx context.Context) {
 	for ticks, swept := time.Tick(s.beatInterval()), false; ctx.Err() == nil; {
-		if s.write(ctx, beatTimeout, "REPLACE INTO", "SELECT ?, ?, UTC_TIMESTAMP() FROM DUAL WHERE "+isWritable, s.id, int64(backend.Now())) && !swept {
-			swept = s.write(ctx, beatTimeout, "DELETE FROM", "WHERE written_at < UTC_TIMESTAMP() - INTERVAL 1 DAY AND "+isWritable)
+		if s.write(ctx, beatTimeout, "REPLACE INTO", "SELECT ?, ?, UTC_TIMESTAMP() FROM DUAL WHERE "+backend.Writable, s.id, int64(backend.Now())) && !swept {
+			swept = s.write(ctx, beatTimeout, "DELETE FROM", "WHERE written_at < UTC_TIMESTAMP() - INTERVAL 1 DAY AND "+backend.Writable)
 		}
 		select {
 		case <-ctx.Done():
@@ -79,15 +79,12 @@ func (t *topology) removeBeats() {
 	for _, s := range t.sets {
 		if len(s.members) > 1 {
 			work.Go(func() {
-				s.write(context.Background(), probeTimeout, "DELETE FROM", "WHERE proxy = ? AND "+isWritable, s.id)
+				s.write(context.Background(), probeTimeout, "DELETE FROM", "WHERE proxy = ? AND "+backend.Writable, s.id)
 			})
 		}
 	}
 	work.Wait()
 }
-
-// isWritable is for an account that read_only does not stop.
-const isWritable = "CONCAT(@@read_only) IN ('0', 'OFF')"
 
 // write reports whether it has succeeded. If not, the replicas' lag shows it.
 func (s *set) write(ctx context.Context, timeout time.Duration, verb, rest string, args ...any) bool {

@@ -40,8 +40,9 @@ type monitor struct {
 
 // health is what the last probe has found.
 type health struct {
-	fault   error // nil if the server answered
-	doubted bool  // the fault leaves open whether the server is there
+	fault      error // nil if the server answered
+	doubted    bool  // the fault leaves open whether the server is there
+	wentSilent bool  // the fault is a query that timed out, so other connections may have been lost too
 
 	identity   string
 	mariaDB    bool
@@ -124,6 +125,10 @@ func (m *monitor) probe() {
 		}
 		h = health{fault: err, doubted: timedOut && hadConn || !timedOut && wire.Code(err) != 0 && backend.Blame(err) == nil}
 	}
+	if err == nil && last.wentSilent {
+		m.server.DistrustIdle()
+	}
+	h.wentSilent = timedOut && hadConn
 	m.server.SetDown(h.fault != nil && !h.doubted)
 	if m.health.Store(&h); (h.fault == nil) != (last.fault == nil) {
 		if h.fault != nil {
@@ -164,8 +169,8 @@ func (m *monitor) ask(h health) (_ health, err error) {
 		}
 	}
 	m.conn.SetDeadline(time.Now().Add(probeTimeout))
-	readOnly, err := m.value("SELECT @@read_only")
-	if writable := readOnly == "0" || readOnly == "OFF"; writable != h.writable || fresh {
+	answer, err := m.value("SELECT " + backend.Writable)
+	if writable := answer == "1"; writable != h.writable || fresh {
 		h.writable, h.promoted, m.surveyed = writable, writable && !fresh, -surveyInterval
 	}
 	for _, member := range m.members {

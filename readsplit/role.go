@@ -125,8 +125,8 @@ func (s *set) install(last *role, next role) {
 	}
 }
 
-// settled returns the role once it is without trouble, or has had it for holdTime.
-func (s *set) settled() *role {
+// settled returns the role once it is without trouble, or has had it for holdTime, or the statement that waits is stopped.
+func (s *set) settled(stop *backend.Stop) *role {
 	for {
 		r := s.role.Load()
 		if r.trouble == nil || backend.Now()-r.since >= holdTime {
@@ -134,6 +134,8 @@ func (s *set) settled() *role {
 		}
 		select {
 		case <-r.over:
+		case <-stop.Context().Done():
+			return r
 		case <-time.After(r.since + holdTime - backend.Now()):
 		}
 	}
@@ -141,15 +143,15 @@ func (s *set) settled() *role {
 
 // Primary returns a shard's primary. While it has none that will do, it waits for a short time.
 // mayWrite is for a statement that writes or locks, or that starts a transaction which may come to.
-func (s *Splitter) Primary(shard *backend.Shard, mayWrite bool) (*backend.Backend, error) {
-	set := &s.current.Load().shards[shard.Index]
-	r := set.role.Load()
-	if r.trouble != nil && (mayWrite || !r.readable) {
-		r = set.settled()
+func (r *Reader) Primary(shard *backend.Shard, mayWrite bool) (*backend.Backend, error) {
+	set := &r.current.Load().shards[shard.Index]
+	role := set.role.Load()
+	if role.trouble != nil && (mayWrite || !role.readable) {
+		role = set.settled(r.stop)
 	}
-	b := set.backends[r.primary]
-	if r.trouble != nil && !r.readable {
-		return nil, b.Unavailable(r.trouble)
+	b := set.backends[role.primary]
+	if role.trouble != nil && !role.readable {
+		return nil, b.Unavailable(role.trouble)
 	}
 	return b, nil
 }
@@ -157,10 +159,10 @@ func (s *Splitter) Primary(shard *backend.Shard, mayWrite bool) (*backend.Backen
 // CheckWritable returns why a backend that Primary has returned must not be written to, if that is so.
 func (s *Splitter) CheckWritable(b *backend.Backend) error {
 	set := &s.current.Load().shards[b.Shard.Index]
-	switch r := set.role.Load(); {
-	case r.trouble != nil:
-		return b.ReadOnly(r.trouble)
-	case b != set.backends[r.primary]:
+	switch role := set.role.Load(); {
+	case role.trouble != nil:
+		return b.ReadOnly(role.trouble)
+	case b != set.backends[role.primary]:
 		return b.ReadOnly(errors.New("this transaction is on its former primary"))
 	}
 	return nil
@@ -168,8 +170,8 @@ func (s *Splitter) CheckWritable(b *backend.Backend) error {
 
 // AwaitSwitch is for a statement that has found a primary down or read-only. It reports
 // whether the shard has a usable one that it has come by since the statement started.
-func (s *Splitter) AwaitSwitch(shard *backend.Shard, started backend.Moment) bool {
-	set := s.current.Load().shards[shard.Index].set
+func (r *Reader) AwaitSwitch(shard *backend.Shard, started backend.Moment) bool {
+	set := r.current.Load().shards[shard.Index].set
 	var probes []<-chan struct{}
 	for _, m := range set.members {
 		probes = append(probes, m.monitor.urge())
@@ -182,6 +184,6 @@ func (s *Splitter) AwaitSwitch(shard *backend.Shard, started backend.Moment) boo
 			probes = nil
 		}
 	}
-	r := set.settled()
-	return r.trouble == nil && r.since > started
+	role := set.settled(r.stop)
+	return role.trouble == nil && role.since > started
 }

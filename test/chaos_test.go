@@ -22,11 +22,17 @@ import (
 )
 
 var (
-	faults    = flag.Int("faults", 12, "how many faults the chaos test causes on each server")
+	faults    = flag.Int("faults", 8, "how many faults the chaos test causes on each server")
 	snapshots = flag.String("snapshots", "proxy", "the mode in the chaos test; with cluster, it also checks sums all the while")
 )
 
-const accounts = 40
+const (
+	accounts = 40
+
+	chaosTimeout = 4 * time.Second // limits.statement_timeout
+	// chaosGrace is how much later the reply may come: the 5 s in which a server may undo a statement, and as much for a busy machine.
+	chaosGrace = 10 * time.Second
+)
 
 // A chaos is transfers through two proxy processes, while they, their shards and their connections fail.
 type chaos struct {
@@ -39,15 +45,18 @@ type chaos struct {
 	mu       sync.Mutex
 	outcomes map[int64]error // of COMMIT, by transfer
 	acked    atomic.Int64
+	slowest  time.Duration // of the statements whose proxy ran throughout
 }
 
 // A process is a proxy that runs as its users run it.
 type process struct {
 	*sandbox.Process
-	command []string
-	network *network
-	dsn     string
-	db      *sql.DB
+	command   []string
+	network   *network
+	dsn       string
+	db        *sql.DB
+	transfers sync.Map     // the ids of those under way
+	stops     atomic.Int64 // counts each SIGSTOP and each SIGCONT
 }
 
 func build(t *testing.T) (program string) {
@@ -63,7 +72,7 @@ func TestChaos(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c := &chaos{random: rand.New(rand.NewPCG(*seed, 0)), servers: s.spares(t, 2), outcomes: map[int64]error{}}
 		c.cluster = s.cluster(t, bankTable+"\nentries: {key: account, algorithm: mod}", c.servers[0], c.servers[1], c.servers[0], c.servers[1])
-		c.extra = "transactions: {snapshots: " + *snapshots + "}"
+		c.extra = "transactions: {snapshots: " + *snapshots + "}\nlimits: {statement_timeout: " + chaosTimeout.String() + "}"
 		c.proxies = []*process{c.spawn(program), c.spawn(program)}
 		c.openAccounts(accounts)
 
@@ -85,7 +94,7 @@ func TestChaos(t *testing.T) {
 		c.awaitProgress()
 		stop()
 		clients.Wait()
-		t.Log("faults:", caused)
+		t.Log("faults:", caused, "slowest statement:", c.slowest)
 		c.audit()
 	})
 }
@@ -130,32 +139,73 @@ func (c *chaos) openAccounts(n int) {
 }
 
 func (c *chaos) keepTransferring(ctx context.Context, db *sql.DB, random *rand.Rand) {
+	p := c.proxies[slices.IndexFunc(c.proxies, func(p *process) bool { return p.db == db })]
 	for ctx.Err() == nil {
 		id := c.lastID.Add(1)
-		tx, err := db.Begin()
-		for i, account := range random.Perm(accounts)[:3] { // in any order, so some deadlock
-			amount := []int{-2, 1, 1}[i]
-			if err == nil {
-				_, err = tx.Exec("UPDATE t SET balance = balance + ? WHERE id = ?", amount, account)
-			}
-			if err == nil {
-				_, err = tx.Exec("INSERT INTO entries VALUES (?, ?, ?)", id, account, amount)
-			}
-		}
-		if err != nil {
-			if tx != nil {
-				_ = tx.Rollback() // its connection may have gone
-			}
-			time.Sleep(20 * time.Millisecond) // spares a machine that is restarting a server
-			continue
-		}
-		if err = tx.Commit(); err == nil {
-			c.acked.Add(1)
-		}
-		c.mu.Lock()
-		c.outcomes[id] = err
-		c.mu.Unlock()
+		p.transfers.Store(id, true)
+		c.transfer(p, id, random.Perm(accounts)[:3]) // in any order, so some deadlock
+		p.transfers.Delete(id)
 	}
+}
+
+func (c *chaos) transfer(p *process, id int64, accounts []int) {
+	tx, err := p.db.Begin()
+	send := func(query string, args ...any) {
+		if err == nil {
+			err = c.timed(p, query, func() error {
+				_, err := tx.Exec(query, args...)
+				return err
+			})
+		}
+	}
+	for i, account := range accounts {
+		amount := []int{-2, 1, 1}[i]
+		send("UPDATE t SET balance = balance + ? WHERE id = ?", amount, account)
+		send("INSERT INTO entries VALUES (?, ?, ?)", id, account, amount)
+	}
+	if err != nil {
+		if tx != nil {
+			_ = c.timed(p, "ROLLBACK", tx.Rollback) // its connection may have gone
+		}
+		time.Sleep(20 * time.Millisecond) // spares a machine that is restarting a server
+		return
+	}
+	if err = c.timed(p, "COMMIT", tx.Commit); err == nil {
+		c.acked.Add(1)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.outcomes[id] = err
+}
+
+// timed fails the test if a statement outlasts its time-out, unless its proxy was frozen meanwhile.
+func (c *chaos) timed(p *process, statement string, send func() error) error {
+	start, stops := time.Now(), p.stops.Load()
+	err := send()
+	took := time.Since(start)
+	if stops%2 == 1 || p.stops.Load() != stops {
+		return err
+	}
+	if took > chaosTimeout+chaosGrace {
+		c.Errorf("%s took %v, and gave %v", statement, took, err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.slowest = max(c.slowest, took)
+	return err
+}
+
+// awaitEveryClient waits for the transfers that are under way through a proxy, so that no later fault frees one that hangs.
+func (c *chaos) awaitEveryClient(p *process) {
+	last := c.lastID.Load()
+	eventually(c.T, func() error {
+		for id := range p.transfers.Range {
+			if id.(int64) <= last {
+				return fmt.Errorf("transfer %d hangs", id)
+			}
+		}
+		return nil
+	})
 }
 
 func (c *chaos) keepSumming(ctx context.Context) {
@@ -183,11 +233,13 @@ func (c *chaos) causeFault(turn int) string {
 		repair func()
 	}{
 		{"kill -9 of a proxy", func(*link) { p.Kill() }, func() { c.launch(p) }},
-		{"SIGSTOP of a proxy", func(*link) { p.Freeze() }, func() { time.Sleep(pause); p.Thaw() }},
+		{"SIGSTOP of a proxy", func(*link) { p.stops.Add(1); p.Freeze() }, func() { time.Sleep(pause); p.Thaw(); p.stops.Add(1) }},
 		{"kill -9 of a shard", func(*link) { server.Kill() }, func() { must(c.T, server.Restart(c.Context())) }},
 		{"SIGSTOP of a shard", func(*link) { server.Process().Freeze() }, func() { time.Sleep(pause); server.Process().Thaw() }},
 		{"one connection cut", (*link).cut, func() {}},
 		{"all of a proxy's connections cut", func(*link) { p.network.cutAll() }, func() {}},
+		{"one connection silent", (*link).mute, func() { c.awaitEveryClient(p) }},
+		{"all of a proxy's connections silent", func(*link) { p.network.muteAll() }, func() { c.awaitEveryClient(p) }},
 	}
 	kind, at := kinds[turn%len(kinds)], append([]step{{prefix: "UPDATE", after: true}}, steps...)[c.random.IntN(len(steps)+1)]
 	select {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"shardgate/internal/sandbox"
@@ -28,6 +29,7 @@ type network struct {
 type link struct {
 	proxy, server net.Conn
 	owed          *trap // springs when the server next answers
+	muted         atomic.Bool
 }
 
 // A trap springs once, at the first statement with a prefix: before the server gets it, or before the proxy gets its answer.
@@ -105,6 +107,15 @@ func (n *network) cutAll() {
 
 func (l *link) cut() { _, _ = l.proxy.Close(), l.server.Close() }
 
+// mute drops all that passes from now on, even the news that one end has closed, as a firewall does that has forgotten the connection.
+func (l *link) mute() { l.muted.Store(true) }
+
+func (n *network) muteAll() {
+	for l := range n.links {
+		l.mute()
+	}
+}
+
 func (n *network) set(prefix string, after bool, spring func(*link)) (sprung <-chan struct{}) {
 	return n.lay(&trap{prefix: prefix, after: after, spring: spring})
 }
@@ -142,14 +153,20 @@ func (n *network) relay(socket net.Conn, address string) {
 			l.cut()
 		}
 	})
-	defer n.pass(func() { delete(n.links, l) })
+	defer n.pass(func() {
+		if !l.muted.Load() { // or it stays open towards the server until the network dies
+			delete(n.links, l)
+		}
+	})
 	go n.relayAnswers(l)
 	n.relayCommands(l)
 }
 
 func (n *network) hangUp(l *link) {
 	n.pass(func() {})
-	l.cut()
+	if !l.muted.Load() {
+		l.cut()
+	}
 }
 
 func (n *network) relayCommands(l *link) {
@@ -168,12 +185,15 @@ func (n *network) relayCommands(l *link) {
 			if pooled {
 				n.commands = append(n.commands, text)
 			}
-			if t := n.trap; t != nil && (pooled || t.anywhere) && strings.HasPrefix(text, t.prefix) {
+			if t := n.trap; t != nil && (pooled || t.anywhere) && !l.muted.Load() && strings.HasPrefix(text, t.prefix) {
 				if n.trap, l.owed = nil, t; !t.after {
 					l.springTrap()
 				}
 			}
 		})
+		if l.muted.Load() {
+			continue
+		}
 		if _, err := l.server.Write(append(header, payload.Bytes()...)); err != nil {
 			return
 		}
@@ -188,6 +208,9 @@ func (n *network) relayAnswers(l *link) {
 			return
 		}
 		n.pass(l.springTrap)
+		if l.muted.Load() {
+			continue
+		}
 		if _, err := l.proxy.Write(buffer[:size]); err != nil {
 			return
 		}

@@ -167,6 +167,8 @@ func TestASlowCommitIsLeftAlone(t *testing.T) {
 		slow := s.spare(t)
 		c := s.cluster(t, bankTable, s.servers[0], s.servers[1], slow, s.servers[0]).openBank()
 		client, operator, backup := c.serve().connect(), c.serve().admin(), root(t, slow)
+		const leash = "SELECT @@wait_timeout FROM t WHERE id = 3"
+		unleashed := client.text(leash)
 		client.beginTransfer()
 		backup.exec("FLUSH TABLES WITH READ LOCK") // XA PREPARE waits for it
 		reply := client.start("COMMIT")
@@ -188,7 +190,7 @@ func TestASlowCommitIsLeftAlone(t *testing.T) {
 		backup.exec(fmt.Sprintf("DO SLEEP(%v + 1); UNLOCK TABLES", backend.Leash.Seconds()))
 		must(t, <-reply)
 		client.expect("80; 110; 0; 0", balances)
-		client.expect("28800", "SELECT @@wait_timeout FROM t WHERE id = 3")
+		client.expect(unleashed, leash)
 	})
 }
 
@@ -357,6 +359,7 @@ func TestCheckReportsWhatPutsTransactionsAtRisk(t *testing.T) {
 		warnings, err = check()
 		equal(t, []any{warnings, err}, []any{"", nil})
 
+		g, n := c.serveThrough()
 		operator.exec("REVOKE PROCESS ON *.* FROM shardgate@'127.0.0.1'")
 		if s.flavor == sandbox.MySQL {
 			operator.exec("REVOKE XA_RECOVER_ADMIN ON *.* FROM shardgate@'127.0.0.1'", "REVOKE SELECT ON performance_schema.* FROM shardgate@'127.0.0.1'")
@@ -367,9 +370,10 @@ func TestCheckReportsWhatPutsTransactionsAtRisk(t *testing.T) {
 			mentions(t, err, "XA_RECOVER_ADMIN")
 		}
 
-		// A proxy that lacks them still finishes its own commits.
-		g, n := c.serveThrough()
+		// A proxy that has lost them still finishes its own commits.
+		n.do(n.cutAll)
 		client := g.connect()
+		client.sees("100; 100", balances)
 		n.set("XA COMMIT", false, (*link).cut)
 		client.exec("UPDATE t SET balance = 1")
 		client.expect("1; 1", balances)

@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -19,7 +20,7 @@ type attempt struct {
 	number       int
 	started      backend.Moment
 	wantsPrimary bool
-	replicas     []*backend.Backend // that it has chosen
+	replicas     []*backend.Backend // that it has used as replicas; one may since have become the primary
 
 	untouched             bool // the session had no branch
 	inTransaction         bool
@@ -27,8 +28,9 @@ type attempt struct {
 	savepoints            []string
 }
 
-// Start precedes each of the client's statements.
+// Start precedes each of the client's statements. Rest must follow.
 func (t *Transaction) Start(now backend.Moment, wantsPrimary bool) {
+	t.startClock(now)
 	t.attempt = attempt{
 		number: 1, started: now, wantsPrimary: wantsPrimary, replicas: t.attempt.replicas[:0],
 		untouched: len(t.branches) == 0 && t.doomed == nil, inTransaction: t.session.InTransaction,
@@ -41,14 +43,14 @@ func (t *Transaction) Start(now backend.Moment, wantsPrimary bool) {
 func (t *Transaction) Retry(err error) bool {
 	a, blamed := &t.attempt, backend.Blame(err)
 	switch code := wire.Code(err); {
-	case a.number == maxAttempts:
+	case a.number == maxAttempts || t.watched.stop.Err() != nil:
 		return false
-	case code == mysql.ER_LOCK_DEADLOCK && a.untouched:
+	case (code == mysql.ER_LOCK_DEADLOCK || code == mysql.ER_CHECKREAD) && a.untouched:
 	case blamed == nil:
 		return false
 	case !a.untouched && (code != mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE || t.doomed != nil):
 		return false
-	case slices.Contains(a.replicas, blamed):
+	case slices.Contains(a.replicas, blamed) && blamed != blamed.Shard.Primary():
 		t.reader.NoteFailure(blamed)
 	case code == mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE || backend.IsRerouted(err):
 		return false
@@ -68,6 +70,7 @@ func (t *Transaction) Retry(err error) bool {
 
 // Restart is for a statement that has had no effect, and is to run again.
 func (t *Transaction) Restart() {
+	t.attempt.replicas = t.attempt.replicas[:0]
 	if a := &t.attempt; a.untouched {
 		t.Rollback()
 		t.next, t.characteristics, t.savepoints = a.next, a.characteristics, a.savepoints
@@ -98,9 +101,10 @@ func (t *Transaction) choose(shards []*backend.Shard, objection readsplit.Reason
 	} else {
 		t.chosen = append(t.chosen[:0], make([]*backend.Backend, len(shards))...)
 	}
+	t.asReplicas = t.asReplicas[:0]
 	for i, replica := range t.chosen {
 		if replica != nil {
-			t.attempt.replicas = append(t.attempt.replicas, replica)
+			t.asReplicas, t.attempt.replicas = append(t.asReplicas, replica), append(t.attempt.replicas, replica)
 		} else if t.chosen[i], err = t.reader.Primary(shards[i], use >= Share || use == Define || t.session.InTransaction && !t.session.ReadOnly); err != nil {
 			return nil, err
 		}
@@ -108,8 +112,18 @@ func (t *Transaction) choose(shards []*backend.Shard, objection readsplit.Reason
 	return t.chosen, nil
 }
 
+// isReplica is for a connection to one of the backends that choose has just returned.
 func (t *Transaction) isReplica(conn *backend.Conn) bool {
-	return slices.Contains(t.attempt.replicas, conn.Backend)
+	return slices.Contains(t.asReplicas, conn.Backend)
+}
+
+// retryIfOurs marks a conflict that has undone a statement in autocommit, which the proxy has split into steps, for Retry.
+func (t *Transaction) retryIfOurs(err error, on *backend.Conn) error {
+	isConflict := errors.Is(err, errDeadlock) || wire.Code(err) == mysql.ER_CHECKREAD
+	if isConflict && !t.attempt.inTransaction && t.session.Autocommit {
+		return on.Backend.Conflict(err)
+	}
+	return err
 }
 
 // checkWritable returns an error unless each connection is to its shard's one primary.

@@ -1,6 +1,8 @@
 package xa
 
 import (
+	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -33,20 +35,20 @@ func (p *pass) conflictsWith(other *pass) bool {
 func (*barrier) announceCommit(string, []branch) error { return nil }
 
 func (b *barrier) admitCommit(shards []*backend.Shard) (leave func()) {
-	p := b.admit(shards, true)
+	p := b.admit(context.Background(), shards, true)
 	return func() { b.leave(p) }
 }
 
-func (b *barrier) admitOpening(shards []*backend.Shard) (leave func() bool, err error) {
-	p := b.admit(shards, false)
+func (b *barrier) admitOpening(ctx context.Context, shards []*backend.Shard) (leave func() bool, err error) {
+	p := b.admit(ctx, shards, false)
 	if p == nil {
-		return nil, errNoSnapshot
+		return nil, cmp.Or(context.Cause(ctx), error(errNoSnapshot))
 	}
 	return func() bool { return !b.leave(p) }, nil
 }
 
-// admit returns nil if an opener's turn does not come in time.
-func (b *barrier) admit(shards []*backend.Shard, commits bool) *pass {
+// admit returns nil if an opener's turn does not come in time, or ctx ends first.
+func (b *barrier) admit(ctx context.Context, shards []*backend.Shard, commits bool) *pass {
 	p := &pass{shards: shards, commits: commits, admitted: make(chan struct{})}
 	b.mu.Lock()
 	b.passes = append(b.passes, p)
@@ -62,6 +64,9 @@ func (b *barrier) admit(shards []*backend.Shard, commits bool) *pass {
 	}
 	select {
 	case <-p.admitted:
+	case <-ctx.Done():
+		b.leave(p)
+		return nil
 	case <-time.After(patience):
 		if !commits {
 			b.leave(p)

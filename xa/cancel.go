@@ -1,89 +1,87 @@
 package xa
 
 import (
-	"cmp"
-	"context"
-	"errors"
+	"slices"
 	"time"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/backend"
-	"shardgate/internal/wire"
+	"shardgate/internal/guard"
 )
 
-// ErrKilled is the error of a statement that KILL has stopped.
-var ErrKilled = wire.Errorf(mysql.ER_QUERY_INTERRUPTED, "Query execution was interrupted")
-
-var errTimeout = wire.Errorf(wire.CodeQueryTimeout, "Query execution was interrupted, as it has run for longer than limits.statement_timeout")
-
-func (c *Coordinator) isOverdue(started backend.Moment) bool {
-	limit := c.config.Load().Limits.StatementTimeout
-	return limit > 0 && backend.Now()-started > limit
+// A cancellation keeps sending KILL QUERY for one connection of a step, which may have further queries, until the step has ended.
+// Each connection has its own, so that a frozen server delays no other.
+type cancellation struct {
+	conn    *backend.Conn
+	ended   chan struct{} // closed by the session
+	stopped chan struct{} // closed when nothing more is sent
+	isOver  bool          // then: nothing that was sent can still arrive
 }
 
-// CheckTime is for a statement of many steps, each of which may be too short for the watch to notice.
-func (t *Transaction) CheckTime() error {
-	if !t.coordinator.isOverdue(t.attempt.started) {
-		return nil
-	}
-	t.coordinator.Counts.Timeouts.Add(1)
-	return errTimeout
-}
-
-// explainOverdue gives the error for a statement that has ended, perhaps because it was overdue.
-// A write that has succeeded stands, but a read may have been cut short without an error, as SLEEP is.
-func (t *Transaction) explainOverdue(err error) error {
-	if t.watched.overdue && (wire.Code(err) == mysql.ER_QUERY_INTERRUPTED && !errors.Is(err, errClientLeft) || err == nil && t.statement.use < Write) {
-		return errTimeout
-	}
-	return err
-}
-
-// Cancel has the servers stop the running statement, which keeps its transaction. It is for any goroutine.
-func (t *Transaction) Cancel() {
-	t.watched.mu.Lock()
-	serial := t.watched.serial
-	t.watched.mu.Unlock()
-	t.cancel(serial, ErrKilled)
-}
-
-// cancel goes on until the statement has ended, since that may have further steps, and interrupts one that will not end.
-func (t *Transaction) cancel(serial uint64, cause error) {
-	ctx, cancel := context.WithTimeout(context.Background(), outcomeTimeout)
-	defer cancel()
+// cancelStep has the servers stop the running step. It needs the watched's lock, and waits for nothing.
+func (t *Transaction) cancelStep(cause error) {
 	w := &t.watched
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for w.running && w.serial == serial && w.interrupted == nil {
-		if ctx.Err() != nil || len(t.busyConns()) == 0 {
-			t.interrupt(cause)
-			return
-		}
-		for _, conn := range t.busyConns() {
-			_ = conn.Cancel(ctx) // it may have ended by itself
-		}
-		w.mu.Unlock()
-		time.Sleep(watchInterval)
-		w.mu.Lock()
+	conns := t.busyConns()
+	if len(conns) == 0 {
+		t.interrupt(cause)
+		return
+	}
+	w.cancelled = backend.Now()
+	for _, conn := range conns {
+		c := &cancellation{conn: conn, ended: make(chan struct{}), stopped: make(chan struct{})}
+		w.cancellations = append(w.cancellations, c)
+		kill := conn.Canceller()
+		t.coordinator.goKill(func() { c.run(kill) })
 	}
 }
 
-// Poll calls attempt, with pauses, until it is done or fails. KILL and the loss of the client end it too.
-// It stands outside Enter and Leave.
-func (t *Transaction) Poll(pause time.Duration, attempt func() (done bool, err error)) error {
-	t.statement = statement{}
-	t.startWatch()
-	for {
-		done, err := attempt()
-		t.watched.mu.Lock()
-		interrupted := t.watched.interrupted != nil
-		t.watched.mu.Unlock()
-		if done || err != nil || interrupted {
-			cause := t.stopWatch()
-			t.watched.overdue = false
-			return cmp.Or(cause, err)
+func (c *cancellation) run(kill backend.Kill) {
+	defer close(c.stopped)
+	for c.isOver = kill(); c.isOver; c.isOver = kill() {
+		select {
+		case <-c.ended:
+			return
+		case <-time.After(watchInterval):
 		}
-		time.Sleep(pause)
 	}
+}
+
+// endCancellations closes each connection whose next statement a KILL QUERY could still hit.
+func endCancellations(all []*cancellation) {
+	for _, c := range all {
+		close(c.ended)
+	}
+	for _, c := range all {
+		if c.conn.Lost() || c.conn.Busy() { // it is closed in any case
+			continue
+		}
+		<-c.stopped
+		if !c.isOver {
+			c.conn.Close()
+		}
+	}
+}
+
+// interrupt ends the running step's connections. They are never used again, so no later statement can be hit. It needs the watched's lock.
+func (t *Transaction) interrupt(cause error) {
+	t.watched.interrupted = cause
+	for _, conn := range t.busyConns() {
+		kill := conn.Interrupt()
+		t.coordinator.goKill(func() { kill() })
+	}
+}
+
+// goKill runs a kill in the background. A shutdown waits for it, or its statement would outlive the process.
+func (c *Coordinator) goKill(kill func()) {
+	c.kills.Add(1)
+	guard.Go(func() {
+		defer c.kills.Add(-1)
+		kill()
+	})
+}
+
+func (t *Transaction) busyConns() []*backend.Conn {
+	if t.statement.workbench != nil {
+		return append(slices.Clip(t.statement.conns), t.statement.workbench)
+	}
+	return t.statement.conns
 }

@@ -2,10 +2,6 @@ package xa
 
 import (
 	"context"
-	"database/sql"
-	"errors"
-	"fmt"
-	"slices"
 
 	"shardgate/internal/backend"
 )
@@ -18,55 +14,39 @@ var risks = []struct{ condition, warning string }{
 	{"CONCAT(@@innodb_doublewrite) IN ('0', 'OFF', 'DETECT_ONLY')", "innodb_doublewrite is off, so a power failure can tear a page"},
 }
 
-// Check looks at the servers of databases with several shards. Its error lists what would keep
-// transactions from being recovered, and the warnings what puts them at risk or lets deadlocks last.
+// Check looks at the servers. Its error is that of Admit, and the warnings are of what puts transactions at risk or lets deadlocks last.
 func Check(ctx context.Context, fleet *backend.Fleet, multiShardWrites bool) (warnings []string, err error) {
-	var problems []error
-	var checked []*sql.DB
-	for _, shard := range fleet.Shards() {
-		for _, b := range shard.Backends() { // a replica may become the primary
-			if slices.Contains(checked, b.Control) || len(fleet.Shards()) == 1 {
-				continue
-			}
-			checked = append(checked, b.Control)
-			found, canRecover := checkServer(ctx, b)
-			for _, warning := range found {
-				warnings = append(warnings, b.Server.Addr+": "+warning)
-			}
-			if !canRecover && multiShardWrites {
-				problems = append(problems, fmt.Errorf("%s: the account cannot run XA RECOVER, so a crash would leave transactions prepared; GRANT XA_RECOVER_ADMIN ON *.*", b.Server.Addr))
-			}
+	for _, b := range onePerAccount(fleet) {
+		if len(fleet.Shards()) == 1 {
+			break
+		}
+		for _, warning := range checkServer(ctx, b) {
+			warnings = append(warnings, b.Server.Addr+": "+warning)
 		}
 	}
-	return warnings, errors.Join(problems...)
+	return warnings, Admit(ctx, fleet, multiShardWrites)
 }
 
 // checkServer says nothing of one that cannot be reached, which the catalog reports.
-func checkServer(ctx context.Context, b *backend.Backend) (warnings []string, canRecover bool) {
+func checkServer(ctx context.Context, b *backend.Backend) (warnings []string) {
 	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
-	denied := func(query string) bool {
-		return isDenied(backend.EachRow(ctx, b.Control, query, nil, func([]string) {}))
-	}
-	holds := func(condition string) (is bool) {
-		return b.Control.QueryRowContext(ctx, "SELECT "+condition).Scan(&is) == nil && is
-	}
 	for _, risk := range risks {
-		if holds(risk.condition) {
+		if holds(ctx, b, risk.condition) {
 			warnings = append(warnings, risk.warning)
 		}
 	}
 	const undetected = ", so deadlocks across shards last until innodb_lock_wait_timeout; "
-	if denied("SELECT COUNT(*) FROM information_schema.INNODB_TRX") {
+	if denies(ctx, b, "SELECT COUNT(*) FROM information_schema.INNODB_TRX") {
 		warnings = append(warnings, "the account cannot list transactions"+undetected+"GRANT PROCESS ON *.*")
 	}
-	if holds("VERSION() NOT LIKE '%MariaDB%'") {
-		if denied("SELECT COUNT(*) FROM performance_schema.data_lock_waits") {
+	if holds(ctx, b, "VERSION() NOT LIKE '%MariaDB%'") {
+		if denies(ctx, b, "SELECT COUNT(*) FROM performance_schema.data_lock_waits") {
 			warnings = append(warnings, "the account cannot list lock waits"+undetected+"GRANT SELECT ON performance_schema.data_lock_waits")
 		}
-		if holds("NOT @@performance_schema") {
+		if holds(ctx, b, "NOT @@performance_schema") {
 			warnings = append(warnings, "performance_schema is off"+undetected+"turn it on")
 		}
 	}
-	return warnings, !denied("XA RECOVER")
+	return warnings
 }

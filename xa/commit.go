@@ -36,7 +36,7 @@ func (t *Transaction) commit() error {
 		}
 	}
 	t.close()
-	return err
+	return t.explainStop(err)
 }
 
 // commitWriters returns the branches that it has ended.
@@ -51,18 +51,20 @@ func (t *Transaction) commitWriters(writers []branch) (ended []branch, err error
 			}
 		}
 	}
-	counts := &t.coordinator.Counts
+	if err := confirmWritable(writers); err != nil {
+		return nil, err
+	}
 	if len(writers) > 1 {
-		c := commit{Coordinator: t.coordinator, gtrid: t.gtrid, decider: t.branches[0], participants: only(writers, func(b branch) bool { return b.xid != "" })}
+		c := commit{Coordinator: t.coordinator, of: t, gtrid: t.gtrid, decider: t.branches[0]}
+		c.participants = only(writers, func(b branch) bool { return b.xid != "" })
 		return c.all(), c.run()
 	}
 	switch err = broadcast(writers, inOnePhase); {
 	case err == nil:
-		counts.OnePhase.Add(1)
-		return writers, nil
+		t.coordinator.Counts.OnePhase.Add(1)
+		return writers, t.coordinator.confirmCommit(writers[0].conn)
 	case writers[0].conn.Lost():
-		counts.Unknown.Add(1)
-		err = wire.Errorf(mysql.ER_ERROR_DURING_COMMIT, "The outcome of the transaction is unknown: it may or may not have been committed. %v", err)
+		err = t.coordinator.unknownOutcome(err)
 	}
 	writers[0].conn.Close()
 	return writers, err
@@ -80,17 +82,6 @@ func rollBack(b branch) []string {
 		return []string{"ROLLBACK"}
 	}
 	return []string{"XA END " + b.xid, "XA ROLLBACK " + b.xid} // the first fails once the branch is prepared, or dead
-}
-
-// unlessDemoted leaves a branch to recovery if its server has been made read-only. MySQL would
-// finish it even so, perhaps after its successor has stopped listening, and could then never follow that.
-func unlessDemoted(statements func(branch) []string) func(branch) []string {
-	return func(b branch) []string {
-		if b.xid == "" || b.conn.Boot != "" || len(b.conn.Shard.Backends()) == 1 {
-			return statements(b)
-		}
-		return append([]string{"KILL IF(@@read_only, CONNECTION_ID(), 0)"}, statements(b)...) // nobody has the id 0
-	}
 }
 
 // finish ends branches, and returns those for which the last statement failed. It closes their
@@ -115,6 +106,7 @@ func finish(branches []branch, statements func(branch) []string) (failed []branc
 // A commit in two phases is of the decider, and of the XA branches that wrote.
 type commit struct {
 	*Coordinator
+	of           *Transaction
 	gtrid        string
 	decider      branch
 	participants []branch
@@ -154,16 +146,11 @@ func (c *commit) run() error {
 // prepare inserts the decision row, uncommitted, before any branch is prepared. So whoever
 // finds a prepared branch finds that row locked, committed or gone for good, and never guesses.
 func (c *commit) prepare() error {
-	var shards []string
-	for _, b := range c.participants {
-		shards = append(shards, label(b.conn.Shard))
-	}
 	decider := c.decider.conn
 	for _, b := range c.participants {
 		b.conn.PostAndForget(backend.LeashStatement)
 	}
-	if err := keepingAlive(c.participants, []branch{c.decider}, toAll(backend.LeashStatement,
-		fmt.Sprintf("INSERT INTO %s VALUES ('%s', TRUE, '%s', UTC_TIMESTAMP(6))", catalog.DecisionTable, c.gtrid, strings.Join(shards, " ")))); err != nil {
+	if err := c.insertDecision(); err != nil {
 		return err
 	}
 	if decider.End.Status&mysql.SERVER_STATUS_IN_TRANS == 0 {
@@ -179,7 +166,28 @@ func (c *commit) prepare() error {
 			return err
 		}
 	}
-	return keepingAlive([]branch{c.decider}, c.participants, func(b branch) []string { return []string{"XA END " + b.xid, "XA PREPARE " + b.xid} })
+	err := keepingAlive([]branch{c.decider}, c.participants, func(b branch) []string { return []string{"XA END " + b.xid, "XA PREPARE " + b.xid} })
+	if err != nil {
+		return err
+	}
+	return confirmWritable(c.participants)
+}
+
+// insertDecision is a step under the watch: unlike one server's COMMIT, it can queue behind a lock that waits for this transaction.
+func (c *commit) insertDecision() error {
+	var shards []string
+	for _, b := range c.participants {
+		shards = append(shards, label(b.conn.Shard))
+	}
+	insert := fmt.Sprintf("INSERT INTO %s VALUES ('%s', TRUE, '%s', UTC_TIMESTAMP(6))", catalog.DecisionTable, c.gtrid, strings.Join(shards, " "))
+	t := c.of
+	outer := t.statement
+	defer func() { t.statement = outer }()
+	t.statement = statement{use: Write, commits: true, conns: []*backend.Conn{c.decider.conn}}
+	if err := t.startWatch(); err != nil {
+		return err
+	}
+	return t.outcome(keepingAlive(c.participants, []branch{c.decider}, toAll(backend.LeashStatement, insert)))
 }
 
 // decide commits the decider. If it cannot tell whether that has happened, it closes the participants' connections.
@@ -187,10 +195,13 @@ func (c *commit) decide() error {
 	decider := c.decider.conn
 	failure := decider.Exec("COMMIT")
 	if failure == nil {
+		failure = decider.ConfirmWritable() // if it has been demoted, only its successor knows
+	}
+	if failure == nil {
 		return nil
 	}
 	decider.Close()
-	switch awaitOutcome(decider.Shard, c.gtrid) {
+	switch awaitOutcome(c.of.watched.stop.Context(), decider.Shard, c.gtrid) {
 	case committed:
 		return nil
 	case rolledBack:

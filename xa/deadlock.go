@@ -80,7 +80,8 @@ func (d *detector) round(ctx context.Context) bool {
 			}
 			if first[b.Server] == "" {
 				first[b.Server] = name
-			} else if first[b.Server] != name {
+			}
+			if first[b.Server] != name || (*d.watch.queued.Load())[b.Server] {
 				contested[b.Server] = b
 			}
 		}
@@ -109,9 +110,14 @@ func (d *detector) look(ctx context.Context, servers map[*backend.Server]*backen
 				}
 				return
 			}
+			pairs := view.blockings()
+			if (*d.watch.queued.Load())[server] {
+				list, _ := listProcesses(ctx, b) // the next look tries again
+				pairs = append(pairs, list.blockings(view)...)
+			}
 			mu.Lock()
 			defer mu.Unlock()
-			for _, pair := range view.blockings() {
+			for _, pair := range pairs {
 				waits[wait{endpoint{server, pair[0].connection}, endpoint{server, pair[1].connection}, pair[0].id, pair[1].id}] = true
 			}
 		})
@@ -134,7 +140,10 @@ func graphOf(waits []wait, owners map[endpoint]string) graph {
 	}
 	g := graph{}
 	for _, w := range waits {
-		g[node(w.waiter)] = append(g[node(w.waiter)], node(w.holder))
+		isGuess := w.waiterID == "" // see metadata.go; a suspect does not queue for its own other connection
+		if waiter, holder := node(w.waiter), node(w.holder); waiter != holder || !isGuess {
+			g[waiter] = append(g[waiter], holder)
+		}
 	}
 	return g
 }

@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
@@ -85,11 +86,13 @@ func (s *debts) hiding(shards []*backend.Shard, snapshot bool) *debt {
 }
 
 // awaitDebts returns once hiding finds none.
-func (c *Coordinator) awaitDebts(shards []*backend.Shard, snapshot bool) error {
+func (c *Coordinator) awaitDebts(ctx context.Context, shards []*backend.Shard, snapshot bool) error {
 	for d := c.debts.hiding(shards, snapshot); d != nil; d = c.debts.hiding(shards, snapshot) {
 		c.urge(d.shard)
 		select {
 		case <-d.paid:
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		case cause := <-d.unreachable:
 			return d.shard.Unavailable(cause)
 		case <-time.After(debtPatience):

@@ -52,13 +52,14 @@ func onPrimary(ctx context.Context, shard *backend.Shard, work func(context.Cont
 		return err
 	}
 	defer p.Close()
-	var cluster, name, readOnly string
-	switch err := p.QueryRowContext(ctx, "SELECT cluster, shard, @@read_only FROM "+p.Table(backend.RecordTable)).Scan(&cluster, &name, &readOnly); {
+	var cluster, name string
+	var writable bool
+	switch err := p.QueryRowContext(ctx, "SELECT cluster, shard, "+backend.Writable+" FROM "+p.Table(backend.RecordTable)).Scan(&cluster, &name, &writable); {
 	case err != nil:
 		return err
 	case cluster != shard.Identity().Cluster || name != shard.Name:
 		return fmt.Errorf("the DSN of %s leads to another shard", p.Backend)
-	case readOnly != "0" && readOnly != "OFF":
+	case !writable:
 		return fmt.Errorf("%s %w", p.Backend, errReadOnly)
 	}
 	return work(ctx, p)
@@ -123,8 +124,8 @@ func (p primary) outcomeOf(ctx context.Context, gtrid string) (outcome, error) {
 }
 
 // awaitOutcome is for a coordinator that has lost its decider's reply.
-func awaitOutcome(decider *backend.Shard, gtrid string) outcome {
-	ctx, cancel := context.WithTimeout(context.Background(), outcomeTimeout)
+func awaitOutcome(ctx context.Context, decider *backend.Shard, gtrid string) outcome {
+	ctx, cancel := context.WithTimeout(ctx, outcomeTimeout)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(retryInterval) {
 		if o, _ := settle(ctx, decider, gtrid); o != undecided && o != unknown { // recovery reports what is in the way

@@ -54,8 +54,8 @@ func (gate) announceCommit(gtrid string, branches []branch) error {
 func (gate) admitCommit([]*backend.Shard) (leave func()) { return func() {} }
 
 // admitOpening starts anew after each second that it has waited, which lets the commits behind it pass.
-func (g gate) admitOpening(shards []*backend.Shard) (leave func() bool, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), openPatience)
+func (g gate) admitOpening(statement context.Context, shards []*backend.Shard) (leave func() bool, err error) {
+	ctx, cancel := context.WithTimeout(statement, openPatience)
 	defer cancel()
 	for g.openers.Acquire(ctx, 1) == nil {
 		conns := map[*sql.DB]*sql.Conn{}
@@ -75,7 +75,7 @@ func (g gate) admitOpening(shards []*backend.Shard) (leave func() bool, err erro
 			return nil, blocked.Unavailable(err)
 		}
 	}
-	return nil, errNoSnapshot
+	return nil, cmp.Or(context.Cause(statement), error(errNoSnapshot))
 }
 
 // shut locks each shard's table, and adds the connections that hold the locks to conns.

@@ -53,6 +53,7 @@ func (t *Transaction) Rest() {
 			conn.Unregister()
 		}
 	}
+	t.stopClock()
 }
 
 // CheckPinned returns an error if the state on a pinned connection, or on one of the others, has been lost.
@@ -73,6 +74,7 @@ func (t *Transaction) BorrowApart(shard *backend.Shard, need backend.Need) (*bac
 	if err != nil {
 		return nil, err
 	}
+	need.Stop = t.watched.stop
 	conns, err := backend.Borrow(nil, []*backend.Backend{primary}, need)
 	if err != nil {
 		return nil, err

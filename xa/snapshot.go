@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -25,7 +26,7 @@ type fence interface {
 	// admitCommit is called before the decision, and leave after the last branch has committed.
 	admitCommit(shards []*backend.Shard) (leave func())
 	// admitOpening is called before snapshots are opened. leave then reports whether commits were kept out throughout.
-	admitOpening(shards []*backend.Shard) (leave func() bool, err error)
+	admitOpening(ctx context.Context, shards []*backend.Shard) (leave func() bool, err error)
 }
 
 func shareTwo(some, others []*backend.Shard) bool {
@@ -39,12 +40,12 @@ func (t *Transaction) BeginSnapshot(shards []*backend.Shard, access string, cata
 		return err
 	}
 	t.statement.use = Read
-	err := t.coordinator.awaitDebts(shards, false)
+	err := t.coordinator.awaitDebts(t.watched.stop.Context(), shards, false)
 	if err == nil {
 		err = t.borrowBranches(shards, readsplit.InTransaction, t.need(catalog))
 	}
 	if t.snapshot = true; err == nil {
-		err = t.coordinator.openSnapshots(t.branches, func(b branch) []string {
+		err = t.coordinator.openSnapshots(t.watched.stop.Context(), t.branches, func(b branch) []string {
 			if b.xid == "" {
 				return append(t.setCharacteristics(), "START TRANSACTION WITH CONSISTENT SNAPSHOT")
 			}
@@ -58,11 +59,11 @@ func (t *Transaction) BeginSnapshot(shards []*backend.Shard, access string, cata
 }
 
 // openSnapshots runs statements that open a snapshot on each branch, at a moment when no commit is half done on their shards.
-func (c *Coordinator) openSnapshots(branches []branch, statements func(branch) []string) error {
+func (c *Coordinator) openSnapshots(ctx context.Context, branches []branch, statements func(branch) []string) error {
 	if c.fence == nil || len(branches) == 1 {
 		return broadcast(branches, statements)
 	}
-	leave, err := c.enterFence(shardsOf(branches))
+	leave, err := c.enterFence(ctx, shardsOf(branches))
 	if err != nil {
 		return err
 	}
@@ -73,12 +74,12 @@ func (c *Coordinator) openSnapshots(branches []branch, statements func(branch) [
 }
 
 // enterFence waits until no commit is half done on the shards, and keeps others from being so until leave is called.
-func (c *Coordinator) enterFence(shards []*backend.Shard) (leave func() bool, err error) {
+func (c *Coordinator) enterFence(ctx context.Context, shards []*backend.Shard) (leave func() bool, err error) {
 	for {
-		if err := c.awaitDebts(shards, true); err != nil {
+		if err := c.awaitDebts(ctx, shards, true); err != nil {
 			return nil, err
 		}
-		if leave, err = c.fence.admitOpening(shards); err != nil || c.debts.hiding(shards, true) == nil {
+		if leave, err = c.fence.admitOpening(ctx, shards); err != nil || c.debts.hiding(shards, true) == nil {
 			return leave, err
 		}
 		leave() // the debt is of a commit that has just left
@@ -97,7 +98,7 @@ func (t *Transaction) ownSnapshot() []string {
 // startSnapshots has a read's own snapshots sent with its first queries. They are confirmed before any reply is read.
 func (t *Transaction) startSnapshots() (err error) {
 	s := &t.statement
-	if s.leaveFence, err = t.coordinator.enterFence(shardsOf(plain(s.conns))); err != nil {
+	if s.leaveFence, err = t.coordinator.enterFence(t.watched.stop.Context(), shardsOf(plain(s.conns))); err != nil {
 		return err
 	}
 	statements, confirm := t.ownSnapshot(), t.confirmSnapshots

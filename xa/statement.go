@@ -2,6 +2,7 @@ package xa
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -42,6 +43,7 @@ type statement struct {
 	implicit  bool            // the transaction is the statement's own
 	undoable  bool            // its branches have a savepoint from before it
 	keepsPart bool
+	commits   bool // it is the first step of a commit in two phases
 	snapshot  bool
 	clock     bool
 
@@ -72,6 +74,9 @@ func (t *Transaction) Enter(shards []*backend.Shard, use Use, now time.Time, cat
 	err := t.connect(shards, need)
 	if err == nil && (use >= Write || use == Define) {
 		err = t.checkWritable(s.conns...)
+		for i := 0; err == nil && i < len(s.borrowed); i++ { // on these, the statement commits by itself
+			err = s.borrowed[i].ConfirmWritable()
+		}
 	}
 	switch {
 	case err != nil:
@@ -88,17 +93,20 @@ func (t *Transaction) Enter(shards []*backend.Shard, use Use, now time.Time, cat
 	if s.clock = err == nil && !now.IsZero() && !need.Settings.Has("timestamp"); s.clock {
 		err = broadcast(plain(s.conns), toAll("SET timestamp = "+session.Timestamp(now)))
 	}
+	if err == nil && use == Define {
+		t.Exempt()
+		err = t.CheckTime()
+	} else if err == nil {
+		err = t.startWatch()
+	}
 	if err != nil {
 		return nil, t.Leave(err)
-	}
-	if use != Define {
-		t.startWatch()
 	}
 	return s.conns, nil
 }
 
 func (t *Transaction) need(catalog uint64) backend.Need {
-	return backend.Need{Settings: t.session.Settings, FoundRows: t.session.FoundRows, Catalog: catalog}
+	return backend.Need{Settings: t.session.Settings, FoundRows: t.session.FoundRows, Catalog: catalog, Stop: t.watched.stop}
 }
 
 // Repeatable reports whether the next statement can have one snapshot per shard for all its queries.
@@ -121,14 +129,15 @@ func (t *Transaction) KeepsPart() { t.statement.keepsPart = true }
 func (t *Transaction) Leave(err error) error {
 	s := &t.statement
 	err = cmp.Or(err, t.confirmSnapshots())
-	interrupted := t.stopWatch()
-	err, t.watched.overdue = cmp.Or(interrupted, t.explainOverdue(err)), false
 	inTransaction := len(s.borrowed) == 0 && len(s.conns) > 0
 	for _, conn := range s.conns {
 		if inTransaction || conn.Pinned {
 			conn.Drain()
 		}
 		conn.StopCharging()
+	}
+	err = t.outcome(err)
+	for _, conn := range s.conns {
 		switch {
 		case conn.Busy() || conn.Lost():
 		case s.snapshot && s.clock:
@@ -143,6 +152,9 @@ func (t *Transaction) Leave(err error) error {
 		}
 	}
 	for _, conn := range s.borrowed {
+		if err == nil && (s.use >= Write || s.use == Define) {
+			err = t.coordinator.confirmCommit(conn)
+		}
 		if code := wire.Code(err); conn.Lost() && s.use >= Write && (code == mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE || code == mysql.ER_QUERY_INTERRUPTED || code == wire.CodeQueryTimeout) {
 			err = wire.Errorf(code, "%v; the statement may or may not have been committed", err)
 		}
@@ -168,17 +180,44 @@ func (t *Transaction) Leave(err error) error {
 	return err
 }
 
+// outcome ends the watch over a step, and returns the step's error. A write that has succeeded
+// stands even if it was overdue, but a read may have been cut short without an error, as SLEEP is.
+func (t *Transaction) outcome(err error) error {
+	s := &t.statement
+	err = cmp.Or(t.stopWatch(), t.explainStop(err))
+	switch {
+	case err == nil && s.use < Write && t.watched.started.Load() < 0 && errors.Is(t.CheckTime(), errTimeout):
+		return errTimeout
+	case err != nil && len(s.conns) > 0:
+		return t.retryIfOurs(err, s.conns[0])
+	}
+	return err
+}
+
+// mayEndTransaction reports whether a server can roll back the whole transaction with an error, as some settings make it do.
+func mayEndTransaction(err error) bool {
+	code := wire.Code(err)
+	return code == mysql.ER_CHECKREAD || code == mysql.ER_LOCK_WAIT_TIMEOUT || code == mysql.ER_LOCK_TABLE_FULL
+}
+
 // undo takes back a failed statement, or dooms the transaction if a shard has lost more than that.
+// If a server has ended the transaction as one server would, the session is simply left outside it.
 func (t *Transaction) undo(cause error) {
-	var err error
+	isSound := true
 	if t.statement.undoable {
-		err = broadcast(plain(t.statement.conns), toAll(string(plan.RollbackSavepoint)+undoPoint))
+		isSound = broadcast(plain(t.statement.conns), toAll(string(plan.RollbackSavepoint)+undoPoint)) == nil
 	}
 	for _, conn := range t.statement.conns {
-		if err = cmp.Or(err, conn.Ping()); err != nil || conn.End.Status&mysql.SERVER_STATUS_IN_TRANS == 0 {
-			t.doom(cause)
+		lost := conn.Ping()
+		hasEnded := lost == nil && conn.End.Status&mysql.SERVER_STATUS_IN_TRANS == 0
+		if hasEnded && mayEndTransaction(cause) {
+			t.Rollback()
 			return
 		}
+		isSound = isSound && lost == nil && !hasEnded
+	}
+	if !isSound {
+		t.doom(cause)
 	}
 }
 
@@ -195,6 +234,7 @@ func (t *Transaction) Abandon() {
 		conn.StopCharging()
 	}
 	_ = t.stopWatch() // nobody is left to tell
+	t.stopClock()
 	if leave := t.statement.leaveFence; leave != nil {
 		leave()
 	}

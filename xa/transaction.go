@@ -30,11 +30,12 @@ type Transaction struct {
 	// HoldsTables keeps its reads on the primaries, where its locks are.
 	HoldsTables bool
 
-	statement statement
-	watched   watched
-	reader    readsplit.Reader
-	attempt   attempt
-	chosen    []*backend.Backend
+	statement  statement
+	watched    watched
+	reader     readsplit.Reader
+	attempt    attempt
+	chosen     []*backend.Backend
+	asReplicas []*backend.Backend // those among them that were chosen as replicas
 }
 
 type branch struct {
@@ -48,7 +49,8 @@ type branch struct {
 
 // NewTransaction returns the transaction state of a new session.
 func (c *Coordinator) NewTransaction(s *session.State, clientLeft func() bool) *Transaction {
-	return &Transaction{coordinator: c, session: s, clientLeft: clientLeft, reader: c.splitter.NewReader(s)}
+	stop := backend.NewStop()
+	return &Transaction{coordinator: c, session: s, clientLeft: clientLeft, reader: c.splitter.NewReader(s, stop), watched: watched{stop: stop}}
 }
 
 // branchOn returns the shard's first branch that will do. A READ ONLY transaction may have one on a replica, and then one on the primary.

@@ -1,9 +1,7 @@
 package xa
 
 import (
-	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,7 +9,6 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
-	"shardgate/internal/guard"
 	"shardgate/internal/wire"
 )
 
@@ -19,7 +16,7 @@ const watchInterval = 50 * time.Millisecond
 
 var errClientLeft = wire.Errorf(mysql.ER_QUERY_INTERRUPTED, "Query execution was interrupted, as the client has closed its connection")
 
-// The watch looks at the sessions that have been busy lately, and finds the statements that last.
+// The watch looks at the sessions that have been busy lately, and finds the statements that last. It never waits for a server.
 // A session that stays busy stays listed, so most statements take no lock but their session's own.
 type watch struct {
 	mu     sync.Mutex
@@ -27,38 +24,51 @@ type watch struct {
 
 	suspects  atomic.Pointer[[]suspect]
 	suspicion chan struct{}
+
+	anyLasts atomic.Bool                              // some step could be in a deadlock through a metadata lock
+	queued   atomic.Pointer[map[*backend.Server]bool] // the servers on which statements queue for such locks
 }
 
-// watched is what a session shares with the watch. While a statement runs, the watch may also read its connections and branches.
+// watched is what a session shares with the watch. A step is what lies between Enter and Leave.
+// While one runs, the watch may also read its connections and branches.
 type watched struct {
-	mu          sync.Mutex
-	listed      bool
-	running     bool
-	serial      uint64 // of the last statement to start
-	inspected   uint64
-	interrupted error
-	started     backend.Moment
-	overdue     bool // it is being cancelled for that
+	started atomic.Int64 // the Moment of the client's statement; 0 between statements; negated once it is stopped or exempt
+	listed  atomic.Bool
+	wasBusy atomic.Bool // it has begun a step since the last inspection
+	stop    *backend.Stop
+
+	mu            sync.Mutex // never held during I/O
+	exemption     *exemption
+	running       bool
+	serial        uint64 // of the last step to start
+	inspected     uint64
+	lastsSince    backend.Moment
+	interrupted   error
+	cancelled     backend.Moment
+	cancellations []*cancellation
 }
 
-func (t *Transaction) startWatch() {
+// startWatch begins a step, unless the client's statement has been stopped.
+func (t *Transaction) startWatch() error {
 	w := &t.watched
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.running, w.interrupted, w.started, w.overdue = true, nil, t.attempt.started, false
-	if w.serial++; !w.listed {
-		w.listed = true
-		t.coordinator.watch.list(t)
+	if w.started.Load() < 0 && w.exemption == nil {
+		return w.stop.Err()
 	}
+	w.running, w.interrupted = true, nil
+	w.serial++
+	return nil
 }
 
-// stopWatch returns why the statement has been interrupted, if it has.
+// stopWatch ends a step, and returns why it has been interrupted, if it has.
 func (t *Transaction) stopWatch() error {
 	w := &t.watched
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	cause := w.interrupted
-	w.running, w.interrupted = false, nil
+	cause, cancellations := w.interrupted, w.cancellations
+	w.running, w.interrupted, w.cancellations = false, nil, nil
+	w.mu.Unlock()
+	endCancellations(cancellations)
 	return cause
 }
 
@@ -74,82 +84,84 @@ func (c *Coordinator) inspect() {
 	c.watch.listed = nil
 	c.watch.mu.Unlock()
 	var suspects []suspect
-	c.watch.list(only(sessions, func(t *Transaction) bool {
-		w := &t.watched
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		switch lasts := w.serial == w.inspected; {
-		case !lasts || w.interrupted != nil:
-		case !w.running:
-			w.listed = false
-		case t.clientLeft():
-			c.Counts.AbandonedByTheirClients.Add(1)
-			t.interrupt(errClientLeft)
-		case !w.overdue && c.isOverdue(w.started):
-			w.overdue = true
-			c.Counts.Timeouts.Add(1)
-			serial := w.serial
-			guard.Go(func() { t.cancel(serial, errTimeout) })
-		case t.statement.use >= Share && len(t.branches) > 1:
-			suspects = append(suspects, t.asSuspect())
-		}
-		w.inspected = w.serial
-		return w.listed
-	})...)
+	defer func() { c.watch.list(only(sessions, (*Transaction).staysListed)...) }() // even after a panic
+	for _, t := range sessions {
+		suspects = t.inspect(suspects)
+	}
 	c.watch.suspects.Store(&suspects)
 	if suspects != nil {
 		nudge(c.watch.suspicion)
 	}
 }
 
-// Interrupt fails the statement that is running on the shards, if there is one. It is for any goroutine.
-func (t *Transaction) Interrupt(cause error) {
-	t.watched.mu.Lock()
-	defer t.watched.mu.Unlock()
-	if t.watched.running && t.watched.interrupted == nil {
-		t.interrupt(cause)
+// inspect acts on a statement that lasts, and appends it to the suspects if it is one.
+func (t *Transaction) inspect(suspects []suspect) []suspect {
+	c, w := t.coordinator, &t.watched
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if started := backend.Moment(w.started.Load()); c.isOverdue(started) && t.halt(started, errTimeout) {
+		c.Counts.Timeouts.Add(1)
 	}
+	now := backend.Now()
+	switch {
+	case w.serial != w.inspected:
+		w.inspected, w.lastsSince = w.serial, now
+		w.wasBusy.Store(true)
+	case !w.running || w.interrupted != nil:
+	case !t.statement.commits && t.clientLeft():
+		c.Counts.AbandonedByTheirClients.Add(1)
+		t.interrupt(errClientLeft)
+	case w.cancellations != nil && now-w.cancelled > cancelPatience:
+		t.interrupt(w.stop.Err())
+	case w.cancellations == nil && t.isSuspect(now-w.lastsSince):
+		return append(suspects, t.asSuspect())
+	}
+	return suspects
 }
 
-// interrupt ends the running statement's connections. They are never used again, so no later statement can be hit.
-func (t *Transaction) interrupt(cause error) {
-	t.watched.interrupted = cause
-	for _, conn := range t.busyConns() {
-		kill := conn.Interrupt()
-		t.coordinator.kills.Add(1)
-		guard.Go(func() {
-			defer t.coordinator.kills.Add(-1)
-			ctx, cancel := context.WithTimeout(context.Background(), outcomeTimeout)
-			defer cancel()
-			_ = kill(ctx) // it may have ended by itself, and otherwise will
-		})
+// staysListed takes an idle session off the list. If it starts a statement just then, exactly one of the two lists it again.
+func (t *Transaction) staysListed() bool {
+	w := &t.watched
+	if w.started.Load() != 0 || w.wasBusy.Swap(false) {
+		return true
 	}
+	w.listed.Store(false)
+	return w.started.Load() != 0 && !w.listed.Swap(true)
 }
 
-func (t *Transaction) busyConns() []*backend.Conn {
-	if t.statement.workbench != nil {
-		return append(slices.Clip(t.statement.conns), t.statement.workbench)
+// isSuspect reports whether a step that has lasted for a time may be in a deadlock that no server sees.
+func (t *Transaction) isSuspect(lasted time.Duration) bool {
+	s, watch := &t.statement, &t.coordinator.watch
+	spansConnections := len(t.branches) > 1 || len(s.borrowed) > 1
+	if lasted >= metadataPatience/2 && (spansConnections || t.depth > 0 && len(t.branches) > 0) {
+		watch.anyLasts.Store(true)
+		if len(*watch.queued.Load()) > 0 {
+			return true
+		}
 	}
-	return t.statement.conns
+	return s.use >= Share && len(t.branches) > 1 && !s.commits
 }
 
-// A suspect is a lasting statement of a transaction over several shards, which may be in a deadlock that no server sees.
+// A suspect is a lasting step that has several connections, or is one of several that stand for one statement.
 type suspect struct {
 	name        string      // unique among all proxies, and greater for a younger transaction
 	connections []string    // each a shard's label, a colon and an id
-	sacrifice   func() bool // reports whether the statement was still running
+	sacrifice   func() bool // reports whether the step was still running
 }
 
 func (t *Transaction) asSuspect() suspect {
-	serial := t.watched.serial
-	s := suspect{name: fmt.Sprintf("%016x:%s:%x:%x", t.spread.UnixNano(), t.coordinator.id, t.session.ID, serial)}
-	for _, b := range t.branches {
-		if !b.replica {
+	w := &t.watched
+	serial, spread := w.serial, t.spread
+	if len(t.branches) < 2 {
+		spread = backend.TimeOf(w.lastsSince)
+	}
+	s := suspect{name: fmt.Sprintf("%016x:%s:%x:%x", spread.UnixNano(), t.coordinator.id, t.session.ID, serial)}
+	for _, b := range append(plain(t.statement.borrowed), t.branches...) {
+		if b.conn.Backend == b.conn.Shard.Primary() {
 			s.connections = append(s.connections, fmt.Sprintf("%s:%d", label(b.conn.Shard), b.conn.ID))
 		}
 	}
 	s.sacrifice = func() bool {
-		w := &t.watched
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		stillRuns := w.running && w.serial == serial && w.interrupted == nil

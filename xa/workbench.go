@@ -1,6 +1,10 @@
 package xa
 
-import "shardgate/internal/backend"
+import (
+	"cmp"
+
+	"shardgate/internal/backend"
+)
 
 // AdmitGather precedes the Enter of a statement that needs a Workbench. leave must follow.
 func (t *Transaction) AdmitGather() (leave func(), err error) {
@@ -11,6 +15,7 @@ func (t *Transaction) AdmitGather() (leave func(), err error) {
 // It tries the replicas of the statement's shards before their primaries, until one is fit. The caller shelves it after Leave.
 func (t *Transaction) Workbench(need backend.Need, isFit func(*backend.Conn) error) (conn *backend.Conn, err error) {
 	shards := shardsOf(plain(t.statement.conns))
+	need.Stop = t.watched.stop
 	for _, b := range t.reader.Workplaces(shards, t.attempt.number < maxAttempts) {
 		if conn, err = b.Workbench(need); err != nil {
 			continue
@@ -22,10 +27,23 @@ func (t *Transaction) Workbench(need backend.Need, isFit func(*backend.Conn) err
 		if b != b.Shard.Primary() {
 			t.attempt.replicas = append(t.attempt.replicas, b)
 		}
-		t.watched.mu.Lock()
-		defer t.watched.mu.Unlock()
-		t.statement.workbench = conn
+		if err = t.watchWorkbench(conn); err != nil {
+			conn.Shelve()
+			break
+		}
 		return conn, nil
 	}
 	return nil, err
+}
+
+// watchWorkbench makes it one of the step's connections, unless those have been cancelled or interrupted without it.
+func (t *Transaction) watchWorkbench(conn *backend.Conn) error {
+	w := &t.watched
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := cmp.Or(w.interrupted, w.stop.Err()); err != nil {
+		return err
+	}
+	t.statement.workbench = conn
+	return nil
 }

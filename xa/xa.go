@@ -52,6 +52,7 @@ type Counts struct {
 func NewCoordinator(config *conf.Config, fleet *backend.Fleet, splitter *readsplit.Splitter, log *slog.Logger) *Coordinator {
 	c := &Coordinator{id: rand.Text()[:16], fleet: fleet, splitter: splitter, log: log}
 	c.watch.suspicion = make(chan struct{}, 1)
+	c.watch.queued.Store(new(map[*backend.Server]bool))
 	c.config.Store(config)
 	switch config.Transactions.Snapshots {
 	case "proxy":
@@ -74,6 +75,7 @@ func (c *Coordinator) Run(ctx context.Context) {
 	crew.Go(func(ctx context.Context) {
 		every(ctx, min(c.config.Load().Transactions.KeepDecisions, time.Minute), func() { c.forgetDecisions(ctx) })
 	})
+	crew.Go(func(ctx context.Context) { every(ctx, metadataPatience/2, func() { c.findQueues(ctx) }) })
 	<-ctx.Done()
 	crew.Stop()
 	for c.kills.Load() > 0 { // or their statements would outlive the process

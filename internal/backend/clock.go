@@ -9,3 +9,6 @@ var started = time.Now()
 
 // Now returns the present moment, which is above zero.
 func Now() Moment { return time.Since(started) }
+
+// TimeOf returns the time at a moment.
+func TimeOf(m Moment) time.Time { return started.Add(m) }

@@ -19,6 +19,7 @@ type Fleet struct {
 	shards   atomic.Pointer[[]*Shard]
 	servers  atomic.Pointer[[]*Server]
 	patience atomic.Int64
+	closed   atomic.Bool
 	accounts []*account
 	named    int // how many shards it has had
 }
@@ -80,6 +81,7 @@ func (f *Fleet) ShardsOf(database string) []*Shard {
 
 // Close closes the connections that are not lent out.
 func (f *Fleet) Close() {
+	f.closed.Store(true)
 	for _, a := range f.accounts {
 		a.close()
 	}

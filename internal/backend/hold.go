@@ -29,6 +29,8 @@ func (b *Backend) awaitRelease(need Need) error {
 	select {
 	case <-*released:
 		return nil
+	case <-need.Stop.Context().Done():
+		return need.Stop.Err()
 	case <-time.After(b.Server.fleet.Patience()):
 		return b.Unavailable(errors.New("statements are held for a change of placement, which is taking too long; see SHOW RESHARD"))
 	}

@@ -22,14 +22,17 @@ type peer struct {
 // peerQuery gives the id, the user and the server of a peer.
 const peerQuery = "SELECT CAST(CONNECTION_ID() AS BINARY), CAST(USER() AS BINARY), CAST(CONCAT_WS(' ', @@server_id, @@hostname, @@port) AS BINARY) LIMIT 1"
 
-// introduce learns who a new connection is to its server, so that the server can be asked about it when it goes silent.
+// introduce learns who a new connection is to its server, so that the server can be asked about it when it goes silent, and what it may do.
 func (c *Conn) introduce() error {
 	result, err := c.Fetch(wire.Query{SQL: []byte(peerQuery)})
 	if err != nil {
 		return err
 	}
 	row := result.Rows[0]
-	return c.socket.notePeer(c.Backend.account, string(row[0].Data), string(row[1].Data), string(row[2].Data))
+	if err := c.socket.notePeer(c.Backend.account, string(row[0].Data), string(row[1].Data), string(row[2].Data)); err != nil {
+		return err
+	}
+	return c.noteGrants()
 }
 
 // introduceControl is introduce for a control connection, which it closes if it fails.

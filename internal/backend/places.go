@@ -112,7 +112,7 @@ func (p *Places) admit() {
 	p.crowded.Store(len(p.queue) > 0)
 }
 
-func (p *Places) wait(n int64, wants *Backend, patience time.Duration) bool {
+func (p *Places) wait(n int64, wants *Backend, patience time.Duration, stop *Stop) bool {
 	start, w := Now(), p.spare.Get().(*waiter)
 	w.places, w.wants = n, wants
 	p.Waits.Add(1)
@@ -131,6 +131,7 @@ func (p *Places) wait(n int64, wants *Backend, patience time.Duration) bool {
 		p.spare.Put(w)
 		return true
 	case <-w.timer.C:
+	case <-stop.Context().Done():
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -141,12 +142,12 @@ func (p *Places) wait(n int64, wants *Backend, patience time.Duration) bool {
 }
 
 // waitInEarnest is a wait whose failure fails the statement. A patient one is not cut short under overload.
-func (p *Places) waitInEarnest(n int64, wants *Backend, patience time.Duration, isPatient bool) bool {
+func (p *Places) waitInEarnest(n int64, wants *Backend, patience time.Duration, isPatient bool, stop *Stop) bool {
 	if p.shedding.Load() && !isPatient {
 		patience = min(patience, shedPatience)
 	}
-	taken := p.wait(n, wants, patience)
-	if !taken {
+	taken := p.wait(n, wants, patience, stop)
+	if !taken && stop.Err() == nil {
 		p.shedding.Store(true)
 		p.Refusals.Add(1)
 	}
@@ -154,8 +155,11 @@ func (p *Places) waitInEarnest(n int64, wants *Backend, patience time.Duration, 
 }
 
 // Take reports whether it has got a place in time. If so, Give must follow.
-func (p *Places) Take(patience time.Duration) bool {
-	return p.tryTake(1) || p.waitInEarnest(1, nil, patience, false)
+func (p *Places) Take(patience time.Duration) bool { return p.TakeUnless(nil, patience) }
+
+// TakeUnless is Take for a statement, which gives up when it is stopped.
+func (p *Places) TakeUnless(stop *Stop, patience time.Duration) bool {
+	return p.tryTake(1) || p.waitInEarnest(1, nil, patience, false, stop)
 }
 
 // Give gives a place back.

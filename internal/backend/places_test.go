@@ -74,7 +74,7 @@ func TestPlacesAreNeitherLostNorShared(t *testing.T) {
 		n, patience := 1+i%2, [...]time.Duration{time.Microsecond, time.Minute}[i/4]
 		takers.Go(func() {
 			for range 2000 {
-				if !p.tryTake(n) && !p.wait(n, backends[i%3], patience) {
+				if !p.tryTake(n) && !p.wait(n, backends[i%3], patience, nil) {
 					if patience == time.Minute {
 						t.Error("a free place was not handed on")
 					}
@@ -103,7 +103,7 @@ func TestAPlaceGoesToWhoWantsItsBackendButNobodyStarves(t *testing.T) {
 		admitted := make(chan *Backend)
 		queueFor := func(b *Backend) {
 			go func() {
-				if p.wait(1, b, time.Minute) {
+				if p.wait(1, b, time.Minute, nil) {
 					admitted <- b
 				}
 			}()

@@ -47,13 +47,13 @@ func reserve(backends []*Backend, need Need) (outer bool, err error) {
 		mayBlock = mayBlock && claims[i].places <= int64(b.Server.outerSlots.Size())
 	}
 	if !mayBlock {
-		return false, acquire(claims, need.Patient)
+		return false, acquire(claims, need)
 	}
 	for _, c := range claims {
 		outerClaims = append(outerClaims, claim{c.server, c.first, true, c.places})
 	}
-	if err = acquire(outerClaims, need.Patient); err == nil {
-		if err = acquire(claims, need.Patient); err != nil {
+	if err = acquire(outerClaims, need); err == nil {
+		if err = acquire(claims, need); err != nil {
 			release(outerClaims)
 		}
 	}
@@ -61,7 +61,7 @@ func reserve(backends []*Backend, need Need) (outer bool, err error) {
 }
 
 // acquire queues in earnest only while it holds none of the claims, so that one exhausted server does not drain the pools of the others.
-func acquire(claims []claim, isPatient bool) error {
+func acquire(claims []claim, need Need) error {
 	var deadline time.Time
 	for held := 0; held < len(claims); {
 		c := claims[held]
@@ -72,11 +72,14 @@ func acquire(claims []claim, isPatient bool) error {
 		if deadline.IsZero() {
 			deadline = time.Now().Add(c.server.fleet.Patience())
 		}
-		if held == 0 && !c.queue().waitInEarnest(c.places, c.first, time.Until(deadline), isPatient) {
+		if held == 0 && !c.queue().waitInEarnest(c.places, c.first, time.Until(deadline), need.Patient, need.Stop) {
+			if err := need.Stop.Err(); err != nil {
+				return err
+			}
 			c.server.fleet.PoolRefusals.Add(1)
 			return Busy("All connections to a shard's server are busy; see pool.max_connections and pool.wait_timeout")
 		}
-		if held == 0 || c.queue().wait(c.places, c.first, graceWait) {
+		if held == 0 || c.queue().wait(c.places, c.first, graceWait, need.Stop) {
 			held++
 			continue
 		}

@@ -1,12 +1,10 @@
 package backend
 
 import (
-	"context"
+	"database/sql"
 	"errors"
-	"net"
 	"sync"
 	"sync/atomic"
-	"syscall"
 )
 
 // Server is one host and port, and its pool.
@@ -17,16 +15,20 @@ type Server struct {
 	backends   atomic.Pointer[[]*Backend]
 	slots      *Places      // one for each connection that is lent out
 	outerSlots *Places      // see outerSize
+	extraSlots *Places      // see liveControl
 	open       atomic.Int64 // of the pool, or being opened
 	lent       atomic.Int32
 	down       atomic.Bool
 	silent     atomic.Bool
+	privileged atomic.Bool // see IgnoresReadOnly
 
-	mu          sync.Mutex
+	mu          sync.Mutex         // never held during I/O
 	pooled      []*Conn            // all that its backends list
 	workbenches []*Conn            // that are idle
 	identity    string             // of the server that the address last led to
 	sockets     map[*socket]string // of every kind, each with the identity at its other end, if that is known
+	orphans     []*socket          // closed since the silence watch last looked, and perhaps still open on the server
+	watched     bool               // the silence watch is running
 }
 
 var errSilent = errors.New("its server does not answer")
@@ -34,64 +36,56 @@ var errSilent = errors.New("its server does not answer")
 // ofControl stands for the identity behind a control connection, which is not asked for.
 const ofControl = "control"
 
-// A socket is known to its Server for as long as it is open.
-type socket struct {
-	systemConn
-	server *Server
-	lock   atomic.Value // the name of its connection's epoch lock, as a string
-	peer   atomic.Pointer[peer]
-	stop   atomic.Pointer[Stop]
-}
-
-type systemConn interface {
-	net.Conn
-	syscall.Conn
-}
-
-func (s *Server) connect(ctx context.Context, network, identity string) (*socket, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, s.Addr)
-	if err != nil {
-		return nil, err
-	}
-	tracked := &socket{systemConn: conn.(systemConn), server: s}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.sockets[tracked] = identity
-	return tracked, nil
-}
-
-func (s *socket) Close() error {
-	s.server.mu.Lock()
-	delete(s.server.sockets, s)
-	s.server.mu.Unlock()
-	return s.systemConn.Close()
-}
-
 // identify notes whom a new connection has reached. If the address has passed to another server, it ends those to the last.
 func (s *Server) identify(fresh *socket, identity string) {
+	var stale []*socket
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	if s.identity != identity && s.identity != "" {
-		s.sever(func(other string) bool { return other != "" })
+		stale = s.socketsTo(func(other string) bool { return other != "" })
 	}
 	s.identity, s.sockets[fresh] = identity, identity
+	s.mu.Unlock()
+	closeAll(stale)
 }
 
-func (s *Server) sever(concerns func(identity string) bool) {
+// socketsTo returns the open sockets whose identity is wanted. It needs s.mu.
+func (s *Server) socketsTo(isWanted func(identity string) bool) (sockets []*socket) {
 	for socket, identity := range s.sockets {
-		if concerns(identity) {
-			_ = socket.systemConn.Close() // its user finds out
-			delete(s.sockets, socket)
+		if isWanted(identity) {
+			sockets = append(sockets, socket)
 		}
+	}
+	return sockets
+}
+
+func anyIdentity(string) bool { return true }
+
+func closeAll(sockets []*socket) {
+	for _, socket := range sockets {
+		_ = socket.Close() // its user finds out
 	}
 }
 
 // SetSilent says whether the server has stopped answering. If so, what waits for it fails, and nothing more is sent.
 func (s *Server) SetSilent(silent bool) {
-	if !s.silent.Swap(silent) && silent {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.sever(func(string) bool { return true })
+	if s.silent.Swap(silent) || !silent {
+		return
+	}
+	s.mu.Lock()
+	all := s.socketsTo(anyIdentity)
+	s.mu.Unlock()
+	closeAll(all)
+}
+
+// DistrustIdle closes the idle connections of every kind. It follows the loss of one that went silent:
+// a firewall forgets many at once, and each would hold up a statement before it was found out.
+func (s *Server) DistrustIdle() {
+	s.CloseIdle()
+	for _, b := range s.Backends() {
+		for _, pool := range []*sql.DB{b.Control, b.Leashed} {
+			pool.SetMaxIdleConns(0)
+			pool.SetMaxIdleConns(controlConnections)
+		}
 	}
 }
 

@@ -8,7 +8,10 @@ import (
 
 // A Stop ends the waits of one session's statement, from any goroutine: those for a place in a pool,
 // and those on each connection that it has borrowed. A nil Stop is never pulled.
-type Stop struct{ state atomic.Pointer[stopState] }
+type Stop struct {
+	state   atomic.Pointer[stopState]
+	stalled atomic.Int64 // when the silence watch last found the session waiting, as a Moment
+}
 
 type stopState struct {
 	ctx      context.Context
@@ -49,10 +52,28 @@ func (s *Stop) Context() context.Context {
 
 // Err returns why the Stop has been pulled, or nil.
 func (s *Stop) Err() error {
-	if s == nil || s.state.Load().pulled == 0 && s.state.Load().ctx.Err() == nil {
-		return nil
+	if ctx := s.Context(); ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	return context.Cause(s.Context())
+	return nil
+}
+
+func (s *Stop) pulled() (when Moment, patience time.Duration) {
+	if s == nil {
+		return 0, 0
+	}
+	state := s.state.Load()
+	return state.pulled, state.patience
+}
+
+func (s *Stop) noteStall(now Moment) {
+	if s != nil {
+		s.stalled.Store(int64(now))
+	}
+}
+
+func (s *Stop) hasStalled(since Moment) bool {
+	return s != nil && Moment(s.stalled.Load()) > max(since, 0)
 }
 
 // lendTo makes the connection's waits end with a borrower's Stop.

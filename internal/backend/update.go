@@ -58,7 +58,10 @@ func (u *update) server(addr string) *Server {
 		return u.servers[i]
 	}
 	size := u.config.Pool.MaxConnections
-	s := &Server{Addr: addr, fleet: u.Fleet, slots: NewPlaces(size), outerSlots: NewPlaces(outerSize(size)), sockets: map[*socket]string{}}
+	s := &Server{
+		Addr: addr, fleet: u.Fleet, sockets: map[*socket]string{},
+		slots: NewPlaces(size), outerSlots: NewPlaces(outerSize(size)), extraSlots: NewPlaces(controlConnections),
+	}
 	s.backends.Store(new([]*Backend))
 	u.servers = append(u.servers, s)
 	return s
