@@ -5,7 +5,9 @@
 // text: a server never runs anything that the tokens do not show.
 package sqltext
 
-import "strings"
+import (
+	"strings"
+)
 
 // Kind classifies a token.
 type Kind uint8
@@ -56,8 +58,9 @@ const (
 	NoAutoValueOnZero
 	OnlyFullGroupBy
 	Strict
-	GBK  // the second byte of a character may look like a backslash or a backtick
-	UTF8 // names are in the catalog's character set
+	IgnoreSpace // a function's name may stand apart from its parenthesis
+	GBK         // the second byte of a character may look like a backslash or a backtick
+	UTF8        // names are in the catalog's character set
 )
 
 // Dialect is all that decides how a text is split into tokens.
@@ -72,7 +75,7 @@ func ParseMode(sqlMode string) Mode {
 	bits := map[string]Mode{
 		"ANSI_QUOTES": ANSIQuotes, "NO_BACKSLASH_ESCAPES": NoBackslashEscapes, "PIPES_AS_CONCAT": PipesAsConcat,
 		"HIGH_NOT_PRECEDENCE": HighNotPrecedence, "NO_AUTO_VALUE_ON_ZERO": NoAutoValueOnZero, "ONLY_FULL_GROUP_BY": OnlyFullGroupBy,
-		"STRICT_TRANS_TABLES": Strict, "STRICT_ALL_TABLES": Strict,
+		"STRICT_TRANS_TABLES": Strict, "STRICT_ALL_TABLES": Strict, "IGNORE_SPACE": IgnoreSpace,
 	}
 	var mode Mode
 	for word := range strings.SplitSeq(sqlMode, ",") {
