@@ -16,6 +16,7 @@ import (
 	"shardgate/internal/guard"
 	"shardgate/internal/wire"
 	"shardgate/readsplit"
+	"shardgate/xa"
 )
 
 const reloadTimeout = 5 * time.Minute
@@ -70,6 +71,9 @@ func (s *Server) try(next, reached *conf.Config, judge func(trial *backend.Fleet
 	}
 	defer trial.Close()
 	faults = append(faults, unusable(s.fleet.Untried(trial))...)
+	if err := xa.Admit(context.Background(), trial, next.Transactions.MultiShardWrites); err != nil {
+		faults = append(faults, err)
+	}
 	if faults != nil || judge == nil {
 		return errors.Join(faults...)
 	}

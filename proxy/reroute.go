@@ -18,8 +18,11 @@ func (c *client) rerouting(do func() error) error {
 	j, sequence := &c.job, c.job.Client.Sequence()
 	err := do()
 	if err != nil {
-		for start, checked := backend.Now(), backend.Now(); backend.IsRerouted(err) && backend.Now()-start < j.Patience && j.Client.Rewind(sequence); err = do() {
-			if j.Tx.Restart(); backend.Now()-checked > reroutingRecheck {
+		start := backend.Now()
+		hasTime := func() bool { return backend.Now()-start < j.Patience && j.Tx.CheckTime() == nil }
+		for checked := start; backend.IsRerouted(err) && hasTime() && j.Client.Rewind(sequence); err = do() {
+			j.Tx.Restart()
+			if backend.Now()-checked > reroutingRecheck {
 				c.catalog.Recheck(context.Background())
 				checked = backend.Now()
 			} else if c.catalog.Current() == j.Snapshot {

@@ -95,6 +95,9 @@ func Listen(ctx context.Context, config *conf.Config, log *slog.Logger) (*Server
 
 // open records the placement last, so that a start which fails has changed nothing.
 func (s *Server) open(ctx context.Context) (err error) {
+	if err := xa.Admit(ctx, s.fleet, s.config.Load().Transactions.MultiShardWrites); err != nil {
+		return err
+	}
 	if err := s.listen(ctx); err != nil {
 		return err
 	}

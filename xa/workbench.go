@@ -8,7 +8,7 @@ import (
 
 // AdmitGather precedes the Enter of a statement that needs a Workbench. leave must follow.
 func (t *Transaction) AdmitGather() (leave func(), err error) {
-	return t.coordinator.fleet.AdmitGather()
+	return t.coordinator.fleet.AdmitGather(t.watched.stop)
 }
 
 // Workbench gives the running statement a connection outside its transaction, which is interrupted with it.

@@ -1,14 +1,17 @@
 package backend
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // A workbench is a connection on which a gather has its temporary tables. Workbenches are kept apart
 // from the pools, since a statement needs one while it holds connections of those.
 
 // AdmitGather waits for one of the places that gather.max_concurrent allows. leave must follow.
-func (f *Fleet) AdmitGather() (leave func(), err error) {
-	if !f.Gathers.Take(f.Patience()) {
-		return nil, Busy("%d other statements, which is gather.max_concurrent, are gathering rows", f.Gathers.Size())
+func (f *Fleet) AdmitGather(stop *Stop) (leave func(), err error) {
+	if !f.Gathers.TakeUnless(stop, f.Patience()) {
+		return nil, cmp.Or(stop.Err(), Busy("%d other statements, which is gather.max_concurrent, are gathering rows", f.Gathers.Size()))
 	}
 	return f.Gathers.Give, nil
 }

@@ -6,6 +6,7 @@
 package job
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -115,8 +116,9 @@ func (j *Job) EnterShards(shards []*backend.Shard, use xa.Use) ([]*backend.Conn,
 		j.FixClock()
 		// A transaction may hold the locks that those with places are waiting for.
 		if !j.scattering && use > xa.Peek && len(shards) >= len(j.Plan.Database.Shards) && !j.Tx.HasBranches() {
-			if j.scattering = j.Scatters.Take(j.Patience); !j.scattering {
-				return nil, backend.Busy("%d other statements, which is limits.max_scatter_statements, are using every shard", j.Scatters.Size())
+			if j.scattering = j.Scatters.TakeUnless(j.Tx.Stop(), j.Patience); !j.scattering {
+				return nil, cmp.Or(j.Tx.CheckTime(),
+					backend.Busy("%d other statements, which is limits.max_scatter_statements, are using every shard", j.Scatters.Size()))
 			}
 		}
 	}
