@@ -62,6 +62,10 @@ func (g *grouper) needsFinerGroups(o output) bool {
 // extreme hides what MIN or MAX compares, which is not always what ORDER BY does.
 func (g *grouper) extreme(a *plan.Aggregate, function string, call, argument output) {
 	a.Extreme, call.descending = a.Column, false
+	if argument.column != nil && familyOf(argument.column) == byteStrings { // it is its own key, and may be too large to send twice
+		a.Key = plan.SortKey{Column: a.Column}
+		return
+	}
 	if argument.column != nil {
 		column := *argument.column
 		if column.Type == "enum" || column.Type == "set" { // as text; with an index, a shard might go by their numbers
