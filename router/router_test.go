@@ -59,16 +59,22 @@ func TestGoldenPlacements(t *testing.T) {
 		text(t, "utf8mb4_general_ci", "alice@example.com"), text(t, "utf8mb4_general_ci", "René  "), text(t, "utf8mb4_general_ci", ""),
 		text(t, "utf8mb4_bin", "René  "), text(t, "utf8mb4_0900_ai_ci", "Ab "), text(t, "latin1_swedish_ci", "ab"), router.Bytes([]byte{0, 255, 0}),
 	}
+	const uca = "utf8mb4_uca1400_ai_ci"
+	further := []router.Key{
+		text(t, uca, "Á  "), text(t, "utf8mb3_uca1400_nopad_as_cs", "a"), text(t, uca, "й"), text(t, uca, "и\u0306"), text(t, uca, "เก"),
+		text(t, "latin1_bin", "René "), text(t, "latin1_nopad_bin", "€"), router.Bytes([]byte("\x12\x3e\x45\x67\xe8\x9b\x12\xd3\xa4\x56\x42\x66\x55\x44\x00\x00")),
+	}
 	weighted := shards(3)
 	weighted[1].Weight = 3
 	day := func(d int, zone *time.Location) router.Key {
 		return router.Time(time.Date(2024, 1, d, 0, 0, 0, 0, zone))
 	}
 	for name, c := range map[string]struct{ got, want []int }{
-		"mod":           {place(build(t, conf.Table{Algorithm: "mod"}, shards(5)), integers...), []int{0, 1, 2, 4, 3, 0, 2, 2, 0}},
-		"hash":          {place(build(t, hash, shards(8)), integers...), []int{5, 6, 5, 5, 7, 5, 4, 4, 0}},
-		"hash of text":  {place(build(t, hash, shards(8)), strings...), []int{7, 0, 0, 1, 1, 2, 2}},
-		"weighted hash": {place(build(t, conf.Table{Algorithm: "hash", VirtualNodes: 2}, weighted), integers...), []int{0, 0, 0, 2, 1, 2, 1, 1, 2}},
+		"mod":                   {place(build(t, conf.Table{Algorithm: "mod"}, shards(5)), integers...), []int{0, 1, 2, 4, 3, 0, 2, 2, 0}},
+		"hash":                  {place(build(t, hash, shards(8)), integers...), []int{5, 6, 5, 5, 7, 5, 4, 4, 0}},
+		"hash of text":          {place(build(t, hash, shards(8)), strings...), []int{7, 0, 0, 1, 1, 2, 2}},
+		"hash of further types": {place(build(t, hash, shards(8)), further...), []int{0, 0, 5, 5, 1, 0, 0, 1}},
+		"weighted hash":         {place(build(t, conf.Table{Algorithm: "hash", VirtualNodes: 2}, weighted), integers...), []int{0, 0, 0, 2, 1, 2, 1, 1, 2}},
 		"range": {
 			place(build(t, conf.Table{Algorithm: "range", Ranges: []conf.Range{{Below: "-1", Shard: "s2"}, {Below: "7", Shard: "s0"}, {Below: "9223372036854775808", Shard: "s1"}}}, shards(3)), integers...),
 			[]int{0, 0, 1, 0, 2, 1, 2, 1, -1},

@@ -124,8 +124,8 @@ func digestSum(d *schema.Definition) string {
 	return schema.DigestSum(schema.Digest(stored))
 }
 
-// sample has letters that collations treat in unlike ways. Those that a character set lacks are left out.
-const sample = "aZ09 @._~\tßéÅøŁıЖя中文ｶ€🙂 "
+// sample has letters, and pairs of them, that collations treat in unlike ways. Those that a character set lacks are left out.
+const sample = "aZ09 @._~\tßéÅøŁıЖя中文ｶ€🙂l·и\u0306เก "
 
 // checkCollation checks that the server weighs text as the frozen table does.
 func (s *survey) checkCollation(ctx context.Context, key *schema.Column) (refusal, err error) {

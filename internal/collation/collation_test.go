@@ -12,9 +12,13 @@ func TestTheTablesAreFrozen(t *testing.T) {
 	want := map[string]string{
 		"tables/ascii_general_ci.txt.gz":       "475fb8cf307563a2",
 		"tables/gbk_chinese_ci.txt.gz":         "39a4ff3f7346a639",
+		"tables/latin1_bin.txt.gz":             "23634ada17a9e9c9",
+		"tables/latin1_general_ci.txt.gz":      "3be15b4062e9727b",
+		"tables/latin1_general_cs.txt.gz":      "1cd95a66246a3a9a",
 		"tables/latin1_swedish_ci.txt.gz":      "185c2db9a8c175a8",
 		"tables/utf8mb4_0900_ai_ci.txt.gz":     "51eacc985803c8f7",
 		"tables/utf8mb4_general_ci.txt.gz":     "a57ab9249091e3b2",
+		"tables/utf8mb4_uca1400_ai_ci.txt.gz":  "d0f1adf6e7e0c96d",
 		"tables/utf8mb4_unicode_520_ci.txt.gz": "01296702e47c8b29",
 		"tables/utf8mb4_unicode_ci.txt.gz":     "426619c462195f21",
 	}

@@ -15,10 +15,16 @@ import (
 // Each line of a table is a run of characters, in hexadecimal: the first, the
 // last, the step and the first one's weight. From one character to the next, the
 // last byte of the weight rises by the step. Characters in no run are not in the
-// character set.
+// character set. A line that starts with = is a contraction: its UTF-8, and its weight.
 //
 //go:embed tables/*.txt.gz
 var tables embed.FS
+
+// A table has the weights of a collation.
+type table struct {
+	weights      weights
+	contractions contractions
+}
 
 type run struct {
 	first, last rune
@@ -26,7 +32,7 @@ type run struct {
 	weight      []byte
 }
 
-// weights is a table. The nil table weighs a character as its own UTF-8.
+// weights are those of single characters. The nil list weighs a character as its own UTF-8.
 type weights []run
 
 func (w weights) append(dst []byte, r rune) ([]byte, bool) {
@@ -43,17 +49,21 @@ func (w weights) append(dst []byte, r rune) ([]byte, bool) {
 	return dst, true
 }
 
-// loadWeights panics on a fault, as only a damaged binary can have one.
-func loadWeights(name string) weights {
+// loadTable panics on a fault, as only a damaged binary can have one.
+func loadTable(name string) *table {
 	file := must(tables.Open("tables/" + name + ".txt.gz"))
 	text := must(io.ReadAll(must(gzip.NewReader(file))))
 	number := func(digits string) rune { return rune(must(strconv.ParseInt(digits, 16, 32))) }
-	var w weights
+	t := &table{}
 	for line := range strings.Lines(string(text)) {
 		fields := strings.Split(strings.TrimSuffix(line, "\n"), " ")
-		w = append(w, run{number(fields[0]), number(fields[1]), byte(number(fields[2])), must(hex.DecodeString(fields[3]))})
+		if fields[0] == "=" {
+			t.contractions = t.contractions.with(contraction{must(hex.DecodeString(fields[1])), must(hex.DecodeString(fields[2]))})
+		} else {
+			t.weights = append(t.weights, run{number(fields[0]), number(fields[1]), byte(number(fields[2])), must(hex.DecodeString(fields[3]))})
+		}
 	}
-	return w
+	return t
 }
 
 func must[T any](value T, err error) T {

@@ -103,7 +103,7 @@ func (t *Table) validateOwnKey() error {
 		}
 		if isText && collation.Named(t.Key.Collation) == nil {
 			return wire.Refuse(construct, "strings that are equal under "+t.Key.Collation+" cannot be hashed alike",
-				"use one of "+strings.Join(collation.Names(), ", "))
+				"use one that is for no particular language, such as the default or utf8mb4_bin; docs/placement.md lists them")
 		}
 	}
 	return nil

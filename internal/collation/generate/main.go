@@ -1,4 +1,4 @@
-// Command generate reads, from a MySQL server, the weight tables that do not exist yet.
+// Command generate reads, from a server, the weight tables that do not exist yet.
 // It leaves the others alone, since stored rows depend on them.
 package main
 
@@ -7,6 +7,8 @@ import (
 	"compress/gzip"
 	"context"
 	"database/sql"
+	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -16,19 +18,27 @@ import (
 	"shardgate/internal/sandbox"
 )
 
-var collations = []string{
-	"ascii_general_ci", "gbk_chinese_ci", "latin1_swedish_ci",
-	"utf8mb4_0900_ai_ci", "utf8mb4_general_ci", "utf8mb4_unicode_520_ci", "utf8mb4_unicode_ci",
+var collations = map[sandbox.Flavor][]string{
+	sandbox.MySQL: {
+		"ascii_general_ci", "gbk_chinese_ci", "latin1_bin", "latin1_general_ci", "latin1_general_cs", "latin1_swedish_ci",
+		"utf8mb4_0900_ai_ci", "utf8mb4_general_ci", "utf8mb4_unicode_520_ci", "utf8mb4_unicode_ci",
+	},
+	sandbox.MariaDB: {"utf8mb4_uca1400_ai_ci"},
 }
 
+var allKeys = flag.String("allkeys", "allkeys.txt", "Unicode's default collation table, which lists the contractions of MariaDB's uca1400")
+
 func main() {
-	if err := generate(context.Background()); err != nil {
-		log.Fatal(err)
+	flag.Parse()
+	for flavor, names := range collations {
+		if err := generate(context.Background(), flavor, names); err != nil {
+			log.Fatal(err)
+		}
 	}
 }
 
-func generate(ctx context.Context) error {
-	box, err := sandbox.New(ctx, sandbox.MySQL)
+func generate(ctx context.Context, flavor sandbox.Flavor, names []string) error {
+	box, err := sandbox.New(ctx, flavor)
 	if err != nil {
 		return err
 	}
@@ -37,18 +47,19 @@ func generate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, name := range collations {
+	for _, name := range names {
 		path := "tables/" + name + ".txt.gz"
 		if _, err := os.Stat(path); err == nil {
 			continue
 		}
 		var packed bytes.Buffer
 		table := gzip.NewWriter(&packed)
-		if err := writeRuns(ctx, table, server.Root, name); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+		err := writeRuns(ctx, table, server.Root, name)
+		if err == nil && strings.Contains(name, "uca1400") {
+			err = writeContractions(ctx, table, server.Root, name)
 		}
-		if err := table.Close(); err != nil {
-			return err
+		if err := errors.Join(err, table.Close()); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
 		}
 		if err := os.WriteFile(path, packed.Bytes(), 0o644); err != nil {
 			return err
