@@ -42,6 +42,7 @@ var benchmarks = []struct {
 	{"spider", againstSpider},
 	{"flood", flooding},
 	{"bulk", bulkInserts},
+	{"memory", memoryLimit},
 	{"scan", scanning},
 	{"stream", streaming},
 	{"page", deepPages},
