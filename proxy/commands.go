@@ -41,6 +41,8 @@ func (c *client) command(code byte, body []byte) {
 		c.query(body)
 	case mysql.COM_STMT_EXECUTE:
 		c.execute(body)
+	case wire.ComStmtBulkExecute:
+		c.conclude(c.executeBulk(body))
 	case mysql.COM_STMT_PREPARE:
 		if err := c.prepare(body); err != nil {
 			c.conclude(err)
@@ -55,7 +57,7 @@ func (c *client) command(code byte, body []byte) {
 		c.fetch(body)
 		c.showIdle()
 	case mysql.COM_CHANGE_USER:
-		c.reply(c.changeUser(body))
+		c.replyWithDatabase(c.changeUser(body))
 	case mysql.COM_SET_OPTION:
 		c.setOption(body)
 	case mysql.COM_FIELD_LIST:
@@ -70,15 +72,19 @@ func (c *client) command(code byte, body []byte) {
 	case mysql.COM_PING:
 		c.reply(nil)
 	case mysql.COM_INIT_DB:
-		c.reply(c.useDatabase(string(body)))
+		c.replyWithDatabase(c.useDatabase(string(body)))
 		c.showIdle()
 	case mysql.COM_RESET_CONNECTION:
 		c.resetSession()
 		c.showIdle()
 		c.reply(nil)
 	default:
-		c.reply(wire.Errorf(mysql.ER_UNKNOWN_COM_ERROR, "Unknown command: shardgate does not support command %d of the protocol", code))
+		c.reply(errUnknownCommand(code))
 	}
+}
+
+func errUnknownCommand(code byte) error {
+	return wire.Errorf(mysql.ER_UNKNOWN_COM_ERROR, "Unknown command: shardgate does not support command %d of the protocol", code)
 }
 
 // reply buffers the packet that ends a reply.
@@ -89,8 +95,19 @@ func (c *client) reply(err error) {
 	case j.HasRows:
 		_ = c.conn.WriteEOF(j.Diagnostics.Warnings(), c.session.Status())
 	default:
-		_ = c.conn.WriteOK(wire.OK{AffectedRows: j.AffectedRows, InsertID: j.InsertID, Status: c.session.Status(), Warnings: j.Diagnostics.Warnings(), Info: j.Info})
+		_ = c.conn.WriteOK(wire.OK{
+			AffectedRows: j.AffectedRows, InsertID: j.InsertID, Status: c.session.Status(), Warnings: j.Diagnostics.Warnings(), Info: j.Info, Changes: c.sessionChanges(),
+		})
 	}
+}
+
+// replyWithDatabase is reply for a command that has chosen the default database.
+func (c *client) replyWithDatabase(err error) {
+	if err != nil {
+		c.reply(err)
+		return
+	}
+	_ = c.conn.WriteOK(wire.OK{Status: c.session.Status(), Changes: c.databaseChange()}) // a fault shows when it is flushed
 }
 
 func (c *client) setOption(body []byte) {

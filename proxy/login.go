@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/subtle"
 	"crypto/tls"
@@ -18,7 +19,8 @@ const (
 
 	capabilities = mysql.CLIENT_LONG_PASSWORD | mysql.CLIENT_FOUND_ROWS | mysql.CLIENT_LONG_FLAG | mysql.CLIENT_CONNECT_WITH_DB |
 		mysql.CLIENT_PROTOCOL_41 | mysql.CLIENT_TRANSACTIONS | mysql.CLIENT_SECURE_CONNECTION | mysql.CLIENT_MULTI_RESULTS |
-		mysql.CLIENT_MULTI_STATEMENTS | mysql.CLIENT_LOCAL_FILES | mysql.CLIENT_PS_MULTI_RESULTS | mysql.CLIENT_PLUGIN_AUTH | mysql.CLIENT_CONNECT_ATTRS | mysql.CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA
+		mysql.CLIENT_MULTI_STATEMENTS | mysql.CLIENT_LOCAL_FILES | mysql.CLIENT_PS_MULTI_RESULTS | mysql.CLIENT_PLUGIN_AUTH |
+		mysql.CLIENT_CONNECT_ATTRS | mysql.CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA | mysql.CLIENT_IGNORE_SPACE | mysql.CLIENT_SESSION_TRACK
 )
 
 var errBadHandshake = wire.Errorf(mysql.ER_HANDSHAKE_ERROR, "Bad handshake")
@@ -35,17 +37,24 @@ func (c *client) logIn() error {
 		Collation: profile.Collation, Status: mysql.SERVER_STATUS_AUTOCOMMIT, Plugin: mysql.AUTH_CACHING_SHA2_PASSWORD,
 	}
 	if profile.Dialect.MariaDB {
-		greeting.Plugin = mysql.AUTH_NATIVE_PASSWORD
+		greeting.Plugin, greeting.Extended = mysql.AUTH_NATIVE_PASSWORD, wire.MariaDBBulk
+		greeting.Capabilities &^= mysql.CLIENT_LONG_PASSWORD // which MariaDB takes to mean "this is MySQL"
 	}
 	if c.config.TLS != nil {
 		greeting.Capabilities |= mysql.CLIENT_SSL
 	}
-	_ = c.conn.WriteGreeting(greeting) // exchange reports it
+	c.greeting = greeting
+	if err := cmp.Or(c.conn.WriteGreeting(greeting), c.conn.Flush()); err != nil {
+		return err
+	}
+	if err := c.hearBalancer(); err != nil {
+		return err
+	}
 	login, err := c.readLogin(greeting.Capabilities)
 	if err != nil {
 		return err
 	}
-	c.greeting, c.dialect, c.multiStatements = greeting, profile.Dialect, login.Capabilities&mysql.CLIENT_MULTI_STATEMENTS != 0
+	c.dialect, c.multiStatements = profile.Dialect, login.Capabilities&mysql.CLIENT_MULTI_STATEMENTS != 0
 	c.session.FoundRows = login.Capabilities&mysql.CLIENT_FOUND_ROWS != 0
 	return c.admit(login)
 }

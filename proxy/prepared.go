@@ -21,6 +21,7 @@ type preparedStatements struct {
 	byID          map[uint32]*preparedStatement
 	byName        map[string]*preparedStatement // those of PREPARE
 	lastID        uint32
+	latest        uint32 // the id that MariaDB's clients may call -1, or 0
 	cursors       int
 	textBytes     int
 	longDataBytes int
@@ -43,13 +44,17 @@ func (c *client) newPrepared(text []byte) (s *preparedStatement, params, columns
 		return nil, nil, nil, c.metrics.hit(preparedLimit, wire.Errorf(mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED,
 			"A session can have limits.max_prepared_statements, which is %d, of limits.max_packet_bytes in all; close some", c.config.Limits.MaxPreparedStatements))
 	}
+	if err := c.job.Memory.Reserve(len(text)); err != nil {
+		return nil, nil, nil, err
+	}
 	s = &preparedStatement{database: c.session.Database}
+	s.text.Memory = c.job.Memory
 	switch err = s.text.Read(bytes.Clone(text), c.currentDialect()); {
 	case err != nil:
 	case len(s.text.Markers) > math.MaxUint16:
 		err = wire.Errorf(mysql.ER_PS_MANY_PARAM, "Prepared statement contains too many placeholders")
 	case s.text.Is(0, "PREPARE", "EXECUTE", "DEALLOCATE", "LOAD"):
-		err = wire.Errorf(mysql.ER_UNSUPPORTED_PS, "This command is not supported in the prepared statement protocol yet")
+		err = wire.ErrUnsupportedPrepared
 	default:
 		err = c.rerouting(func() (err error) {
 			params, columns, err = c.describe(s)
@@ -63,18 +68,24 @@ func (c *client) newPrepared(text []byte) (s *preparedStatement, params, columns
 		all.byID, all.byName = map[uint32]*preparedStatement{}, map[string]*preparedStatement{}
 	}
 	s.params = make([]wire.Value, len(params))
-	all.textBytes += len(text)
+	if err := all.keep(s); err != nil {
+		return nil, nil, nil, err
+	}
 	return s, params, columns, nil
 }
 
 func (c *client) prepare(text []byte) error {
+	all := &c.prepared
+	all.latest = 0
 	s, params, columns, err := c.newPrepared(text)
 	if err != nil {
 		return err
 	}
-	all := &c.prepared
 	all.lastID++
 	all.byID[all.lastID] = s
+	if c.dialect.MariaDB {
+		all.latest = all.lastID
+	}
 	// A fault of the connection shows when these are flushed.
 	_ = c.conn.WritePrepared(wire.Prepared{ID: all.lastID, Params: len(params), Columns: len(columns)})
 	_ = c.conn.WriteColumns(params, c.session.Status())
@@ -188,8 +199,17 @@ func (c *client) execute(body []byte) {
 	c.prepared.dropLongData(s)
 }
 
+// idIn splits a command's body into its statement's id and the rest. A client that has not waited for the reply to its prepare sends -1.
+func (p *preparedStatements) idIn(body []byte) (id uint32, rest []byte, err error) {
+	id, rest, err = wire.ParseStatementID(body)
+	if id == math.MaxUint32 && p.latest != 0 {
+		id = p.latest
+	}
+	return id, rest, err
+}
+
 func (p *preparedStatements) find(body []byte) (s *preparedStatement, rest []byte, err error) {
-	id, rest, err := wire.ParseStatementID(body)
+	id, rest, err := p.idIn(body)
 	if s = p.byID[id]; s == nil && err == nil {
 		err = wire.Errorf(mysql.ER_UNKNOWN_STMT_HANDLER, "Unknown prepared statement handler (%d)", id)
 	}
@@ -207,6 +227,10 @@ func (p *preparedStatements) addLongData(body []byte, limit int) {
 	case p.longDataBytes+len(chunk) > limit:
 		s.fault = wire.Errorf(mysql.ER_UNKNOWN_ERROR, "The parameters sent as long data are longer than 'limits.max_packet_bytes'")
 	default:
+		if err := s.text.Memory.Keep(len(chunk)); err != nil {
+			p.failLongData(s, err)
+			return
+		}
 		if s.longData == nil {
 			s.longData = map[int][]byte{}
 		}
@@ -218,6 +242,7 @@ func (p *preparedStatements) addLongData(body []byte, limit int) {
 func (p *preparedStatements) dropLongData(s *preparedStatement) {
 	for _, data := range s.longData {
 		p.longDataBytes -= len(data)
+		s.text.Memory.Drop(len(data))
 	}
 	s.longData, s.fault = nil, nil
 }
@@ -232,17 +257,18 @@ func (p *preparedStatements) reset(body []byte) error {
 }
 
 func (p *preparedStatements) close(body []byte) {
-	if id, _, _ := wire.ParseStatementID(body); p.byID[id] != nil { // there is no reply to put an error in
-		p.dropLongData(p.byID[id])
-		p.closeCursor(p.byID[id])
-		p.textBytes -= len(p.byID[id].text.Text)
+	if id, _, _ := p.idIn(body); p.byID[id] != nil { // there is no reply to put an error in
+		p.forget(p.byID[id])
 		delete(p.byID, id)
 	}
 }
 
 func (p *preparedStatements) closeAll() {
 	for _, s := range p.byID {
-		p.closeCursor(s)
+		p.forget(s)
+	}
+	for _, s := range p.byName {
+		p.forget(s)
 	}
 	*p = preparedStatements{lastID: p.lastID}
 }

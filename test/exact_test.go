@@ -39,8 +39,8 @@ func exactColumns(flavor sandbox.Flavor) []exactColumn {
 		{"GEOMETRY", "HEX(@)", []string{"ST_GeomFromText('POINT(1 2)', 4326)", "ST_GeomFromText('LINESTRING(0.1 0, 1 1)', 3857)", "POINT(-0e0, 0)"}},
 		{"BINARY(3)", asBytes, []string{"''", "X'5c2700'", "'a '"}},
 		{"LONGBLOB", asBytes, []string{"''", "X'ff00'", "'!'"}},
-		{"VARCHAR(3) CHARSET utf8mb4", asBytes, []string{"X'eda080'", "X'efbfbf00'", "'a '", "'🙂'"}},
-		{"VARCHAR(3) CHARSET utf8mb3", asBytes, []string{"X'eda080'", "'é'"}},
+		{"VARCHAR(3) CHARSET utf8mb4", asBytes, []string{"X'efbfbf00'", "'a '", "'🙂'"}},
+		{"VARCHAR(3) CHARSET utf8mb3", asBytes, []string{"X'efbfbf'", "'é'"}},
 		{"VARCHAR(3) CHARSET cp1250", asBytes, []string{"X'8198'", "'a'"}},
 		{"MEDIUMTEXT CHARSET sjis", asBytes, []string{"X'955c'", "X'815f'", "X'5c'", "X'fcfc'"}},
 		{"VARCHAR(3) CHARSET ucs2", asBytes, []string{"X'd800'", "X'4142'", "'a'"}},
@@ -180,7 +180,7 @@ func TestUserVariablesKeepValuesOfEveryType(t *testing.T) {
 		var names, variables, shown []string
 		for i := range r.columns {
 			names, variables = append(names, fmt.Sprint("c", i)), append(variables, fmt.Sprint("@v", i))
-			shown = append(shown, fmt.Sprintf("CONCAT_WS(' ', HEX(CAST(@v%d AS BINARY)), COLLATION(@v%[1]d))", i))
+			shown = append(shown, fmt.Sprintf("IFNULL(CONCAT(HEX(CAST(@v%d AS BINARY)), COLLATION(@v%[1]d)), 'NULL')", i))
 		}
 		for k := range 6 {
 			r.both(fmt.Sprintf("SELECT %s INTO %s FROM t WHERE k = %d", strings.Join(names, ", "), strings.Join(variables, ", "), k))

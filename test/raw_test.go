@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"shardgate/internal/sandbox"
 	"shardgate/internal/wire"
 )
 
@@ -19,6 +20,8 @@ type rawClient struct {
 	t        *testing.T
 	socket   net.Conn
 	greeting []byte
+	welcome  []byte // the OK that ended the login
+	claims   uint32 // further capabilities, for logIn
 }
 
 func dial(t *testing.T, address string) *rawClient {
@@ -36,6 +39,31 @@ func (g *gate) raw() *rawClient {
 	c := dial(g.T, g.Addr().String())
 	must(g.T, c.logIn("app", "secret", g.name, mysql.AUTH_NATIVE_PASSWORD, nil))
 	return c
+}
+
+// rawPair returns a client of the proxy and one of the oracle, which claim some further capabilities.
+func (g *gate) rawPair(claims uint32) (proxy, oracle *rawClient) {
+	plugin := mysql.AUTH_NATIVE_PASSWORD
+	if g.flavor == sandbox.MySQL {
+		plugin = mysql.AUTH_CACHING_SHA2_PASSWORD
+		connect(g.T, g.oracleDSN()).close() // after which the server takes the plugin's fast path
+	}
+	proxy, oracle = dial(g.T, g.Addr().String()), dial(g.T, g.servers[0].Addr())
+	proxy.claims, oracle.claims = claims, claims
+	must(g.T, proxy.logIn("app", "secret", g.name, plugin, nil))
+	must(g.T, oracle.logIn(sandbox.User, g.box.Password, g.name, plugin, nil))
+	return proxy, oracle
+}
+
+const mariaDBBulk = 1 << 2
+
+// extendedOffer returns MariaDB's further capabilities.
+func (c *rawClient) extendedOffer() uint32 {
+	rest := c.greeting[len(c.version())+6:]
+	if uint32(rest[9])&mysql.CLIENT_LONG_PASSWORD != 0 {
+		return 0
+	}
+	return binary.LittleEndian.Uint32(rest[23:])
 }
 
 func (c *rawClient) version() string { return string(c.greeting[1:bytes.IndexByte(c.greeting, 0)]) }
@@ -67,7 +95,9 @@ func (c *rawClient) send(command byte, parts ...[]byte) {
 // logIn insists on its plugin: it fails if the server asks for another.
 func (c *rawClient) logIn(user, password, database, plugin string, secure *tls.Config) error {
 	flags := mysql.CLIENT_PROTOCOL_41 | mysql.CLIENT_SECURE_CONNECTION | mysql.CLIENT_PLUGIN_AUTH | mysql.CLIENT_CONNECT_WITH_DB | mysql.CLIENT_LOCAL_FILES
+	flags |= c.claims
 	head := append(make([]byte, 8), append([]byte{45}, make([]byte, 23)...)...)
+	binary.LittleEndian.PutUint32(head[28:], c.extendedOffer()&mariaDBBulk)
 	binary.LittleEndian.PutUint32(head, flags)
 	if secure != nil {
 		binary.LittleEndian.PutUint32(head, flags|mysql.CLIENT_SSL)
@@ -85,6 +115,7 @@ func (c *rawClient) logIn(user, password, database, plugin string, secure *tls.C
 	for {
 		switch reply := c.read(); {
 		case wire.IsOK(reply):
+			c.welcome = bytes.Clone(reply)
 			return nil
 		case wire.IsError(reply):
 			return wire.ParseError(reply)

@@ -40,6 +40,7 @@ type Run struct {
 	warnings  session.Diagnostics // of the fragments
 	rows      int
 	bytes     int
+	covered   int // of the session's memory, for the INSERTs into the copies
 }
 
 // Origin is a row that has been copied.
@@ -138,6 +139,7 @@ func (r *Run) fill() (err error) {
 	if r.bench, err = r.Tx.Workbench(r.loading(), checkBinlog); err != nil {
 		return err
 	}
+	r.bench.ChargeTo(r.Memory)
 	r.wantKeys()
 	for range r.Fragments {
 		if err := r.load(r.cheapest()); err != nil {

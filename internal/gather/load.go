@@ -146,6 +146,10 @@ func (l *loader) add(payload []byte, site schema.Site) error {
 	if err := l.count(payload, l.Copies[0].Table.Name()); err != nil {
 		return err
 	}
+	const growth = 5 // hexadecimal doubles a value, and it is in a buffer that grows, and in the connection's
+	if err := l.Memory.Cover(&l.covered, 2*batchBytes+growth*len(payload)); err != nil {
+		return err
+	}
 	position, size := 0, 0
 	for i, c := range l.Copies {
 		sql := append(l.startRow(i), '(')
@@ -168,7 +172,12 @@ func (l *loader) add(payload []byte, site schema.Site) error {
 		size += len(l.inserts[i])
 	}
 	if l.numbers[l.Copies[0]]++; l.target != nil {
-		l.Origins[l.index] = append(l.Origins[l.index], Origin{site, identity(l.target, l.cells)})
+		const bytesPerOrigin = 64
+		origin := Origin{site, identity(l.target, l.cells)}
+		if err := l.Memory.Reserve(bytesPerOrigin + len(origin.Identity)); err != nil {
+			return err
+		}
+		l.Origins[l.index] = append(l.Origins[l.index], origin)
 	}
 	if size < batchBytes && slices.Max(l.errorValues) < maxErrorValues && l.subqueries < schema.MaxSubqueries {
 		return nil

@@ -2,6 +2,7 @@ package gather
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -23,12 +24,18 @@ func (r *Run) EachRow(columns []wire.Column, packed bool, visit func([]wire.Valu
 			break
 		}
 		if cells, err = wire.ParseRow(cells[:0], payload, columns, packed); err == nil {
-			if err = r.count(payload, ""); err == nil {
+			if err = cmp.Or(r.count(payload, ""), r.Memory.Reserve(heldBytes(payload, cells))); err == nil {
 				err = visit(cells)
 			}
 		}
 	}
 	return err
+}
+
+// heldBytes estimates the memory that a write holds for one row, as literals.
+func heldBytes(payload []byte, cells []wire.Value) int {
+	const growth, bytesPerRow, bytesPerCell = 3, 96, 24
+	return growth*len(payload) + bytesPerRow + bytesPerCell*len(cells)
 }
 
 // Ranks returns, by row number, the places of a target's rows in the order of an UPDATE. It must precede Start.

@@ -12,10 +12,11 @@ const headerError = 0xff
 
 // Error numbers that go-mysql has no name for.
 const (
-	CodeConnectionKilled = 1927 // MariaDB's
-	CodeQueryTimeout     = 3024
-	CodeLockNowait       = 3572
-	CodeIdleTooLong      = 4031
+	CodeConnectionKilled    = 1927 // MariaDB's
+	CodeQueryTimeout        = 3024
+	CodeLockNowait          = 3572
+	CodeIdleTooLong         = 4031
+	CodeInvalidDefaultParam = 4032 // MariaDB's
 )
 
 // Error is an ERR packet.
@@ -32,13 +33,23 @@ var (
 	ErrPacketTooLarge = Errorf(mysql.ER_NET_PACKET_TOO_LARGE, "Got a packet bigger than 'limits.max_packet_bytes'")
 )
 
+// ErrUnsupportedPrepared is a server's answer to a statement that it does not prepare, or does not run in bulk.
+var ErrUnsupportedPrepared = Errorf(mysql.ER_UNSUPPORTED_PS, "This command is not supported in the prepared statement protocol yet")
+
+// maxMessageBytes bounds a message that quotes the client's text, since a session keeps its last error.
+const maxMessageBytes = 8 << 10
+
 // Errorf makes an error with the SQLSTATE that belongs to code.
 func Errorf(code uint16, format string, args ...any) *Error {
 	state, ok := mysql.MySQLState[code]
 	if !ok {
 		state = mysql.DEFAULT_MYSQL_STATE
 	}
-	return &Error{code, state, fmt.Sprintf(format, args...)}
+	message := fmt.Sprintf(format, args...)
+	if len(message) > maxMessageBytes {
+		message = message[:maxMessageBytes] + "..."
+	}
+	return &Error{code, state, message}
 }
 
 // Refuse makes the error for SQL that the proxy cannot answer as one server would.

@@ -70,9 +70,7 @@ func ParseExecute(rest []byte, params []Value, longData map[int][]byte) error {
 	}
 	nulls := d.take(bitmapSize(len(params)))
 	if hasTypes := d.fixed(1) != 0; hasTypes {
-		for i := range params {
-			params[i] = Value{Type: byte(d.fixed(1)), Unsigned: d.fixed(1)&unsignedParam != 0, Packed: true}
-		}
+		d.parameterTypes(params)
 	}
 	if d.truncated || !params[0].Packed {
 		return ErrMalformed
@@ -89,6 +87,12 @@ func ParseExecute(rest []byte, params []Value, longData map[int][]byte) error {
 		}
 	}
 	return d.err()
+}
+
+func (d *decoder) parameterTypes(params []Value) {
+	for i := range params {
+		params[i] = Value{Type: byte(d.fixed(1)), Unsigned: d.fixed(1)&unsignedParam != 0, Packed: true}
+	}
 }
 
 // AppendExecute appends the payload of COM_STMT_EXECUTE.

@@ -12,6 +12,7 @@ type Greeting struct {
 	ConnectionID uint32
 	Salt         []byte // 20 bytes, none of them zero
 	Capabilities uint32
+	Extended     uint32 // MariaDB's further capabilities, which clients read only in the absence of CLIENT_LONG_PASSWORD
 	Collation    byte
 	Status       uint16
 	Plugin       string
@@ -25,7 +26,8 @@ func (c *Conn) WriteGreeting(g Greeting) error {
 	p = binary.LittleEndian.AppendUint16(p, uint16(g.Capabilities))
 	p = binary.LittleEndian.AppendUint16(append(p, g.Collation), g.Status)
 	p = binary.LittleEndian.AppendUint16(p, uint16(g.Capabilities>>16))
-	p = append(append(p, byte(len(g.Salt)+1)), make([]byte, 10)...)
+	p = append(append(p, byte(len(g.Salt)+1)), make([]byte, 6)...)
+	p = binary.LittleEndian.AppendUint32(p, g.Extended)
 	return c.WritePacket(p, g.Salt[8:], []byte("\x00"+g.Plugin+"\x00"))
 }
 
