@@ -6,6 +6,8 @@ import (
 	"shardgate/internal/sandbox"
 )
 
+const writesNothing = "DELETE FROM t WHERE id = 100"
+
 func TestStatementsOfSeveralStepsMeetADemotion(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		servers := s.spares(t, 2)
@@ -24,6 +26,7 @@ func TestStatementsOfSeveralStepsMeetADemotion(t *testing.T) {
 			then()
 			must(t, replyTo(t, demoted))
 			operator.exec("SET GLOBAL read_only = OFF")
+			g.connect().sees("", writesNothing)
 		}
 
 		t.Log("a commit in two phases, for which another statement waits")
@@ -39,7 +42,6 @@ func TestStatementsOfSeveralStepsMeetADemotion(t *testing.T) {
 		t.Log("two changes of one row's key")
 		holder := c.shard(1)
 		holder.exec("BEGIN", "SELECT * FROM t FOR UPDATE")
-		g.awaitStatus(old, "primary up")
 		first, second := a.start("UPDATE t SET id = id + 1 WHERE id = 1"), b.start("UPDATE t SET id = id + 1 WHERE id = 1")
 		c.awaitRunning(2, "FOR UPDATE")
 		demote(func() { holder.exec("ROLLBACK") })
@@ -89,9 +91,8 @@ func TestADemotedPrimaryAcknowledgesNoWriteOfAPrivilegedAccount(t *testing.T) {
 			client.exec(write.statements[:last]...)
 			n.set(write.demotedAt, false, func(*link) { equal(t, server.Demote(t.Context()), nil) })
 			client.fails(write.number, write.statements[last])
-			g.awaitStatus(server, "read-only")
 			operator.exec("SET GLOBAL read_only = OFF")
-			g.awaitStatus(server, "primary up")
+			client.sees("", writesNothing)
 			c.awaitPrepared(0)
 		}
 	})
