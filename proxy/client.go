@@ -91,7 +91,7 @@ func (s *Server) serveClient(ctx context.Context, socket net.Conn) {
 	c.showIdle()
 	s.sessions.Store(uint64(c.session.ID), c)
 	defer s.sessions.Delete(uint64(c.session.ID))
-	c.reply(nil)
+	c.replyWithDatabase(nil)
 	err := c.conn.Serve(c.serveCommand)
 	c.release()
 	c.hangUp(cmp.Or(c.dismissal(), err))

@@ -63,6 +63,9 @@ func (p *planner) parse(within sqltext.Span) (tree ast.StmtNode, o *outline, err
 	if p.Dialect.Mode&sqltext.HighNotPrecedence != 0 {
 		mode |= parsermysql.ModeHighNotPrecedence
 	}
+	if p.Dialect.Mode&sqltext.IgnoreSpace != 0 {
+		mode |= parsermysql.ModeIgnoreSpace
+	}
 	engine := parsers.Get().(*parser.Parser)
 	engine.SetSQLMode(mode)
 	tree, err = engine.ParseOneStmt(string(o.text), "", "")
