@@ -118,7 +118,10 @@ func (s *Statement) add(t Token) {
 	if t.Kind < Marker {
 		size += maxLengthBytes + int(t.End-t.Start)
 	}
-	if isFull := len(s.Tokens) == cap(s.Tokens) || len(s.Shape)+size > cap(s.Shape); isFull && (!makeRoom(s, &s.Tokens, 1) || !makeRoom(s, &s.Shape, size)) {
+	if len(s.Tokens) == cap(s.Tokens) && !makeRoom(s, &s.Tokens, min(s.predict(len(s.Tokens), t), MaxTokens-len(s.Tokens))) {
+		return
+	}
+	if len(s.Shape)+size > cap(s.Shape) && !makeRoom(s, &s.Shape, size+s.predict(len(s.Shape), t)) {
 		return
 	}
 	s.Shape = append(s.Shape, tag)
@@ -126,6 +129,17 @@ func (s *Statement) add(t Token) {
 		s.Shape = append(wire.AppendLength(s.Shape, uint64(t.End-t.Start)), s.Bytes(t)...)
 	}
 	s.Tokens = append(s.Tokens, t)
+}
+
+// predict returns by how much a list that has n elements before token t should grow.
+// A long one gets what the rest of the text suggests, since each step would leave the last as garbage.
+func (s *Statement) predict(n int, t Token) int {
+	const long, mostGrowth = 2048, 32
+	if n < long {
+		return 1
+	}
+	rest := float64(len(s.Text)-int(t.End)) / float64(t.End)
+	return int(float64(n)*min(1.1*rest, mostGrowth)) + 1
 }
 
 // makeRoom reports whether one of the statement's lists can take n more elements. If not, the reading is to end.
