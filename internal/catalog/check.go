@@ -24,6 +24,7 @@ func Check(ctx context.Context, config *conf.Config, fleet *backend.Fleet) (note
 		problems = append(problems, s.problems()...)
 		problems = append(problems, k.checkReplicas(ctx)...)
 		if s.err == nil {
+			problems = append(problems, s.unlikeDefaults(ctx)...)
 			notes = append(notes, s.notes(ctx)...)
 		}
 		clear(shardsOn)

@@ -57,7 +57,10 @@ func (s *survey) readContents(ctx context.Context) error {
 	if s.profile = s.catalog.Profile(); s.profile == nil {
 		s.profile, err = readProfile(ctx, s.leader())
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return s.readSessionDefaults(ctx)
 }
 
 // readLocks finds the tables that are locked for writing.

@@ -25,6 +25,7 @@ type keeper struct {
 	shards  map[string]*backend.Shard
 
 	cluster   atomic.Pointer[Cluster]
+	sessions  atomic.Pointer[sessionDefaults]
 	revision  atomic.Int64
 	unsettled atomic.Bool // something is waiting for a shard to come up
 	announced atomic.Pointer[time.Time]

@@ -101,6 +101,8 @@ func (s *survey) judgeCopy(shard *backend.Shard) {
 	switch number := backend.ErrorNumber(err); {
 	case isFault:
 		s.faults = append(s.faults, err)
+	case errors.Is(err, backend.ErrParameter):
+		s.faults = append(s.faults, fmt.Errorf("%s: %w", shard, err))
 	case number == mysql.ER_BAD_DB_ERROR:
 		s.faults = append(s.faults, fmt.Errorf("%s: the database does not exist; create it, or correct the DSN", shard))
 	case number == mysql.ER_ACCESS_DENIED_ERROR || number == mysql.ER_DBACCESS_DENIED_ERROR || number == mysql.ER_TABLEACCESS_DENIED_ERROR:
