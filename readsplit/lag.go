@@ -2,6 +2,8 @@ package readsplit
 
 import (
 	"context"
+	"math"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -44,10 +46,25 @@ func (m *member) forgetProgress() {
 
 func (m *member) bench() { m.benchedUntil.Store(int64(backend.Now() + probation)) }
 
+// beatTables returns the member's tables of heartbeats. The first shard's speaks for all, unless a filter may keep some from a replica.
+func (m *member) beatTables(filtered bool) (tables []string) {
+	for _, shard := range m.set.shards {
+		tables = append(tables, m.set.topology.shards[shard.Index].backends[m.index].Table(catalog.HeartbeatTable))
+		if !filtered {
+			break
+		}
+	}
+	return tables
+}
+
 // readBeat is for the member's monitor.
-func (m *member) readBeat() {
-	text, _ := m.monitor.value("SELECT sent FROM " + m.backend.Table(catalog.HeartbeatTable) + " WHERE proxy = '" + m.set.id + "'") // lag is then unknown
-	sent, _ := strconv.ParseInt(text, 10, 64)
+func (m *member) readBeat(filtered bool) {
+	sent := int64(math.MaxInt64)
+	for _, table := range m.beatTables(filtered) {
+		text, _ := m.monitor.value("SELECT sent FROM " + table + " WHERE proxy = '" + m.set.id + "'") // lag is then unknown
+		own, _ := strconv.ParseInt(text, 10, 64)
+		sent = min(sent, own)
+	}
 	if backend.Moment(sent) < m.set.role.Load().tenure { // a former primary's says nothing of this one
 		sent = 0
 	}
@@ -94,7 +111,13 @@ func (s *set) write(ctx context.Context, timeout time.Duration, verb, rest strin
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	b := s.members[r.primary].backend
-	_, err := b.Leashed.ExecContext(ctx, verb+" "+b.Table(catalog.HeartbeatTable)+" "+rest, args...)
-	return err == nil
+	primary := s.members[r.primary]
+	anyFiltered := slices.ContainsFunc(s.members, func(m *member) bool { return m.monitor.health.Load().filtered })
+	for i, table := range primary.beatTables(anyFiltered) {
+		control := s.topology.shards[s.shards[i].Index].backends[r.primary].Leashed
+		if _, err := control.ExecContext(ctx, verb+" "+table+" "+rest, args...); err != nil {
+			return false
+		}
+	}
+	return true
 }

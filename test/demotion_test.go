@@ -8,13 +8,11 @@ import (
 
 const writesNothing = "DELETE FROM t WHERE id = 100"
 
-func TestStatementsOfSeveralStepsMeetADemotion(t *testing.T) {
+func TestADemotionThatWaitsForStatementsOfSeveralStepsEnds(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
-		servers := s.spares(t, 2)
-		old, heir := servers[0], servers[1]
-		c := s.replicated(t, servers)
-		c.extra = roomy + "}"
-		g, n := c.serveThrough()
+		old := s.spare(t)
+		c := s.cluster(t, bankTable, old, old).openBank()
+		g := c.serve()
 		a, b, operator := g.connect(), g.connect(), root(t, old)
 		const patient = "SET innodb_lock_wait_timeout = 1000"
 		a.exec(patient)
@@ -50,9 +48,19 @@ func TestStatementsOfSeveralStepsMeetADemotion(t *testing.T) {
 				t.Error(err)
 			}
 		}
-		a.expect("2 200", "SELECT /*+ PRIMARY */ COUNT(*), SUM(balance) FROM t")
+		a.expect("2 200", "SELECT COUNT(*), SUM(balance) FROM t")
 
-		t.Log("a change of a key whose rows were gathered on the heir")
+	})
+}
+
+func TestAChangeOfAKeyFollowsASwitchToTheServerThatGatheredIt(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		servers := s.spares(t, 2)
+		old, heir := servers[0], servers[1]
+		c := s.replicated(t, servers)
+		c.extra = roomy + "}"
+		g, n := c.serveThrough()
+		a := g.connect()
 		a.sees(id(heir), whoAnswers)
 		sprung := n.set("DELETE FROM `t`", false, func(*link) { equal(t, old.Demote(t.Context()), nil) })
 		moved := a.start("UPDATE t SET id = id + 7 WHERE id = 0")

@@ -1,27 +1,30 @@
 package test
 
 import (
-	"io"
 	"strings"
 	"testing"
 
-	"github.com/go-sql-driver/mysql"
-
-	"shardgate/internal/sandbox"
+	"github.com/go-mysql-org/go-mysql/mysql"
 )
 
 func TestALoadThatFailsAfterAGatheredBatchLeavesNoRow(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c := s.cluster(t, bankTable+"\nloaded: {key: id, algorithm: mod}").openBank()
-		client := c.serve().connect()
+		g := c.serve()
+		client, loader := g.connect(), g.raw() // the driver would close its connection after the failure
 		client.exec("CREATE TABLE loaded (id INT, body TEXT NOT NULL, n INT)")
-		file := strings.Repeat("1\t"+strings.Repeat("x", 20000)+"\n", 300) + "2\n"
-		mysql.RegisterReaderHandler(c.name, func() io.Reader { return strings.NewReader(file) })
-		defer mysql.DeregisterReaderHandler(c.name)
-		client.exec("BEGIN", "INSERT INTO loaded VALUES (7, 'kept', 0)")
-		err := client.try("LOAD DATA LOCAL INFILE 'Reader::" + c.name + "' REPLACE INTO TABLE loaded (id, body) SET n = (SELECT MAX(id) FROM t)")
-		equal(t, errorNumber(err), 1261)
-		client.exec("COMMIT")
+		send := func(statement string) {
+			_, err := loader.query(statement)
+			must(t, err)
+		}
+		send("BEGIN")
+		send("INSERT INTO loaded VALUES (7, 'kept', 0)")
+		loader.send(mysql.COM_QUERY, []byte("LOAD DATA LOCAL INFILE 'file' REPLACE INTO TABLE loaded (id, body) SET n = (SELECT MAX(id) FROM t)"))
+		loader.read()
+		loader.write([]byte(strings.Repeat("1\t"+strings.Repeat("x", 20000)+"\n", 30) + "2\n"))
+		loader.write()
+		equal(t, loader.errorCode(), 1261)
+		send("COMMIT")
 		client.expect("1", "SELECT COUNT(*) FROM loaded")
 	})
 }
@@ -29,7 +32,6 @@ func TestALoadThatFailsAfterAGatheredBatchLeavesNoRow(t *testing.T) {
 func TestATransactionThatFailsItsSnapshotCanRunAgain(t *testing.T) {
 	t.Parallel()
 	s := sites[1].start(t)
-	equal(t, s.flavor, sandbox.MariaDB)
 	c := s.cluster(t, bankTable).openBank()
 	g, oracle := c.serve(), connect(t, c.oracleDSN())
 	oracle.exec("CREATE TABLE t (id INT PRIMARY KEY, balance INT NOT NULL)", "INSERT INTO t VALUES (0, 100), (1, 100), (2, 100), (3, 100)")

@@ -87,7 +87,7 @@ func TestASilentConnectionIsCutAndLosesItsLocks(t *testing.T) {
 			holder := g.connect()
 			holder.exec("BEGIN", update)
 			waiter := g.connect().start("UPDATE t SET balance = balance + 1")
-			holder.expect("0", "SELECT SLEEP(5) FROM t WHERE id = 1")
+			holder.exec("SELECT REPEAT('x', 100000) FROM t WHERE id = 1 UNION ALL SELECT SLEEP(5) FROM t WHERE id = 1") // a pause among rows
 			holder.exec("COMMIT")
 			must(t, replyTo(t, waiter))
 			holder.expect("101; 1", balances)

@@ -65,3 +65,28 @@ func TestAnImpatientServer(t *testing.T) {
 		}
 	})
 }
+
+func TestAReplicaThatFiltersOutAShardTakesNoReads(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		servers := s.spares(t, 2)
+		c := s.replicated(t, servers)
+		must(t, servers[1].AwaitReplicated(t.Context(), servers[0]))
+		client, replica := c.serve().connect(), root(t, servers[1])
+		filter := func(database string) {
+			change := "CHANGE REPLICATION FILTER REPLICATE_IGNORE_DB = (" + database + ")"
+			if s.flavor == sandbox.MariaDB {
+				change = "SET GLOBAL replicate_ignore_db = '" + database + "'"
+			}
+			replica.exec("STOP REPLICA", change, "START REPLICA")
+		}
+		const read = "SELECT @@server_id, balance FROM t WHERE id = 1"
+		client.sees(id(servers[1])+" 100", read)
+		filter(c.schema(1))
+		client.exec("UPDATE t SET balance = 1 WHERE id = 1")
+		eventually(t, func() error {
+			return errorUnless(client.answerers(20, "SELECT SLEEP(0.1), balance FROM t WHERE id = 1")["0 1"] == 20)
+		})
+		filter("unrelated")
+		client.sees(id(servers[1]), whoAnswers)
+	})
+}
