@@ -2,15 +2,27 @@ package plan
 
 import "shardgate/internal/sqltext"
 
-// Estimates of what binding takes, in bytes.
+// Estimates, in bytes.
 const (
-	bytesPerToken = 20 // of a list of keys, as it is split and then divided among the shards
+	bytesPerToken = 18 // of a list of keys, as it is split and then divided among the shards
 	bytesPerParam = 64
 	bytesPerValue = 24 // that the proxy adds to a row of an INSERT
+
+	// smallStatement is the size below which a close estimate would cost more than it can save.
+	smallStatement = 16 << 10
 )
 
-// PlanningBytes estimates what planning a statement takes, apart from its syntax tree.
-func PlanningBytes(s *sqltext.Statement) int { return len(s.Tokens) * bytesPerToken / 2 }
+// PlanningBytes estimates the memory that a statement takes if it has to be planned, apart from its syntax tree and its Footprint.
+func PlanningBytes(s *sqltext.Statement) int { return len(s.Tokens)*bytesPerToken + advance(s) }
+
+// advance is the part of a long statement's Footprint that is reserved before it is planned,
+// so that a refusal does not come only after all that work. Its plan is never in the cache.
+func advance(s *sqltext.Statement) int {
+	if len(s.Shape) <= maxShapeBytes {
+		return 0
+	}
+	return len(s.Text) + len(s.Text)/8
+}
 
 // Footprint estimates the memory that the SQL for the shards will take, with the parameters' way to them.
 func (b *Binding) Footprint() int {
@@ -19,45 +31,40 @@ func (b *Binding) Footprint() int {
 	for i := range b.Params {
 		data += len(b.Params[i].Data)
 	}
-	lists := len(s.Tokens) * bytesPerToken / 2
+	size := 2 * (len(s.Text) + data)
+	if size < smallStatement {
+		return size
+	}
 	switch action := b.Plan.Action.(type) {
 	case *Insert:
-		return data + len(s.Text) + len(s.Text)/4 + s.RowCount()*action.addedBytes()
+		size = data + len(s.Text) + len(s.Text)/4 + s.RowCount()*action.addedBytes()
 	case *Read:
+		var part Template
 		if action.Merge != nil {
-			return lists + b.bytesFor(data, b.Plan.Direct, action.Merge.Part)
+			part = action.Merge.Part
 		}
-		return lists + b.bytesFor(data, b.Plan.Direct)
+		size = data + max(b.bytesFor(b.Plan.Direct), b.bytesFor(part))
 	case *Write:
-		return lists + b.bytesFor(data, b.Plan.Direct, action.Part)
+		size = data + max(b.bytesFor(b.Plan.Direct), b.bytesFor(action.Part))
 	}
-	return lists + 2*(data+len(s.Text))
+	return max(0, size-advance(s))
 }
 
-// bytesFor estimates the largest of some templates, which take turns in one buffer. That is copied as it grows.
-func (b *Binding) bytesFor(data int, templates ...Template) int {
-	text, copied := len(b.Statement.Text), 0
-	if len(b.Plan.Substitutions) > 0 {
-		copied = text
+// bytesFor estimates the buffer for a template's SQL, which is copied as it grows. A shard gets only its share of a list of keys.
+func (b *Binding) bytesFor(t Template) (size int) {
+	s := b.Statement
+	if t == nil && len(b.Plan.Substitutions) > 0 {
+		return 2 * len(s.Text)
 	}
-	if text+data < smallStatement {
-		return 2 * (text + data)
-	}
-	for _, t := range templates {
-		size := 0
-		for _, piece := range t {
-			size += len(piece.Text) + len(b.Statement.Source(piece.Span))
-			if piece.Kind == KeyList {
-				size += len(b.Statement.Source(sqltext.Span{From: piece.Filter.Values[0].From, To: piece.Filter.Values[len(piece.Filter.Values)-1].To}))
-			}
+	for _, piece := range t {
+		size += 2 * (len(piece.Text) + len(s.Source(piece.Span)))
+		if piece.Kind == KeyList {
+			values := piece.Filter.Values
+			size += len(s.Source(sqltext.Span{From: values[0].From, To: values[len(values)-1].To}))
 		}
-		copied = max(copied, size)
 	}
-	return 2*copied + data
+	return size
 }
-
-// smallStatement is the size below which a closer estimate would cost more than it can save.
-const smallStatement = 16 << 10
 
 // addedBytes estimates what a row takes besides the client's text of it.
 func (in *Insert) addedBytes() int {
