@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"shardgate/internal/plan"
+	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
@@ -13,7 +14,7 @@ func (p *planner) alterTable(at int) (plan.Action, error) {
 	if err != nil {
 		return nil, err
 	}
-	rest := span(name.to, len(p.Tokens))
+	rest := span(p.readWait(define, name.to), len(p.Tokens))
 	if err := p.checkStorage(rest); err != nil {
 		return nil, err
 	}
@@ -36,32 +37,42 @@ func (p *planner) alterTable(at int) (plan.Action, error) {
 	if name.Whole() {
 		return define, nil
 	}
-	lead := "ALTER TABLE " + plan.TrialTable + " "
+	lenient := p.anyAlgorithm(rest)
+	define.Lenient, define.Trial.Before = splice(p.All(), final, named, lenient), plan.SQL("ALTER TABLE")
+	var tried []plan.Template
 	for _, clause := range clauses {
-		if !p.suitsTrial(name, clause) {
-			continue
+		if p.dropsForeignKey(name.Definition, clause) {
+			define.DroppedKeys = append(define.DroppedKeys, p.Name(clause.To-1))
+		} else if kept := p.forTrial(define, clause); !kept.Empty() {
+			tried = append(tried, splice(kept, trial, lenient))
 		}
-		define.Trial, lead = plan.Join(define.Trial, wrap(lead, splice(clause, trial), "")), ", "
 	}
+	define.Trial.After = list("", tried)
+	p.judgeClauses(define, clauses)
 	return define, nil
 }
 
-// suitsTrial reports whether a clause can run on the scratch table, which has no foreign keys, and on MySQL no checks.
-func (p *planner) suitsTrial(name tableName, clause sqltext.Span) bool {
-	switch i := clause.From; {
-	case p.isForeignKey(clause) || p.Is(i, "ALGORITHM", "LOCK") || p.Is(i+1, "CHECK"):
-		return false
-	case !p.Is(i+1, "CONSTRAINT"):
-		return true
-	case p.Is(i, "ADD"):
-		return p.Find(clause, "CHECK") == clause.To
-	case name.Definition == nil:
-		return false
+// forTrial returns the part of a clause that the scratch table gets, which has no foreign keys.
+func (p *planner) forTrial(define *plan.Define, clause sqltext.Span) sqltext.Span {
+	choosesMethod := p.Is(clause.From, "ALGORITHM", "LOCK") && define.AddedKeys != nil // the trial then has its own
+	if choosesMethod || p.isForeignKey(clause) {
+		return span(p.Find(clause, "PARTITION"), clause.To)
 	}
-	if p.Dialect.MariaDB {
-		return !name.Definition.HasForeignKey(p.Name(clause.To - 1))
+	return clause
+}
+
+func (p *planner) dropsForeignKey(d *schema.Definition, clause sqltext.Span) bool {
+	return p.HasPhrase(clause.From, "DROP", "FOREIGN", "KEY") || p.HasPhrase(clause.From, "DROP", "CONSTRAINT") && d != nil && d.HasForeignKey(p.Name(clause.To-1))
+}
+
+// anyAlgorithm returns the edits that let a server choose where a statement demands a change without work on the rows.
+func (p *planner) anyAlgorithm(within sqltext.Span) (edits []edit) {
+	for i := within.From; i < within.To; i = p.After(i) {
+		if value := p.Skip(i+1, "="); p.Is(i, "ALGORITHM") && p.Is(value, "INSTANT", "NOCOPY") && !p.Is(i-1, "TO", "ADD", "DROP", "CHANGE", "COLUMN") {
+			edits = append(edits, edit{span(value, value+1), plan.SQL(" DEFAULT")})
+		}
 	}
-	return name.Definition.HasUnique(p.Name(clause.To - 1))
+	return edits
 }
 
 // defaultCalls reports whether a column's default within a span calls a function of the given class.

@@ -13,6 +13,7 @@ func (a *analysis) walk(tree ast.StmtNode) {
 type cte struct {
 	name  string
 	query int // the parenthesis that opens it
+	tree  ast.Node
 }
 
 // query walks a SELECT or a set operation.
@@ -44,7 +45,7 @@ func (a *analysis) with(clause *ast.WithClause) {
 		return
 	}
 	for _, n := range clause.CTEs {
-		defined := &cte{name: n.Name.O, query: a.start(n.Query)}
+		defined := &cte{name: n.Name.O, query: a.start(n.Query), tree: n.Query}
 		if clause.IsRecursive {
 			a.ctes = append(a.ctes, defined)
 		}

@@ -35,7 +35,7 @@ func (p *planner) createTable(at int) (plan.Action, error) {
 		return nil, err
 	}
 	var clauses []sqltext.Span
-	if p.Is(rest.From, "(") && !p.Is(rest.From+1, "SELECT", "WITH") {
+	if p.Is(rest.From, "(") && !p.Is(rest.From+1, "SELECT", "WITH", "TABLE", "(") {
 		clauses = p.Split(p.Inside(rest.From))
 	}
 	final, trial, err := p.foreignKeys(define, clauses)
@@ -47,10 +47,20 @@ func (p *planner) createTable(at int) (plan.Action, error) {
 		return nil, err
 	}
 	p.plan.Direct = splice(p.All(), final, emptied, named)
-	if !name.Whole() {
-		define.Trial = plan.Join(plan.SQL("CREATE TABLE %s ", plan.TrialTable), splice(rest, trial, emptied))
+	define.Trial = plan.Gap{Before: plan.SQL("CREATE TABLE"), After: splice(rest, trial, emptied)}
+	options := rest
+	if clauses != nil {
+		options.From = p.After(rest.From)
+	}
+	if !p.Is(p.Skip(rest.From, "("), "LIKE") && !p.namesCollation(options) {
+		define.Collate = plan.Gap{Before: splice(span(0, options.From), final, named), After: splice(options, emptied)}
 	}
 	return define, nil
+}
+
+// namesCollation reports whether a table's options, which a query may follow, settle its character set.
+func (p *planner) namesCollation(options sqltext.Span) bool {
+	return p.Is(p.Find(options, "CHARSET", "CHARACTER", "CHAR", "COLLATE", "SELECT"), "CHARSET", "CHARACTER", "CHAR", "COLLATE")
 }
 
 // checkStorage refuses the table options that point at other databases, servers or folders.
@@ -79,6 +89,7 @@ func (p *planner) createSelect(define *plan.Define, name tableName, rest sqltext
 	}
 	before := len(p.plan.Substitutions)
 	if name.Whole() && !name.Temporary && p.judgeDefinition(query, name) == nil {
+		define.ReadsRows = true
 		return nil, nil
 	}
 	p.plan.Substitutions, p.defining = p.plan.Substitutions[:before], true

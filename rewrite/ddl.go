@@ -2,7 +2,9 @@ package rewrite
 
 import (
 	"cmp"
+	"strconv"
 	"strings"
+	"time"
 
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
@@ -75,18 +77,44 @@ func (p *planner) define(verb plan.DefineVerb, at int) (*plan.Define, tableName,
 	return &plan.Define{Table: name.Table, Name: name.spelled, Verb: verb}, name, err
 }
 
+// readWait reads MariaDB's WAIT or NOWAIT, if that stands at token i, and returns the token after it.
+func (p *planner) readWait(define *plan.Define, i int) int {
+	seconds, errNoNumber := strconv.Atoi(string(p.Bytes(p.At(i + 1))))
+	switch {
+	case !p.Dialect.MariaDB:
+	case p.Is(i, "NOWAIT"):
+		define.Wait = new(time.Duration(0))
+		return i + 1
+	case p.Is(i, "WAIT") && errNoNumber == nil:
+		define.Wait = new(time.Duration(seconds) * time.Second)
+		return i + 2
+	}
+	return i
+}
+
 func (p *planner) truncate() (plan.Action, error) {
-	define, _, err := p.define(plan.Truncate, p.Skip(1, "TABLE"))
+	define, name, err := p.define(plan.Truncate, p.Skip(1, "TABLE"))
 	define.RestartsIDs = true
+	p.readWait(define, name.to)
 	return define, err
 }
 
 func (p *planner) index() (plan.Action, error) {
 	define, name, err := p.define(plan.Alter, p.Find(p.All(), "ON")+1)
-	if err == nil && name.Sharded() && p.mentions(span(0, name.from), "UNIQUE") {
-		define.Trial = plan.Join(splice(span(0, name.from)), plan.SQL(" %s ", plan.TrialTable), splice(span(name.to, len(p.Tokens))))
+	if err != nil {
+		return nil, err
 	}
-	return define, err
+	head, rest := span(0, name.from), span(name.to, len(p.Tokens))
+	p.readWait(define, p.Find(rest, "WAIT", "NOWAIT"))
+	lenient := p.anyAlgorithm(rest)
+	define.Trial, define.Lenient = plan.Gap{Before: splice(head), After: splice(rest, lenient)}, splice(p.All(), lenient)
+	if p.Is(0, "DROP") {
+		define.JudgesRows = p.refersTo(head, "PRIMARY")
+		return define, nil
+	}
+	define.JudgesRows = p.mentions(head, "UNIQUE", "SPATIAL") || !p.indexesStoredColumns(name.Definition, rest)
+	define.OnlyIndexes = !define.JudgesRows
+	return define, nil
 }
 
 func (p *planner) dropTables(at int) (plan.Action, error) {

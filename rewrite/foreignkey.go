@@ -38,6 +38,9 @@ func (p *planner) foreignKeys(define *plan.Define, clauses []sqltext.Span) (fina
 		}
 		all = append(all, tokens)
 		if err := define.Table.CanEnforce(key, parent); err == nil {
+			if p.isForeignKey(clause) || p.enforcesReferences() {
+				define.AddedKeys = append(define.AddedKeys, key)
+			}
 			continue
 		} else if !define.Table.Rule.UnenforcedForeignKeys {
 			return nil, nil, err
@@ -48,6 +51,9 @@ func (p *planner) foreignKeys(define *plan.Define, clauses []sqltext.Span) (fina
 	}
 	return append(final, removals(clauses, leftOut)...), append(trial, removals(clauses, all)...), nil
 }
+
+// enforcesReferences reports whether the servers make a foreign key of a REFERENCES in a column's definition.
+func (p *planner) enforcesReferences() bool { return p.Dialect.MariaDB || p.Dialect.Version >= 90000 }
 
 func (p *planner) isForeignKey(clause sqltext.Span) bool {
 	return p.HasPhrase(p.Find(clause, "FOREIGN"), "FOREIGN", "KEY") && p.Find(clause, "FOREIGN") < clause.To

@@ -51,7 +51,7 @@ func (a *analysis) join(node ast.ResultSetNode, s *scope) []*source {
 		a.noteMatch(left, column, right, column, restricted)
 		a.noteMatch(right, column, left, column, restricted)
 	}
-	s.natural = s.natural || n.NaturalJoin
+	s.natural, s.mergedColumns = s.natural || n.NaturalJoin, s.mergedColumns+len(n.Using)
 	for _, src := range other {
 		src.nullable = src.nullable || n.Tp != ast.CrossJoin
 		src.allMerged = src.allMerged || n.NaturalJoin
@@ -73,6 +73,7 @@ func (a *analysis) source(node ast.ResultSetNode, s *scope) *source {
 	name, ok := n.Source.(*ast.TableName)
 	if !ok {
 		a.query(n.Source, nil)
+		src.query = n.Source
 		if inner, ok := n.Source.(*ast.SelectStmt); ok && inner.Kind == ast.SelectStmtKindSelect && !n.Lateral {
 			src.inner = a.blocks[inner]
 		}

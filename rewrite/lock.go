@@ -72,6 +72,11 @@ func (p *planner) reaches(d *schema.Database, t *schema.Table, writes bool) erro
 	for _, base := range basesOf(d, t) {
 		err = cmp.Or(err, p.reachesOne(d, base, writes && !p.Is(0, "CREATE", "ALTER", "DROP", "RENAME")))
 	}
+	if writes && !p.onlyAdds() && !p.changesSchema() {
+		for _, child := range childrenOf(d, append(basesOf(d, t), t), cascades) {
+			p.awaits(d, child)
+		}
+	}
 	if err == nil && writes && p.catalog.Own != nil && !t.Temporary {
 		err = p.checkOwnReadLocks(d, t)
 	}
@@ -79,31 +84,64 @@ func (p *planner) reaches(d *schema.Database, t *schema.Table, writes bool) erro
 }
 
 func (p *planner) reachesOne(d *schema.Database, t *schema.Table, writes bool) error {
-	name := d.NameOf(t)
-	switch mayWrite, locked := cmp.Or(p.catalog.Own, &schema.Own{}).Locked[name]; {
-	case t.Temporary:
-	case locked && writes && !mayWrite:
-		return wire.Errorf(mysql.ER_TABLE_NOT_LOCKED_FOR_WRITE, "Table '%s' was locked with a READ lock and can't be updated", t.Name())
-	case !locked && d.Locked[name.Table]:
-		p.plan.Awaits = append(p.plan.Awaits, plan.LockedName{Database: d, Table: name.Table})
+	if t.Temporary {
+		return nil
 	}
+	if mayWrite, locked := cmp.Or(p.catalog.Own, &schema.Own{}).Locked[d.NameOf(t)]; locked && writes && !mayWrite {
+		return wire.Errorf(mysql.ER_TABLE_NOT_LOCKED_FOR_WRITE, "Table '%s' was locked with a READ lock and can't be updated", t.Name())
+	}
+	p.awaits(d, t)
 	return nil
+}
+
+// awaits has the statement wait at a table's gate, unless the session has locked the table itself.
+func (p *planner) awaits(d *schema.Database, t *schema.Table) {
+	name := d.NameOf(t)
+	if _, locked := cmp.Or(p.catalog.Own, &schema.Own{}).Locked[name]; locked {
+		return
+	}
+	gates := []string{name.Table}
+	if t.Definition == nil && !p.changesSchema() {
+		gates = append(gates, schema.NewTables)
+	}
+	for _, gate := range gates {
+		if awaited := (plan.LockedName{Database: d, Table: gate}); !slices.Contains(p.plan.Awaits, awaited) {
+			p.plan.Awaits = append(p.plan.Awaits, awaited)
+		}
+	}
+}
+
+func (p *planner) changesSchema() bool {
+	return p.Is(0, "CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "OPTIMIZE")
+}
+
+// onlyAdds reports whether a write changes no row that is there already.
+func (p *planner) onlyAdds() bool {
+	return p.Is(0, "INSERT", "LOAD") && !p.mentions(p.All(), "UPDATE", "REPLACE")
+}
+
+func cascades(key schema.ForeignKey) bool { return key.Follows || key.Clears || key.Deletes }
+
+// childrenOf returns the other tables that lead to some by a chain of foreign keys of the given kind.
+func childrenOf(d *schema.Database, parents []*schema.Table, counts func(schema.ForeignKey) bool) []*schema.Table {
+	all := slices.Clone(parents)
+	for n := 0; n < len(all); n++ {
+		leadsHere := func(key schema.ForeignKey) bool { return counts(key) && strings.EqualFold(key.Parent, all[n].Name()) }
+		for _, child := range d.Tables {
+			if child.Definition != nil && slices.ContainsFunc(child.Definition.ForeignKeys, leadsHere) && !slices.Contains(all, child) {
+				all = append(all, child)
+			}
+		}
+	}
+	return all[len(parents):]
 }
 
 // checkOwnReadLocks refuses a write that would wait for the session's own READ locks, which other connections hold.
 // A server opens for writing all the tables that an UPDATE joins, and those to which a change may cascade.
 func (p *planner) checkOwnReadLocks(d *schema.Database, written *schema.Table) error {
 	opened := append(basesOf(d, written), written)
-	changesSchema := p.Is(0, "CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "OPTIMIZE")
-	onlyAdds := p.Is(0, "INSERT", "LOAD") && !p.mentions(p.All(), "UPDATE", "REPLACE")
-	for n := 0; n < len(opened) && !onlyAdds; n++ {
-		for _, child := range d.Tables {
-			if child.Definition != nil && !slices.Contains(opened, child) && slices.ContainsFunc(child.Definition.ForeignKeys, func(key schema.ForeignKey) bool {
-				return strings.EqualFold(key.Parent, opened[n].Name()) && (changesSchema || key.Follows || key.Clears || key.Deletes)
-			}) {
-				opened = append(opened, child)
-			}
-		}
+	if !p.onlyAdds() {
+		opened = append(opened, childrenOf(d, opened, func(key schema.ForeignKey) bool { return p.changesSchema() || cascades(key) })...)
 	}
 	if verb := p.Find(p.All(), "UPDATE"); p.Is(0, "UPDATE", "WITH") {
 		for i := range tableNames(p.Statement, span(verb, p.Find(p.All(), "SET"))) {

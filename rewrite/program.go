@@ -32,10 +32,6 @@ func shardOf(d *schema.Database, name schema.ProgramName) int {
 	return max(schema.Home, slices.Index(d.Shards, d.Programs[name].Shard))
 }
 
-func purge(name schema.ProgramName, spelled string) string {
-	return "DROP " + name.Kind + " IF EXISTS " + sqltext.QuoteName(spelled)
-}
-
 // createProgram puts a program where its tables are whole, and on every shard if it has no such table.
 func (p *planner) createProgram(kind int) (plan.Action, error) {
 	d, name, next, err := p.programName(p.Name(kind), p.Skip(kind+1, "IF", "NOT", "EXISTS"))
@@ -65,12 +61,13 @@ func (p *planner) createProgram(kind int) (plan.Action, error) {
 		return nil, errWritingFunction
 	}
 	p.dropDefiner(kind)
-	program := &plan.Program{Shards: f.shards}
+	program := &plan.Program{Kind: name.Kind, Name: p.Name(next - 1), Shards: f.shards}
+	program.HasText = p.mentions(p.All(), "CHAR", "CHARACTER", "VARCHAR", "TINYTEXT", "TEXT", "MEDIUMTEXT", "LONGTEXT", "ENUM")
 	if f.shards.Len() == 0 {
 		program.Shards = d.All
 	}
 	if _, exists := d.Programs[name]; exists && p.HasPhrase(1, "OR", "REPLACE") {
-		program.Purge = purge(name, p.Name(next-1))
+		program.Purges = true
 	} else if exists {
 		program.Shards = schema.Only(shardOf(d, name))
 	}
@@ -106,7 +103,7 @@ func (p *planner) dropProgram() (plan.Action, error) {
 		}
 		return nil, missingProgram(d, name)
 	}
-	return &plan.Program{Shards: schema.Only(shardOf(d, name)), Purge: purge(name, p.Name(next-1))}, nil
+	return &plan.Program{Kind: name.Kind, Name: p.Name(next - 1), Shards: schema.Only(shardOf(d, name)), Purges: true}, nil
 }
 
 func missingProgram(d *schema.Database, name schema.ProgramName) *wire.Error {

@@ -44,7 +44,12 @@ func (a *analysis) read(tree ast.StmtNode) (plan.Action, error) {
 	if err := a.locks(read); err != nil {
 		return nil, err
 	}
-	labels := append(a.labels(), a.evenOut(tree)...)
+	stars, err := a.evenOut()
+	if err != nil {
+		return nil, err
+	}
+	a.expectWidth(tree)
+	labels := append(a.labels(), stars...)
 	if labels != nil {
 		a.plan.Direct = splice(a.All(), labels)
 	}

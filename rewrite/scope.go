@@ -26,6 +26,7 @@ type source struct {
 	cte          *cte
 	listing      listingKind // of a view of information_schema
 	inner        *scope      // of a derived table that is one SELECT
+	query        ast.Node    // of a derived table
 	names        []string    // that a derived table's column list gives
 
 	// Columns that USING or NATURAL has merged into the other side's, so that a bare name does not mean them.
@@ -75,6 +76,7 @@ type scope struct {
 	aggregatedBelow     bool // by a function that stands in a subquery
 	opaque              bool // it calls a function that may depend on other rows
 	natural             bool // it has such a join
+	mergedColumns       int  // by USING, each of which a * has once
 	use                 use
 }
 

@@ -7,20 +7,33 @@ import (
 
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
+	"shardgate/internal/wire"
 )
 
 // evenOut names the columns of each * while only some shards have a new one, so that all give the same.
-func (a *analysis) evenOut(tree ast.StmtNode) []edit {
-	n, ok := tree.(*ast.SelectStmt)
-	if !ok || n.Kind != ast.SelectStmtKindSelect || a.Is(0, "(") || !slices.ContainsFunc(a.tables, func(t *schema.Table) bool { return t.Definition.IsUneven() }) {
-		return nil
+// Where it cannot, it refuses the statement, which is then gathered: the copies have the catalog's columns.
+func (a *analysis) evenOut() (edits []edit, err error) {
+	isUneven := func(src *source) bool { return src.definition().IsUneven() }
+	if !slices.ContainsFunc(a.sources, isUneven) {
+		return nil, nil
 	}
-	edits, all := a.writeOutStars(a.blocks[n])
-	if !all {
-		a.needsOneShard("this * during a schema change", "the shards have different columns")
+	for n, block := range a.blocks {
+		if !slices.ContainsFunc(block.sources, isUneven) {
+			continue
+		}
+		if n.Kind != ast.SelectStmtKindSelect || block.natural {
+			return nil, errUnevenStar
+		}
+		written, all := a.writeOutStars(block)
+		if !all {
+			return nil, errUnevenStar
+		}
+		edits = append(edits, written...)
 	}
-	return edits
+	return edits, nil
 }
+
+var errUnevenStar = wire.Refuse("this * or NATURAL JOIN during a schema change", "the shards have different columns", "name the columns")
 
 // fixColumns does the same at all times where the shards may be read in turn,
 // since rows have been sent by the time that one is found to differ.

@@ -1,6 +1,10 @@
 package plan
 
-import "shardgate/internal/schema"
+import (
+	"time"
+
+	"shardgate/internal/schema"
+)
 
 // Define is DDL on one table that every shard holding it gets, or on tables that one shard holds.
 type Define struct {
@@ -9,16 +13,47 @@ type Define struct {
 	Name  string // as the statement spells it
 	Verb  DefineVerb
 
-	// Trial is the same change made to TrialTable, where a server shows what would
-	// come of it. It is nil if the change cannot affect placement.
-	Trial Template
+	// Wait is the time for which it may wait for locks, if it says so itself, as it can on MariaDB.
+	Wait *time.Duration
 
-	Fill *Fill // for a table that is made empty, and then filled
+	Trial Gap // the same change, with a gap for the name of a scratch table; only for a table that is not whole
+
+	// For CREATE TABLE.
+	Collate   Gap   // the statement, with a gap for the option COLLATE, if the table would take that from its database
+	Fill      *Fill // for a table that is made empty, and then filled
+	ReadsRows bool  // its shard fills it, and so may wait for locks of rows
+
+	Alteration
 
 	NamesKeys   bool // the table is split, and its foreign keys have other names in each part
 	RestartsIDs bool
 	LeftOut     []string // a warning for each foreign key that the shards will not get
 }
+
+// Gap is SQL that lacks a piece which is known only when it runs.
+type Gap struct{ Before, After Template }
+
+// Around returns the SQL with the piece.
+func (g Gap) Around(piece string) Template { return Join(g.Before, SQL(" %s ", piece), g.After) }
+
+// Alteration is what the text of ALTER TABLE, CREATE INDEX or DROP INDEX tells of its effect.
+type Alteration struct {
+	// Lenient is the statement without its demand for an algorithm, which a shard may be unable to meet by its table's history.
+	Lenient Template
+
+	JudgesRows   bool // rows may defeat it, even if a server does not copy them
+	OnlyIndexes  bool // it changes no answer, so the table need not be held meanwhile
+	TogglesKeys  bool // it is DISABLE KEYS or ENABLE KEYS, which InnoDB ignores
+	UsesDefaults bool // its result may depend on the defaults of a database or a server
+
+	Redefined   []Redefinition
+	AddedKeys   []schema.ForeignKey
+	DroppedKeys []string
+	Constraints []string // the names that it gives
+}
+
+// Redefinition is the names of a column before and after MODIFY or CHANGE.
+type Redefinition struct{ Old, New string }
 
 // DefineVerb says what a Define does to its table.
 type DefineVerb uint8
@@ -48,8 +83,10 @@ type Fill struct{ Head, Query Template }
 // Program creates or drops a procedure, a function or a trigger.
 type Program struct {
 	action
-	Shards schema.ShardSet
-	Purge  string // if not empty, the SQL for all other shards
+	Kind, Name string // such as "PROCEDURE", and the name as the statement spells it
+	Shards     schema.ShardSet
+	Purges     bool // all other shards must lose theirs of that name
+	HasText    bool // it declares strings, whose character set may be that of its database
 }
 
 // Maintain is ANALYZE, CHECK or OPTIMIZE TABLE.

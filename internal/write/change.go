@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
+	"strconv"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -18,58 +18,114 @@ import (
 	"shardgate/xa"
 )
 
+// No server can undo DDL, so a change to several physical tables rules out each cause of failure before it touches the first:
+//
+//  1. It is tried on a scratch table, which shows what it means (trial.go).
+//  2. The tables are held on all shards, so that no later step waits, and no row comes or goes (hold.go).
+//  3. If rows can defeat it, it is rehearsed on a copy of each table (rehearse.go).
+//  4. It is made on one table, the likeliest to fail. Until that succeeds, nothing has changed.
+//  5. It is made on the others, and a shard that is lost meanwhile is waited for (finish.go).
+//
+// What can be undone, a new table or a stored program, is undone instead.
+
 // controlTimeout bounds what DDL and table locks do on control connections.
 const controlTimeout = time.Minute
 
 // A change is DDL while it runs.
 type change struct {
 	*job.Job
-	conns   []*backend.Conn
-	changed []string // the shards that have it
+	shards []*shardConn // with the home shard first, if there are several
+
+	started     time.Time
+	patience    time.Duration // with locks
+	checksKeys  bool          // foreign_key_checks
+	gates       []string      // that it may have closed
+	replacement []*backend.Conn
+
+	done        []step
+	isCommitted bool      // some table has a change that cannot be undone
+	givesUp     time.Time // on a shard that fails after that; zero until one does
+}
+
+// A shardConn is the connection on which DDL or LOCK TABLES works on a shard.
+type shardConn struct {
+	*backend.Conn
+	number   int
+	locks    []string // the items of LOCK TABLES that hold its tables
+	isLocked bool
 }
 
 // changeSchema commits, as DDL does, and calls apply with connections to the shards. Changes
 // to several shards take turns across the cluster, so that all shards get them in one order.
-func changeSchema(j *job.Job, shards schema.ShardSet, apply func(*change) error) error {
-	if err := j.Tx.CommitImplicitly(); err != nil {
-		return err
-	}
-	conns, err := j.Enter(shards.Append(nil), xa.Define)
+func changeSchema(j *job.Job, shards schema.ShardSet, wait *time.Duration, apply func(*change) error) error {
+	err := j.Tx.CommitImplicitly()
 	if err != nil {
 		return err
 	}
-	c := &change{Job: j, conns: conns}
-	if len(conns) == 1 && len(j.Plan.Database.Shards) > 1 {
-		err = apply(c)
-	} else {
-		err = c.inTurn(apply)
+	takesTurn := shards.Len() > 1 || len(j.Plan.Database.Shards) == 1
+	if takesTurn {
+		shards.Add(schema.Home)
 	}
-	if err = j.Tx.Leave(err); c.changed == nil {
+	numbers := shards.Append(nil)
+	conns, err := j.Enter(numbers, xa.Define)
+	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
-	defer cancel()
-	if unheard := j.Cluster().Announce(ctx); unheard != nil {
+	c := &change{Job: j, started: time.Now()}
+	for i, conn := range conns {
+		c.shards = append(c.shards, &shardConn{Conn: conn, number: numbers[i]})
+	}
+	err = c.readSession(wait)
+	if err == nil && takesTurn {
+		err = c.inTurn(apply)
+	} else if err == nil {
+		err = apply(c)
+	}
+	for _, conn := range c.replacement {
+		conn.Release()
+	}
+	err = j.Tx.Leave(err)
+	if c.done == nil {
+		return err
+	}
+	if unheard := announce(j); unheard != nil {
 		c.warn(fmt.Sprintf("Other proxies may take some seconds to see this change: %v", unheard))
 	}
 	return err
 }
 
-func (c *change) inTurn(apply func(*change) error) error {
-	first := c.conns[0]
-	lock := sqltext.QuoteText(schema.ChangeLockName(first.Shard.Identity().Cluster))
-	result, err := first.Fetch(wire.Query{SQL: []byte("SELECT GET_LOCK(" + lock + ", @@lock_wait_timeout) LIMIT 1")})
+// announce has every proxy read the catalog again.
+func announce(j *job.Job) error {
+	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
+	defer cancel()
+	return j.Cluster().Announce(ctx)
+}
+
+// readSession asks a server for the variables that the session may have left at their defaults.
+func (c *change) readSession(wait *time.Duration) error {
+	result, err := c.shards[0].Fetch(wire.Query{SQL: []byte("SELECT @@lock_wait_timeout, @@foreign_key_checks + 0 LIMIT 1")})
 	if err != nil {
 		return err
 	}
-	if _, granted := result.Rows[0][0].Integer(); granted != 1 {
-		return wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "Lock wait timeout exceeded; another schema change is under way")
+	_, seconds := result.Rows[0][0].Integer()
+	_, checks := result.Rows[0][1].Integer()
+	c.patience, c.checksKeys = time.Duration(seconds)*time.Second, checks != 0
+	if wait != nil {
+		c.patience = *wait
 	}
-	defer func() {
-		if first.Exec("DO RELEASE_LOCK("+lock+")") != nil {
-			first.Close()
-		}
-	}()
+	return nil
+}
+
+func (c *change) inTurn(apply func(*change) error) error {
+	home := c.shards[schema.Home].Conn
+	lock := sqltext.QuoteText(schema.ChangeLockName(home.Shard.Identity().Cluster))
+	defer releaseNamed(home, lock)
+	err := c.patiently(func(int) error { return takeNamed(home, "GET_LOCK("+lock+", 1)") })
+	if isLockConflict(err) {
+		return wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "Lock wait timeout exceeded; another schema change is under way")
+	} else if err != nil {
+		return err
+	}
 	return apply(c)
 }
 
@@ -77,26 +133,68 @@ func (c *change) warn(message string) {
 	c.Diagnostics.Add(session.Condition{Level: "Warning", Code: mysql.ER_NOT_SUPPORTED_YET, Message: message})
 }
 
-// run runs DDL on one shard. The client gets the first shard's warnings.
-func (c *change) run(conn *backend.Conn, q wire.Query) error {
-	earlier := c.Diagnostics
-	err := c.Relay(conn, q)
-	if c.changed != nil {
-		c.Diagnostics = earlier
+// ownVariables let the proxy's SQL name any column and copy any row unchanged, and keep it from waiting long for a lock.
+func ownVariables(d sqltext.Dialect) map[string]string {
+	variables := map[string]string{
+		"character_set_client": "'utf8mb4'", "character_set_results": "'utf8mb4'", "collation_connection": "'utf8mb4_general_ci'",
+		"sql_mode": "'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'", "sql_quote_show_create": "1", "sql_big_selects": "1",
+		"lock_wait_timeout": "1", "innodb_lock_wait_timeout": "1",
 	}
-	if err == nil && !slices.Contains(c.changed, conn.Shard.Name) {
-		c.changed = append(c.changed, conn.Shard.Name)
+	if d.MariaDB {
+		variables["check_constraint_checks"], variables["max_statement_time"] = "0", "0"
+	} else {
+		variables["max_execution_time"] = "0"
 	}
+	return variables
+}
+
+// adapt gives a connection the session's variables, with some changes.
+func (c *change) adapt(on *shardConn, changes map[string]string) error {
+	return on.Adapt(backend.Need{Settings: c.Session.Settings.With(changes), FoundRows: c.Session.FoundRows, Catalog: c.Snapshot.Version})
+}
+
+// asClient readies a connection for the client's SQL, which then waits for a lock no longer than given.
+func (c *change) asClient(on *shardConn, wait time.Duration) error {
+	seconds := strconv.Itoa(max(1, int(wait.Seconds())))
+	changes := map[string]string{"lock_wait_timeout": seconds, "innodb_lock_wait_timeout": seconds}
+	if c.Statement.Dialect.MariaDB && c.isCommitted {
+		changes["max_statement_time"] = "0"
+	}
+	return c.adapt(on, changes)
+}
+
+// ask runs SQL of the proxy's own, and returns its rows as text.
+func (c *change) ask(on *shardConn, sql string) (rows [][]string, err error) {
+	err = c.adapt(on, ownVariables(c.Statement.Dialect))
+	if err != nil {
+		return nil, err
+	}
+	return textRows(on.Conn, sql)
+}
+
+// exec is ask for SQL without a result.
+func (c *change) exec(on *shardConn, sql string) error {
+	_, err := c.ask(on, sql)
 	return err
 }
 
-// incomplete says which shards have a change, if it failed after some had got it.
-func (c *change) incomplete(err error, failed *backend.Conn) error {
-	if c.changed == nil {
-		return err
+func textRows(conn *backend.Conn, sql string) (rows [][]string, err error) {
+	result, err := conn.Fetch(wire.Query{SQL: []byte(sql)})
+	for _, cells := range result.Rows {
+		row := make([]string, len(cells))
+		for i, cell := range cells {
+			row[i] = string(cell.Data)
+		}
+		rows = append(rows, row)
 	}
-	e := *wire.AsError(err)
-	e.Message = fmt.Sprintf("%s. This happened on shard %s, after the statement had succeeded on %s; remove the cause and run it again to complete it",
-		e.Message, failed.Shard.Name, strings.Join(c.changed, ", "))
-	return &e
+	return rows, err
+}
+
+// allRows ends a query that the session's sql_select_limit must not cut short.
+const allRows = " LIMIT 1000000000"
+
+// cloned returns a query that outlasts the making of the next.
+func cloned(q wire.Query) wire.Query {
+	q.SQL, q.Params = slices.Clone(q.SQL), slices.Clone(q.Params)
+	return q
 }

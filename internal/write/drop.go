@@ -1,12 +1,12 @@
 package write
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"shardgate/internal/backend"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
@@ -16,7 +16,7 @@ import (
 )
 
 // Drop drops tables from the shards that have them. A table exists as long as any shard has it,
-// so running the statement again completes one that failed partway.
+// so running the statement again completes one that has lost a shard halfway.
 func Drop(j *job.Job, d *plan.Drop) error {
 	if d.Temporary {
 		return dropTemporary(j, d.IfExists, d.Names...)
@@ -27,7 +27,6 @@ func Drop(j *job.Job, d *plan.Drop) error {
 		if !t.Temporary {
 			holders.Unite(&t.Holders)
 			lasting.Tables, lasting.Names = append(lasting.Tables, t), append(lasting.Names, d.Names[i])
-			delete(j.Held.Locked, j.Plan.Database.NameOf(t))
 		} else if err := dropTemporary(j, false, d.Names[i]); err != nil {
 			return err
 		}
@@ -35,7 +34,7 @@ func Drop(j *job.Job, d *plan.Drop) error {
 	if d = lasting; d.Tables == nil {
 		return j.Tx.CommitImplicitly()
 	}
-	return changeSchema(j, holders, func(c *change) error {
+	return changeSchema(j, holders, nil, func(c *change) error {
 		present, missing, err := c.findTables(d)
 		if err != nil {
 			return err
@@ -47,13 +46,11 @@ func Drop(j *job.Job, d *plan.Drop) error {
 				return unknown
 			}
 		}
-		for _, conn := range c.conns {
-			if present[conn] == nil {
-				continue
-			}
-			if err := c.run(conn, wire.Query{SQL: []byte("DROP TABLE IF EXISTS " + strings.Join(present[conn], ", "))}); err != nil {
-				return c.incomplete(err, conn)
-			}
+		if err := c.dropAll(present); err != nil {
+			return err
+		}
+		for _, t := range d.Tables {
+			delete(j.Held.Locked, j.Plan.Database.NameOf(t))
 		}
 		switch {
 		case missing == nil:
@@ -70,20 +67,78 @@ func Drop(j *job.Job, d *plan.Drop) error {
 	})
 }
 
-// findTables returns, for each connection, the tables that its shard has, and those that no shard has.
-func (c *change) findTables(d *plan.Drop) (present map[*backend.Conn][]string, missing []string, err error) {
-	present = map[*backend.Conn][]string{}
-	for n, t := range d.Tables {
-		targets, err := c.targetsOf(t, d.Names[n])
+// findTables returns the physical tables that there are of each table, and the tables that no shard has.
+func (c *change) findTables(d *plan.Drop) (present [][]*target, missing []string, err error) {
+	for n, table := range d.Tables {
+		targets, err := c.targetsOf(table, d.Names[n])
 		if err != nil {
 			return nil, nil, err
 		}
-		if targets = slices.DeleteFunc(targets, func(t target) bool { return t.before == "" }); len(targets) == 0 {
+		targets = slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() })
+		if len(targets) == 0 {
 			missing = append(missing, c.Plan.Database.Name+"."+d.Names[n])
-		}
-		for _, t := range targets {
-			present[t.conn] = append(present[t.conn], sqltext.QuoteName(t.name))
+		} else {
+			present = append(present, targets)
 		}
 	}
 	return present, missing, nil
+}
+
+// dropAll drops as a server does: MySQL all tables or none, and MariaDB each that it can.
+func (c *change) dropAll(tables [][]*target) error {
+	all := slices.Concat(tables...)
+	if len(all) == 0 {
+		return nil
+	}
+	if len(c.shards) == 1 && (len(all) == len(tables) || !c.Statement.Dialect.MariaDB) {
+		return c.runUnheld(c.dropSteps(all)[0])
+	}
+	err := c.findRelatives(all, nil)
+	if err == nil {
+		err = c.take(c.planHold(all))
+	}
+	if err != nil {
+		return err
+	}
+	defer c.release()
+	if !c.Statement.Dialect.MariaDB {
+		return c.dropTogether(all, all)
+	}
+	var dropped []*target
+	var failure error
+	for _, targets := range tables {
+		c.isCommitted = false
+		err := c.dropTogether(targets, slices.Concat(dropped, targets))
+		if err == nil {
+			dropped = append(dropped, targets...)
+		} else if c.isCommitted || wire.Code(err) != mysql.ER_ROW_IS_REFERENCED_2 && wire.Code(err) != mysql.ER_ROW_IS_REFERENCED {
+			return err
+		}
+		failure = cmp.Or(failure, err)
+	}
+	return failure
+}
+
+// dropTogether starts with a shard on which a foreign key forbids it, if there is one. Those of the tables that are gone by then do not.
+func (c *change) dropTogether(targets, gone []*target) error {
+	isReferredTo := func(t *target) bool {
+		return slices.ContainsFunc(t.children, func(key reference) bool {
+			return !slices.ContainsFunc(gone, func(other *target) bool { return other.on == t.on && strings.EqualFold(other.name, key.child) })
+		})
+	}
+	steps := c.dropSteps(withFirst(targets, isReferredTo))
+	return c.applyHeld(steps)
+}
+
+// dropSteps returns one for each shard, in the order in which the targets name them.
+func (c *change) dropSteps(targets []*target) (steps []step) {
+	for _, t := range targets {
+		i := slices.IndexFunc(steps, func(s step) bool { return s.on == t.on })
+		if i < 0 {
+			steps = append(steps, step{on: t.on, query: wire.Query{SQL: []byte("DROP TABLE IF EXISTS " + sqltext.QuoteName(t.name))}})
+		} else {
+			steps[i].query.SQL = sqltext.AppendName(append(steps[i].query.SQL, ", "...), t.name)
+		}
+	}
+	return steps
 }

@@ -2,11 +2,7 @@ package write
 
 import (
 	"cmp"
-	"context"
 	"slices"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -15,54 +11,12 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/session"
-	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
 // A server cannot have both LOCK TABLES and XA on one connection, so the session's locks are held by others.
-// A READ lock is the servers' own. A WRITE lock would shut out the session itself: in its place stands a
-// named lock, the table's gate, which the catalog shows to every proxy, and at which other statements wait.
-
-const (
-	gatePause = 50 * time.Millisecond
-	lockPause = 4 * gatePause // between attempts, in which those at a gate get through
-)
-
-var errLockTimeout = wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "Lock wait timeout exceeded; try restarting transaction")
-
-func gateOf(home *backend.Shard, table string) string {
-	return sqltext.QuoteText(schema.LockName(home.Identity().Cluster, table))
-}
-
-// patiently polls for as long as the session's lock_wait_timeout allows.
-func patiently(j *job.Job, pause time.Duration, attempt func() (done bool, err error)) error {
-	start := time.Now()
-	seconds, errUnset := strconv.Atoi(j.Session.Settings.Value("lock_wait_timeout"))
-	return j.Tx.Poll(pause, func() (bool, error) {
-		done, err := attempt()
-		if !done && err == nil && errUnset == nil && time.Since(start) >= time.Duration(seconds)*time.Second {
-			err = errLockTimeout
-		}
-		return done, err
-	})
-}
-
-// AwaitTables waits until no other session has locked the plan's tables for writing.
-func AwaitTables(j *job.Job) error {
-	return patiently(j, gatePause, func() (isFree bool, err error) {
-		ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
-		defer cancel()
-		for _, name := range j.Plan.Awaits {
-			home := j.Snapshot.Cluster(name.Database).Shards[schema.Home]
-			if err := home.Control().QueryRowContext(ctx, "SELECT IS_FREE_LOCK("+gateOf(home, name.Table)+")").Scan(&isFree); err != nil {
-				return false, home.Unavailable(err)
-			} else if !isFree {
-				break
-			}
-		}
-		return isFree, nil
-	})
-}
+// A READ lock is the servers' own. A WRITE lock would shut out the session itself: in its place stands
+// the table's gate, and the servers' lock is taken only to wait for those who are past that.
 
 // LockTables takes all of its locks or none. It lets go after each second of waiting, since no server would see a deadlock.
 func LockTables(j *job.Job, l *plan.LockTables) error {
@@ -71,16 +25,19 @@ func LockTables(j *job.Job, l *plan.LockTables) error {
 			return err
 		}
 	}
-	if j.UnlockTables(); l.Unlocks {
+	j.UnlockTables()
+	if l.Unlocks {
 		return nil
 	}
 	if j.Session.Settings.ReadOnly && slices.ContainsFunc(l.Locks, func(lock plan.TableLock) bool { return lock.Writes }) {
 		return wire.Errorf(mysql.ER_CANT_EXECUTE_IN_READ_ONLY_TRANSACTION, "Cannot execute statement in a READ ONLY transaction.")
 	}
-	err := patiently(j, lockPause, func() (bool, error) {
-		err := tryLocks(j, l.Locks)
-		if code := wire.Code(err); code == mysql.ER_LOCK_WAIT_TIMEOUT || code == mysql.ER_LOCK_DEADLOCK {
+	locker := &tableLocker{Job: j, locks: l.Locks, isOverdue: j.LockDeadline()}
+	err := j.Patiently(lockPause, func() (bool, error) {
+		err := locker.try()
+		if isLockConflict(err) {
 			j.UnlockTables()
+			locker.retries = min(locker.retries+1, maxLockRetries)
 			return false, nil
 		}
 		return true, err
@@ -96,65 +53,117 @@ func LockTables(j *job.Job, l *plan.LockTables) error {
 	return nil
 }
 
-func tryLocks(j *job.Job, locks []plan.TableLock) error {
-	need := backend.Need{Catalog: j.Snapshot.Version, Settings: session.None.With(map[string]string{
-		"lock_wait_timeout": "1", "character_set_client": "'utf8mb4'", "collation_connection": "'utf8mb4_general_ci'",
-	})}
-	for i, shard := range j.Cluster().Shards {
-		var read, written []string
-		for _, lock := range locks {
-			for part := 0; lock.Table.Holders.Has(i) && part < lock.Table.Parts(); part++ {
-				if name := sqltext.QuoteName(lock.Table.NameAt(schema.Site{Shard: i, Part: part})); lock.Writes {
-					written = append(written, name)
-				} else if lock.Table.ViewText == "" { // a view's tables are listed too, and may be written
-					read = append(read, name)
-				}
-			}
-		}
-		if i != schema.Home && read == nil && written == nil {
+// maxLockRetries bounds the seconds for which one attempt keeps its gates closed.
+const maxLockRetries = 5
+
+// A tableLocker is LOCK TABLES while it runs.
+type tableLocker struct {
+	*job.Job
+	locks     []plan.TableLock
+	isOverdue func() bool
+	retries   int
+}
+
+// try leaves its connections among the session's Lockers, also if it fails.
+func (l *tableLocker) try() error {
+	home, err := l.borrow(schema.Home)
+	if err != nil {
+		return err
+	}
+	written := l.gates(true)
+	err = closeGates(home.Conn, written...)
+	if err == nil && written != nil {
+		err = announce(l.Job)
+	}
+	if err != nil {
+		return err
+	}
+	shards := []*shardConn{home}
+	for number := 1; number < len(l.Cluster().Shards); number++ {
+		if !slices.ContainsFunc(l.locks, func(lock plan.TableLock) bool { return lock.Table.Holders.Has(number) }) {
 			continue
 		}
-		conn, err := j.Tx.BorrowApart(shard, need)
+		on, err := l.borrow(number)
 		if err != nil {
 			return err
 		}
-		if j.Held.Lockers = append(j.Held.Lockers, conn); i == schema.Home {
-			err = closeGates(j, conn, locks)
+		shards = append(shards, on)
+	}
+	if written != nil {
+		err = l.drain(shards, written)
+	}
+	if err != nil {
+		return err
+	}
+	return l.lockForReading(shards)
+}
+
+func (l *tableLocker) borrow(number int) (*shardConn, error) {
+	need := backend.Need{Catalog: l.Snapshot.Version, Settings: session.None.With(ownVariables(l.Statement.Dialect))}
+	conn, err := l.Tx.BorrowApart(l.Cluster().Shards[number], need)
+	if err != nil {
+		return nil, err
+	}
+	l.Held.Lockers = append(l.Held.Lockers, conn)
+	return &shardConn{Conn: conn, number: number}, nil
+}
+
+// gates returns the tables that are to be locked for writing, or the others, in locking order.
+func (l *tableLocker) gates(writes bool) (tables []string) {
+	for _, lock := range l.locks {
+		if lock.Writes == writes {
+			tables = append(tables, l.Plan.Database.NameOf(lock.Table).Table)
 		}
-		if err == nil && written != nil { // to wait for the transactions that are past the gates
-			err = cmp.Or(conn.Exec("LOCK TABLES "+strings.Join(written, " WRITE, ")+" WRITE"), conn.Exec("UNLOCK TABLES"))
+	}
+	slices.Sort(tables)
+	return tables
+}
+
+// list gives each connection the locks of one mode.
+func (l *tableLocker) list(shards []*shardConn, mode string) {
+	for _, on := range shards {
+		on.locks = nil
+		for _, lock := range l.locks {
+			isWanted := lock.Writes && mode == "WRITE" || !lock.Writes && mode == "READ" && lock.Table.ViewText == "" // a view's tables are listed too, and may be written
+			for part := 0; isWanted && lock.Table.Holders.Has(on.number) && part < lock.Table.Parts(); part++ {
+				on.addLock(lock.Table.NameAt(schema.Site{Shard: on.number, Part: part}), mode)
+			}
 		}
-		if err == nil && read != nil {
-			err = conn.Exec("LOCK TABLES " + strings.Join(read, " READ, ") + " READ")
-		}
-		if err != nil {
-			return err
-		}
-		if read == nil && i != schema.Home {
-			j.Held.Lockers = j.Held.Lockers[:len(j.Held.Lockers)-1]
-			conn.Release()
+	}
+}
+
+// drain waits for the transactions that are past the gates, shuts those, and then waits for any that had queued behind it.
+func (l *tableLocker) drain(shards []*shardConn, gates []string) error {
+	l.list(shards, "WRITE")
+	err := lockAllWithin(shards, l.retries, l.isOverdue)
+	if err != nil {
+		return err
+	}
+	shutGates(shards[schema.Home].Conn, gates...)
+	unlockAll(shards)
+	err = lockAll(shards)
+	unlockAll(shards)
+	return err
+}
+
+// lockForReading takes the READ locks, and gives back the connections that hold nothing.
+func (l *tableLocker) lockForReading(shards []*shardConn) error {
+	l.list(shards, "READ")
+	home := shards[schema.Home].Conn
+	err := lockAll(shards)
+	for _, table := range l.gates(false) { // another session's WRITE lock is nothing but its gate
+		err = cmp.Or(err, takeNamed(home, "IS_FREE_LOCK("+job.GateLock(home.Shard, table)+")"))
+	}
+	if err != nil {
+		return err
+	}
+	l.Held.Lockers = nil
+	for _, on := range shards {
+		if on.isLocked || on.number == schema.Home {
+			l.Held.Lockers = append(l.Held.Lockers, on.Conn)
+		} else {
+			on.Release()
 		}
 	}
 	return nil
-}
-
-func closeGates(j *job.Job, home *backend.Conn, locks []plan.TableLock) error {
-	var takes []string
-	for _, lock := range locks {
-		if lock.Writes {
-			takes = append(takes, "GET_LOCK("+gateOf(home.Shard, j.Plan.Database.NameOf(lock.Table).Table)+", 1)")
-		}
-	}
-	if slices.Sort(takes); takes == nil {
-		return nil
-	}
-	result, err := home.Fetch(wire.Query{SQL: []byte("SELECT " + strings.Join(takes, " AND ") + " LIMIT 1")})
-	if err != nil {
-		return err
-	} else if string(result.Rows[0][0].Data) != "1" {
-		return errLockTimeout
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
-	defer cancel()
-	return j.Cluster().Announce(ctx)
 }

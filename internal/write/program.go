@@ -14,27 +14,6 @@ import (
 	"shardgate/xa"
 )
 
-// Program creates or drops a stored program.
-func Program(j *job.Job, p *plan.Program) error {
-	shards := p.Shards
-	if p.Purge != "" {
-		shards = j.Plan.Database.All
-	}
-	return changeSchema(j, shards, func(c *change) (err error) {
-		for i, shard := range shards.Append(nil) {
-			if err == nil && p.Shards.Has(shard) {
-				err = c.run(c.conns[i], j.Query(j.Plan.Direct, 0))
-			}
-		}
-		for i, shard := range shards.Append(nil) {
-			if err == nil && !p.Shards.Has(shard) {
-				err = c.conns[i].Exec(p.Purge)
-			}
-		}
-		return err
-	})
-}
-
 // Call runs a procedure.
 func Call(j *job.Job, call *plan.Call) error {
 	if call.Controls && (j.Session.InTransaction || !j.Session.Autocommit) {

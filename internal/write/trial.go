@@ -2,108 +2,135 @@ package write
 
 import (
 	"cmp"
-	"context"
+	"regexp"
+	"slices"
 	"strings"
 
-	"shardgate/internal/backend"
-	"shardgate/internal/catalog"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
-// tryOut makes a change to an empty scratch table and checks the result against the table's rule.
-// The server thus settles what the SQL means: types, inherited collations, keys.
-func (c *change) tryOut(d *plan.Define, targets []target) (err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
-	defer cancel()
-	var before, after *schema.Definition
-	// After a partial failure, the change fits only the last shards, or its reversal only the first.
-	for _, t := range []target{targets[len(targets)-1], targets[0]} {
-		if before, after, err = c.trial(ctx, d, t); err == nil {
-			break
-		}
-	}
+// A trial is a change made to a scratch table with at most one row.
+// The server thus settles what the SQL means: types, inherited collations, keys, and whether it copies the rows.
+type trial struct {
+	targets []*target // that it stands for
+	err     error     // with which the server has turned the change down
+
+	before, after         *schema.Definition
+	textBefore, textAfter string // in a form that is the same for equal tables
+	traits                traits // only if the statement may use defaults
+	hadRow, copies        bool
+}
+
+// tryOutNew checks the table that CREATE TABLE would make against its rule.
+func (c *change) tryOutNew(d *plan.Define, t *target) error {
+	s := c.scratchFor(t)
+	err := s.drop()
 	if err != nil {
-		e := *wire.AsError(err)
-		e.Message = strings.ReplaceAll(e.Message, plan.TrialTable, d.Name)
-		return &e
-	}
-	old, changed := d.Table.With(before), d.Table.With(after)
-	if err := changed.ValidateAlone(); err != nil || before == nil {
 		return err
 	}
-	var refusal error
-	for i, level := range old.Levels() {
-		if was, is := level.Key, changed.Levels()[i].Key; was != nil && (was.KeyKind() != is.KeyKind() || !is.Holds(was)) {
-			refusal = wire.Refuse("this change to "+was.Name+" while "+d.Name+" has rows",
-				"it is the "+level.KeyRole()+", and another type, collation or a smaller size would strand them", "create a new table and copy the rows")
-		}
+	defer func() { _ = s.drop() }() // the next trial drops one that is left
+	_, err = s.alter(s.statement(d), d.Name)
+	if err != nil {
+		return err
 	}
-	switch id := after.AutoIncrement(); {
-	case refusal != nil:
-	case id != nil && (before.AutoIncrement() == nil || before.Column(id.Name) == nil):
-		refusal = wire.Refuse("adding AUTO_INCREMENT while "+d.Name+" has rows", "each shard would number its own", "declare it when the table is created")
-		if before.Column(id.Name) != nil { // only zeros and NULLs are numbered
-			return refuseIfAny(ctx, targets, "IFNULL("+sqltext.QuoteName(id.Name)+", 0) = 0", refusal)
-		}
-	default:
-		return nil
+	made, err := s.definition()
+	if err != nil {
+		return err
 	}
-	return refuseIfAny(ctx, targets, "TRUE", refusal)
+	return d.Table.With(made).ValidateAlone()
 }
 
-func refuseIfAny(ctx context.Context, targets []target, condition string, refusal error) error {
-	for _, t := range targets {
-		if found, err := catalog.HasRows(ctx, t.conn.Shard, t.name, condition); err != nil {
-			return t.conn.Shard.Unavailable(err)
-		} else if found {
-			return refusal
-		}
+// tryOut makes the trial of ALTER TABLE. It fails only if it could not be made.
+func (c *change) tryOut(d *plan.Define, r *trial) (err error) {
+	t := withFirst(r.targets, func(t *target) bool { return t.hasRows })[0]
+	s := c.scratchFor(t)
+	defer func() { _ = s.drop() }()
+	err = s.createLike()
+	if err == nil {
+		r.before, r.textBefore, err = s.describe()
 	}
-	return nil
-}
-
-// dropChecks removes the scratch table's checks on MySQL, where LIKE has given them names that the client cannot know.
-func (c *change) dropChecks(conn *backend.Conn) error {
-	if c.Statement.Dialect.MariaDB {
+	var rows uint64
+	if err == nil && t.hasRows {
+		rows, err = s.copyRows(r.before, "LIMIT 1")
+	}
+	if err != nil {
+		return err
+	}
+	r.hadRow = rows > 0
+	rows, r.err = s.alter(s.statement(d), d.Name)
+	if r.err != nil {
 		return nil
 	}
-	checks, err := conn.Fetch(wire.Query{SQL: []byte("SELECT CONSTRAINT_NAME FROM information_schema.TABLE_CONSTRAINTS WHERE TABLE_SCHEMA = DATABASE() " +
-		"AND TABLE_NAME = '" + plan.TrialTable + "' AND CONSTRAINT_TYPE = 'CHECK' LIMIT 10000")})
-	for _, row := range checks.Rows {
-		err = cmp.Or(err, conn.Exec("ALTER TABLE "+plan.TrialTable+" DROP CHECK "+sqltext.QuoteName(string(row[0].Data))))
+	r.copies = rows > 0
+	r.after, r.textAfter, err = s.describe()
+	if err == nil && d.UsesDefaults {
+		r.traits, err = c.traitsOf(t.on, s.name)
 	}
 	return err
 }
 
-// trial returns the scratch table's definition before and after the change. There is no before for CREATE.
-func (c *change) trial(ctx context.Context, d *plan.Define, t target) (before, after *schema.Definition, err error) {
-	conn := t.conn
-	const drop = "DROP TABLE IF EXISTS " + plan.TrialTable
-	if err := conn.Exec(drop); err != nil {
-		return nil, nil, err
+var scratchNames = regexp.MustCompile("CONSTRAINT `(?:[^`]|``)+`|" + plan.TrialTable + `\w*|(?m:,$)`)
+
+func (s *scratch) describe() (d *schema.Definition, text string, err error) {
+	text, err = s.look(s.of.on, s.name)
+	if err != nil {
+		return nil, "", err
 	}
-	defer func() { _ = conn.Exec(drop) }() // the next trial drops one that is left
-	read := func() (*schema.Definition, error) {
-		all, err := catalog.ReadDefinitions(ctx, conn.Shard, plan.TrialTable)
-		return all[plan.TrialTable], err
+	lines := strings.Split(scratchNames.ReplaceAllString(text, ""), "\n")
+	slices.Sort(lines)
+	d, err = s.definition()
+	return d, strings.Join(lines, "\n"), err
+}
+
+// needsRehearsal reports whether some row may defeat the change.
+func (r *trial) needsRehearsal(d *plan.Define) bool {
+	return d.JudgesRows || r.copies || !r.hadRow || slices.ContainsFunc(d.Redefined, func(column plan.Redefinition) bool {
+		was, is := r.before.Column(column.Old), r.after.Column(column.New)
+		return was == nil || is == nil || !keepsValues(was, is)
+	})
+}
+
+// keepsValues reports whether a column that a server changes in place takes all that it had, and tells the same values apart.
+func keepsValues(was, is *schema.Column) bool {
+	return was.Type == is.Type && was.Collation == is.Collation && (is.Nullable || !was.Nullable) && !was.Generated && !is.Generated
+}
+
+// A ban refuses a change if the table has rows of some kind.
+type ban struct {
+	condition string
+	refusal   error
+}
+
+// bans checks the changed table against its rule, and returns what that forbids for some rows.
+func (r *trial) bans(d *plan.Define) (bans []ban, err error) {
+	old, changed := d.Table.With(r.before), d.Table.With(r.after)
+	err = changed.ValidateAlone()
+	if err != nil {
+		return nil, err
 	}
-	if d.Verb != plan.Create {
-		if err := conn.Exec("CREATE TABLE " + plan.TrialTable + " LIKE " + sqltext.QuoteName(t.name)); err != nil {
-			return nil, nil, err
+	for i, level := range old.Levels() {
+		was, is := level.Key, changed.Levels()[i].Key
+		switch {
+		case was == nil:
+		case was.KeyKind() != is.KeyKind() || !is.Holds(was):
+			bans = append(bans, ban{"TRUE", wire.Refuse("this change to "+was.Name+" while "+d.Name+" has rows",
+				"it is the "+level.KeyRole()+", and another type, collation or a smaller size would strand them", "create a new table and copy the rows")})
+		case was.Nullable && !is.Nullable:
+			bans = append(bans, ban{sqltext.QuoteName(was.Name) + " IS NULL", wire.Refuse("NOT NULL for "+was.Name+" while some row has NULL",
+				"it is the "+level.KeyRole()+", and another value would strand the row", "UPDATE those rows first")})
 		}
-		if err := c.dropChecks(conn); err != nil {
-			return nil, nil, err
-		}
-		if before, err = read(); err != nil {
-			return nil, nil, err
-		}
 	}
-	if err := conn.Exec(string(c.QueryAt(d.Trial, t.site).SQL)); err != nil {
-		return nil, nil, err
+	id := r.after.AutoIncrement()
+	if id == nil || r.before.AutoIncrement() != nil && r.before.Column(id.Name) != nil {
+		return bans, nil
 	}
-	after, err = read()
-	return before, after, err
+	var numbered string
+	if r.before.Column(id.Name) != nil {
+		numbered = "IFNULL(" + sqltext.QuoteName(id.Name) + ", 0) = 0"
+	}
+	return append(bans, ban{cmp.Or(numbered, "TRUE"),
+		wire.Refuse("adding AUTO_INCREMENT while "+d.Name+" has rows", "each shard would number its own", "declare it when the table is created")}), nil
 }

@@ -1,0 +1,231 @@
+package write
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/plan"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+)
+
+// An alteration is ALTER TABLE, CREATE INDEX or DROP INDEX on its way to a table's physical tables.
+type alteration struct {
+	*change
+	plan    *plan.Define
+	targets []*target // that lack it; the first is the likeliest to fail
+	trials  map[*target]*trial
+	bans    []ban
+	copies  []*scratch // for the rehearsal
+}
+
+func (c *change) alter(d *plan.Define, targets []*target) error {
+	a := &alteration{change: c, plan: d, targets: targets, trials: map[*target]*trial{}}
+	defer a.dropCopies()
+	defer c.release()
+	for _, stage := range []func() error{a.findRows, a.tryOutAll, a.order, a.prove, a.apply} {
+		if err := stage(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *alteration) findRows() error {
+	return a.patiently(func(int) error {
+		return a.onEach(a.targets, func(t *target) (err error) {
+			t.hasRows, err = a.hasRowsWhere(t.on, t.name, "TRUE")
+			return err
+		})
+	})
+}
+
+// tryOutAll makes a trial for each kind of target, and leaves out those that have the change already.
+// The targets differ after a statement that has failed halfway, or after work on the shards directly.
+func (a *alteration) tryOutAll() error {
+	trials := a.groupTargets()
+	for _, r := range trials {
+		err := a.patiently(func(int) error { return a.tryOut(a.plan, r) })
+		if err == nil && backend.Blame(r.err) != nil {
+			err = r.err
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for i := 0; i < len(trials); i++ {
+		goal := trials[i]
+		trials = slices.DeleteFunc(trials, func(r *trial) bool { return r != goal && a.isResultOf(r, goal) })
+		i = slices.Index(trials, goal)
+	}
+	a.targets = slices.DeleteFunc(a.targets, func(t *target) bool { return !slices.Contains(trials, a.trials[t]) })
+	for _, r := range trials {
+		if r.err != nil {
+			return r.err
+		}
+		bans, err := r.bans(a.plan)
+		if err == nil && r.textBefore == trials[0].textBefore {
+			err = checkAlike(r.traits, trials[0].traits)
+		}
+		if err != nil {
+			return err
+		}
+		a.bans = append(a.bans, bans...)
+	}
+	return nil
+}
+
+// groupTargets returns a trial for each definition or, if the statement may use a shard's defaults, for each on each shard.
+func (a *alteration) groupTargets() (trials []*trial) {
+	for _, t := range a.targets {
+		i := slices.IndexFunc(trials, func(r *trial) bool {
+			return r.targets[0].before == t.before && (!a.plan.UsesDefaults || r.targets[0].on == t.on)
+		})
+		if i < 0 {
+			i, trials = len(trials), append(trials, &trial{})
+		}
+		trials[i].targets, a.trials[t] = append(trials[i].targets, t), trials[i]
+	}
+	return trials
+}
+
+// isResultOf reports whether the targets of one trial are what those of another will be after the change.
+func (a *alteration) isResultOf(r, other *trial) bool {
+	if other.err != nil {
+		return false
+	}
+	if other.textAfter != other.textBefore {
+		return r.textBefore == other.textAfter || r.err != nil && a.hasKeysOf(r, other)
+	}
+	return a.hasKeysOf(r, other)
+}
+
+// hasKeysOf is isResultOf for foreign keys, which no trial shows.
+func (a *alteration) hasKeysOf(r, other *trial) bool {
+	text, otherText := strings.ToLower(r.targets[0].before), strings.ToLower(other.targets[0].before)
+	differs := func(mark string) int {
+		return strings.Count(text, strings.ToLower(mark)) - strings.Count(otherText, strings.ToLower(mark))
+	}
+	for _, key := range a.plan.AddedKeys {
+		if differs("FOREIGN KEY ("+quotedList(key.Columns)+") REFERENCES "+sqltext.QuoteName(key.Parent)) > 0 {
+			return true
+		}
+	}
+	return slices.ContainsFunc(a.plan.DroppedKeys, func(name string) bool { return differs("CONSTRAINT "+sqltext.QuoteName(name)+" FOREIGN KEY") < 0 })
+}
+
+func quotedList(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = sqltext.QuoteName(name)
+	}
+	return strings.Join(quoted, ", ")
+}
+
+// order puts first the target on which other tables may forbid the change. That can be only one shard's.
+func (a *alteration) order() error {
+	err := a.findRelatives(a.targets, a.plan.AddedKeys)
+	if err != nil {
+		return err
+	}
+	obstacles := map[*target][]string{}
+	for _, t := range a.targets {
+		obstacles[t], err = a.obstaclesOn(t)
+		if err != nil {
+			return err
+		}
+	}
+	first := slices.MaxFunc(a.targets, func(t, other *target) int { return len(obstacles[t]) - len(obstacles[other]) })
+	a.targets = withFirst(a.targets, func(t *target) bool { return t == first })
+	for _, t := range a.targets {
+		for _, name := range obstacles[t] {
+			if !slices.Contains(obstacles[first], name) {
+				return wire.Refuse("this change to "+a.plan.Name, fmt.Sprintf("the constraint %s may forbid it on shard %s alone", name, t.on.Shard.Name),
+					"drop that constraint first")
+			}
+		}
+	}
+	return nil
+}
+
+// obstaclesOn returns the constraints of other tables that lose what they refer to, or whose names the change needs.
+func (a *alteration) obstaclesOn(t *target) (names []string, err error) {
+	for _, key := range t.children {
+		if r := a.trials[t]; !key.survives(r.before, r.after) {
+			names = append(names, a.Plan.Database.LogicalConstraint(key.name))
+		}
+	}
+	if a.plan.Constraints == nil || a.plan.Table.Split != nil {
+		return names, nil
+	}
+	kinds := "'FOREIGN KEY', 'CHECK'"
+	if a.Statement.Dialect.MariaDB {
+		kinds = "'FOREIGN KEY'"
+	}
+	rows, err := a.ask(t.on, "SELECT CONSTRAINT_NAME, TABLE_NAME FROM information_schema.TABLE_CONSTRAINTS "+
+		"WHERE TABLE_SCHEMA = DATABASE() AND CONSTRAINT_TYPE IN ("+kinds+")"+allRows)
+	for _, row := range rows {
+		isNeeded := slices.ContainsFunc(a.plan.Constraints, func(name string) bool { return strings.EqualFold(name, row[0]) })
+		if isNeeded && !strings.EqualFold(row[1], t.name) {
+			names = append(names, row[0])
+		}
+	}
+	return names, err
+}
+
+// isOnline reports whether the change can do without its hold once it has got that.
+func (a *alteration) isOnline() bool {
+	copies := slices.ContainsFunc(a.targets, func(t *target) bool { return a.trials[t].needsRehearsal(a.plan) })
+	return a.bans == nil && (len(a.targets) == 1 || a.plan.OnlyIndexes && !copies)
+}
+
+// prove holds the targets, and shows that their rows pass.
+func (a *alteration) prove() error {
+	if len(a.targets) == 1 && a.isOnline() {
+		return nil
+	}
+	err := a.holdAndRehearse()
+	if errors.Is(err, errRowsHaveCome) {
+		a.release()
+		a.dropCopies()
+		for _, t := range a.targets {
+			t.hasRows = true
+		}
+		err = a.holdAndRehearse()
+	}
+	return err
+}
+
+func (a *alteration) apply() (err error) {
+	steps := []step{a.stepAt(a.targets[0], a.Plan.Direct)}
+	for _, t := range a.targets[1:] {
+		steps = append(steps, a.stepAt(t, a.plan.Lenient))
+	}
+	if a.isOnline() {
+		a.release()
+		err = a.applyUnheld(steps)
+	} else {
+		err = a.applyHeld(steps)
+	}
+	if err == nil && a.plan.NamesKeys {
+		err = a.patiently(func(int) error { return a.onEach(a.targets, a.renameIndexes) })
+	}
+	if err == nil {
+		a.countRows()
+	}
+	return err
+}
+
+// countRows gives the client the rows of the whole table, where a server would count those that it has copied.
+func (a *alteration) countRows() {
+	a.AffectedRows = a.done[0].copied
+	for i := 1; i < len(a.done) && a.plan.Table.Sharded(); i++ {
+		a.AffectedRows += a.done[i].copied
+	}
+	if len(a.Info) > 0 {
+		a.Info = fmt.Appendf(a.Info[:0], "Records: %d  Duplicates: 0  Warnings: %d", a.AffectedRows, a.Diagnostics.Count+len(a.plan.LeftOut))
+	}
+}

@@ -1,0 +1,192 @@
+package write
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+)
+
+// create makes the physical tables that are missing. If it cannot make all, or not alike, it drops those that it has made.
+func (c *change) create(d *plan.Define, targets []*target) error {
+	err := c.patiently(func(int) error { return c.tryOutNew(d, targets[0]) })
+	if err != nil {
+		return err
+	}
+	defer c.release()
+	err = c.patiently(func(int) error { return c.hide(d) })
+	if err != nil {
+		return err
+	}
+	var made []*target
+	var model *target
+	if i := slices.IndexFunc(targets, (*target).exists); i >= 0 { // an earlier statement has failed halfway
+		model = targets[i]
+	}
+	for _, t := range targets {
+		if t.exists() {
+			continue
+		}
+		isMade, err := c.createAt(t, d)
+		if isMade {
+			made, model = append(made, t), cmp.Or(model, t)
+		}
+		if err == nil {
+			err = c.checkMadeLike(t, model)
+		}
+		if err != nil && isMade && model.exists() { // it is another table, and a server says that it exists
+			return cmp.Or(c.dropMade(made, nil), c.runUnheld(c.stepAt(model, c.Plan.Direct)))
+		} else if err != nil {
+			return c.dropMade(made, err)
+		}
+	}
+	return nil
+}
+
+// hide shuts the new table's gate, which a proxy sees as soon as it sees the table. No row must be stored in one that may yet be dropped.
+func (c *change) hide(d *plan.Define) error {
+	c.release()
+	if d.Fill != nil { // it is shut already
+		return nil
+	}
+	c.gates = c.withGate(nil, d.Name)
+	err := closeGates(c.shards[schema.Home].Conn, c.gates...)
+	shutGates(c.shards[schema.Home].Conn, c.gates...)
+	return err
+}
+
+func (c *change) createAt(t *target, d *plan.Define) (isMade bool, err error) {
+	sql, err := c.withHomeCollation(t.on, d)
+	if err != nil {
+		return false, err
+	}
+	s := c.stepAt(t, sql)
+	err = c.runUnheld(s)
+	if err != nil && t.on.Lost() {
+		err = c.carryOn(s, err)
+	}
+	if err != nil {
+		return false, c.explain(err, []step{s})
+	}
+	if d.NamesKeys {
+		err = c.patiently(func(int) error { return c.renameIndexes(t) })
+	}
+	return true, err
+}
+
+// dropMade undoes the making of tables, and returns the cause, with any that remain.
+func (c *change) dropMade(made []*target, cause error) error {
+	var left []step
+	for _, t := range made {
+		s := step{on: t.on, table: t.name, query: wire.Query{SQL: []byte("DROP TABLE IF EXISTS " + sqltext.QuoteName(t.name))}}
+		_, err := c.runQuietly(&s, longestWait)
+		if c.carryOn(s, err) != nil {
+			left, cause = append(left, s), cmp.Or(cause, err)
+		}
+	}
+	if left == nil {
+		return cause
+	}
+	e := *wire.AsError(cause)
+	e.Message = fmt.Sprintf("%s. The new table is left on %s; run the statement again, or drop it", e.Message, c.places(left))
+	return &e
+}
+
+// checkMadeLike compares a new table with one that was there before, or else with the first new one.
+func (c *change) checkMadeLike(t, model *target) error {
+	if t == model {
+		return nil
+	}
+	if model.exists() {
+		text, err := c.look(t.on, t.name)
+		if err == nil && text != model.before {
+			err = refuseUnlike("its definition", t.on, model.on)
+		}
+		return err
+	}
+	if t.on == model.on || t.site.Part > 0 { // a shard makes its parts alike
+		return nil
+	}
+	made, err := c.traitsOf(t.on, t.name)
+	if err != nil {
+		return err
+	}
+	wanted, err := c.traitsOf(model.on, model.name)
+	return cmp.Or(err, checkAlike(made, wanted))
+}
+
+// traits are what a table may take from the defaults of its database and server, in a form that all versions give.
+type traits struct {
+	on   *shardConn
+	rows [][]string // each a name and its traits
+}
+
+func (c *change) traitsOf(on *shardConn, table string) (traits, error) {
+	where := " WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = " + sqltext.QuoteText(table)
+	options, err := c.ask(on, "SELECT 'its engine or collation', ENGINE, REPLACE(TABLE_COLLATION, 'mb3', '') FROM information_schema.TABLES"+where+allRows)
+	if err != nil {
+		return traits{}, err
+	}
+	columns, err := c.ask(on, "SELECT CONCAT('the column ', COLUMN_NAME), DATA_TYPE, REPLACE(COLLATION_NAME, 'mb3', ''), IS_NULLABLE, EXTRA LIKE '%on update%' "+
+		"FROM information_schema.COLUMNS"+where+" ORDER BY ORDINAL_POSITION"+allRows)
+	return traits{on, append(options, columns...)}, err
+}
+
+func checkAlike(made, wanted traits) error {
+	for i := range min(len(made.rows), len(wanted.rows)) {
+		if !slices.Equal(made.rows[i], wanted.rows[i]) {
+			return refuseUnlike(made.rows[i][0], made.on, wanted.on)
+		}
+	}
+	if len(made.rows) != len(wanted.rows) {
+		return refuseUnlike("its columns", made.on, wanted.on)
+	}
+	return nil
+}
+
+func refuseUnlike(what string, one, other *shardConn) error {
+	return wire.Refuse("this definition of a table", fmt.Sprintf("%s would differ between the shards %s and %s", what, other.Shard.Name, one.Shard.Name),
+		"write out what it leaves to defaults, or give the shards the same defaults")
+}
+
+// withHomeCollation returns the statement for a shard. A new table has the default collation of the home shard's database on all.
+func (c *change) withHomeCollation(on *shardConn, d *plan.Define) (plan.Template, error) {
+	if d.Collate.Before == nil {
+		return c.Plan.Direct, nil
+	}
+	home, own, err := c.collationsOf(on)
+	if err != nil || home == own {
+		return c.Plan.Direct, err
+	}
+	return d.Collate.Around("COLLATE " + sqltext.QuoteName(home)), nil
+}
+
+// collationsOf returns the default collations of the home shard's database and of another's.
+func (c *change) collationsOf(on *shardConn) (home, own string, err error) {
+	if on.number == schema.Home {
+		return "", "", nil
+	}
+	home, err = defaultCollation(c.Cluster().Shards[schema.Home])
+	if err == nil {
+		own, err = defaultCollation(on.Shard)
+	}
+	return home, own, err
+}
+
+func defaultCollation(shard *backend.Shard) (name string, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
+	defer cancel()
+	query := "SELECT DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ?"
+	err = shard.Control().QueryRowContext(ctx, query, shard.Primary().Schema).Scan(&name)
+	if err != nil {
+		return "", shard.Unavailable(err)
+	}
+	return strings.Replace(name, "utf8_", "utf8mb3_", 1), nil
+}

@@ -1,0 +1,235 @@
+package write
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/guard"
+	"shardgate/internal/session"
+	"shardgate/internal/wire"
+)
+
+// finishTimeout is how long a change that cannot be undone waits for a shard that has failed.
+const finishTimeout = 30 * time.Second
+
+// A step is one statement that changes a shard.
+type step struct {
+	on    *shardConn
+	table string // the physical one, if it is for one
+	query wire.Query
+
+	// hasHappened looks whether the step has had its effect, after its reply was lost. It is nil if the step can be repeated.
+	hasHappened func() (bool, error)
+	copied      uint64 // the rows that it says it has
+}
+
+// run runs a step, which waits for a lock no longer than given. The client hears the reply to the first, and further warnings.
+func (c *change) run(s step, wait time.Duration) error {
+	if c.done != nil {
+		warnings, err := c.runQuietly(&s, wait)
+		if err == nil {
+			c.noteDone(s, warnings)
+		}
+		return err
+	}
+	err := c.asClient(s.on, wait)
+	if err == nil {
+		err = c.Relay(s.on.Conn, s.query)
+	}
+	if err == nil {
+		s.copied = c.AffectedRows
+		c.noteDone(s, session.Diagnostics{})
+	}
+	return err
+}
+
+func (c *change) runQuietly(s *step, wait time.Duration) (warnings session.Diagnostics, err error) {
+	err = c.asClient(s.on, wait)
+	if err == nil {
+		_, err = s.on.Fetch(s.query)
+	}
+	if err != nil {
+		return warnings, err
+	}
+	s.copied = s.on.End.AffectedRows
+	warnings, _ = s.on.Diagnostics() // the step stands without them
+	return warnings, nil
+}
+
+// noteDone keeps the warnings that are about this shard's rows, and leaves out those that every shard gives.
+func (c *change) noteDone(s step, warnings session.Diagnostics) {
+	c.done = append(c.done, s)
+	earlier := c.Diagnostics.Conditions
+	for _, warning := range warnings.Conditions {
+		if s.copied > 0 && !slices.Contains(earlier, warning) {
+			c.Diagnostics.Add(warning)
+		}
+	}
+}
+
+// runUnheld runs a step that may have to wait for locks. A server may have done much of the work by then, so each wait is longer than the last.
+func (c *change) runUnheld(s step) error {
+	wait := time.Second
+	return c.patiently(func(int) error {
+		err := c.run(s, wait)
+		wait = min(2*wait, longestWait, max(time.Second, c.patience-time.Since(c.started)))
+		return err
+	})
+}
+
+// applyHeld runs steps whose tables are held: the first alone, and if that succeeds, those of all shards at once.
+func (c *change) applyHeld(steps []step) error {
+	err := c.checkReady()
+	if err != nil {
+		return err
+	}
+	err = c.run(steps[0], longestWait)
+	if err != nil && steps[0].on.Lost() {
+		err = c.carryOn(steps[0], err)
+	}
+	if err != nil {
+		return c.explain(err, steps[:1])
+	}
+	c.isCommitted = true
+	rest := steps[1:]
+	warnings, failures := make([]session.Diagnostics, len(rest)), make([]error, len(rest))
+	guard.Each(c.shards, func(_ int, on *shardConn) error {
+		for i := range rest {
+			if rest[i].on == on {
+				warnings[i], failures[i] = c.runQuietly(&rest[i], longestWait)
+			}
+		}
+		return nil
+	})
+	var lacking []step
+	for i, s := range rest {
+		if failures[i] == nil {
+			c.noteDone(s, warnings[i])
+			continue
+		}
+		failures[i] = c.carryOn(s, failures[i])
+		if failures[i] != nil {
+			lacking = append(lacking, s)
+		}
+	}
+	return c.explain(cmp.Or(failures...), lacking)
+}
+
+// applyUnheld runs steps one at a time, beside other sessions' statements.
+func (c *change) applyUnheld(steps []step) error {
+	for i, s := range steps {
+		err := c.runUnheld(s)
+		if err != nil && (c.isCommitted || s.on.Lost() && len(steps) > 1) {
+			err = c.carryOn(s, err)
+		}
+		if err != nil {
+			return c.explain(err, steps[i:])
+		}
+		c.isCommitted = true
+	}
+	return nil
+}
+
+// checkReady is the last chance to give a change up.
+func (c *change) checkReady() error {
+	if stopped := c.Tx.Context(); stopped.Err() != nil {
+		return context.Cause(stopped)
+	}
+	return cmp.Or(guard.Each(c.shards, func(_ int, on *shardConn) error { return on.Ping() })...)
+}
+
+func (c *change) hasGivenUp() bool {
+	if c.givesUp.IsZero() {
+		c.givesUp = time.Now().Add(finishTimeout)
+	}
+	return time.Now().After(c.givesUp)
+}
+
+// carryOn tries a step again for as long as it fails by its server's fault, or for a lock.
+func (c *change) carryOn(s step, failure error) error {
+	for tries := 0; backend.Blame(failure) != nil || isLockConflict(failure); tries++ {
+		if c.hasGivenUp() {
+			break
+		}
+		if tries > 0 {
+			time.Sleep(lockPause)
+		}
+		failure = c.retry(s)
+	}
+	return failure
+}
+
+func (c *change) retry(s step) (err error) {
+	if s.on.Lost() || s.on.Backend != s.on.Shard.Primary() {
+		err = c.reconnect(s.on)
+	}
+	if err == nil && s.hasHappened != nil && !s.on.isLocked { // the lock also waits for the step, if its server is still at it
+		err = cmp.Or(c.adapt(s.on, ownVariables(c.Statement.Dialect)), s.on.lock())
+	}
+	hasHappened := false
+	if err == nil && s.hasHappened != nil {
+		hasHappened, err = s.hasHappened()
+	}
+	if err != nil {
+		return err
+	} else if hasHappened {
+		c.noteDone(s, session.Diagnostics{})
+		return nil
+	}
+	return c.run(s, time.Second)
+}
+
+// reconnect replaces a connection, and ends it on its server too, which may not have noticed the loss.
+func (c *change) reconnect(on *shardConn) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	kill := on.Interrupt()
+	on.Close()
+	_ = kill(ctx) // if the server is down, it has ended already
+	on.isLocked = false
+	conn, err := c.Tx.BorrowApart(on.Shard, backend.Need{Settings: c.Session.Settings, FoundRows: c.Session.FoundRows, Catalog: c.Snapshot.Version})
+	if err != nil {
+		return err
+	}
+	on.Conn, c.replacement = conn, append(c.replacement, conn)
+	return nil
+}
+
+// explain adds to an error what stands, unless that is nothing.
+func (c *change) explain(err error, lacking []step) error {
+	if err == nil || !c.isCommitted && !lacking[0].on.Lost() {
+		return err
+	}
+	e := *wire.AsError(err)
+	if c.isCommitted {
+		e.Message = fmt.Sprintf("%s. The statement has succeeded on %s, but not on %s; remove the cause and run it again to complete it",
+			e.Message, c.places(c.done), c.places(lacking))
+	} else {
+		e.Message = fmt.Sprintf("%s. The statement may have succeeded on %s, and has changed nothing else; run it again", e.Message, c.places(lacking[:1]))
+	}
+	if isLockConflict(err) { // a client would take that to mean that nothing has changed
+		e.Code, e.State = mysql.ER_UNKNOWN_ERROR, mysql.DEFAULT_MYSQL_STATE
+	}
+	return &e
+}
+
+// places names the shards of some steps, and the parts where a table is split.
+func (c *change) places(steps []step) string {
+	var names []string
+	for _, s := range steps {
+		name := s.on.Shard.Name
+		if table := c.Plan.Database.SplitTableOf(s.table); table != nil {
+			name += "/" + s.table
+		}
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), ", ")
+}

@@ -1,0 +1,125 @@
+package write
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+)
+
+// errRowsHaveCome says that a target which was empty needs a copy after all. No table can be made during a hold.
+var errRowsHaveCome = errors.New("a table has got rows")
+
+// ownParent ends the second name under which a copy is held, for a foreign key from a table to itself.
+const ownParent = "_parent"
+
+// holdAndRehearse makes the change on a copy of each target that rows may defeat it on. The first needs none, as it can still fail.
+func (a *alteration) holdAndRehearse() error {
+	doubtful := slices.DeleteFunc(slices.Clone(a.targets[1:]), func(t *target) bool { return !a.trials[t].needsRehearsal(a.plan) })
+	for _, on := range a.shards {
+		on.locks = nil
+	}
+	h := a.planHold(a.targets)
+	copies, statements := map[*target]*scratch{}, map[*target]string{}
+	for _, t := range doubtful {
+		if !t.hasRows {
+			continue
+		}
+		s := a.scratchFor(t)
+		a.copies, copies[t] = append(a.copies, s), s
+		err := a.patiently(func(int) error { return s.createLike() })
+		if err != nil {
+			return err
+		}
+		statements[t] = s.statement(a.plan)
+		t.on.locks = append(t.on.locks, s.name+" WRITE", s.name+" AS "+s.name+ownParent+" READ")
+	}
+	err := a.take(h)
+	if err != nil {
+		return err
+	}
+	return a.stoppable(func() error {
+		if err := a.checkBans(); err != nil {
+			return err
+		}
+		return a.onEach(doubtful, func(t *target) error {
+			if copies[t] == nil {
+				return a.checkStillEmpty(t)
+			}
+			return a.rehearse(copies[t], statements[t])
+		})
+	})
+}
+
+func (a *alteration) checkBans() error {
+	return a.onEach(a.targets, func(t *target) error {
+		for _, b := range a.bans {
+			found, err := a.hasRowsWhere(t.on, t.name, b.condition)
+			if found {
+				return b.refusal
+			} else if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (a *alteration) checkStillEmpty(t *target) error {
+	found, err := a.hasRowsWhere(t.on, t.name, "TRUE")
+	if found {
+		return errRowsHaveCome
+	}
+	return err
+}
+
+func (a *alteration) rehearse(s *scratch, statement string) error {
+	_, err := s.copyRows(a.trials[s.of].before, "")
+	if err == nil {
+		_, err = s.alter(statement, a.plan.Name)
+	}
+	for _, key := range a.plan.AddedKeys {
+		if err == nil && a.checksKeys && len(key.Columns) == len(key.ParentColumns) {
+			err = a.checkParents(s, key)
+		}
+	}
+	return err
+}
+
+// checkParents fails as a server does if some row of a changed copy would have no parent under a new foreign key.
+func (a *alteration) checkParents(s *scratch, key schema.ForeignKey) error {
+	parent := sqltext.QuoteName(a.parentAt(s.of, key))
+	from := parent
+	if strings.EqualFold(a.parentAt(s.of, key), s.of.name) {
+		parent, from = s.name+ownParent, s.name+" AS "+s.name+ownParent
+	}
+	var known, equal []string
+	for i, name := range key.Columns {
+		column := s.name + "." + sqltext.QuoteName(name)
+		known, equal = append(known, column+" IS NOT NULL"), append(equal, column+" = "+parent+"."+sqltext.QuoteName(key.ParentColumns[i]))
+	}
+	isOrphan := fmt.Sprintf("%s AND NOT EXISTS (SELECT 1 FROM %s WHERE %s)", strings.Join(known, " AND "), from, strings.Join(equal, " AND "))
+	found, err := a.hasRowsWhere(s.of.on, s.name, isOrphan)
+	switch wire.Code(err) {
+	case mysql.ER_BAD_FIELD_ERROR, mysql.ER_TABLE_NOT_LOCKED, mysql.ER_CANT_AGGREGATE_2COLLATIONS: // the key is not valid, as the first target will say
+		return nil
+	}
+	if !found {
+		return err
+	}
+	return wire.Errorf(mysql.ER_NO_REFERENCED_ROW_2, "Cannot add or update a child row: a foreign key constraint fails (%s.%s, FOREIGN KEY (%s) REFERENCES %s (%s))",
+		sqltext.QuoteName(a.Plan.Database.Name), sqltext.QuoteName(a.plan.Name), quotedList(key.Columns), sqltext.QuoteName(key.Parent), quotedList(key.ParentColumns))
+}
+
+func (a *alteration) dropCopies() {
+	for _, s := range a.copies {
+		_ = s.drop() // the next rehearsal drops one that is left
+	}
+	a.copies = nil
+}

@@ -1,0 +1,125 @@
+package write
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/job"
+	"shardgate/internal/plan"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+)
+
+// Program creates or drops a stored program. If that fails on one shard, the others get back what they had.
+func Program(j *job.Job, p *plan.Program) error {
+	shards := p.Shards
+	if p.Purges {
+		shards = j.Plan.Database.All
+	}
+	return changeSchema(j, shards, nil, func(c *change) error {
+		steps, earlier, err := c.programSteps(p)
+		if err != nil {
+			return err
+		}
+		for i, s := range steps {
+			err = c.runUnheld(s)
+			if err != nil {
+				return c.restorePrograms(p, steps[:i], earlier, c.explain(err, steps[i:]))
+			}
+		}
+		return nil
+	})
+}
+
+// A storedProgram is one as SHOW CREATE gives it.
+type storedProgram struct{ mode, text, charset, collation string }
+
+// programSteps returns the steps, and the program of that name on each shard that has one.
+func (c *change) programSteps(p *plan.Program) (steps []step, earlier map[*shardConn]*storedProgram, err error) {
+	earlier = map[*shardConn]*storedProgram{}
+	var purges []step
+	for _, on := range c.shards {
+		if len(c.shards) > 1 {
+			err = c.patiently(func(int) (err error) {
+				earlier[on], err = c.readProgram(on, p)
+				return err
+			})
+		}
+		if err == nil && p.HasText && p.Shards.Has(on.number) {
+			err = c.checkHomeCollation(on, p)
+		}
+		switch {
+		case err != nil:
+			return nil, nil, err
+		case p.Shards.Has(on.number):
+			steps = append(steps, step{on: on, query: cloned(c.Query(c.Plan.Direct, 0))})
+		case p.Purges && earlier[on] != nil:
+			purges = append(purges, step{on: on, query: wire.Query{SQL: []byte(dropProgram(p))}})
+		}
+	}
+	return slices.Concat(steps, purges), earlier, nil
+}
+
+func dropProgram(p *plan.Program) string {
+	return "DROP " + p.Kind + " IF EXISTS " + sqltext.QuoteName(p.Name)
+}
+
+// checkHomeCollation refuses a program whose strings would be of another kind than on the home shard. No clause can set their default.
+func (c *change) checkHomeCollation(on *shardConn, p *plan.Program) error {
+	home, own, err := c.collationsOf(on)
+	if err != nil || home == own {
+		return err
+	}
+	return wire.Refuse("the strings of "+p.Name, fmt.Sprintf("they would be in %s on shard %s, but in %s on the home shard", own, on.Shard.Name, home),
+		"run ALTER DATABASE COLLATE "+home+" on that shard")
+}
+
+// readProgram returns nil if the shard has none of that name.
+func (c *change) readProgram(on *shardConn, p *plan.Program) (*storedProgram, error) {
+	variables := ownVariables(c.Statement.Dialect)
+	variables["character_set_results"] = "'binary'" // the text stays in the character set that it was sent in
+	err := c.adapt(on, variables)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := textRows(on.Conn, "SHOW CREATE "+p.Kind+" "+sqltext.QuoteName(p.Name))
+	if code := wire.Code(err); code == mysql.ER_SP_DOES_NOT_EXIST || code == mysql.ER_TRG_DOES_NOT_EXIST {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return &storedProgram{mode: rows[0][1], text: rows[0][2], charset: rows[0][3], collation: rows[0][4]}, nil
+}
+
+// restorePrograms undoes some steps, and returns the cause, with any that it could not.
+func (c *change) restorePrograms(p *plan.Program, steps []step, earlier map[*shardConn]*storedProgram, cause error) error {
+	var left []step
+	for _, s := range steps {
+		if c.restoreProgram(s.on, p, earlier[s.on]) != nil {
+			left = append(left, s)
+		}
+	}
+	if left == nil {
+		return cause
+	}
+	e := *wire.AsError(cause)
+	e.Message = fmt.Sprintf("%s. The statement could not be undone on %s; drop the program and create it again", e.Message, c.places(left))
+	return &e
+}
+
+func (c *change) restoreProgram(on *shardConn, p *plan.Program, earlier *storedProgram) error {
+	err := cmp.Or(c.asClient(on, longestWait), on.Exec(dropProgram(p)))
+	if err != nil || earlier == nil {
+		return err
+	}
+	err = c.adapt(on, map[string]string{
+		"sql_mode": sqltext.QuoteText(earlier.mode), "character_set_client": sqltext.QuoteText(earlier.charset), "collation_connection": sqltext.QuoteText(earlier.collation),
+	})
+	if err != nil {
+		return err
+	}
+	return on.Exec(earlier.text)
+}
