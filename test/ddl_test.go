@@ -36,14 +36,15 @@ func TestRunningDDLAgainCompletesIt(t *testing.T) {
 			equal(t, len(slices.Compact(g.onShards("SHOW CREATE TABLE t"))) == 1, want)
 		}
 		c.exec("INSERT INTO t VALUES (0, 0), (1, 1), (2, NULL), (3, 3)")
-		for _, alter := range []string{"ALTER TABLE t MODIFY v INT NOT NULL, ADD INDEX (v)", "ALTER TABLE t MODIFY v TINYINT NOT NULL, ADD w INT"} {
-			_, err := c.tryText(alter)
-			mentions(t, err, "on shard s2", "succeeded on s0, s1")
+		for _, alter := range []string{
+			"ALTER TABLE t MODIFY v BIGINT, ADD INDEX (v)", "ALTER TABLE t ADD w INT, ADD CONSTRAINT small CHECK (v < 9)", "ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES t (id)",
+		} {
+			g.shard(0).exec(alter) // as if it had lost the other shards
+			g.shard(2).exec(alter)
 			agree(false)
 			c.expect("1", "SELECT v FROM t WHERE id = 1")
-			c.exec("UPDATE t SET v = 2 WHERE id = 2", alter)
+			c.exec(alter)
 			agree(true)
-			_ = c.try("UPDATE t SET v = 1000 WHERE id = 2") // for the second round; it no longer fits after that
 		}
 		equal(t, strings.Count(c.text("SHOW CREATE TABLE t"), "KEY `v"), 1)
 

@@ -150,7 +150,11 @@ func ownVariables(d sqltext.Dialect) map[string]string {
 
 // adapt gives a connection the session's variables, with some changes.
 func (c *change) adapt(on *shardConn, changes map[string]string) error {
-	return on.Adapt(backend.Need{Settings: c.Session.Settings.With(changes), FoundRows: c.Session.FoundRows, Catalog: c.Snapshot.Version})
+	settings := c.Session.Settings.With(changes)
+	if slices.Contains(c.replacement, on.Conn) && !c.Now().IsZero() && !settings.Has("timestamp") { // which Enter has given the others
+		settings = settings.With(map[string]string{"timestamp": session.Timestamp(c.Now())})
+	}
+	return on.Adapt(backend.Need{Settings: settings, FoundRows: c.Session.FoundRows, Catalog: c.Snapshot.Version})
 }
 
 // asClient readies a connection for the client's SQL, which then waits for a lock no longer than given.

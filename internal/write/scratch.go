@@ -125,7 +125,7 @@ func (s *scratch) renameChecks(sql string) string {
 // alter runs such a statement, and returns how many rows the server has copied. An error has the names that the client knows.
 func (s *scratch) alter(sql, spelled string) (copied uint64, err error) {
 	on := s.of.on
-	err = s.asClient(on, longestWait)
+	err = s.asClient(on, min(s.patience, longestWait))
 	if err == nil {
 		err = on.Exec(sql)
 	}
