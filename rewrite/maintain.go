@@ -24,7 +24,7 @@ func (p *planner) maintain() (plan.Action, error) {
 		}
 		names, i = append(names, name), name.to+1
 	}
-	action, options := &plan.Maintain{}, span(names[len(names)-1].to, len(p.Tokens))
+	action, options := &plan.Maintain{Rebuilds: p.Is(0, "OPTIMIZE")}, span(names[len(names)-1].to, len(p.Tokens))
 	if !options.Empty() && !p.Is(options.From, "UPDATE", "DROP", "PERSISTENT", "FOR", "QUICK", "FAST", "MEDIUM", "EXTENDED", "CHANGED") {
 		return nil, p.syntaxError(options.From)
 	}

@@ -92,6 +92,15 @@ func TestAnAlterThatOneShardsRowsDefeatChangesNothing(t *testing.T) {
 	})
 }
 
+func TestANewKeyOnTheIDHoldsAcrossShards(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		w := s.cluster(t, "t: {key: k, algorithm: mod, split: 2}", s.servers[0], s.servers[1]).serve().twin()
+		const alter = "ALTER TABLE t MODIFY id INT AUTO_INCREMENT PRIMARY KEY"
+		w.alike("CREATE TABLE t (k INT, id INT)", "INSERT INTO t VALUES (0, 9), (1, 10), (2, 100), (3, 9)", alter,
+			"UPDATE t SET id = 8 WHERE k = 3", alter, "SELECT * FROM t")
+	})
+}
+
 func TestDDLThatTimesOutOnOneShardChangesNothing(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g, c := bank(s, t)

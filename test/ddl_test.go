@@ -30,14 +30,16 @@ func TestDDLReachesEveryShardAndEveryProxy(t *testing.T) {
 
 func TestRunningDDLAgainCompletesIt(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
-		g, c := modTable(s, t, "CREATE TABLE t (id INT PRIMARY KEY, v INT)")
+		g := s.cluster(t, "t: {key: id, algorithm: mod}\ng: {global: true}").serve()
+		c := g.connect()
+		c.exec("CREATE TABLE t (id INT PRIMARY KEY, v INT)", "CREATE TABLE g (id INT PRIMARY KEY)")
 		agree := func(want bool) {
 			t.Helper()
 			equal(t, len(slices.Compact(g.onShards("SHOW CREATE TABLE t"))) == 1, want)
 		}
 		c.exec("INSERT INTO t VALUES (0, 0), (1, 1), (2, NULL), (3, 3)")
 		for _, alter := range []string{
-			"ALTER TABLE t MODIFY v BIGINT, ADD INDEX (v)", "ALTER TABLE t ADD w INT, ADD CONSTRAINT small CHECK (v < 9)", "ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES t (id)",
+			"ALTER TABLE t MODIFY v BIGINT, ADD INDEX (v)", "ALTER TABLE t ADD w INT, ADD CONSTRAINT small CHECK (v < 9)", "ALTER TABLE t ADD FOREIGN KEY (w) REFERENCES g (id)",
 		} {
 			g.shard(0).exec(alter) // as if it had lost the other shards
 			g.shard(2).exec(alter)

@@ -40,9 +40,9 @@ func TestTheHolderOfAReadLockReadsPastWaitingDDL(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g, holder := bank(s, t)
 		holder.exec("CREATE TABLE whole (id INT)", "SET lock_wait_timeout = 20")
-		for _, table := range []string{"t", "whole"} {
+		for ddl, table := range map[string]string{"ALTER TABLE t ADD more INT": "t", "ALTER TABLE whole ADD more INT": "whole", "OPTIMIZE TABLE t": "t"} {
 			holder.exec("LOCK TABLES " + table + " READ")
-			done := g.connect().start("ALTER TABLE " + table + " ADD more INT")
+			done := g.connect().start(ddl)
 			g.shard(0).sees("1", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE DB = DATABASE() AND STATE LIKE '%metadata lock'")
 			holder.expect("0", "SELECT COUNT(*) FROM "+table+" WHERE id < 0")
 			holder.exec("UNLOCK TABLES")

@@ -66,7 +66,7 @@ func (j *Job) AwaitTables() error {
 	if !slices.ContainsFunc(j.Plan.Awaits, plan.LockedName.MayBeLocked) {
 		return nil
 	}
-	return j.Patiently(GatePause, j.passGates)
+	return j.Patiently(GatePause, j.PassGates)
 }
 
 // enterPastGates is Tx.Enter for a statement that may have been slow to get here, so that a gate has closed behind it.
@@ -76,13 +76,13 @@ func (j *Job) enterPastGates(shards []*backend.Shard, use xa.Use) ([]*backend.Co
 		if err != nil || use <= xa.Peek || j.Plan.Awaits == nil {
 			return conns, err
 		}
-		isOpen, err := j.passGates()
+		isOpen, err := j.PassGates()
 		if isOpen {
 			return conns, nil
 		}
 		err = j.Tx.Leave(err) // the gate's holder may need the connections
 		if err == nil {
-			err = j.Patiently(GatePause, j.passGates)
+			err = j.Patiently(GatePause, j.PassGates)
 		}
 		if err != nil {
 			return nil, err
@@ -90,8 +90,8 @@ func (j *Job) enterPastGates(shards []*backend.Shard, use xa.Use) ([]*backend.Co
 	}
 }
 
-// passGates reports whether no gate is in the statement's way. It asks only about those that the catalog names.
-func (j *Job) passGates() (bool, error) {
+// PassGates reports whether no gate is in the statement's way. It asks only about those that the catalog names.
+func (j *Job) PassGates() (bool, error) {
 	latest := j.Cluster().Latest()
 	for _, awaited := range j.Plan.Awaits {
 		if latest == j.Snapshot && !awaited.MayBeLocked() {

@@ -94,4 +94,6 @@ type Maintain struct {
 	action
 	Tables []*schema.Table
 	SQL    []Template // for each
+
+	Rebuilds bool // it is OPTIMIZE
 }

@@ -195,7 +195,7 @@ func textRows(conn *backend.Conn, sql string) (rows [][]string, err error) {
 }
 
 // allRows ends a query that the session's sql_select_limit must not cut short.
-const allRows = " LIMIT 1000000000"
+const allRows = " LIMIT 18446744073709551615"
 
 // cloned returns a query that outlasts the making of the next.
 func cloned(q wire.Query) wire.Query {

@@ -12,6 +12,7 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
+	"shardgate/internal/job"
 	"shardgate/internal/session"
 	"shardgate/internal/wire"
 )
@@ -78,10 +79,25 @@ func (c *change) noteDone(s step, warnings session.Diagnostics) {
 func (c *change) runUnheld(s step) error {
 	wait := time.Second
 	return c.patiently(func(int) error {
-		err := c.run(s, wait)
+		err := c.checkGates()
+		if err == nil {
+			err = c.run(s, wait)
+		}
 		wait = min(2*wait, longestWait, max(time.Second, c.patience-time.Since(c.started)))
 		return err
 	})
+}
+
+// checkGates keeps a change that has paused from going past a LOCK TABLES that has come meanwhile.
+func (c *change) checkGates() error {
+	if c.gates != nil || c.isCommitted {
+		return nil
+	}
+	isOpen, err := c.PassGates()
+	if !isOpen && err == nil {
+		return job.ErrLockTimeout
+	}
+	return err
 }
 
 // applyHeld runs steps whose tables are held: the first alone, and if that succeeds, those of all shards at once.

@@ -148,3 +148,17 @@ func (c *change) release() {
 	openGates(c.shards[0].Conn, c.gates...)
 	c.gates = nil
 }
+
+// awaitIdle waits until a table can be held, for a statement that would otherwise queue for it with everybody else behind.
+func awaitIdle(j *job.Job, table *schema.Table) error {
+	shards := table.Holders
+	shards.Add(schema.Home)
+	return changeSchema(j, shards, nil, func(c *change) error {
+		targets, err := c.targetsOf(table, table.Name())
+		if err != nil {
+			return err
+		}
+		defer c.release()
+		return c.take(c.planHold(slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() })))
+	})
+}

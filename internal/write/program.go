@@ -52,6 +52,11 @@ func Maintain(j *job.Job, m *plan.Maintain) error {
 	}
 	var all backend.Result
 	for i, t := range m.Tables {
+		if m.Rebuilds && !t.Temporary {
+			if err := awaitIdle(j, t); err != nil {
+				return err
+			}
+		}
 		sites := t.Sites()
 		conns, err := j.EnterSites(sites, xa.Define)
 		if err != nil {

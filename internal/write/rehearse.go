@@ -45,7 +45,11 @@ func (a *alteration) holdAndRehearse() error {
 		return err
 	}
 	return a.stoppable(func() error {
-		if err := a.checkBans(); err != nil {
+		err := a.checkBans()
+		if err == nil {
+			err = a.checkIDsDiffer()
+		}
+		if err != nil {
 			return err
 		}
 		return a.onEach(doubtful, func(t *target) error {
