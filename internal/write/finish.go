@@ -204,11 +204,9 @@ func (c *change) retry(s step) (err error) {
 
 // reconnect replaces a connection, and ends it on its server too, which may not have noticed the loss.
 func (c *change) reconnect(on *shardConn) error {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
 	kill := on.Interrupt()
 	on.Close()
-	_ = kill(ctx) // if the server is down, it has ended already
+	kill() // if the server is down, it has ended already
 	on.isLocked = false
 	conn, err := c.Tx.BorrowApart(on.Shard, backend.Need{Settings: c.Session.Settings, FoundRows: c.Session.FoundRows, Catalog: c.Snapshot.Version})
 	if err != nil {

@@ -53,32 +53,37 @@ func (c *change) stoppable(work func() error) error {
 	}
 	ended := make(chan struct{})
 	var canceller guard.Group
+	var atRisk []*shardConn
 	canceller.Go(func() {
 		select {
 		case <-stopped.Done():
-			c.cancelUntil(ended)
+			atRisk = c.cancelUntil(ended)
 		case <-ended:
 		}
 	})
 	err := work()
 	close(ended)
 	canceller.Wait() // so that no later query is hit
+	for _, on := range atRisk {
+		on.Close()
+	}
 	if err != nil && stopped.Err() != nil {
 		return context.Cause(stopped)
 	}
 	return err
 }
 
-func (c *change) cancelUntil(ended <-chan struct{}) {
+// cancelUntil stops query after query. It returns the connections that a KILL may yet reach.
+func (c *change) cancelUntil(ended <-chan struct{}) (atRisk []*shardConn) {
 	for {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		for _, on := range c.shards {
-			_ = on.Cancel(ctx) // the next round tries again
+			if isOver := on.Canceller()(); !isOver {
+				atRisk = append(atRisk, on)
+			}
 		}
-		cancel()
 		select {
 		case <-ended:
-			return
+			return atRisk
 		case <-time.After(lockPause):
 		}
 	}
