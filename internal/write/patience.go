@@ -38,11 +38,14 @@ func (c *change) patiently(attempt func(round int) error) error {
 		} else if c.isOverdue() {
 			return job.ErrLockTimeout
 		}
+		if err := c.Tx.CheckClient(); err != nil && !c.isCommitted {
+			return err
+		}
 		time.Sleep(lockPause)
 	}
 }
 
-// stoppable lets KILL, or the loss of the client, end some work, unless it is too late to give the change up.
+// stoppable lets KILL end some work, unless it is too late to give the change up.
 func (c *change) stoppable(work func() error) error {
 	if c.isCommitted {
 		return work()
