@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/backend"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
+	"shardgate/internal/schema"
 	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -31,7 +30,7 @@ func set(j *job.Job, s *plan.Set) error {
 		}
 	}
 	if s.Variables != nil {
-		conns, err := j.Enter(nil, xa.Peek)
+		conns, err := j.Enter(shardFor(j, s), xa.Peek)
 		if err != nil {
 			return err
 		}
@@ -56,36 +55,29 @@ func set(j *job.Job, s *plan.Set) error {
 	return nil
 }
 
+// shardFor prefers the home shard for a SET to DEFAULT, since its defaults are the session's. Otherwise any will do.
+func shardFor(j *job.Job, s *plan.Set) []int {
+	if s.Defaults != nil && j.Plan.Database.Unavailable == nil && j.Cluster().Shards[schema.Home].SeemsUp() {
+		return []int{schema.Home}
+	}
+	return nil
+}
+
 func setOn(j *job.Job, s *plan.Set, conn *backend.Conn) error {
+	names := s.Variables
 	failure := j.Relay(conn, j.Query(j.Plan.Direct, 0))
-	changes, err := conn.ReadVariables(s.Variables, j.Statement.Dialect) // also after a failure, which may have set some
-	if wire.Code(err) == mysql.ER_UNKNOWN_SYSTEM_VARIABLE && failure != nil {
-		return failure // and the server has set none
+	if failure == nil {
+		failure = conn.ApplyDefaults(s.Defaults)
 	}
+	if failure != nil { // which may have set some, and may name others that cannot be read or set at all
+		conn.Spoil()
+		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+			return name[0] != '@' && !j.Session.Settings.Has(name) || session.IsTimeOut(name) || name == "timestamp"
+		})
+	}
+	changes, err := conn.ReadVariables(names, j.Statement.Dialect)
 	if err != nil {
-		if failure == nil {
-			conn.Close()
-		}
-		return cmp.Or(failure, err)
-	}
-	if fixed, isSet := changes["timestamp"]; isSet { // if it was set to 0, the clock runs again
-		if again, err := conn.ReadVariables([]string{"timestamp"}, j.Statement.Dialect); err != nil || again["timestamp"] != fixed {
-			changes["timestamp"] = ""
-		}
-	}
-	if failure != nil {
-		for name := range changes {
-			if name[0] != '@' { // system variables are all checked before any is set
-				delete(changes, name)
-			}
-		}
-	} else {
-		for _, name := range s.Defaults {
-			changes[name] = ""
-			if value := conn.Backend.Default(name, ""); value != "" { // DEFAULT is the server's, not the DSN's
-				failure = cmp.Or(failure, conn.Exec(session.Statement(map[string]string{name: value})))
-			}
-		}
+		return cmp.Or(failure, j.Disown(conn, names, err))
 	}
 	return cmp.Or(j.Adopt(conn, changes), failure)
 }

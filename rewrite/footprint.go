@@ -7,6 +7,7 @@ import (
 
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
+	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
@@ -165,7 +166,8 @@ func (w *programWalk) operand(i int) error {
 		w.variables = append(w.variables, variable)
 		return err
 	case kind == sqltext.SystemVariable:
-		if _, variable := w.Variable(i); sessionPieces[variable] != plan.Text && !strings.HasSuffix(variable, "_count") {
+		_, variable := w.Variable(i)
+		if sessionPieces[variable] != plan.Text && !strings.HasSuffix(variable, "_count") || session.IsTimeOut(variable) {
 			return w.refuse("it would read @@" + variable + " of the proxy's connection")
 		}
 		return nil

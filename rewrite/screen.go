@@ -110,6 +110,8 @@ func (p *planner) screenVariable(i int) error {
 	case scope == "global":
 	case isOwn:
 		p.substitute(span(i, i+1), plan.Template{{Kind: kind}})
+	case session.IsTimeOut(name) && (p.Dialect.MariaDB || !strings.HasPrefix(name, "idle_")):
+		p.substitute(span(i, i+1), plan.Template{{Kind: plan.TimeOut, Text: name}})
 	case name == "in_transaction" && p.Dialect.MariaDB:
 		p.substitute(span(i, i+1), plan.Template{{Kind: plan.InTransaction}})
 	case name == session.DatabaseCharset || name == "collation_database":

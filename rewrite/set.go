@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -113,7 +114,7 @@ func (p *planner) setNext(set *plan.Set, name string, value sqltext.Span) error 
 
 func (p *planner) setItem(set *plan.Set, item sqltext.Span) (forServer bool, err error) {
 	if p.Is(item.From, "NAMES", "CHARSET", "CHARACTER", "CHAR") {
-		set.Variables = append(set.Variables, charsetVariables...)
+		set.Variables = append(set.Variables, session.CharsetVariables...)
 		return true, p.screenOperand(item)
 	}
 	i, scope := item.From, ""
@@ -144,17 +145,16 @@ func (p *planner) setItem(set *plan.Set, item sqltext.Span) (forServer bool, err
 		return false, p.screenOperand(value)
 	}
 	name = p.spelling(name)
-	if slices.Contains(charsetVariables, name) || name == "character_set_connection" {
-		set.Variables = append(set.Variables, charsetVariables...)
+	if slices.Contains(session.CharsetVariables, name) || name == "character_set_connection" {
+		set.Variables = append(set.Variables, session.CharsetVariables...)
 	} else {
 		set.Variables = append(set.Variables, name)
 	}
-	if other := linkedVariables[name]; other != "" {
+	if other := session.SetsAlso[name]; other != "" {
 		set.Variables = append(set.Variables, other)
 	}
 	set.Defaults = slices.DeleteFunc(set.Defaults, func(other string) bool { return other == name })
-	alwaysCarried := name == "sql_mode" || name == session.IsolationVariable(p.Dialect) || slices.Contains(charsetVariables, name) || linkedVariables[name] != ""
-	if p.phrase(value) == "DEFAULT" && !alwaysCarried {
+	if p.phrase(value) == "DEFAULT" {
 		set.Defaults = append(set.Defaults, name)
 	}
 	return true, p.screenOperand(value)
@@ -163,18 +163,29 @@ func (p *planner) setItem(set *plan.Set, item sqltext.Span) (forServer bool, err
 // ownVariables are kept by the proxy, and reach no server.
 var ownVariables = []string{"autocommit", "last_insert_id", "identity", session.DatabaseCharset, session.RouteVariable, session.MaxLagVariable}
 
-// linkedVariables gives, for a variable, another that changes with it.
-var linkedVariables = map[string]string{"character_set_server": "collation_server", "collation_server": "character_set_server", "max_join_size": "sql_big_selects"}
-
-// charsetVariables hold all that SET NAMES sets: the collation implies character_set_connection.
-var charsetVariables = []string{"character_set_client", "character_set_results", "collation_connection"}
-
 var transactionVariables = []string{"transaction_isolation", "transaction_read_only", "tx_isolation", "tx_read_only"}
 
-// spelling gives one name to the variables that MariaDB knows under two.
+// aliases gives, for a variable that is only another view of a second, that one.
+var aliases = map[string]string{"character_set_server": "collation_server", "max_insert_delayed_threads": "max_delayed_threads"}
+
+var aliasesOnMariaDB = map[string]string{
+	"log_queries_not_using_indexes":   "log_slow_filter",
+	"log_slow_admin_statements":       "log_slow_disabled_statements",
+	"log_slow_min_examined_row_limit": "min_examined_row_limit",
+	"log_slow_query":                  "slow_query_log",
+	"log_slow_query_time":             "long_query_time",
+	"log_slow_slave_statements":       "log_slow_disabled_statements",
+	"old_alter_table":                 "alter_algorithm",
+	"storage_engine":                  "default_storage_engine",
+	"tmp_memory_table_size":           "tmp_table_size",
+	"transaction_isolation":           "tx_isolation",
+	"transaction_read_only":           "tx_read_only",
+}
+
+// spelling returns the one name under which a session keeps a variable.
 func (p *planner) spelling(name string) string {
-	if p.Dialect.MariaDB && slices.Contains(transactionVariables, name) {
-		return strings.Replace(name, "transaction_", "tx_", 1)
+	if p.Dialect.MariaDB {
+		return cmp.Or(aliasesOnMariaDB[name], aliases[name], name)
 	}
-	return name
+	return cmp.Or(aliases[name], name)
 }

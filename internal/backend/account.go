@@ -13,6 +13,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"shardgate/conf"
+	"shardgate/internal/session"
 )
 
 // An account is how some backends on one server are reached. Its login may change, and holds for new connections.
@@ -21,14 +22,17 @@ type account struct {
 	Control *sql.DB
 	// Leashed is like it, for transactions that others may wait for. The server ends one that is idle for Leash.
 	Leashed *sql.DB
+	// Probes is like it, for looks at rows that are being written. It reads uncommitted rows, locks no gaps, and waits a second for a table.
+	Probes *sql.DB
 
 	login atomic.Pointer[login]
 }
 
 type login struct {
-	dsn      *mysql.Config
-	defaults map[string]string // variables of a new connection
-	key      string            // the same for logins that can share connections
+	dsn       *mysql.Config
+	variables map[string]string // that the DSN sets
+	setUp     []string          // the statements that follow the reset of a connection
+	key       string            // the same for logins that can share connections
 }
 
 func newLogin(address conf.Secret, custom *tls.Config) (*login, error) {
@@ -38,20 +42,20 @@ func newLogin(address conf.Secret, custom *tls.Config) (*login, error) {
 	}
 	dsn.Timeout = cmp.Or(dsn.Timeout, connectTimeout)
 	if custom != nil && dsn.TLSConfig != "false" {
-		skipVerify := dsn.TLS != nil && dsn.TLS.InsecureSkipVerify
-		dsn.TLS = custom.Clone()
-		dsn.TLS.InsecureSkipVerify = skipVerify
+		dsn.TLS, dsn.AllowFallbackToPlaintext = custom.Clone(), false
+		dsn.TLS.InsecureSkipVerify = dsn.TLSConfig == "skip-verify"
 		dsn.TLS.ServerName, _, _ = net.SplitHostPort(dsn.Addr) // a socket has no host
 	}
-	l := &login{dsn: dsn, defaults: map[string]string{}}
+	l := &login{dsn: dsn, variables: map[string]string{}}
 	for variable, value := range dsn.Params {
-		l.defaults[strings.ToLower(variable)] = value
+		l.variables[strings.ToLower(variable)] = value
 	}
-	for _, name := range []string{"autocommit", "completion_type", "net_write_timeout", "wait_timeout"} {
-		l.defaults[name] = neutral[name]
+	if len(l.variables) > 0 {
+		l.setUp = []string{session.Statement(l.variables)}
 	}
-	l.key = fmt.Sprint(dsn.Addr, "\x00", dsn.User, "\x00", dsn.Passwd, "\x00", dsn.TLSConfig, dsn.TLS != nil, l.defaults)
+	l.setUp = append(l.setUp, neutralStatement(nil))
+	l.key = fmt.Sprint(dsn.Addr, "\x00", dsn.User, "\x00", dsn.Passwd, "\x00", dsn.TLSConfig, dsn.TLS != nil, dsn.AllowCleartextPasswords, l.variables)
 	return l, nil
 }
 
-func (a *account) close() { _, _ = a.Control.Close(), a.Leashed.Close() } // there is nothing to lose
+func (a *account) close() { _, _, _ = a.Control.Close(), a.Leashed.Close(), a.Probes.Close() } // there is nothing to lose

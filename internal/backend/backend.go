@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -27,11 +26,6 @@ type Backend struct {
 // Table returns SQL that names one of the backend's tables on a Control connection.
 func (b *Backend) Table(name string) string {
 	return sqltext.QuoteName(b.Schema) + "." + sqltext.QuoteName(name)
-}
-
-// Default returns the value that the backend's DSN gives a variable, or fallback.
-func (b *Backend) Default(variable, fallback string) string {
-	return cmp.Or(b.login.Load().defaults[variable], fallback)
 }
 
 func (b *Backend) String() string {

@@ -57,6 +57,11 @@ type Conn struct {
 	idleWith  atomic.Pointer[session.Settings] // its settings while it is idle in the pool, and otherwise nil
 	listedBy  *Backend
 
+	isMariaDB  bool
+	systemZone session.Zone
+	unsettable []string // those optional variables of a session that it cannot set
+	spoilt     bool     // it may have variables that settings lacks
+
 	expected  []uint8 // for each reply that is due, the number of its first packet
 	ignored   int     // how many of those nobody waits for
 	prepended int     // or are for confirm to read

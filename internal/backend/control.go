@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -16,11 +17,20 @@ import (
 // controlConnections is the reserve for the proxy's own work, per server and account.
 const controlConnections = 4
 
+const probeConnections = 8
+
+// readsUncommitted continues a SET.
+const readsUncommitted = " /*!80000 , transaction_isolation = 'READ-UNCOMMITTED' */ /*M! , tx_isolation = 'READ-UNCOMMITTED' */"
+
 func openAccount(s *Server, l *login) *account {
 	a := &account{}
 	a.login.Store(l)
 	a.Control = sql.OpenDB(connector{a, s, neutralStatement(nil)})
 	a.Leashed = sql.OpenDB(connector{a, s, neutralStatement(map[string]string{"wait_timeout": leashValue, "innodb_lock_wait_timeout": "1"})})
+	a.Probes = sql.OpenDB(connector{a, s, neutralStatement(map[string]string{"lock_wait_timeout": "1"}) + readsUncommitted})
+	a.Probes.SetMaxOpenConns(probeConnections)
+	a.Probes.SetMaxIdleConns(probeConnections)
+	a.Probes.SetConnMaxIdleTime(10 * time.Second)
 	a.Control.SetMaxOpenConns(controlConnections)
 	a.Control.SetMaxIdleConns(controlConnections)
 	a.Leashed.SetMaxIdleConns(controlConnections)

@@ -75,10 +75,10 @@ func (b *Backend) connection(need Need, take func(*Backend, Need) *Conn, forget 
 		}
 		err := c.wipe(need.Settings)
 		if err == nil {
-			err = c.attach(b, standing)
+			err = c.Adapt(need) // first, or the last borrower's variables would hold for the proxy's query
 		}
 		if err == nil {
-			err = c.Adapt(need)
+			err = c.attach(b, standing)
 		}
 		if err == nil {
 			b.Server.lent.Add(1)

@@ -46,7 +46,7 @@ func (c *Conn) DescribeOnce(sql []byte) (*Statement, error) {
 
 func (c *Conn) describe(q wire.Query) (*Statement, error) {
 	s, err := c.prepare(q)
-	if err == nil && !isWorthKeeping(q) {
+	if err == nil && !c.isWorthKeeping(q) {
 		c.closeStatement(s)
 	}
 	return s, err
@@ -62,16 +62,19 @@ func (c *Conn) execute(q wire.Query) error {
 	if cap(c.scratch) > maxStatementBytes {
 		c.scratch = nil
 	}
-	if !isWorthKeeping(q) {
+	if !c.isWorthKeeping(q) {
 		c.closeStatement(s)
 	}
 	return nil
 }
 
-func isWorthKeeping(q wire.Query) bool { return !q.Once && len(q.SQL) <= maxStatementBytes }
+// isWorthKeeping counts the settings too, as a statement's key keeps them in memory.
+func (c *Conn) isWorthKeeping(q wire.Query) bool {
+	return !q.Once && len(q.SQL) <= maxStatementBytes && len(c.settings.ID().Value()) <= maxStatementBytes
+}
 
 func (c *Conn) prepare(q wire.Query) (*Statement, error) {
-	if !isWorthKeeping(q) {
+	if !c.isWorthKeeping(q) {
 		return c.prepareAnew(q.SQL)
 	}
 	cache := &c.prepared

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/schema"
@@ -21,14 +22,14 @@ type Profile struct {
 	Collation byte // the default
 
 	listings map[string]*schema.Table
-	defaults [256]*session.Settings // by the collation that a client logs in with
+	charsets [256]map[string]string          // a session's variables, by the collation that its client logs in with
+	sessions atomic.Pointer[sessionDefaults] // of any database
 	paddings sync.Map
 }
 
 func readProfile(ctx context.Context, shard *backend.Shard) (*Profile, error) {
-	var version, sqlMode, serverCollation string
-	if err := shard.Control().QueryRowContext(ctx, "SELECT VERSION(), @@global.sql_mode, @@global.collation_server").
-		Scan(&version, &sqlMode, &serverCollation); err != nil {
+	var version, serverCollation string
+	if err := shard.Control().QueryRowContext(ctx, "SELECT VERSION(), @@global.collation_server").Scan(&version, &serverCollation); err != nil {
 		return nil, err
 	}
 	var major, minor, patch int
@@ -41,12 +42,7 @@ func readProfile(ctx context.Context, shard *backend.Shard) (*Profile, error) {
 	if p.Dialect.MariaDB && major == 10 {
 		p.Greeting = "5.5.5-" + version
 	}
-	var isolation string
-	isolationVariable := session.IsolationVariable(p.Dialect)
-	if err := shard.Control().QueryRowContext(ctx, "SELECT @@global."+isolationVariable).Scan(&isolation); err != nil {
-		return nil, err
-	}
-	err := backend.EachRow(ctx, shard.Control(), "SELECT ID, COLLATION_NAME, CHARACTER_SET_NAME FROM information_schema.COLLATIONS", nil, func(row []string) {
+	err := listAll(ctx, shard, "SELECT ID, COLLATION_NAME, CHARACTER_SET_NAME FROM information_schema.COLLATIONS", nil, func(row []string) {
 		id, err := strconv.ParseUint(row[0], 10, 8)
 		if err != nil {
 			return // a login has one byte for it
@@ -54,12 +50,10 @@ func readProfile(ctx context.Context, shard *backend.Shard) (*Profile, error) {
 		if row[1] == serverCollation {
 			p.Collation = byte(id)
 		}
-		// Every session carries sql_mode, and its isolation level, so that all shards agree with the proxy on them.
-		p.defaults[id] = session.None.With(map[string]string{
+		p.charsets[id] = map[string]string{
 			"character_set_client": sqltext.QuoteText(row[2]), "character_set_results": session.ResultsCharset(row[2], uint16(id), p.Dialect),
-			"collation_connection": sqltext.QuoteText(row[1]), "sql_mode": shard.Primary().Default("sql_mode", sqltext.QuoteText(sqlMode)),
-			isolationVariable: shard.Primary().Default(isolationVariable, sqltext.QuoteText(isolation)),
-		})
+			"collation_connection": sqltext.QuoteText(row[1]),
+		}
 	})
 	if err == nil {
 		p.listings, err = readListings(ctx, shard)
@@ -70,7 +64,7 @@ func readProfile(ctx context.Context, shard *backend.Shard) (*Profile, error) {
 // readListings describes the views of information_schema. Their columns' lengths and NOT NULL are not to be trusted.
 func readListings(ctx context.Context, shard *backend.Shard) (map[string]*schema.Table, error) {
 	all := map[string]*schema.Table{}
-	return all, backend.EachRow(ctx, shard.Control(), "SELECT TABLE_NAME, "+columnFacts+
+	return all, listAll(ctx, shard, "SELECT TABLE_NAME, "+columnFacts+
 		" FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = 'information_schema' ORDER BY TABLE_NAME, ORDINAL_POSITION", nil, func(row []string) {
 		name := strings.ToLower(row[0])
 		if all[name] == nil {
@@ -86,12 +80,12 @@ func readListings(ctx context.Context, shard *backend.Shard) (map[string]*schema
 	})
 }
 
-// Settings returns those of a new session. Like a server, it takes an unknown collation for the default one.
-func (p *Profile) Settings(collation byte) *session.Settings {
-	if s := p.defaults[collation]; s != nil {
-		return s
+// charsetFor takes an unknown collation for the default one, as a server does.
+func (p *Profile) charsetFor(collation byte) map[string]string {
+	if values := p.charsets[collation]; values != nil {
+		return values
 	}
-	return p.defaults[p.Collation]
+	return p.charsets[p.Collation]
 }
 
 // Padding returns the weight with which a collation fills up the shorter of two strings

@@ -2,7 +2,10 @@ package job
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/wire"
@@ -22,6 +25,9 @@ func (j *Job) Absorb(conn *backend.Conn, failure error) error {
 	traces := j.Plan.Leaves
 	if traces == nil || conn.Lost() {
 		return failure
+	}
+	if _, isDropped := errors.AsType[*wire.Dropped](failure); isDropped { // the connection is sound
+		conn.Drain()
 	}
 	if conn.Busy() {
 		conn.Close()
@@ -45,23 +51,30 @@ func (j *Job) Absorb(conn *backend.Conn, failure error) error {
 	}
 	changes, err := conn.ReadVariables(traces.Variables, j.Statement.Dialect)
 	if err != nil {
-		conn.Close()
-		return cmp.Or(failure, err)
+		return cmp.Or(failure, j.Disown(conn, traces.Variables, err))
 	}
 	return cmp.Or(j.Adopt(conn, changes), failure)
 }
 
+// Disown takes back variables that the client's SQL has set on a connection, and that the session cannot have. It returns the cause.
+func (j *Job) Disown(conn *backend.Conn, names []string, cause error) error {
+	_ = conn.Revert(names, j.Session.Settings) // if it fails, the connection is closed
+	return cause
+}
+
 // Adopt gives the session the variables that its SQL has set on a connection.
 func (j *Job) Adopt(conn *backend.Conn, changes map[string]string) error {
-	conn.Carries(changes)
+	if err := conn.Carries(changes); err != nil {
+		return err
+	}
 	for name, value := range changes {
 		if name[0] == '@' && value == "NULL" { // the session forgets it, while this connection keeps its type
 			changes[name] = ""
 		}
 	}
 	settings := j.Session.Settings.With(changes)
-	if err := settings.Validate(); err != nil {
-		return err
+	if err := j.AdmitSettings(settings); err != nil {
+		return j.Disown(conn, slices.Collect(maps.Keys(changes)), err)
 	}
 	j.Session.Settings = settings
 	return nil

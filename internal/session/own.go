@@ -45,7 +45,11 @@ func (s *State) SetOwn(name, value string) error {
 			return nil
 		}
 	default:
-		if on := word == "1" || word == "ON" || word == "TRUE" || word == "DEFAULT"; on || word == "0" || word == "OFF" || word == "FALSE" {
+		if word == "DEFAULT" {
+			s.Autocommit = s.Settings.AfterReset().StartsInAutocommit()
+			return nil
+		}
+		if on := word == "1" || word == "ON" || word == "TRUE"; on || word == "0" || word == "OFF" || word == "FALSE" {
 			s.Autocommit = on
 			return nil
 		}

@@ -79,6 +79,9 @@ func (s *State) Variable(name string) (value string, isOwn bool) {
 	case "error_count", "warning_count": // SHOW has just cleared them
 		return "0", true
 	}
+	if IsTimeOut(name) {
+		return s.Settings.Value(name), true
+	}
 	return "", false
 }
 

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -14,11 +15,11 @@ import (
 	"shardgate/internal/wire"
 )
 
-// Settings is the variables that a session has set. It is immutable, so a
-// backend connection can remember which it carries.
+// Settings is a session's variables. It is immutable, so a backend connection can remember which it carries.
 type Settings struct {
-	values map[string]string // the name of a system variable, or @ and that of a user variable → SQL
-	id     unique.Handle[string]
+	defaults *Defaults
+	values   map[string]string // the name of a system variable, or @ and that of a user variable → SQL; only where they differ from the defaults
+	id       unique.Handle[string]
 
 	Mode          sqltext.Mode
 	SelectLimit   uint64 // sql_select_limit
@@ -27,18 +28,20 @@ type Settings struct {
 	Charset       string // of the client
 	Isolation     string // such as "READ COMMITTED"
 	ReadOnly      bool   // its transactions are, unless they say otherwise
+
+	IDStep, IDOffset uint64 // auto_increment_increment and auto_increment_offset; both at least 1
 }
 
-// None is the settings of a connection on which nothing has been set.
-var None = (&Settings{}).With(nil)
+// None is the settings of a connection that does the proxy's own work.
+var None = NewDefaults(nil, nil, "").Settings()
 
 // With returns the settings after some changes. An empty value restores the default.
 func (s *Settings) With(changes map[string]string) *Settings {
-	next := &Settings{values: map[string]string{}, SelectLimit: math.MaxUint64, MaxSortLength: 1024}
+	next := &Settings{defaults: s.defaults, values: map[string]string{}}
 	maps.Copy(next.values, s.values)
 	maps.Copy(next.values, changes)
-	maps.DeleteFunc(next.values, func(_, value string) bool { return value == "" })
-	next.id = unique.Make(assignments(next.values))
+	maps.DeleteFunc(next.values, func(name, value string) bool { return value == "" || value == s.defaults.values[name] })
+	next.id = unique.Make(s.defaults.id + assignments(next.values))
 
 	next.Charset = next.text("character_set_client")
 	next.KeepsBytes = strings.HasPrefix(next.text("collation_connection")+"_", next.Charset+"_")
@@ -50,61 +53,59 @@ func (s *Settings) With(changes map[string]string) *Settings {
 	} else if strings.HasPrefix(next.Charset, "utf8") {
 		next.Mode |= sqltext.UTF8
 	}
-	if limit, err := strconv.ParseUint(next.values["sql_select_limit"], 10, 64); err == nil {
-		next.SelectLimit = limit
-	}
-	if length, err := strconv.Atoi(next.values["max_sort_length"]); err == nil {
-		next.MaxSortLength = length
-	}
+	next.SelectLimit, next.MaxSortLength = next.number("sql_select_limit", math.MaxUint64), int(next.number("max_sort_length", 1024))
+	next.IDStep, next.IDOffset = next.number("auto_increment_increment", 1), next.number("auto_increment_offset", 1)
 	return next
+}
+
+func (s *Settings) number(name string, unset uint64) uint64 {
+	n, err := strconv.ParseUint(s.Value(name), 10, 64)
+	if err != nil {
+		return unset
+	}
+	return n
 }
 
 // Undo returns the settings without the changes that led from before to after.
 func (s *Settings) Undo(before, after *Settings) *Settings {
 	changes := map[string]string{}
-	for _, name := range slices.Concat(slices.Collect(maps.Keys(before.values)), slices.Collect(maps.Keys(after.values))) {
-		if before.values[name] != after.values[name] {
-			changes[name] = before.values[name]
-		}
+	for _, name := range after.Differences(before) {
+		changes[name] = before.Value(name)
 	}
 	return s.With(changes)
 }
 
-func (s *Settings) text(name string) string { return strings.Trim(s.values[name], "'") }
+func (s *Settings) text(name string) string { return strings.Trim(s.Value(name), "'") }
 
-// Has reports whether the session has set a variable.
-func (s *Settings) Has(name string) bool { return s.values[name] != "" }
+// Has reports whether the session has a value for a variable.
+func (s *Settings) Has(name string) bool { return s.Value(name) != "" }
 
-// Value returns SQL for the value that the session has given a variable, or "".
-func (s *Settings) Value(name string) string { return s.values[name] }
+// HasSet reports whether that value is not its default.
+func (s *Settings) HasSet(name string) bool { return s.values[name] != "" }
+
+// Value returns SQL for the session's value of a variable, or "" if it takes each server's.
+func (s *Settings) Value(name string) string { return cmp.Or(s.values[name], s.defaults.values[name]) }
 
 // ID is equal for equal settings.
 func (s *Settings) ID() unique.Handle[string] { return s.id }
 
-// Transition returns the SET statement that takes a connection from other settings
-// to these. defaults holds the values that differ from the server's own defaults.
-func (s *Settings) Transition(from *Settings, defaults map[string]string) string {
-	changes := map[string]string{}
-	for name := range from.values {
-		switch {
-		case s.Has(name):
-		case name[0] == '@':
-			changes[name] = "NULL"
-		case defaults[name] != "":
-			changes[name] = defaults[name]
-		default:
-			changes[name] = "DEFAULT"
+// Differences returns the variables whose Value differs in other settings. A name may repeat.
+func (s *Settings) Differences(other *Settings) (names []string) {
+	candidates := []map[string]string{s.values, other.values}
+	if s.defaults != other.defaults {
+		candidates = append(candidates, s.defaults.values, other.defaults.values)
+	}
+	for _, values := range candidates {
+		for name := range values {
+			if s.Value(name) != other.Value(name) {
+				names = append(names, name)
+			}
 		}
 	}
-	for name, value := range s.values {
-		if from.values[name] != value {
-			changes[name] = value
-		}
-	}
-	return Statement(changes)
+	return names
 }
 
-// CanFollow reports whether Transition can leave no trace of other settings. A user variable cannot be unset.
+// CanFollow reports whether SET can leave no trace of other settings. A user variable cannot be unset.
 func (s *Settings) CanFollow(from *Settings) bool {
 	for name := range from.values {
 		if name[0] == '@' && !s.Has(name) {
@@ -121,19 +122,6 @@ func ResultsCharset(charset string, collation uint16, d sqltext.Dialect) string 
 		return sqltext.QuoteText(charset)
 	}
 	return strconv.Itoa(int(collation))
-}
-
-// IsolationVariable returns the name under which a session keeps its isolation level.
-func IsolationVariable(d sqltext.Dialect) string {
-	if d.MariaDB {
-		return "tx_isolation"
-	}
-	return "transaction_isolation"
-}
-
-// ReadOnlyVariable returns the name under which a session keeps its access mode.
-func ReadOnlyVariable(d sqltext.Dialect) string {
-	return strings.Replace(IsolationVariable(d), "isolation", "read_only", 1)
 }
 
 // Timestamp returns the value for the variable of that name. The last digit keeps the server's floating point from rounding down.
@@ -164,8 +152,19 @@ func Reference(name string) string {
 	return "@@session." + sqltext.QuoteName(name)
 }
 
-// maxSettingsBytes bounds what is replayed each time the session borrows another connection.
-const maxSettingsBytes = 1 << 20
+// MaxBytes bounds what is replayed each time the session borrows another connection.
+const MaxBytes = 1 << 20
+
+// ErrTooLarge refuses more than MaxBytes.
+var ErrTooLarge = wire.Refuse("over 1 MiB of variables in one session", "they are copied to each connection that it borrows", "keep large values in a table")
+
+// fixed has the only value that a session may give these variables, whatever the servers' defaults are.
+var fixed = map[string]string{
+	"sql_auto_is_null": "0", "completion_type": "NO_CHAIN", "session_track_gtids": "OFF", "session_track_transaction_info": "OFF",
+}
+
+// IsFixed reports whether a variable has one value in all sessions.
+func IsFixed(name string) bool { return fixed[name] != "" }
 
 // Validate refuses settings under which the proxy would misread statements or results.
 func (s *Settings) Validate() error {
@@ -182,15 +181,13 @@ func (s *Settings) Validate() error {
 			return wire.Refuse("the sql_mode "+mode, "it changes the grammar", "leave it out")
 		}
 	}
-	for name, only := range map[string]string{
-		"auto_increment_increment": "1", "auto_increment_offset": "1", "sql_auto_is_null": "0", "completion_type": "NO_CHAIN",
-	} {
-		if s.Has(name) && strings.Replace(s.text(name), "OFF", "0", 1) != only {
+	for name, only := range fixed {
+		if s.Has(name) && s.text(name) != only {
 			return wire.Refuse("this value of "+name, "it cannot hold across shards", "keep it at "+only)
 		}
 	}
-	if len(s.id.Value()) > maxSettingsBytes {
-		return wire.Refuse("over 1 MiB of variables in one session", "they are copied to each connection that it borrows", "keep large values in a table")
+	if len(s.id.Value()) > MaxBytes {
+		return ErrTooLarge
 	}
 	return nil
 }
