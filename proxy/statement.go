@@ -3,7 +3,6 @@ package proxy
 import (
 	"bytes"
 	"cmp"
-	"context"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -114,7 +113,7 @@ func (c *client) plan(s *sqltext.Statement, gathered bool) (*plan.Plan, error) {
 	c.metrics.planMisses.Inc()
 	p, err := c.planAnew(s, own, gathered)
 	if code := wire.Code(err); code == mysql.ER_NO_SUCH_TABLE || code == mysql.ER_SP_DOES_NOT_EXIST { // it may have been made on the shards directly
-		c.catalog.Recheck(context.Background())
+		c.catalog.Recheck(c.job.Tx.Context())
 		c.job.Snapshot = c.catalog.Current()
 		p, err = c.planAnew(s, own, gathered)
 	}

@@ -71,7 +71,7 @@ func (p *planner) define(verb plan.DefineVerb, at int) (*plan.Define, tableName,
 	if err == nil {
 		p.nameOfPart(name, partName)
 	}
-	if err == nil && !name.Whole() && (name.Definition != nil || name.Split != nil) && name.Name() != name.spelled && verb == plan.Create {
+	if err == nil && !name.Whole() && (name.Definition != nil || name.Split != nil) && !p.isSameName(name.Name(), name.spelled) && verb == plan.Create {
 		err = wire.Refuse("a table "+name.spelled+" beside "+name.Name(), "a rule holds for a name in any letter case", "choose another name")
 	}
 	return &plan.Define{Table: name.Table, Name: name.spelled, Verb: verb}, name, err

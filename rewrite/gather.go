@@ -176,7 +176,7 @@ func (g *gatherer) lock(writes bool) error {
 		of := g.Find(clause, "OF")
 		g.edits = append(g.edits, edit{span: clause})
 		for _, src := range block.sources {
-			if len(n.LockInfo.Tables) == 0 || slices.ContainsFunc(n.LockInfo.Tables, func(t *ast.TableName) bool { return t.Name.O == src.alias }) {
+			if len(n.LockInfo.Tables) == 0 || slices.ContainsFunc(n.LockInfo.Tables, func(t *ast.TableName) bool { return g.isSameName(t.Name.O, src.alias) }) {
 				for _, locked := range flatten([]*source{src}, false) {
 					g.portion(locked).lock = wrap(" ", splice(clause, []edit{{span: span(of, g.Find(span(of, clause.To), "NOWAIT", "SKIP", "WAIT"))}}), "")
 				}

@@ -48,6 +48,15 @@ func (p *planner) anyDatabase() *schema.Database {
 	return best
 }
 
+// isSameName reports whether the servers take two names of tables or aliases for one.
+func (p *planner) isSameName(a, b string) bool {
+	if a == b || !strings.EqualFold(a, b) {
+		return a == b
+	}
+	d := cmp.Or(p.plan.Database, p.anyDatabase())
+	return d != nil && d.FoldsNames
+}
+
 // table finds a table that need not exist.
 func (p *planner) table(database, name string) (*schema.Table, error) {
 	d, err := p.database(database)
@@ -83,7 +92,7 @@ func (p *planner) temporary(d *schema.Database, name string) (*schema.Table, err
 		return nil, nil
 	}
 	t := schema.NewTemporary(name).With(definition)
-	if definition.Name != name {
+	if !p.isSameName(definition.Name, name) {
 		return t, wire.Refuse("the name "+name+" beside the temporary table "+definition.Name, "a server may take them for two tables", "spell them alike, or choose another name")
 	}
 	return t, nil

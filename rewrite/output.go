@@ -104,13 +104,13 @@ func (m *merger) indexOf(list []output, o output) int {
 
 func (m *merger) expand(star *ast.WildCardField) {
 	for _, src := range m.block.sources {
-		if star.Table.O == "" && (src.definition() == nil || src.merged != nil || src.allMerged) || star.Table.O == src.alias && src.definition() == nil {
+		if star.Table.O == "" && (src.definition() == nil || src.merged != nil || src.allMerged) || m.isSameName(star.Table.O, src.alias) && src.definition() == nil {
 			m.outputs = append(m.outputs, output{unknown: true})
 			return
 		}
 	}
 	for _, src := range m.block.sources {
-		if star.Table.O != "" && star.Table.O != src.alias {
+		if star.Table.O != "" && !m.isSameName(star.Table.O, src.alias) {
 			continue
 		}
 		for i := range src.definition().Columns {

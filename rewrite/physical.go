@@ -94,7 +94,7 @@ func requalify(t *schema.Table, at int) edit { return edit{span(at, at+1), wrap(
 func (p *planner) requalifyAll(t *schema.Table, spelled string, within sqltext.Span) (edits []edit, err error) {
 	returning := p.Find(p.All(), "RETURNING")
 	for i := within.From; i < within.To; i++ {
-		if !p.IsName(i) || !p.Is(i+1, ".") || p.Is(i+3, ".") || p.Name(i) != spelled {
+		if !p.IsName(i) || !p.Is(i+1, ".") || p.Is(i+3, ".") || !p.isSameName(p.Name(i), spelled) {
 			continue
 		}
 		if i > returning && (!p.Is(i-1, "RETURNING", ",", ".") || i+3 < len(p.Tokens) && !p.Is(i+3, ",", "AS")) {

@@ -74,7 +74,7 @@ func (a *analysis) locks(read *plan.Read) error {
 			}, lock.LockType)
 			read.Shares = read.Shares || shared
 			for _, src := range a.blocks[n].sources {
-				named := len(lock.Tables) == 0 || slices.ContainsFunc(lock.Tables, func(t *ast.TableName) bool { return t.Name.O == src.alias })
+				named := len(lock.Tables) == 0 || slices.ContainsFunc(lock.Tables, func(t *ast.TableName) bool { return a.isSameName(t.Name.O, src.alias) })
 				exclusive = exclusive || !shared && named && src.table != nil && src.table.Rule.Global
 			}
 		}

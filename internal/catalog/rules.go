@@ -23,6 +23,7 @@ func (s *survey) planTables(ctx context.Context) error {
 		d.Shards = append(d.Shards, m.Name)
 		d.All.Add(i)
 	}
+	d.FoldsNames = s.traits[s.leader().Name].foldsNames
 	s.database, s.fileApplies = d, true
 	wanted := s.wanted()
 	names := slices.Concat(slices.Collect(maps.Keys(wanted)), slices.Collect(maps.Keys(s.next.Tables)), s.contents.names(d.Shards[schema.Home]))

@@ -76,6 +76,7 @@ type Database struct {
 	Shards      []string // names, in the order in which the shards joined the cluster
 	All         ShardSet
 	Moving      bool // a move is under way
+	FoldsNames  bool // its servers take the names of tables and aliases in any letter case
 
 	Tables      map[string]*Table // those that are listed, exist, or both
 	Splits      []*Table          // those of them that are split
