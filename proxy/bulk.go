@@ -32,6 +32,7 @@ type bulk struct {
 
 	total               job.Outcome
 	records, duplicates uint64
+	matched, changed    uint64
 	generatedID         uint64 // the first
 }
 
@@ -83,12 +84,22 @@ func (b *bulk) execute() error {
 	if b.text.inserts {
 		err = b.job.Tx.Together(steps)
 		b.job.Tx.Rest()
-		b.total.Info = fmt.Appendf(nil, "Records: %d  Duplicates: %d  Warnings: %d", b.records, b.duplicates, b.total.Diagnostics.Count)
 	} else {
 		err = steps()
 	}
+	b.total.Info = b.info()
 	b.job.Outcome, b.session.LastInsertID = b.total, cmp.Or(b.generatedID, b.session.LastInsertID)
 	return err
+}
+
+func (b *bulk) info() []byte {
+	switch warnings := b.total.Diagnostics.Count; {
+	case b.text.inserts:
+		return fmt.Appendf(nil, "Records: %d  Duplicates: %d  Warnings: %d", b.records, b.duplicates, warnings)
+	case b.text.Is(0, "UPDATE"):
+		return fmt.Appendf(nil, "Rows matched: %d  Changed: %d  Warnings: %d", b.matched, b.changed, warnings)
+	}
+	return nil
 }
 
 // nextStep returns the statement for the next rows, and their count.
@@ -155,8 +166,10 @@ func (b *bulk) addStep(q wire.Query, rows uint64) (err error) {
 		}
 	}
 	b.records, b.duplicates = b.records+rows, b.duplicates+write.Duplicates(j)
+	matched, changed := write.Updated(j)
+	b.matched, b.changed = b.matched+matched, b.changed+changed
 	b.total.HasRows, b.total.Sent = j.HasRows, b.total.Sent+j.Sent
-	b.total.AffectedRows, b.total.Info = b.total.AffectedRows+j.AffectedRows, slices.Clone(j.Info)
+	b.total.AffectedRows += j.AffectedRows
 	b.total.Diagnostics.Merge(j.Diagnostics)
 	return nil
 }

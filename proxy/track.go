@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -41,14 +42,14 @@ func (c *client) databaseChange() (changes wire.Changes) {
 	if !c.tracksSession() || c.session.Database == "" {
 		return nil
 	}
-	if c.session.Settings.Value("session_track_schema") != "0" {
+	if !slices.Contains([]string{"0", "'OFF'"}, c.session.Settings.Value("session_track_schema")) {
 		changes = changes.WithSchema(c.session.Database)
 	}
 	return c.withStateChange(changes)
 }
 
 func (c *client) withStateChange(changes wire.Changes) wire.Changes {
-	if c.session.Settings.Value("session_track_state_change") != "1" {
+	if !slices.Contains([]string{"1", "'ON'"}, c.session.Settings.Value("session_track_state_change")) {
 		return changes
 	}
 	return changes.WithStateChange()

@@ -3,6 +3,8 @@ package test
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -77,10 +79,6 @@ func TestBulkCommandsDoWhatTheyDoOnOneServer(t *testing.T) {
 	alike("INSERT INTO all_over (n) VALUES (?), (? + 1)", []int{1, 2}, []int{bulkDefault, 4})
 	alike("SELECT * FROM auto LEFT JOIN all_over USING (id) ORDER BY id")
 
-	many := make([][]int, 40_000) // more values than one statement can have
-	for i := range many {
-		many[i] = []int{1000 + i, i % 100}
-	}
 	for _, begin := range []string{"DO 0", "BEGIN"} {
 		alike(begin)
 		alike("INSERT INTO t (id) VALUES (?)", []int{1}, []int{2}, []int{1}, []int{4})
@@ -89,7 +87,7 @@ func TestBulkCommandsDoWhatTheyDoOnOneServer(t *testing.T) {
 		alike("INSERT IGNORE INTO t (id, n) VALUES (?, ?)", []int{5, 1000}, []int{1, 0}, []int{6, 0})
 		alike("INSERT INTO t (id) VALUES (?) ON DUPLICATE KEY UPDATE n = ?", []int{7, 70}, []int{1, 10}, []int{2, 20})
 		alike("REPLACE INTO t (id, n) VALUES (?, ?)", []int{8, 1}, []int{3, 2})
-		alike("UPDATE t SET n = ?, t.m = ? WHERE id = ?", []int{11, bulkIgnore, 1}, []int{bulkIgnore, bulkNull, 2}, []int{bulkDefault, 5, 3}, []int{0, 0, 99})
+		alike("UPDATE t SET n = ?, t.m = ? WHERE id = ?", []int{11, bulkIgnore, 4}, []int{bulkIgnore, bulkNull, 2}, []int{bulkDefault, 5, 3}, []int{0, 0, 99})
 		alike("SELECT CONCAT_WS(' ', id, n, m) FROM t ORDER BY id")
 		alike("UPDATE t SET n = ? WHERE id > ?", []int{1, 0}, []int{2, 4}, []int{1000, 2}, []int{3, 0})
 		alike("UPDATE t SET id = ? WHERE id = ?", []int{11, 8}, []int{12, 7})
@@ -98,8 +96,13 @@ func TestBulkCommandsDoWhatTheyDoOnOneServer(t *testing.T) {
 		alike("DELETE FROM t WHERE id > ?", []int{5}, []int{0})
 		alike("ROLLBACK")
 	}
-	alike("INSERT INTO t (id, n) VALUES (?, ?)", append(many, many[0])...)
-	alike("INSERT INTO t (id, n) VALUES (?, ?)", many...)
+	many := make([][]int, 700) // with more values than one statement can have
+	for i := range many {
+		many[i] = append([]int{1000 + i}, slices.Repeat([]int{i}, 99)...)
+	}
+	wide := "INSERT INTO t (id, m) VALUES (?, GREATEST(?" + strings.Repeat(", ?", 98) + "))"
+	alike(wide, append(many, many[0])...)
+	alike(wide, many...)
 	for _, unsupported := range []string{"SELECT ?", "INSERT INTO t (id) SELECT ?", "DELETE t FROM t, auto WHERE t.id = ?"} {
 		alike(unsupported, []int{1}, []int{2})
 	}

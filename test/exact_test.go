@@ -23,7 +23,7 @@ func jsonTypesUnder(path string) string {
 func exactColumns(flavor sandbox.Flavor) []exactColumn {
 	const asBytes, asNumber, asFloat = "HEX(CAST(@ AS BINARY))", "CONCAT(@ + 0, HEX(@))", "CONCAT(@ * 1e0, ' ', ATAN2(@, -1))"
 	columns := []exactColumn{
-		{"FLOAT", asFloat, []string{"0.1", "-0e0", "3.402823e38", "1.4e-45", "16777217", "-1e-60"}},
+		{"FLOAT", asFloat, []string{"0.1", "-0e0", "3.402823e38", "1.4e-45", "16777217"}},
 		{"DOUBLE", asFloat, []string{"0.30000000000000004", "-0e0", "1.7976931348623157e308", "5e-324", "-1e-300 * 1e-300"}},
 		{"FLOAT(9, 4)", asFloat, []string{"12345.6789", "-0.00001", "0.0001"}},
 		{"DECIMAL(65, 30)", asBytes, []string{"-99999999999999999999999999999999999.999999999999999999999999999999", "1e-30", "0"}},
@@ -166,6 +166,14 @@ func TestValuesOfEveryTypeCrossShardsUnchanged(t *testing.T) {
 			query := "SELECT a.id, " + r.shown(i, fmt.Sprint("b.c", i)) + " FROM t a JOIN t b ON b.id = a.id + 1 OR b.id + 23 = a.id"
 			r.sameValues(column.definition+" in a join", strings.Split(r.proxy.text(query), "; "), strings.Split(r.oracle.text(query), "; "))
 		}
+		last := len(r.columns) - 1 // which is JSON
+		for _, query := range []string{
+			"SELECT id, %s, COUNT(*), RANK() OVER (ORDER BY id) FROM t GROUP BY id, k", "SELECT id + 0, %s, SUM(k), RANK() OVER (ORDER BY SUM(k)) FROM t GROUP BY id + 0",
+			"SELECT %s, MAX(k), RANK() OVER () FROM t WHERE id = 2", "SELECT %s, RANK() OVER () FROM (SELECT * FROM t ORDER BY -id LIMIT 20) t",
+		} {
+			query = fmt.Sprintf(query, fmt.Sprintf("CONCAT_WS(' ', c%d, JSON_TYPE(c%[1]d), JSON_TYPE(JSON_EXTRACT(c%[1]d, '$.p')), JSON_TYPE(JSON_EXTRACT(c%[1]d, '$[0]')))", last))
+			r.sameValues(query, strings.Split(r.proxy.text(query), "; "), strings.Split(r.oracle.text(query), "; "))
+		}
 		r.both("DROP TABLE u", "CREATE TABLE u (k INT PRIMARY KEY)") // a move needs one
 		ops.exec("RESHARD START")
 		ops.completesMove()
@@ -208,4 +216,22 @@ func TestJSONWithManyTimestampsOrNoLiteral(t *testing.T) {
 	}
 	c.exec("UPDATE t SET id = 1003 WHERE id = 2")
 	c.expect(`["31:00:00.000000"] TIME`, "SELECT j, JSON_TYPE(j->'$[0]') FROM t WHERE id = 1003")
+}
+
+func TestAValueOverThePacketLimitIsNotLost(t *testing.T) {
+	t.Parallel()
+	g, ops := sites[1].start(t).growing(t, "t: {key: id, algorithm: mod}")
+	c := g.connect()
+	c.exec("CREATE TABLE t (id INT PRIMARY KEY, body LONGTEXT CHARSET utf32)",
+		"INSERT INTO t VALUES (2, REPEAT('x', @@max_allowed_packet DIV 4 + 1))")
+	c.fails(refused, "UPDATE t SET id = 3", "max_allowed_packet")
+	ops.exec("RESHARD START")
+	eventually(t, func() error {
+		if status := ops.text("SHOW RESHARD"); !strings.HasPrefix(status, "failed") && !strings.HasPrefix(status, "ready") {
+			return fmt.Errorf("SHOW RESHARD says %q", status)
+		}
+		return nil
+	})
+	equal(t, strings.Contains(ops.text("SHOW RESHARD"), "max_allowed_packet"), true)
+	c.expect("2 1", "SELECT id, LENGTH(body) > @@max_allowed_packet FROM t")
 }

@@ -254,9 +254,14 @@ func (l *loader) storeErrorValues(sql []byte, n int) error {
 
 func (l *loader) awaitInserts() error {
 	for l.bench.Busy() {
-		if _, err := l.bench.Await(); err != nil && backend.Blame(err) == nil {
+		switch _, err := l.bench.Await(); {
+		case err == nil:
+		case wire.Code(err) == mysql.ER_NET_PACKET_TOO_LARGE: // on which a driver would drop its connection
+			return wire.Refuse("bringing this row of "+l.Copies[0].Table.Name()+" to another server", "as SQL it is longer than max_allowed_packet",
+				"raise that, or leave the long column out")
+		case backend.Blame(err) == nil:
 			return wire.Errorf(wire.Code(err), "The rows of %s could not be brought together on one server: %v", l.Copies[0].Table.Name(), err)
-		} else if err != nil {
+		default:
 			return err
 		}
 	}

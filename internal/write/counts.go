@@ -12,3 +12,9 @@ func Duplicates(j *job.Job) uint64 {
 	}
 	return 1
 }
+
+// Updated returns how many rows the UPDATE that a job has just run has matched and changed.
+func Updated(j *job.Job) (matched, changed uint64) {
+	counts := parseInfo(j.Info)
+	return counts[0], counts[1]
+}
