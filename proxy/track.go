@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -42,14 +41,14 @@ func (c *client) databaseChange() (changes wire.Changes) {
 	if !c.tracksSession() || c.session.Database == "" {
 		return nil
 	}
-	if !slices.Contains([]string{"0", "'OFF'"}, c.session.Settings.Value("session_track_schema")) {
+	if c.isOn("session_track_schema", true) {
 		changes = changes.WithSchema(c.session.Database)
 	}
 	return c.withStateChange(changes)
 }
 
 func (c *client) withStateChange(changes wire.Changes) wire.Changes {
-	if !slices.Contains([]string{"1", "'ON'"}, c.session.Settings.Value("session_track_state_change")) {
+	if !c.isOn("session_track_state_change", false) {
 		return changes
 	}
 	return changes.WithStateChange()
@@ -68,6 +67,11 @@ func (c *client) leavesState() bool {
 }
 
 func (c *client) tracksSession() bool { return c.login.Capabilities&mysql.CLIENT_SESSION_TRACK != 0 }
+
+func (c *client) isOn(variable string, byDefault bool) bool {
+	value := c.session.Settings.Value(variable)
+	return value == "1" || value == "ON" || value == "" && byDefault
+}
 
 // tracksVariable is for a variable that servers track by default.
 func (c *client) tracksVariable(name string) bool {

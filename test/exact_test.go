@@ -169,7 +169,8 @@ func TestValuesOfEveryTypeCrossShardsUnchanged(t *testing.T) {
 		last := len(r.columns) - 1 // which is JSON
 		for _, query := range []string{
 			"SELECT id, %s, COUNT(*), RANK() OVER (ORDER BY id) FROM t GROUP BY id, k", "SELECT id + 0, %s, SUM(k), RANK() OVER (ORDER BY SUM(k)) FROM t GROUP BY id + 0",
-			"SELECT %s, MAX(k), RANK() OVER () FROM t WHERE id = 2", "SELECT %s, RANK() OVER () FROM (SELECT * FROM t ORDER BY -id LIMIT 20) t",
+			"SELECT %s, MAX(k), RANK() OVER (ORDER BY MAX(k)) FROM t WHERE id = 2",
+			"SELECT %s, RANK() OVER (ORDER BY id) FROM (SELECT * FROM t ORDER BY -id LIMIT 20) t",
 		} {
 			query = fmt.Sprintf(query, fmt.Sprintf("CONCAT_WS(' ', c%d, JSON_TYPE(c%[1]d), JSON_TYPE(JSON_EXTRACT(c%[1]d, '$.p')), JSON_TYPE(JSON_EXTRACT(c%[1]d, '$[0]')))", last))
 			r.sameValues(query, strings.Split(r.proxy.text(query), "; "), strings.Split(r.oracle.text(query), "; "))

@@ -26,8 +26,9 @@ import (
 // exportJSON has @ for the column. Its CONCAT_WS is NULL past max_allowed_packet.
 var exportJSON = "IF(@ IS NULL, NULL, IFNULL(CONCAT_WS(_utf8mb4 X'0a', JSON_TYPE(@), " + typesUnder("$**.*") + ", " + typesUnder("$**[*]") + ", @), '" + inexact + "'))"
 
+// typesUnder has a COALESCE because JSON_TABLE rejects the bare column of a grouped query.
 func typesUnder(path string) string {
-	return "(SELECT IFNULL(JSON_OBJECTAGG(n, JSON_TYPE(v)), JSON_OBJECT()) FROM JSON_TABLE(@, _utf8mb4'" + path +
+	return "(SELECT IFNULL(JSON_OBJECTAGG(n, JSON_TYPE(v)), JSON_OBJECT()) FROM JSON_TABLE(COALESCE(@), _utf8mb4'" + path +
 		"' COLUMNS (n FOR ORDINALITY, v JSON PATH _utf8mb4'$')) t WHERE JSON_TYPE(v) NOT IN ('OBJECT', 'ARRAY', 'STRING', 'INTEGER', 'DOUBLE', 'BOOLEAN', 'NULL'))"
 }
 
