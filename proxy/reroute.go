@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"context"
 	"time"
 
 	"shardgate/internal/backend"
@@ -23,7 +22,7 @@ func (c *client) rerouting(do func() error) error {
 		for checked := start; backend.IsRerouted(err) && hasTime() && j.Client.Rewind(sequence); err = do() {
 			j.Tx.Restart()
 			if backend.Now()-checked > reroutingRecheck {
-				c.catalog.Recheck(context.Background())
+				c.catalog.Recheck(c.job.Tx.Context())
 				checked = backend.Now()
 			} else if c.catalog.Current() == j.Snapshot {
 				time.Sleep(reroutingPause)

@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"context"
-
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/plan"
@@ -23,9 +21,9 @@ func (c *client) attemptAfresh(p *plan.Plan, s *sqltext.Statement, params []wire
 			return err
 		}
 		if wire.Code(err) != mysql.ER_BAD_FIELD_ERROR {
-			c.catalog.Recheck(context.Background())
+			c.catalog.Recheck(c.job.Tx.Context())
 		} else if restsOnColumns(p, s) {
-			c.catalog.Doubt(context.Background(), p)
+			c.catalog.Doubt(c.job.Tx.Context(), p)
 		}
 		// A server says 1412 of a snapshot that is older than the table, and a statement's own is opened anew.
 		newSnapshot := wire.Code(err) == mysql.ER_TABLE_DEF_CHANGED && !c.session.InTransaction
@@ -46,7 +44,7 @@ func (c *client) unlessUneven(err error) error {
 	if !ok || !insert.Unlisted || wire.Code(err) != mysql.ER_WRONG_VALUE_COUNT_ON_ROW {
 		return err
 	}
-	c.catalog.Recheck(context.Background())
+	c.catalog.Recheck(c.job.Tx.Context())
 	if d := c.catalog.Current().Database(c.job.Plan.Database.Name); d != nil && d.Table(insert.Table.Name()).Definition.IsUneven() {
 		return nil
 	}

@@ -25,6 +25,10 @@ func TestServersThatFoldTableNames(t *testing.T) {
 		ops.completesMove()
 		ops.expect("3", "SELECT COUNT(*) FROM EVERY JOIN Log USING (id)")
 		ops.expect("0", "CALL noted")
+		ops.exec("CREATE TABLE IF NOT EXISTS Orders (id INT)", "CREATE TEMPORARY TABLE Picked (id INT)", "INSERT INTO PICKED VALUES (2)", "UPDATE LOG SET log.id = 4 WHERE Log.id = 3")
+		ops.expect("3 1; 2 1; 1 1", "SELECT O.* FROM orders o ORDER BY 2, 1 DESC")
+		ops.expect("2", "SELECT ORDERS.id FROM orders JOIN picked P ON p.id = Orders.id")
+		ops.expect("4; 2; 1", "SELECT LOG.id FROM log ORDER BY Log.id DESC")
 
 		mixed := s.cluster(t, "", s.servers[0], folding)
 		mixed.refusesFile(mixed.yaml(), "shard s1", "lower_case_table_names")
@@ -70,9 +74,12 @@ func TestTablesThatDifferBetweenShardsAreRefused(t *testing.T) {
 
 func TestServersWithFiltersAndLimitsOfTheirOwn(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
-		// One log serves two replicas, of which this one has the second shard.
-		primary := s.spares(t, 1, "--binlog-format=MIXED", "--binlog-do-db=filtered_0", "--binlog-do-db=filtered_1", "--log-output=TABLE")[0]
-		replica := s.spares(t, 1, "--replicate-do-db=filtered_1")[0]
+		primary := s.spares(t, 1, "--binlog-do-db=filtered_0", "--binlog-do-db=filtered_1", "--log-output=TABLE")[0]
+		filters := []string{"--replicate-do-db=filtered_1"}
+		if s.flavor == sandbox.MySQL { // whose replica cannot leave out an XA branch
+			filters = append(filters, "--replicate-do-db=filtered_0")
+		}
+		replica := s.spares(t, 1, filters...)[0]
 		t.Run("a replica with a filter has the proxy's tables", func(t *testing.T) { checkFilteredReplica(t, s, primary, replica) })
 		t.Run("the catalog is whole under a select limit", func(t *testing.T) { checkCatalogUnderLimit(t, s, primary) })
 		t.Run("a hidden primary key is seen", func(t *testing.T) { checkHiddenPrimaryKey(t, s, primary) })
@@ -91,6 +98,7 @@ func setSpareGlobal(t *testing.T, server *sandbox.Server, variable, value string
 }
 
 func checkFilteredReplica(t *testing.T, s *site, primary, replica *sandbox.Server) {
+	setSpareGlobal(t, primary, "binlog_format", "MIXED") // so that writes too are filtered by their default database
 	must(t, replica.Follow(t.Context(), primary))
 	g := s.namedCluster(t, "filtered", "t: {key: id, algorithm: mod}\ng: {global: true}\nm: {key: id, algorithm: mod, split: 2}", primary, primary).serve()
 	g.connect().exec("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY)", "CREATE TABLE g (id INT)", "CREATE TABLE m (id INT)", "INSERT INTO g VALUES (1)",

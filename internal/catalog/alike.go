@@ -20,12 +20,13 @@ type traits struct {
 	shard      string // where they were found
 	flavor     string
 	foldsNames bool
+	release    string // such as 8.4, in which they may differ during an upgrade
 }
 
 func readTraits(ctx context.Context, shard *backend.Shard) (*traits, error) {
 	t := &traits{shard: shard.String()}
-	return t, shard.Control().QueryRowContext(ctx, "SELECT IF(INSTR(VERSION(), 'MariaDB'), 'MariaDB', 'MySQL'), @@lower_case_table_names > 0").
-		Scan(&t.flavor, &t.foldsNames)
+	const query = "SELECT IF(INSTR(VERSION(), 'MariaDB'), 'MariaDB', 'MySQL'), @@lower_case_table_names > 0, SUBSTRING_INDEX(VERSION(), '.', 2)"
+	return t, shard.Control().QueryRowContext(ctx, query).Scan(&t.flavor, &t.foldsNames, &t.release)
 }
 
 // checkTraits returns why a shard cannot work beside model, or beside the other databases' shards.

@@ -62,7 +62,6 @@ func (s *survey) notes(ctx context.Context) (notes []string) {
 			notes = append(notes, fmt.Sprintf("table %s.%s does not exist yet; CREATE TABLE through the proxy makes it", s.file.Name, name))
 		}
 	}
-	var first string
 	for _, shard := range s.up() {
 		names, _ := s.tableNames(ctx, shard) // a shard that fails now gives no notes
 		notes = append(notes, s.lackingParts(shard, names)...)
@@ -71,14 +70,8 @@ func (s *survey) notes(ctx context.Context) (notes []string) {
 				notes = append(notes, fmt.Sprintf("%s has a table %s that no rule puts there, so clients cannot see it", shard, names[name]))
 			}
 		}
-		var traits string
-		err := shard.Control().QueryRowContext(ctx, `SELECT CONCAT('version ', SUBSTRING_INDEX(VERSION(), '.', 2), ', time zone ',
-			IF(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone), ' and default collation ', DEFAULT_COLLATION_NAME)
-			FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ?`, shard.Primary().Schema).Scan(&traits)
-		if first == "" {
-			first = traits
-		} else if err == nil && traits != first {
-			notes = append(notes, fmt.Sprintf("%s has %s, but the first shard has %s", shard, traits, first))
+		if own, first := s.traits[shard.Name].release, s.traits[s.leader().Name].release; own != first {
+			notes = append(notes, fmt.Sprintf("%s has version %s, but the first shard has %s", shard, own, first))
 		}
 	}
 	return notes
