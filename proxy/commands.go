@@ -75,6 +75,7 @@ func (c *client) command(code byte, body []byte) {
 		c.replyWithDatabase(c.useDatabase(string(body)))
 		c.showIdle()
 	case mysql.COM_RESET_CONNECTION:
+		c.initialSettings = c.initialSettings.AfterReset()
 		c.resetSession()
 		c.showIdle()
 		c.reply(nil)

@@ -19,6 +19,9 @@ import (
 // act runs the bound plan.
 func (c *client) act() (err error) {
 	j := &c.job
+	if err := checkFound(j); err != nil {
+		return err
+	}
 	if j.Plan.Awaits != nil {
 		if err := j.AwaitTables(); err != nil {
 			return err
@@ -29,9 +32,7 @@ func (c *client) act() (err error) {
 	} else {
 		err = c.dispatch()
 	}
-	if !j.Plan.Offset.Empty() && !j.HasFound && j.Sent > 0 {
-		j.Found, j.HasFound = j.Sent+j.Constant(j.Plan.Offset).Magnitude, true
-	}
+	countSkipped(j)
 	return j.LogicalOutcome(err)
 }
 

@@ -40,6 +40,9 @@ func (c *client) logIn() error {
 		greeting.Plugin, greeting.Extended = mysql.AUTH_NATIVE_PASSWORD, wire.MariaDBBulk
 		greeting.Capabilities &^= mysql.CLIENT_LONG_PASSWORD // which MariaDB takes to mean "this is MySQL"
 	}
+	if !c.catalog.SessionFor(wire.Login{}).StartsInAutocommit() { // drivers trust the flag
+		greeting.Status = 0
+	}
 	if c.config.TLS != nil {
 		greeting.Capabilities |= mysql.CLIENT_SSL
 	}
