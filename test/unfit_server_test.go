@@ -79,14 +79,14 @@ func TestAReplicaThatFiltersOutAShardTakesNoReads(t *testing.T) {
 			}
 			replica.exec("STOP REPLICA", change, "START REPLICA")
 		}
-		const read = "SELECT @@server_id, balance FROM t WHERE id = 1"
-		client.sees(id(servers[1])+" 100", read)
+		filter("unrelated")
+		eventually(t, func() error { // for longer than the proxy takes to learn of a filter
+			return errorUnless(client.answerers(15, "SELECT SLEEP(0.1), @@server_id FROM t WHERE id = 1")["0 "+id(servers[1])] == 15)
+		})
 		filter(c.schema(1))
 		client.exec("UPDATE t SET balance = 1 WHERE id = 1")
 		eventually(t, func() error {
 			return errorUnless(client.answerers(20, "SELECT SLEEP(0.1), balance FROM t WHERE id = 1")["0 1"] == 20)
 		})
-		filter("unrelated")
-		client.sees(id(servers[1]), whoAnswers)
 	})
 }
