@@ -73,8 +73,8 @@ type programWalk struct {
 	assigns    bool       // a SET in the rest of the current statement is a clause of it
 }
 
-// addDefined adds the program that the planner's statement defines.
-func (p *planner) addDefined(f *footprint) error {
+// startWalk reads the head of the program that the planner's statement defines.
+func (p *planner) startWalk(f *footprint) *programWalk {
 	kind := p.Program()
 	body := p.endOfName(p.Skip(kind+1, "IF", "NOT", "EXISTS"))
 	w := &programWalk{planner: p, footprint: f, title: "the " + strings.ToLower(p.Name(kind)) + " " + p.Name(body-1), blocks: [][]string{nil}}
@@ -86,8 +86,15 @@ func (p *planner) addDefined(f *footprint) error {
 		}
 		body = p.After(body)
 	}
-	w.body, w.qualifiers = body, p.qualifiers(p.All())
-	for i, next := body, body; i < len(p.Tokens); i++ {
+	w.body = body
+	return w
+}
+
+// addDefined adds the program that the planner's statement defines.
+func (p *planner) addDefined(f *footprint) error {
+	w := p.startWalk(f)
+	w.qualifiers = p.qualifiers(p.All())
+	for i, next := w.body, w.body; i < len(p.Tokens); i++ {
 		var err error
 		if i == next {
 			err, next = w.statementPart(i), p.After(i)

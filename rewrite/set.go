@@ -16,9 +16,9 @@ import (
 // unsettable starts the names of variables that are used up by a statement, change
 // the protocol, or reach past the session. They cannot follow it between connections.
 var unsettable = []string{
-	"binlog_", "collation_database", "debug", "gtid_", "immediate_server", "insert_id",
+	"binlog_", "collation_database", "debug", "default_master_connection", "gtid_", "immediate_server", "insert_id", "max_relay_log_size",
 	"original_", "profiling", "pseudo_", "rand_seed", "rbr_", "require_row_format", "resultset_metadata", "server_id",
-	"skip_replication", "sql_log_", "wsrep_", "xa_",
+	"skip_replication", "sql_log_", "sql_slave_skip_counter", "wsrep_", "xa_",
 }
 
 func (p *planner) set() (plan.Action, error) {

@@ -194,7 +194,7 @@ func (p *sessionPlay) work(prepared bool) string {
 	}
 	return p.oneOf(
 		fmt.Sprintf("CALL counted(%s, %s)", p.oneOf("0", "1", "246", "247", "248"), out), fmt.Sprintf("CALL many(%d, %s)", p.IntN(60), out), "CALL fails()",
-		"INSERT INTO child (parent) VALUES (404)", "INSERT INTO child (parent) VALUES (0)", "DO LAST_INSERT_ID(77)", "DO @a := 'set in passing'", "BEGIN",
+		"INSERT INTO child (parent) VALUES (404)", "INSERT INTO child (parent) VALUES (0)", "DO LAST_INSERT_ID(77)", "DO @a := 'set in passing'",
 	)
 }
 
@@ -239,6 +239,8 @@ func TestRandomSessionsOverAPoolOfTwoAreLikePrivateOnes(t *testing.T) {
 				one.agree("SET "+play.assignment()+", "+play.assignment(), false)
 			case dice < 75:
 				one.agree(play.otherSet(), false)
+			case dice < 78:
+				one.agree("BEGIN", false)
 			case dice < 96:
 				one.agree(play.work(prepared), prepared)
 			case dice < 98:
@@ -281,5 +283,35 @@ func TestChecksThatOneSessionLiftsHoldForTheNext(t *testing.T) {
 		other.exec("DELETE FROM parent")
 		other.expect("0", "SELECT COUNT(*) FROM child")
 		other.expect("1 1; 1 1", "SELECT @@foreign_key_checks, @@unique_checks FROM t")
+	})
+}
+
+func TestStoredCodeThatNoPlanFollowsLeavesNothingBehind(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, "t: {key: id, algorithm: mod}\nu: {key: id, algorithm: mod}\nharmless: {key: id, algorithm: mod}", s.servers[0])
+		c.extra = "pool: {max_connections: 1}"
+		_, err := s.servers[0].Root.Exec(strings.ReplaceAll(`CREATE TABLE db.t (id INT PRIMARY KEY, note VARCHAR(9));
+			CREATE TABLE db.u LIKE db.t;
+			CREATE TABLE db.harmless LIKE db.t;
+			CREATE TRIGGER db.tells BEFORE INSERT ON db.t FOR EACH ROW SET @secret = NEW.note;
+			CREATE PROCEDURE db.lift() SET foreign_key_checks = 0;
+			CREATE TRIGGER db.lifts BEFORE UPDATE ON db.u FOR EACH ROW CALL lift();
+			INSERT INTO db.u VALUES (1, 'a');
+			CREATE TRIGGER db.signs BEFORE INSERT ON db.harmless FOR EACH ROW SET NEW.note = @author`, "db.", c.schema(0)+"."))
+		must(t, err)
+		g := c.serve()
+		writer, stranger := g.connect(), g.connect()
+		writer.fails(refused, "INSERT INTO t VALUES (1, 'private')", "trigger")
+		writer.fails(refused, "UPDATE u SET note = 'b' WHERE id = 1", "trigger")
+		stranger.expect("NULL 1", "SELECT @secret, @@foreign_key_checks")
+		writer.exec("SET @author = 'me'", "INSERT INTO harmless (id) VALUES (1)")
+		writer.expect("me", "SELECT note FROM harmless")
+
+		_, err = s.servers[0].Root.Exec(fmt.Sprintf(`CREATE DEFINER = %[2]s@'127.0.0.1' FUNCTION %[1]s.tell() RETURNS INT DETERMINISTIC RETURN @secret := 5;
+			CREATE VIEW %[1]s.telling AS SELECT %[1]s.tell() AS n`, c.schema(0), sandbox.User))
+		must(t, err)
+		writer.exec("CREATE TABLE plain (id INT)") // after which the proxy looks at its shards
+		writer.fails(refused, "SELECT n FROM telling", "view")
+		stranger.expect("NULL", "SELECT @secret")
 	})
 }
