@@ -28,7 +28,7 @@ type Account struct {
 	reserved         int // the part of running that needs no Give
 	ticket           uint64
 	waited           time.Duration
-	refused          bool
+	refused, wasHuge bool
 }
 
 type loan struct {
@@ -61,6 +61,7 @@ func (a *Account) borrow(l *loan) error {
 	start := time.Now()
 	err := a.budget.borrow(a, l, l.due(), patience-a.waited)
 	a.waited += time.Since(start)
+	a.wasHuge = a.wasHuge || a.running.lent > hugeCommand
 	return err
 }
 
@@ -167,7 +168,10 @@ func (a *Account) Release(since Mark) {
 // EndCommand ends all reservations, and renews the patience.
 func (a *Account) EndCommand() {
 	a.Release(0)
-	a.waited, a.refused = 0, false
+	if a.wasHuge {
+		askToCollect()
+	}
+	a.waited, a.refused, a.wasHuge = 0, false, false
 }
 
 // Close gives everything back.

@@ -3,31 +3,56 @@ package memory
 import (
 	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
 )
 
-// Restrain has the garbage collector keep the process near one and a half times a limit, until ctx ends.
-// Where sessions and caches alone need more, it leaves them room, or the collector would never rest.
-// It does nothing if GOMEMLIMIT is set.
-func Restrain(ctx context.Context, limit func() int) {
-	if os.Getenv("GOMEMLIMIT") != "" {
-		return
+// hugeCommand is the size from which a command's memory is collected as soon as it ends.
+// The collector would otherwise wait until the next such command has doubled the heap.
+const hugeCommand = 16 << 20
+
+// hugeEnded has a signal if such a command has ended. Like the collector, it is one for the process.
+var hugeEnded = make(chan struct{}, 1)
+
+func askToCollect() {
+	select {
+	case hugeEnded <- struct{}{}:
+	default:
 	}
-	const leastRoom = 16 << 20
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/memory/classes/metadata/other:bytes"}}
+}
+
+// Restrain fits the garbage collector to a limit, until ctx ends. If GOMEMLIMIT is set, it leaves that in force.
+func Restrain(ctx context.Context, limit func() int) {
 	for ticks := time.Tick(time.Second); ; {
-		metrics.Read(samples)
-		var needed int64
-		for _, sample := range samples {
-			needed += int64(sample.Value.Uint64())
+		if os.Getenv("GOMEMLIMIT") == "" {
+			debug.SetMemoryLimit(softLimit(int64(limit()), neededBytes()))
 		}
-		debug.SetMemoryLimit(max(int64(min(float64(limit())*1.5, 1<<62)), needed+needed/4+leastRoom))
 		select {
 		case <-ctx.Done():
 			return
+		case <-hugeEnded:
+			runtime.GC()
 		case <-ticks:
 		}
 	}
+}
+
+// softLimit allows a quarter of the limit for garbage. Where sessions and caches
+// alone need more than the limit, it leaves them room, or the collector would never rest.
+func softLimit(limit, needed int64) int64 {
+	const leastRoom, largestLimit = 8 << 20, 1 << 60
+	limit = min(limit, largestLimit)
+	return max(limit+limit/4, needed+leastRoom) + max(0, needed-limit)/2
+}
+
+// neededBytes returns the memory that no collection can free.
+func neededBytes() (needed int64) {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/memory/classes/metadata/other:bytes"}}
+	metrics.Read(samples)
+	for _, sample := range samples {
+		needed += int64(sample.Value.Uint64())
+	}
+	return needed
 }
