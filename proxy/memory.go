@@ -37,8 +37,8 @@ func (c *client) refuseCommand(code byte, head []byte, refusal error) {
 			c.prepared.failLongData(s, refusal)
 		}
 		return
-	case code == mysql.COM_STMT_EXECUTE && unknown == nil:
-		s.takeTypes(rest)
+	case (code == mysql.COM_STMT_EXECUTE || code == wire.ComStmtBulkExecute) && unknown == nil:
+		s.takeTypes(code, rest)
 		c.prepared.dropLongData(s)
 		c.prepared.closeCursor(s)
 	}
@@ -46,9 +46,13 @@ func (c *client) refuseCommand(code byte, head []byte, refusal error) {
 }
 
 // takeTypes reads the parameters' types from the head of an execution, since the client need not send them again.
-func (s *preparedStatement) takeTypes(head []byte) {
+func (s *preparedStatement) takeTypes(code byte, head []byte) {
 	const mostBytesPerType = 3
-	_ = wire.ParseExecute(head, s.params, nil) // the values are cut off
+	if code == mysql.COM_STMT_EXECUTE { // either fails, as the values are cut off
+		_ = wire.ParseExecute(head, s.params, nil)
+	} else {
+		_, _ = wire.ParseBulk(head, s.params)
+	}
 	for i := range s.params {
 		s.params[i].Data = nil
 	}

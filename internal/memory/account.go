@@ -103,6 +103,17 @@ func (a *Account) Keep(bytes int) error {
 	return a.add(&a.lasting, bytes)
 }
 
+// tryKeep is Keep for one who can do without: it does not wait, and counts no refusal.
+func (a *Account) tryKeep(bytes int) bool {
+	l := &a.lasting
+	l.used += bytes
+	if l.due() > 0 && a.budget.borrow(a, l, l.due(), 0) != nil {
+		l.used -= bytes
+		return false
+	}
+	return true
+}
+
 // Drop ends a Keep.
 func (a *Account) Drop(bytes int) {
 	if a != nil {

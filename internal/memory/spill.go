@@ -34,7 +34,7 @@ func (a *Account) NewSpill(inMemory int) *Spill { return &Spill{account: a, inMe
 func (s *Spill) Size() int64 { return s.head.size + s.fileSize + s.tail.size }
 
 func (s *Spill) Write(p []byte) (int, error) {
-	if s.Size() == s.head.size && int(s.head.size)+len(p) <= s.inMemory && s.account.Keep(len(p)) == nil {
+	if s.Size() == s.head.size && int(s.head.size)+len(p) <= s.inMemory && s.account.tryKeep(len(p)) {
 		s.head.write(p)
 		return len(p), nil
 	}

@@ -37,7 +37,7 @@ func burdens() []burden {
 		{"INSERT of 16 MB", strings.Replace(insertOf("bulk", 0, bulkRows), "INSERT", "INSERT IGNORE", 1), nil},
 		{"Literal of 16 MB", "SELECT COUNT(*) FROM bulk WHERE id < 8 AND body = '" + strings.Repeat("x", size) + "'", nil},
 		{"Long data of 16 MB", "SELECT LENGTH(?) FROM bulk WHERE id IN (?, ?, ?)", []any{make([]byte, size), 1, 2, 3}},
-		{"24,000 ORs", "SELECT COUNT(*) FROM bulk WHERE id = 1 AND (" + strings.Repeat("id = 2 OR ", 24_000) + "FALSE)", nil},
+		{"IN list of 16,000 pairs", "SELECT COUNT(*) FROM bulk WHERE (id, score) IN (" + strings.Repeat("(1, 2), ", 16_000) + "(2, 1))", nil},
 		{"MAX of two values of 50 MB", "SELECT MAX(b) FROM wide", nil},
 	}
 }
