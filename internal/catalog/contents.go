@@ -160,7 +160,7 @@ func withoutQualifier(text, database string) string {
 	var kept []byte
 	var done int32
 	for i, t := range s.Tokens {
-		if t.Kind == sqltext.QuotedName && strings.EqualFold(s.Name(i), database) && s.Is(i+1, ".") && !s.Is(i-1, ".") {
+		if s.IsName(i) && strings.EqualFold(s.Name(i), database) && s.Is(i+1, ".") && !s.Is(i-1, ".") {
 			kept, done = append(kept, text[done:t.Start]...), s.Tokens[i+1].End
 		}
 	}

@@ -161,6 +161,7 @@ func (c *change) adapt(on *shardConn, changes map[string]string) error {
 func (c *change) asClient(on *shardConn, wait time.Duration) error {
 	seconds := strconv.Itoa(max(1, int(wait.Seconds())))
 	changes := map[string]string{"lock_wait_timeout": seconds, "innodb_lock_wait_timeout": seconds}
+	changes["sql_quote_show_create"] = "1" // by which a server writes out the text of a view
 	if c.Statement.Dialect.MariaDB && c.isCommitted {
 		changes["max_statement_time"] = "0"
 	}
