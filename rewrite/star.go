@@ -51,7 +51,7 @@ func (a *analysis) writeOutStars(block *scope) (edits []edit, all bool) {
 		if field.WildCard == nil {
 			continue
 		}
-		star := merger{block: block}
+		star := merger{analysis: a, block: block}
 		star.expand(field.WildCard)
 		var columns []plan.Template
 		for _, o := range star.outputs {
