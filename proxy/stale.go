@@ -22,7 +22,7 @@ func (c *client) attemptAfresh(p *plan.Plan, s *sqltext.Statement, params []wire
 		}
 		if wire.Code(err) != mysql.ER_BAD_FIELD_ERROR {
 			c.catalog.Recheck(c.job.Tx.Context())
-		} else if restsOnColumns(p, s) {
+		} else if restsOnColumns(j.Plan, s) { // which may have taken the place of p
 			c.catalog.Doubt(c.job.Tx.Context(), p)
 		}
 		// A server says 1412 of a snapshot that is older than the table, and a statement's own is opened anew.

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"fmt"
 
 	"shardgate/internal/backend"
 )
@@ -16,19 +15,4 @@ const sealRow = "seal"
 func (m *Move) Seal(ctx context.Context, on Session, shard *backend.Shard) error {
 	_, err := on.ExecContext(ctx, "REPLACE INTO "+shard.Table(MoveTable)+" VALUES (?, ?)", sealRow, m.ID)
 	return err
-}
-
-// CheckEpoch returns an error unless a shard is at this stage of the move. It is ErrOvertaken if the shard is past it,
-// as after the home shard has lost its last commits. One that is behind may lack rows whose originals must then be kept.
-func (m *Move) CheckEpoch(ctx context.Context, on Session, shard *backend.Shard) error {
-	r, _, err := readRecordOn(ctx, on, shard.Primary())
-	switch serves := m.record.index(shard.Name) >= 0; {
-	case err != nil:
-		return err
-	case r != nil && r.Epoch > m.record.Epoch:
-		return ErrOvertaken
-	case serves && (r == nil || r.Epoch < m.record.Epoch):
-		return fmt.Errorf("the record of %s is behind the others; shardgate check says why", shard)
-	}
-	return nil
 }
