@@ -149,7 +149,10 @@ func (g *gatherer) target(src *source, assigned []*schema.Column, deletes bool) 
 	assigned = slices.DeleteFunc(assigned, func(column *schema.Column) bool { return column.Generated })
 	g.checkMembers(assigned)
 	t := plan.Target{Copy: &plan.Copy{}, Assigned: assigned, Moves: slices.ContainsFunc(assigned, src.table.IsKey)}
-	needed := slices.Clone(assigned)
+	if !deletes {
+		watch(&t, src.table)
+	}
+	needed := slices.Concat(assigned, t.Watched)
 	for _, column := range p.defaulted {
 		needed = append(needed, defaultInputs(d, column)...)
 	}
@@ -159,26 +162,27 @@ func (g *gatherer) target(src *source, assigned []*schema.Column, deletes bool) 
 		}
 	}
 	p.target, p.copy = true, t.Copy
+	p.renumbered = slices.Contains(assigned, d.AutoIncrement())
 	changes := func(name string) bool {
 		return deletes || d.Column(name).Generated || slices.Contains(assigned, d.Column(name))
 	}
 	t.Entangled = !deletes && slices.ContainsFunc(d.Uniques, func(unique schema.Unique) bool { return unique.Partial || slices.ContainsFunc(unique.Columns, changes) })
-	for _, child := range src.database.Tables {
-		if child.Definition == nil {
-			continue
-		}
-		for _, key := range child.Definition.ForeignKeys {
-			if !strings.EqualFold(key.Parent, d.Name) {
-				continue
-			}
-			t.Entangled = t.Entangled || slices.ContainsFunc(key.ParentColumns, func(name string) bool { return d.Column(name) != nil && changes(name) })
-			if key.Follows || key.Clears || key.Deletes {
-				t.Immobile = wire.Refuse("moving a row of "+d.Name+" to another shard or physical table", "a foreign key would cascade, or set NULL",
-					"insert the new row, update those that refer to it, then delete the old one")
-			}
+	for _, key := range src.database.References(d.Name) {
+		t.Entangled = t.Entangled || slices.ContainsFunc(key.ParentColumns, func(name string) bool { return d.Column(name) != nil && changes(name) })
+	}
+	t.Immobile = immobility(src.database, d)
+	return t
+}
+
+// immobility returns why a table's rows cannot change site, or nil.
+func immobility(database *schema.Database, d *schema.Definition) error {
+	for _, key := range database.References(d.Name) {
+		if key.Acts() {
+			return wire.Refuse("moving a row of "+d.Name+" to another shard or physical table", "a foreign key would cascade, or set NULL",
+				"insert the new row, update those that refer to it, then delete the old one")
 		}
 	}
-	return t
+	return nil
 }
 
 // checkMembers refuses to write an ENUM or a SET for which the catalog may have put a ? in a member.

@@ -115,7 +115,8 @@ func (g *gatherer) uniquesOf(src *source) []schema.Unique {
 	p, d := g.portion(src), src.definition()
 	return slices.DeleteFunc(slices.Clone(d.Uniques), func(unique schema.Unique) bool {
 		has := func(column *schema.Column) bool { return column != nil && slices.Contains(unique.Columns, column.Name) }
-		holds := !src.sharded() || !slices.ContainsFunc(src.table.KeyColumns(), func(key *schema.Column) bool { return !has(key) }) || has(d.AutoIncrement()) && !g.result.Judge
+		placed := !slices.ContainsFunc(src.table.KeyColumns(), func(key *schema.Column) bool { return !has(key) })
+		holds := !src.sharded() || placed || has(d.AutoIncrement()) && (!g.result.Judge || p.renumbered)
 		return !holds || unique.Partial || p.collapsed != nil || slices.ContainsFunc(unique.Columns, func(name string) bool {
 			column := d.Column(name)
 			return !slices.Contains(p.copy.Columns, column) || column.Length > 4*indexedPrefix || column.Invisible ||

@@ -34,6 +34,8 @@ type portion struct {
 	target    bool
 	collapsed *partial // which has its rows
 
+	renumbered bool // an UPDATE assigns its ids, so the copy needs their keys to fail where one server would
+
 	// Columns that are assigned their defaults: those that the copy declares, and those that the shards send with each row.
 	defaulted, fetched []*schema.Column
 

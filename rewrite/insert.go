@@ -89,6 +89,9 @@ func (p *planner) insertRows(text *insertText) (plan.Action, error) {
 	if err := p.planClashes(insert, columns); err != nil {
 		return nil, err
 	}
+	for _, unique := range t.IDKeys() {
+		insert.IDKeys = append(insert.IDKeys, keyOf(t.Definition, unique, columns))
+	}
 
 	insert.Head = plan.Join(splice(text.head), plan.SQL(" (%s) VALUES ", quoteAll(columns)))
 	var aliasEdits []edit
@@ -103,7 +106,7 @@ func (p *planner) insertRows(text *insertText) (plan.Action, error) {
 			return nil, err
 		}
 	}
-	return insert, p.checkUpdates(text)
+	return insert, p.planUpdates(insert, text)
 }
 
 func newField(t *schema.Table, column *schema.Column) (field plan.Field, needed bool, err error) {
@@ -132,29 +135,61 @@ func (p *planner) freezeInsert(text *insertText) error {
 	return cmp.Or(p.freezeOnce(span(text.head.To, text.tail.From)), p.freezeByRow(text.tail, &source{alias: text.target.spelled, table: t}))
 }
 
-// checkUpdates lets ON DUPLICATE KEY UPDATE give the key or the id only the old row's value or the new row's.
+// planUpdates lets ON DUPLICATE KEY UPDATE give the key or the id only the old row's value or the new row's.
 // Both are on the shard already, and below the counter.
-func (p *planner) checkUpdates(text *insertText) error {
+func (p *planner) planUpdates(insert *plan.Insert, text *insertText) error {
 	t := text.target.Table
 	for _, assignment := range p.Split(text.updates) {
 		equals := p.Find(assignment, "=", ":=")
 		column := t.Definition.Column(p.Name(equals - 1))
-		if column == nil || !t.IsKey(column) && !column.AutoIncrement {
+		if column == nil {
 			continue
 		}
-		value := span(equals+1, assignment.To)
-		if p.Is(value.From, "VALUES", "VALUE", "LAST_INSERT_ID") && p.After(value.From+1) == value.To {
-			value = p.Inside(value.From + 1)
-		}
-		if p.isQualifier(value.From) {
-			value.From += 2
-		}
-		renamed := text.alias != "" && p.Is(text.tail.From+2, "(")
-		if value.To-value.From != 1 || !p.IsName(value.From) || !strings.EqualFold(p.Name(value.From), column.Name) || renamed {
-			return wire.Refuse("changing "+column.Name+" in ON DUPLICATE KEY UPDATE", "it is the shard key, the split key or the AUTO_INCREMENT column", "delete the row and insert it anew")
+		switch origin := p.originOf(span(equals+1, assignment.To), column, text); {
+		case origin == oldRow:
+		case origin == elsewhere && (t.IsKey(column) || column.AutoIncrement):
+			return wire.Refuse("changing "+column.Name+" in ON DUPLICATE KEY UPDATE", "it is the shard key, the split key or the AUTO_INCREMENT column",
+				"delete the row and insert it anew")
+		case !hasPlainID(t) && changesIDKey(t, column) && (origin == elsewhere || len(t.Definition.Uniques) > 1):
+			return wire.Refuse("changing "+column.Name+" in ON DUPLICATE KEY UPDATE", "it is in a unique key that must hold over all shards", "use an UPDATE")
+		default:
+			insert.Rekeyed = append(insert.Rekeyed, t.KeyedBy(column)...)
 		}
 	}
+	if insert.Rekeyed != nil && insert.IDKeys != nil {
+		insert.Immobile = immobility(p.plan.Database, t.Definition)
+	}
 	return nil
+}
+
+// An origin is where ON DUPLICATE KEY UPDATE takes a column's value from.
+type origin uint8
+
+const (
+	elsewhere origin = iota
+	oldRow           // the same column of that
+	newRow
+)
+
+func (p *planner) originOf(value sqltext.Span, column *schema.Column, text *insertText) origin {
+	from := oldRow
+	if p.Is(value.From, "VALUES", "VALUE", "LAST_INSERT_ID") && p.After(value.From+1) == value.To {
+		if !p.Is(value.From, "LAST_INSERT_ID") {
+			from = newRow
+		}
+		value = p.Inside(value.From + 1)
+	}
+	if p.isQualifier(value.From) {
+		if text.alias != "" && strings.EqualFold(p.Name(value.From), text.alias) {
+			from = newRow
+		}
+		value.From += 2
+	}
+	renamed := text.alias != "" && p.Is(text.tail.From+2, "(")
+	if value.To-value.From != 1 || !p.IsName(value.From) || !strings.EqualFold(p.Name(value.From), column.Name) || renamed {
+		return elsewhere
+	}
+	return from
 }
 
 // insertWhole plans an INSERT that one shard does by itself, ids included.

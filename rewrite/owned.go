@@ -1,9 +1,7 @@
 package rewrite
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
@@ -61,20 +59,22 @@ func (a *analysis) narrow(s *scope, block sqltext.Span, more plan.Template) (edi
 	}
 }
 
-// planClashes finds the keys in which an INSERT could take a stray for a duplicate, and go on.
+// planClashes finds the keys in which an INSERT could take a stray for a duplicate, or change a row that strays refer to.
 func (p *planner) planClashes(insert *plan.Insert, columns []string) error {
-	for _, unique := range insert.Table.LooseUniques() {
-		if !insert.Replace && !insert.Ignore && !insert.Upsert {
-			break
+	assigns := p.mentions(p.All(), ":=") // so its values cannot be computed twice
+	t := insert.Table
+	uniques := t.LooseUniques()
+	if t.Rule.Global && p.plan.Database.Moving && (insert.Replace || insert.Upsert) {
+		uniques = t.Definition.Uniques
+	}
+	for _, unique := range uniques {
+		key := keyOf(t.Definition, unique, columns)
+		if t.Sharded() && insert.OutlivesDuplicates() && (key.Vague || assigns) {
+			return refuseClash(t, unique)
 		}
-		key := make([]plan.Field, len(unique.Columns))
-		for i, name := range unique.Columns {
-			key[i] = plan.Field{Index: schema.IndexOf(columns, name), Column: insert.Table.Definition.Column(name)}
+		if key.Parts != nil && !assigns {
+			insert.Clashes = append(insert.Clashes, key)
 		}
-		if unique.Partial || slices.ContainsFunc(key, func(f plan.Field) bool { return f.Column.Generated }) || p.mentions(p.All(), ":=") {
-			return refuseClash(insert.Table, unique)
-		}
-		insert.Clashes = append(insert.Clashes, key)
 	}
 	return nil
 }
@@ -94,21 +94,6 @@ func (a *analysis) noteClash(write *plan.Write, t *schema.Table, assigned *schem
 func refuseClash(t *schema.Table, unique schema.Unique) error {
 	return wire.Refuse("this way to treat duplicates of the key "+unique.Name+" now",
 		t.Name()+" is being resharded, and a row that belongs to another shard could pass for one", "use a plain INSERT or UPDATE, or "+afterTheMove)
-}
-
-// blockers returns the tables with strays that refer to a global table, the one source of an UPDATE or DELETE.
-func (a *analysis) blockers(s *scope) (all []plan.Blocker) {
-	if src := s.sources[0]; len(s.sources) == 1 && src.table != nil && !a.Is(0, "WITH") {
-		for _, child := range src.database.Tables {
-			for i := 0; child.Strays.Len() > 0 && child.Definition != nil && i < len(child.Definition.ForeignKeys); i++ {
-				if key := child.Definition.ForeignKeys[i]; strings.EqualFold(key.Parent, src.table.Name()) {
-					head := fmt.Sprintf("(%s) IN (SELECT %s FROM %s AS %s ", quoteAll(key.Columns), quoteAll(key.ParentColumns), sqltext.QuoteName(src.spelled), sqltext.QuoteName(src.alias))
-					all = append(all, plan.Blocker{Table: child, Condition: wrap(head, plan.Source(a.clause("WHERE")), ")")})
-				}
-			}
-		}
-	}
-	return all
 }
 
 const afterTheMove = "wait until SHOW RESHARD says done or cancelled"

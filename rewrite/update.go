@@ -68,7 +68,7 @@ func (a *analysis) update(n *ast.UpdateStmt) (plan.Action, error) {
 			column := src.definition().Column(assignment.Column.Name.O)
 			targets = append(targets, src)
 			if other, same := s.column(assignment.Expr); column != nil && (other != src || same != column) {
-				a.assign(write, src.table, column, value)
+				a.assign(write, s, src.table, column, value)
 			}
 		}
 	}
@@ -76,13 +76,16 @@ func (a *analysis) update(n *ast.UpdateStmt) (plan.Action, error) {
 }
 
 // assign notes a new value for a column, if that bears on placement or on ids.
-func (a *analysis) assign(write *plan.Write, t *schema.Table, column *schema.Column, value sqltext.Span) {
+func (a *analysis) assign(write *plan.Write, s *scope, t *schema.Table, column *schema.Column, value sqltext.Span) {
 	a.noteClash(write, t, column)
 	for _, level := range t.KeyedBy(column) {
 		write.NewKeys = append(write.NewKeys, plan.Assignment{Table: level, Value: value})
 	}
 	if column.AutoIncrement && !t.Whole() {
-		write.NewIDs = append(write.NewIDs, plan.Assignment{Table: t, Value: value})
+		write.NewIDs = append(write.NewIDs, plan.Assignment{Table: t, Value: value, Was: a.demandedOf(column, s)})
+	}
+	if !hasPlainID(t) && changesIDKey(t, column) {
+		a.fail(wire.Refuse("this UPDATE of "+column.Name, "it may change a unique key that must hold over all shards", "delete the rows and insert them anew"))
 	}
 }
 
@@ -136,7 +139,7 @@ func (a *analysis) writeCopies(write *plan.Write, s *scope, limited bool) error 
 		write.Global = append(write.Global, strings.ToLower(t.Name()))
 	}
 	slices.Sort(write.Global)
-	write.Global, write.Blockers = slices.Compact(write.Global), a.blockers(s)
+	write.Global = slices.Compact(write.Global)
 	if err := a.checkIgnore(); err != nil {
 		return err
 	}

@@ -143,12 +143,15 @@ func (e *explanation) insert(insert *plan.Insert) error {
 		e.rows = append(e.rows, []string{"write, once the keys are computed", "by key", strings.TrimSpace(string(e.Statement.Text))})
 		return nil
 	}
-	if err := batch.Divide(1); err != nil {
+	if err := batch.Divide(1, 1); err != nil {
 		return err
 	}
 	kind, ids := "direct", ""
 	if batch.NewIDs > 0 {
 		ids = ", with new ids shown from 1"
+	}
+	if batch.Claims != nil {
+		ids += ", and check the ids on the other shards"
 	}
 	switch {
 	case insert.Table.Rule.Global:

@@ -16,16 +16,19 @@ import (
 // Batch divides the rows of an Insert among the shards. The caller, in order:
 //  1. calls Survey;
 //  2. if there are Questions, has a server answer them and calls Survey again with the answers;
-//  3. raises the table's counter to HighestID, and takes NewIDs consecutive ids;
-//  4. calls Divide, and sends the Parts.
+//  3. raises the table's counter to HighestID, and takes NewIDs ids;
+//  4. calls Divide, and sends the Parts; or, if some Claims are contested, calls Restart, and sends the rows as DivideUpTo makes Parts of them.
 //
 // A session has one, and reuses its memory.
 type Batch struct {
 	Rows      int
 	Questions []Question
 	NewIDs    uint64
-	HighestID uint64 // of those that the client gave
-	Parts     []Part // in locking order; a global table has one
+	HighestID uint64  // of those that the client gave
+	Parts     []Part  // in locking order; a global table has one
+	Claims    []Claim // in the rows' order; there are none unless the table has IDKeys, and the client gives an id
+
+	firstID, nextID, idStep uint64
 
 	binding *Binding
 	insert  *Insert
@@ -36,6 +39,8 @@ type Batch struct {
 	fills   []fill // for the current row, by field
 	idBytes [8]byte
 }
+
+const bytesPerQuestion = 256
 
 // Question is an expression of which only a server can tell the value.
 type Question struct {
@@ -71,22 +76,37 @@ const (
 func (t *Batch) Survey(b *Binding, insert *Insert, answers []schema.Constant) error {
 	t.binding, t.insert, t.answers = b, insert, answers
 	t.Questions, t.NewIDs, t.HighestID = nil, 0, 0
+	covered := 0
 	for t.rewind(); t.next(); {
 		if err := t.readRow(); err != nil {
+			return err
+		}
+		if err := b.Statement.Memory.Cover(&covered, len(t.Questions)*bytesPerQuestion); err != nil {
 			return err
 		}
 		for i, f := range t.fills {
 			if field := &insert.Fields[i]; f.source == generated {
 				t.NewIDs++
 			} else if field.IsID {
-				_, greatest := field.Column.Limits()
-				if id := f.value.AsInteger(); !id.Negative && id.Magnitude <= greatest {
-					t.HighestID = max(t.HighestID, id.Magnitude)
+				if err := t.noteGiven(field.Column, f.value.AsInteger()); err != nil {
+					return err
 				}
 			}
 		}
 	}
 	t.Rows = t.row
+	return nil
+}
+
+// noteGiven notes an id that the client gives. One that is out of range is clipped, unless it fails the statement.
+func (t *Batch) noteGiven(column *schema.Column, id schema.Constant) error {
+	clips := t.insert.Ignore || t.binding.Session.Settings.Mode&sqltext.Strict == 0
+	switch _, greatest := column.Limits(); {
+	case id.Negative && column.Unsigned && clips:
+		return wire.Refuse("a negative value of "+column.Name, "it would become 0, for which a shard would generate an id of its own", "give NULL")
+	case !id.Negative && (id.Magnitude <= greatest || clips):
+		t.HighestID = max(t.HighestID, min(id.Magnitude, greatest))
+	}
 	return nil
 }
 
@@ -174,27 +194,52 @@ func (t *Batch) ask(field *Field, cell sqltext.Cell, isDefault bool) {
 	t.Questions = append(t.Questions, q)
 }
 
-// Divide writes each row into the part for its site. New ids count up from firstID.
-func (t *Batch) Divide(firstID uint64) error {
+// Divide writes each row into the part for its site. New ids count up from firstID, in steps.
+func (t *Batch) Divide(firstID, step uint64) error {
+	t.firstID, t.idStep, t.Claims = firstID, step, nil
+	if t.insert.IDKeys != nil && t.NewIDs < uint64(t.Rows) {
+		if err := t.binding.Statement.Memory.Reserve(t.claimsFootprint()); err != nil {
+			return err
+		}
+		t.Claims = make([]Claim, 0, t.Rows)
+	}
+	t.Restart()
+	return t.DivideUpTo(t.Rows, nil)
+}
+
+// Restart has DivideUpTo go on from the first row.
+func (t *Batch) Restart() {
+	t.rewind()
+	t.nextID = t.firstID
+}
+
+// DivideUpTo makes the Parts of the next rows, up to and with the given one. A row that has a detour goes there, and not to its own site.
+func (t *Batch) DivideUpTo(lastRow int, detours map[int]schema.Site) error {
 	t.Parts = t.Parts[:0]
-	for t.rewind(); t.next(); {
+	for t.row < lastRow && t.next() {
 		if err := t.readRow(); err != nil {
 			return err
 		}
 		for i := range t.fills {
 			if f := &t.fills[i]; f.source == generated {
-				f.value = schema.Constant{Kind: schema.Integer, Magnitude: firstID}
-				firstID++
+				f.value = schema.Constant{Kind: schema.Integer, Magnitude: t.nextID}
+				t.nextID += t.idStep
 			}
 		}
 		site, err := t.placeRow()
 		if err != nil {
 			return err
 		}
+		if t.Claims != nil && len(t.Claims) < t.row {
+			t.Claims = append(t.Claims, t.claim(site))
+		}
+		if detour, ok := detours[t.row]; ok {
+			site = detour
+		}
 		part := t.startRow(site)
 		part.Rows = append(part.Rows, int32(t.row))
 		t.appendRow(&part.Query, site)
-		if t.insert.Clashes != nil && t.insert.Table.Strays.Has(site.Shard) {
+		if table := t.insert.Table; t.insert.Clashes != nil && (table.Strays.Has(site.Shard) || table.Rule.Global) {
 			t.appendClashes(&part.Clashes, site)
 		}
 	}
@@ -308,7 +353,9 @@ func (t *Batch) Release() {
 		return
 	}
 	for i := range t.Parts {
-		if recycle(&t.Parts[i].Query); cap(t.Parts[i].Rows) > 1024 {
+		recycle(&t.Parts[i].Query)
+		t.Parts[i].Clashes = wire.Query{}
+		if cap(t.Parts[i].Rows) > 1024 {
 			t.Parts[i].Rows = nil
 		}
 	}
@@ -317,5 +364,5 @@ func (t *Batch) Release() {
 	}
 	clear(t.fills)
 	t.scanner = sqltext.RowScanner{Cells: t.scanner.Cells}
-	t.insert, t.answers, t.Questions = nil, nil, nil
+	t.insert, t.answers, t.Questions, t.Claims = nil, nil, nil, nil
 }

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"shardgate/internal/schema"
@@ -13,27 +12,48 @@ import (
 // appendClashes adds the current row's values of the Insert's Clashes to a condition.
 func (t *Batch) appendClashes(q *wire.Query, site schema.Site) {
 	for _, key := range t.insert.Clashes {
-		if slices.ContainsFunc(key, t.isNewID) {
+		if slices.ContainsFunc(key.Parts, t.isNewID) {
 			continue
 		}
-		operator := " OR "
-		if len(q.SQL) == 0 {
-			operator = ""
+		if len(q.SQL) > 0 {
+			q.SQL = append(q.SQL, " OR "...)
 		}
-		for _, field := range key {
-			q.SQL, operator = fmt.Appendf(q.SQL, "%s%s = (", operator, sqltext.QuoteName(field.Column.Name)), " AND "
-			if cells := t.scanner.Cells; field.Index < 0 || field.Index >= len(cells) || t.isDefault(cells[field.Index]) {
-				q.SQL = append(q.SQL, cmp.Or(field.Column.Default, "NULL")...)
-			} else {
-				t.binding.appendText(q, cells[field.Index].Start, cells[field.Index].End, site)
-			}
-			q.SQL = append(q.SQL, ')')
-		}
+		t.appendEquals(q, key.Parts, site)
 	}
 }
 
-func (t *Batch) isNewID(field Field) bool {
-	return field.Column.AutoIncrement && t.fills[slices.IndexFunc(t.insert.Fields, func(f Field) bool { return f.IsID })].source == generated
+// appendEquals writes a condition for the rows that have the current row's values in some parts of a key.
+func (t *Batch) appendEquals(q *wire.Query, parts []KeyPart, site schema.Site) {
+	for i, part := range parts {
+		if i > 0 {
+			q.SQL = append(q.SQL, " AND "...)
+		}
+		before, after := part.Comparison()
+		q.SQL = append(q.SQL, before...)
+		switch f := t.fillOf(part.Column); {
+		case f.source == answered || f.source == generated:
+			q.SQL = append(q.SQL, f.value.SQL()...)
+		case t.takesDefault(part):
+			q.SQL = append(q.SQL, cmp.Or(part.Column.Default, "NULL")...)
+		default:
+			t.binding.appendText(q, t.scanner.Cells[part.Index].Start, t.scanner.Cells[part.Index].End, site)
+		}
+		q.SQL = append(q.SQL, after...)
+	}
+}
+
+func (t *Batch) fillOf(column *schema.Column) fill {
+	if i := slices.IndexFunc(t.insert.Fields, func(f Field) bool { return f.Column == column }); i >= 0 {
+		return t.fills[i]
+	}
+	return fill{}
+}
+
+func (t *Batch) isNewID(part KeyPart) bool { return t.fillOf(part.Column).source == generated }
+
+func (t *Batch) takesDefault(part KeyPart) bool {
+	cells := t.scanner.Cells
+	return part.Index < 0 || part.Index >= len(cells) || t.isDefault(cells[part.Index])
 }
 
 func (t *Batch) isDefault(cell sqltext.Cell) bool {

@@ -92,6 +92,10 @@ type Target struct {
 	Moves    bool  // a key that places its rows is among them, and the copy has all the columns
 	Immobile error // why a row cannot change shard
 
+	// Watched has the columns whose new values tell which rows a changed one may collide with. With Claims set, the id comes first.
+	Watched []*schema.Column
+	Claims  bool // a changed row may come to equal one at another site in one of the table's IDKeys
+
 	Entangled bool // through a unique or foreign key, whether a row may change depends on which others have
 }
 

@@ -22,15 +22,13 @@ type Insert struct {
 
 	Replace, Ignore, Upsert, Returning bool
 
-	// Clashes has the unique keys in which a row may meet a stray, if it would then not fail. An Index of -1 is a column's default.
-	Clashes [][]Field
+	Clashes []Key // the unique keys in which a row may meet a stray or, in a global table, a row that strays refer to
+	IDKeys  []Key // the table's, which the proxy must enforce
+
+	// Rekeyed has the levels of the table whose key an upsert replaces with the new row's, and Immobile says why that cannot move the old row.
+	Rekeyed  []*schema.Table
+	Immobile error
 }
 
-// Field is a column whose value the proxy must know or make.
-type Field struct {
-	Index   int // in a row
-	Column  *schema.Column
-	Places  []*schema.Table // the table if it is the shard key, and the split if it is that one's
-	IsID    bool
-	Default Template // nil where the default is NULL, zero or a new id
-}
+// OutlivesDuplicates reports whether a duplicate does not fail the statement.
+func (in *Insert) OutlivesDuplicates() bool { return in.Replace || in.Ignore || in.Upsert }

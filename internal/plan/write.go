@@ -13,23 +13,17 @@ type Write struct {
 	Global    []string // for a write to every copy of a global table: the tables to lock first
 	Returning bool
 	InsertID  InsertID
-	Blockers  []Blocker
 	Clashing  []*schema.Table // those that it updates, and in which a row may collide with a stray
 
 	NewKeys []Assignment // values given to shard keys, which must not move a row
 	NewIDs  []Assignment // values given to AUTO_INCREMENT columns
 }
 
-// Blocker is a table whose strays may keep a write to a global table from changing the rows that they refer to.
-type Blocker struct {
-	Table     *schema.Table
-	Condition Template // for the rows that do so
-}
-
 // Assignment is the value that an UPDATE gives a column of a table.
 type Assignment struct {
 	Table *schema.Table // or its split, for the key of that
 	Value sqltext.Span
+	Was   sqltext.Span // of an id: a value that the statement's WHERE demands of it, if there is one
 }
 
 // InsertID says whether the id in a server's reply is one that it generated.

@@ -4,8 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"regexp"
-	"strconv"
+	"strings"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -25,98 +24,145 @@ const (
 		others_until DATETIME(6) NOT NULL DEFAULT '2000-01-01' COMMENT 'when the leases of earlier holders end')`
 )
 
+// presentRun is SQL for a name that changes when a server restarts. UUID_SHORT() holds the time of its start.
+// A counter's holder is the run that wrote it, a colon, and the Sequence's own name.
+const presentRun = "HEX(CRC32(CONCAT_WS(' ', @@server_id, @@hostname, @@port, UUID_SHORT() >> 24)))"
+
+var errReadOnly = errors.New("its server is read-only")
+
 // A counter is a table's row, with its times relative to the server's clock.
 type counter struct {
-	last           sql.Null[uint64]
-	holder         string
-	heldUs, restUs int64 // microseconds until held_until and others_until
+	last         sql.Null[uint64]
+	holder       string
+	heldUntil    string
+	held, others time.Duration // until held_until and others_until
+
+	run    string // of the server that it was read from
+	tenure uint64 // of the home shard then
 }
 
-// reserve makes one attempt at a block. If it returns neither true nor an error, the counter
-// has been restarted, and the caller must read the shards and try again.
-func (s *Sequence) reserve(ctx context.Context, n, above uint64) (done bool, err error) {
-	home := s.shards[schema.Home]
-	tx, err := home.Primary().Leashed.BeginTx(ctx, nil)
-	if err != nil {
-		return false, err
+// isInherited reports whether the row was written before the server's restart, or on another server.
+func (c *counter) isInherited() bool {
+	run, _, named := strings.Cut(c.holder, ":")
+	return named && run != c.run
+}
+
+// renew makes b a block that serves a request.
+func (s *Sequence) renew(ctx context.Context, b *block, r Request) error {
+	b.resize(backend.Now())
+	for {
+		c, done, err := s.attempt(ctx, b, r)
+		if done || err != nil {
+			return err
+		}
+		if d := b.doubt(&c); d != none {
+			if err := s.resolve(ctx, b, &c, d); err != nil {
+				return err
+			}
+		}
 	}
-	defer func() { _ = tx.Rollback() }() // does nothing after a commit
-	var c counter
-	err = tx.QueryRowContext(ctx, `SELECT last_id, holder, TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), held_until),
-		TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), others_until) FROM `+home.Table(Table)+" WHERE name = ? FOR UPDATE", s.table).
-		Scan(&c.last, &c.holder, &c.heldUs, &c.restUs)
+}
+
+// attempt reads the counter, and takes a block unless it is in doubt or another proxy is quicker.
+// It has one connection, so all that it does is on one run of one server.
+func (s *Sequence) attempt(ctx context.Context, b *block, r Request) (c counter, done bool, err error) {
+	tenure := s.shards[schema.Home].Tenure()
+	home := s.shards[schema.Home].Primary()
+	conn, err := home.Leashed.Conn(ctx)
+	if err != nil {
+		return c, false, home.Unavailable(err)
+	}
+	defer conn.Close()
+	if c, err = s.read(ctx, conn, home); err != nil {
+		return c, false, home.Unavailable(err)
+	}
+	if c.tenure = tenure; b.doubt(&c) != none {
+		return c, false, nil
+	}
+	done, err = s.reserve(ctx, conn, home, b, &c, r)
+	return c, done, err
+}
+
+// read returns the table's row, which it makes if there is none.
+func (s *Sequence) read(ctx context.Context, conn *sql.Conn, home *backend.Backend) (c counter, err error) {
+	query := "SELECT last_id, holder, CAST(held_until AS CHAR), " + presentRun + `, TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), held_until),
+		TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), others_until) FROM ` + home.Table(Table) + " WHERE name = ?"
+	for {
+		var heldMicros, othersMicros int64
+		err = conn.QueryRowContext(ctx, query, s.stored.Name()).Scan(&c.last, &c.holder, &c.heldUntil, &c.run, &heldMicros, &othersMicros)
+		if !errors.Is(err, sql.ErrNoRows) {
+			c.held, c.others = leftOfHold(heldMicros), leftOfHold(othersMicros)
+			return c, err
+		}
+		if _, err = conn.ExecContext(ctx, "INSERT IGNORE INTO "+home.Table(Table)+" (name) VALUES (?)", s.stored.Name()); err != nil {
+			return c, err
+		}
+	}
+}
+
+// leftOfHold bounds a time that another server's clock may have set.
+func leftOfHold(micros int64) time.Duration {
+	return time.Duration(min(max(micros, 0), hold.Microseconds())) * time.Microsecond
+}
+
+// reserve raises the counter unless that has changed since it was read. Only a request for new ids takes a lease.
+func (s *Sequence) reserve(ctx context.Context, conn *sql.Conn, home *backend.Backend, b *block, c *counter, r Request) (done bool, err error) {
+	next, holder := *b, c.run+":"+s.holder
+	held, others := c.held, c.others
+	if unbroken := c.holder == holder && c.last.Valid && c.last.V == b.end && b.tenancy != nil; !unbroken { // or the rest of the last block is not lost
+		next.used, next.expires, next.tenancy = max(c.last.V, b.floor), 0, &tenancy{}
+		held, others = 0, max(held, others)
+	}
+	_, last, fits := r.place(next.used, s.greatest)
+	if !fits {
+		return false, s.exhausted()
+	}
+	next.end = max(c.last.V, last+min(b.spare, s.greatest-last))
+	next.renewed, next.resolved = backend.Now(), none
+	if next.othersDone = next.renewed + others; r.Count > 0 {
+		next.expires, held = next.renewed+lease, hold
+	}
+	result, err := conn.ExecContext(ctx, "UPDATE "+home.Table(Table)+` SET last_id = ?, holder = ?,
+		held_until = UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND, others_until = UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND
+		WHERE name = ? AND last_id <=> ? AND holder = ? AND held_until = ?`,
+		next.end, holder, held.Microseconds(), others.Microseconds(), s.stored.Name(), c.lastOrNil(), c.holder, c.heldUntil)
 	switch {
-	case errors.Is(err, sql.ErrNoRows):
-		_ = tx.Rollback() // its gap lock would block the insert
-		_, err = home.Control().ExecContext(ctx, "INSERT IGNORE INTO "+home.Table(Table)+" (name) VALUES (?)", s.table)
-		return false, err
-	case backend.ErrorNumber(err) == mysql.ER_LOCK_WAIT_TIMEOUT: // its holder is on a leash
+	case backend.ErrorNumber(err) == mysql.ER_LOCK_WAIT_TIMEOUT:
 		return false, nil
 	case err != nil:
-		return false, err
+		return false, home.Unavailable(err)
 	}
-	if left := max(c.heldUs, c.restUs); !c.last.Valid && (s.seeded || left > 0) {
-		_ = tx.Rollback()
-		time.Sleep(min(time.Duration(left)*time.Microsecond, lease)) // ids from before the restart may still be stored
-		s.seeded, s.used, s.end, s.settled = false, 0, 0, 0
+	if changed, _ := result.RowsAffected(); changed == 0 { // the driver always knows
 		return false, nil
 	}
-
-	used := c.last.V
-	if c.holder == s.holder && c.last.V == s.end {
-		used = s.used // nobody has come since, so the rest of the last block is not lost
-	} else {
-		c.restUs = max(c.restUs, c.heldUs)
+	if err := confirmWritable(ctx, conn); err != nil {
+		return false, home.Unavailable(err)
 	}
-	if used = max(used, above); used > s.greatest || s.greatest-used < n {
-		return true, s.exhausted()
+	if r.Count > 0 {
+		next.tenancy.until.Store(int64(next.renewed + hold))
 	}
-	end := max(c.last.V, used+n+min(s.spare, s.greatest-used-n))
-	now := time.Now()
-	if _, err := tx.ExecContext(ctx, "UPDATE "+home.Table(Table)+` SET last_id = ?, holder = ?,
-		held_until = UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND, others_until = UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND WHERE name = ?`,
-		end, s.holder, lease.Microseconds(), max(c.restUs, 0), s.table); err != nil {
-		return false, err
-	}
-	if err := tx.Commit(); err != nil {
-		return false, err
-	}
-	s.used, s.end, s.seeded = used, end, true
-	s.expires, s.othersDone = now.Add(lease), now.Add(min(time.Duration(c.restUs)*time.Microsecond, lease))
+	*b = next
 	return true, nil
 }
 
-var nextID = regexp.MustCompile(`\n\) ENGINE=\w+ AUTO_INCREMENT=(\d+)`)
-
-// highestStored reads the shards' own counters, which cover rows that were loaded
-// without the proxy and the table option AUTO_INCREMENT = n.
-func (s *Sequence) highestStored(ctx context.Context) (uint64, error) {
-	var highest uint64
-	for _, site := range s.stored.Sites() {
-		shard := s.shards[site.Shard]
-		var name, definition string
-		if err := shard.Control().QueryRowContext(ctx, "SHOW CREATE TABLE "+shard.Table(s.stored.NameAt(site))).Scan(&name, &definition); err != nil {
-			if s.hasCounter(ctx) {
-				continue // a shard that is down holds no id that the counter has not seen
-			}
-			return 0, shard.Unavailable(err)
-		}
-		if match := nextID.FindStringSubmatch(definition); match != nil {
-			next, _ := strconv.ParseUint(match[1], 10, 64) // it is digits, and a server wrote it
-			highest = max(highest, min(next-1, s.greatest))
-		}
+func (c *counter) lastOrNil() any {
+	if !c.last.Valid {
+		return nil
 	}
-	return highest, nil
+	return c.last.V
 }
 
-func (s *Sequence) hasCounter(ctx context.Context) (valid bool) {
-	home := s.shards[schema.Home]
-	err := home.Control().QueryRowContext(ctx, "SELECT last_id IS NOT NULL FROM "+home.Table(Table)+" WHERE name = ?", s.table).Scan(&valid)
-	return err == nil && valid
+// confirmWritable follows a write. A privileged account can write on a primary that has been demoted, and its successor would not hear of that.
+func confirmWritable(ctx context.Context, conn *sql.Conn) error {
+	var writable bool
+	if err := conn.QueryRowContext(ctx, "SELECT "+backend.Writable).Scan(&writable); err != nil || writable {
+		return err
+	}
+	return errReadOnly
 }
 
 // Restart makes a table's counter start again from what the shards say, as after TRUNCATE.
 func Restart(ctx context.Context, home *backend.Shard, table string) error {
-	_, err := home.Control().ExecContext(ctx, "UPDATE "+home.Table(Table)+" SET last_id = NULL WHERE name = ?", table)
+	_, err := home.Control().ExecContext(ctx, "UPDATE "+home.Table(Table)+" SET last_id = NULL, holder = CONCAT("+presentRun+", ':') WHERE name = ?", table)
 	return err
 }

@@ -3,13 +3,18 @@
 // A table's counter is a row on the home shard. A proxy takes a block of ids from it
 // and may use the block only for a short lease. An id that a client gives explicitly
 // raises the counter first, and waits out other proxies' leases on lower ids; so once
-// it is stored, no proxy generates it or anything below it.
+// it is stored, no proxy generates it or anything below it. An id that was handed out
+// before, and is stored late, is [IDs.Contested].
+//
+// The row names the run of the server that wrote it. Under any other run it may have
+// gone back, and is not used until it has been checked against every shard.
 package sequence
 
 import (
 	"context"
 	"crypto/rand"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -20,99 +25,162 @@ import (
 )
 
 const (
-	lease    = 200 * time.Millisecond
-	maxSpare = 1 << 14 // ids taken beyond those asked for
-	timeout  = 10 * time.Second
+	lease    = 200 * time.Millisecond       // in which a block's ids are handed out
+	hold     = lease + 100*time.Millisecond // for which others keep off them, so that the last have time to be stored
+	maxSpare = 1 << 14                      // ids taken beyond those asked for
+	patience = 10 * time.Second
 )
 
 // Sequence is one proxy's access to the counter of one table.
 type Sequence struct {
-	table    string
 	stored   *schema.Table
 	shards   []*backend.Shard // the home shard first
 	greatest uint64           // that the column can hold
 	holder   string           // tells this Sequence's leases from others'
+	loose    bool             // no server would notice an id that is stored twice
 
-	mu      sync.Mutex
-	used    uint64 // the block is the ids after this one, up to and with end
-	end     uint64
-	expires time.Time
-	spare   uint64
-	seeded  bool
-	tenure  uint64 // of the home shard when the last block was taken
+	turn         chan struct{} // is full while someone renews the block
+	highestGiven atomic.Uint64 // of the ids that clients have given, and that may have been handed out before
 
-	// From othersDone on, no other proxy generates an id up to end. That is true already up to settled.
-	othersDone time.Time
-	settled    uint64
+	mu       sync.Mutex // is never held across I/O
+	block    block
+	renewing bool // the block must not be used, as its rest may go into the next
+}
+
+// Request is what a statement needs of the counter.
+type Request struct {
+	Count        uint64 // of new ids
+	Step, Offset uint64 // auto_increment_increment and auto_increment_offset, if there are new ids
+	Given        uint64 // the highest id that the client itself gives, or zero
+}
+
+// IDs are the new ids of a statement.
+type IDs struct {
+	First, Step uint64
+
+	sequence *Sequence
+	tenancy  *tenancy
+}
+
+// Contested reports whether a client may have given one of the ids since they were handed out. Ask once the rows
+// are written: if it reports false, anyone who gives such an id later finds the row.
+func (ids IDs) Contested() bool {
+	return ids.sequence.highestGiven.Load() >= ids.First || backend.Now() >= backend.Moment(ids.tenancy.until.Load())
 }
 
 // New returns the sequence of a table that all the shards hold.
 func New(t *schema.Table, shards []*backend.Shard, greatest uint64) *Sequence {
-	return &Sequence{table: t.Name(), stored: t, shards: shards, greatest: greatest, holder: rand.Text()}
+	return &Sequence{stored: t, shards: shards, greatest: greatest, holder: rand.Text()[:20], loose: t.IDKeys() != nil, turn: make(chan struct{}, 1)}
 }
 
-// Take returns the first of n consecutive new ids, all above explicit, which is the
-// highest id that the client itself gives in the statement. Either may be zero.
-func (s *Sequence) Take(n, explicit uint64) (first uint64, err error) {
-	first, wait, err := s.take(n, explicit)
-	time.Sleep(wait)
-	return first, err
+// Statement is the client's statement that ids are for. Its context is asked for only if there is a wait.
+type Statement interface{ Context() context.Context }
+
+// Take raises the counter to the given id, and returns new ids above that.
+func (s *Sequence) Take(statement Statement, r Request) (IDs, error) {
+	g, ok := s.fromBlock(r)
+	if ok && g.wait <= 0 {
+		return g.IDs, nil
+	}
+	ctx, cancel := context.WithTimeout(statement.Context(), patience)
+	defer cancel()
+	if !ok {
+		var err error
+		if g, err = s.fromNewBlock(ctx, r); err != nil {
+			return IDs{}, err
+		}
+	}
+	if err := s.pause(ctx, g.wait); err != nil {
+		return IDs{}, err
+	}
+	s.settle(r.Given, g.run)
+	return g.IDs, nil
 }
 
-func (s *Sequence) take(n, explicit uint64) (first uint64, wait time.Duration, err error) {
+func (s *Sequence) pause(ctx context.Context, length time.Duration) error {
+	if length <= 0 {
+		return nil
+	}
+	select {
+	case <-time.After(length):
+		return nil
+	case <-ctx.Done():
+		return s.unavailable(ctx.Err())
+	}
+}
+
+// A grant is ids, and how long other proxies may still generate the given one.
+type grant struct {
+	IDs
+	wait time.Duration
+	run  string
+}
+
+func (s *Sequence) fromBlock(r Request) (grant, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := time.Now()
-	if now.After(s.othersDone) {
-		s.settled = s.end
+	now := backend.Now()
+	if s.renewing || !s.block.serves(r, now, s.loose) {
+		return grant{}, false
 	}
-	from, live := max(s.used, explicit), now.Before(s.expires)
-	if from > s.end || s.end-from < n || n > 0 && !live {
-		// A block that ran out within its lease was too small; one that outlived it was too large.
-		if live {
-			s.spare = min(2*s.spare+1, maxSpare)
-		} else {
-			s.spare /= 2
-		}
-		if err := s.renew(n, explicit); err != nil {
-			return 0, 0, err
-		}
-	}
-	from = max(s.used, explicit)
-	s.used = from + n
-	if explicit > s.settled {
-		wait = time.Until(s.othersDone)
-	}
-	return from + 1, wait, nil
+	return s.cut(r, now), true
 }
 
-// renew takes a new block that holds n ids above explicit.
-func (s *Sequence) renew(n, explicit uint64) error {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	for {
-		var floor uint64
-		tenure := s.shards[schema.Home].Tenure()
-		if !s.seeded || s.tenure != tenure { // a failover may have set the counter back
-			stored, err := s.highestStored(ctx)
-			if err != nil {
-				return err
-			}
-			floor = max(stored, s.used)
-		}
-		done, err := s.reserve(ctx, n, max(explicit, floor))
-		if done && err == nil {
-			s.tenure = tenure
-		}
-		if done || wire.Code(err) != 0 {
-			return err
-		}
-		if err != nil {
-			return s.shards[schema.Home].Unavailable(err)
-		}
+// cut takes a request's ids off the block, under the mutex.
+func (s *Sequence) cut(r Request, now backend.Moment) grant {
+	b := &s.block
+	if r.Given > 0 {
+		s.highestGiven.Store(max(s.highestGiven.Load(), min(r.Given, b.used)))
+	}
+	first, last, _ := r.place(b.used, b.end) // the block is known to serve it
+	b.used = last
+	if now >= b.othersDone {
+		b.settled = b.end
+	}
+	g := grant{IDs: IDs{First: first, Step: r.Step, sequence: s, tenancy: b.tenancy}, run: b.run}
+	if r.Given > b.settled {
+		g.wait = b.othersDone - now
+	}
+	return g
+}
+
+// settle notes that the other proxies' leases up to an id have been waited out.
+func (s *Sequence) settle(id uint64, run string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.block.run == run {
+		s.block.settled = max(s.block.settled, min(id, s.block.end))
 	}
 }
+
+func (s *Sequence) fromNewBlock(ctx context.Context, r Request) (grant, error) {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return grant{}, s.unavailable(ctx.Err())
+	}
+	if g, ok := s.fromBlock(r); ok { // the one before has renewed it
+		return g, nil
+	}
+	s.mu.Lock()
+	next := s.block
+	s.renewing = true
+	s.mu.Unlock()
+
+	err := s.renew(ctx, &next, r)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.block, s.renewing = next, false
+	if err != nil {
+		return grant{}, err
+	}
+	return s.cut(r, backend.Now()), nil
+}
+
+func (s *Sequence) unavailable(cause error) error { return s.shards[schema.Home].Unavailable(cause) }
 
 func (s *Sequence) exhausted() error {
-	return wire.Errorf(mysql.ER_AUTOINC_READ_FAILED, "Failed to read auto-increment value: table '%s' has used all the values of its column", s.table)
+	return wire.Errorf(mysql.ER_AUTOINC_READ_FAILED, "Failed to read auto-increment value: table '%s' has used all the values of its column", s.stored.Name())
 }

@@ -28,6 +28,7 @@ type rowChanges struct {
 	ordered   bool
 	rows      map[schema.Site][]row
 	highestID uint64
+	claims    []plan.Claim
 }
 
 // A verb is what is done to a row. Without an order, they are applied in this one, so that a row which moves makes room for another.
@@ -44,7 +45,18 @@ type row struct {
 	rank        int // its place in the statement's order
 	identity    string
 	values      []string
-	errorValues int // of ENUMs, among those
+	errorValues int      // of ENUMs, among those
+	watched     []string // the new values of the target's Watched columns
+}
+
+// setValues gives a row the exported values of some columns.
+func (r *row) setValues(columns []*schema.Column, cells []wire.Value) {
+	for i, column := range columns {
+		r.values = append(r.values, string(column.Literal(nil, &cells[i])))
+		if column.IsErrorValue(&cells[i]) {
+			r.errorValues++
+		}
+	}
 }
 
 func newRowChanges(j *job.Job, t *plan.Target, ordered bool) *rowChanges {
@@ -64,12 +76,14 @@ func (c *rowChanges) delete(origin gather.Origin, rank int) {
 	c.rows[origin.Site] = append(c.rows[origin.Site], row{verb: deleting, rank: rank, identity: origin.Identity})
 }
 
-// store notes a row that gets the exported values of some columns.
-func (c *rowChanges) store(site schema.Site, r row, columns []*schema.Column, cells []wire.Value) {
-	for i, column := range columns {
-		if r.values = append(r.values, string(column.Literal(nil, &cells[i]))); column.IsErrorValue(&cells[i]) {
-			r.errorValues++
-		}
+// store notes a row that gets the exported values of some columns, and has those of the Watched ones.
+func (c *rowChanges) store(site schema.Site, r row, columns []*schema.Column, cells, watched []wire.Value) {
+	r.setValues(columns, cells)
+	for i, column := range c.Watched {
+		r.watched = append(r.watched, string(column.Literal(nil, &watched[i])))
+	}
+	if c.Claims && !watched[0].Null {
+		c.claims = append(c.claims, plan.Claim{ID: c.Watched[0].ParseID(watched[0].Data), Site: site})
 	}
 	c.rows[site] = append(c.rows[site], r)
 }
@@ -87,8 +101,9 @@ func (c *rowChanges) readUpdated(r *gather.Run, ranks map[uint64]int) error {
 			columns = append(columns, key.AsKey())
 		}
 	}
-	return r.ReadBack(c.Copy, columns, plan.ChangedColumn+" IS NOT NULL", false, func(cells []wire.Value) (err error) {
-		_, number := cells[len(columns)].Integer()
+	return r.ReadBack(c.Copy, slices.Concat(columns, c.Watched), plan.ChangedColumn+" IS NOT NULL", false, func(cells []wire.Value) (err error) {
+		watched := cells[len(columns):]
+		_, number := watched[len(c.Watched)].Integer()
 		origin := r.Origins[c.Fragment][number]
 		owner, rank := origin.Site, ranks[number]
 		for i, column := range c.Assigned {
@@ -110,11 +125,11 @@ func (c *rowChanges) readUpdated(r *gather.Run, ranks map[uint64]int) error {
 			}
 		}
 		if owner == origin.Site {
-			c.store(owner, row{verb: updating, rank: rank, identity: origin.Identity}, c.Assigned, cells)
+			c.store(owner, row{verb: updating, rank: rank, identity: origin.Identity}, c.Assigned, cells, watched)
 			return nil
 		}
 		c.delete(origin, rank)
-		c.store(owner, row{verb: inserting, rank: rank}, stored, cells[len(c.Assigned):])
+		c.store(owner, row{verb: inserting, rank: rank}, stored, cells[len(c.Assigned):], watched)
 		return c.Immobile
 	})
 }
@@ -148,10 +163,45 @@ func (c *rowChanges) apply() (deleted uint64, err error) {
 			}
 		}
 	}
-	if err == nil && c.highestID > 0 && !c.Table.Whole() {
-		_, err = c.cluster.Sequence(c.Table).Take(0, c.highestID)
+	if err == nil && !c.Table.Whole() {
+		err = raise(c.job, c.cluster, c.Table, c.highestID)
 	}
 	return deleted, c.job.Tx.Leave(err)
+}
+
+// applyClaims is apply for an UPDATE whose rows must not come to equal those of other sites.
+func (c *rowChanges) applyClaims() (err error) {
+	p := newProbe(c.job, c.Table, c.cluster.Shards, c.claims)
+	if p.known, err = p.run(); err != nil {
+		return err
+	}
+	if err := p.lock(p.known, shareLock, nil, func(schema.Site, schema.ID, []wire.Value) {}); err != nil {
+		return err
+	}
+	if _, err := c.apply(); err != nil {
+		return err
+	}
+	p.noteOdds()
+	if err := p.recheck(); err != nil {
+		return err
+	}
+	duplicate, err := p.findDuplicate()
+	return cmp.Or(err, duplicate)
+}
+
+// send runs one statement at a site, past the strays in its way.
+func (c *rowChanges) send(conn *backend.Conn, site schema.Site, exact backend.Need, rows []row) error {
+	errorValues := 0
+	for _, r := range rows {
+		errorValues += r.errorValues
+	}
+	store := func() error {
+		return gather.Store(conn, exact, c.statement(sqltext.QuoteName(c.Table.NameAt(site)), rows), errorValues)
+	}
+	if c.Table.Rule.Global {
+		return pastBlockers(conn, c.cluster, c.Table, wire.Query{SQL: []byte(anyOf(rows))}, store)
+	}
+	return pastDuplicates(conn, c.Table, site, c.clashes(rows), store)
 }
 
 func (c *rowChanges) applyTo(conn *backend.Conn, site schema.Site, exact backend.Need) (deleted uint64, err error) {
@@ -164,13 +214,7 @@ func (c *rowChanges) applyTo(conn *backend.Conn, site schema.Site, exact backend
 	for rest := c.rows[site]; len(rest) > 0; {
 		rows := c.batch(rest)
 		rest = rest[len(rows):]
-		errorValues := 0
-		for _, r := range rows {
-			errorValues += r.errorValues
-		}
-		if err := pastDuplicates(c.job, conn, site, []*schema.Table{c.Table}, func() error {
-			return gather.Store(conn, exact, c.statement(sqltext.QuoteName(c.Table.NameAt(site)), rows), errorValues)
-		}); err != nil {
+		if err := c.send(conn, site, exact, rows); err != nil {
 			return 0, err
 		}
 		switch n := uint64(len(rows)); rows[0].verb {

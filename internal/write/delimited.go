@@ -2,6 +2,7 @@ package write
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"shardgate/internal/memory"
 	"shardgate/internal/plan"
 	"shardgate/internal/wire"
 )
@@ -22,17 +24,31 @@ type clientFile struct {
 
 func (f *clientFile) Read(p []byte) (int, error) {
 	for len(f.unread) == 0 && f.err == nil {
-		if f.unread, f.err = f.conn.ReadPacket(); f.err == nil && len(f.unread) == 0 {
-			f.err = io.EOF
-		} else if f.err != nil {
-			f.err = fmt.Errorf("%w: %v", ErrFileBroken, f.err) //nolint:errorlint // the end of the connection is not that of the file
-		}
+		f.unread, f.err = f.next()
 	}
 	n := copy(p, f.unread)
 	if f.unread = f.unread[n:]; n > 0 {
 		return n, nil
 	}
 	return 0, f.err
+}
+
+// next returns a packet. After one for which there was no memory, it drops the rest of the file, and returns the refusal.
+func (f *clientFile) next() ([]byte, error) {
+	var refusal error
+	for {
+		packet, err := f.conn.ReadPacket()
+		switch dropped, isDropped := errors.AsType[*wire.Dropped](err); {
+		case isDropped:
+			refusal = dropped.Refusal
+		case err != nil:
+			return nil, fmt.Errorf("%w: %v", ErrFileBroken, err) //nolint:errorlint // the end of the connection is not that of the file
+		case len(packet) == 0:
+			return nil, cmp.Or(refusal, io.EOF)
+		case refusal == nil:
+			return packet, nil
+		}
+	}
 }
 
 // ErrFileBroken says that a client's connection has failed in the middle of a file, and cannot be used again.
@@ -49,6 +65,22 @@ type delimited struct {
 	plan.LoadFormat
 	ended bool // the current line has
 	size  int  // of it, so far
+
+	memory  *memory.Account
+	covered int
+	err     error // why the line cannot be read on
+}
+
+// hasRoom reports whether the line may grow further.
+func (d *delimited) hasRoom() bool {
+	const step, copies = 64 << 10, 6 // of a line, on its way to a shard
+	switch {
+	case d.size > maxLineBytes:
+		d.err = errLongLine
+	case d.size%step == 0 && d.err == nil:
+		d.err = d.memory.Cover(&d.covered, 2*loadBatchBytes+copies*d.size)
+	}
+	return d.err == nil
 }
 
 // takes moves past a mark if that comes next.
@@ -73,8 +105,9 @@ func (d *delimited) line(fields []wire.Value, n int) (_ []wire.Value, hadMore bo
 		}
 	}
 	for d.ended, d.size = false, 0; len(fields) < n && !d.ended && !d.atEnd(); {
-		if fields = append(fields, d.field()); d.size > maxLineBytes {
-			return nil, false, errLongLine
+		fields = append(fields, d.field())
+		if d.err != nil {
+			return nil, false, d.err
 		}
 	}
 	return fields, !d.ended && d.skipLine(), nil
@@ -92,7 +125,7 @@ func (d *delimited) skipLine() (skipped bool) {
 
 func (d *delimited) field() (v wire.Value) {
 	isOpen, wasClosed, hasNull := d.takes(d.Enclosure), false, false
-	for ; d.size <= maxLineBytes; d.size++ {
+	for ; d.hasRoom(); d.size++ {
 		mayEnd := !isOpen
 		if isOpen && d.takes(d.Enclosure) {
 			if d.takes(d.Enclosure) {

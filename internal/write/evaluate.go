@@ -51,6 +51,9 @@ func ask(j *job.Job, conn *backend.Conn, questions []plan.Question, answers []sc
 		case schema.BinaryKey:
 			before, after = "CAST((", ") AS BINARY)"
 		}
+		if question.Column.IsPacked() {
+			before, after = "CAST(CAST(CAST((", ") AS "+question.Column.Type+") AS CHAR CHARSET ascii) AS BINARY)"
+		}
 		value := question.Value
 		q.SQL = append(q.SQL, slices.Concat([]byte(lead+before), value.SQL, []byte(after+", CHARSET(("), value.SQL, []byte("))"))...)
 		q.Params, lead = append(append(q.Params, value.Params...), value.Params...), ", "
@@ -90,6 +93,8 @@ func constantOf(column *schema.Column, v *wire.Value, wasBinary bool) schema.Con
 	switch kind := column.KeyKind(); {
 	case v.Null:
 		return schema.Constant{Kind: schema.Null}
+	case column.IsPacked():
+		return schema.Constant{Kind: schema.Text, Bytes: v.Data}
 	case kind == schema.IntegerKey:
 		return roundedInteger(v, wasBinary)
 	case kind == schema.BinaryKey:

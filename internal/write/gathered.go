@@ -10,6 +10,7 @@ import (
 	"shardgate/internal/gather"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
+	"shardgate/internal/schema"
 	"shardgate/internal/wire"
 )
 
@@ -19,17 +20,17 @@ const maxInsertBytes = 4 << 20
 // Gathered runs a write that needs rows of several shards. It locks and gathers those,
 // has the workbench work out what the statement does, and then does that on the shards.
 func Gathered(j *job.Job, g *plan.Gather) error {
-	return j.Tx.Together(func() error {
-		if g.Into != nil {
-			return insertGathered(j, g)
-		}
-		return changeGathered(j, g)
+	if g.Into != nil {
+		return j.Tx.Together(func() error { return insertGathered(j, g) })
+	}
+	return untilUnraced(j, func(bool) error {
+		return j.Tx.Together(func() error { return changeGathered(j, g) })
 	})
 }
 
 func insertGathered(j *job.Job, g *plan.Gather) error {
 	var batches [][]byte
-	var records int
+	var records, subqueries int
 	err := gather.Do(j, g, func(r *gather.Run) error {
 		if _, err := r.Start(); err != nil {
 			return err
@@ -39,8 +40,8 @@ func insertGathered(j *job.Job, g *plan.Gather) error {
 		}
 		return r.ReadBack(g.Into.Copy, g.Into.Columns, "TRUE", true, func(cells []wire.Value) error {
 			lead := ", ("
-			if len(batches) == 0 || len(batches[len(batches)-1]) > maxInsertBytes {
-				batches, lead = append(batches, nil), "("
+			if len(batches) == 0 || len(batches[len(batches)-1]) > maxInsertBytes || subqueries >= schema.MaxSubqueries {
+				batches, lead, subqueries = append(batches, nil), "(", 0
 			}
 			last := &batches[len(batches)-1]
 			for i, column := range g.Into.Columns {
@@ -52,6 +53,7 @@ func insertGathered(j *job.Job, g *plan.Gather) error {
 					*last = append(*last, "DEFAULT"...)
 				default:
 					*last = column.Literal(*last, &cells[i])
+					subqueries += column.Subqueries(&cells[i])
 				}
 			}
 			*last, records = append(*last, ')'), records+1
@@ -129,7 +131,12 @@ func changeGathered(j *job.Job, g *plan.Gather) error {
 	})
 	for i := 0; err == nil && i < len(changes); i++ {
 		var deleted uint64
-		if deleted, err = changes[i].apply(); g.Change.Deletes {
+		if changes[i].claims != nil {
+			err = changes[i].applyClaims()
+		} else {
+			deleted, err = changes[i].apply()
+		}
+		if g.Change.Deletes {
 			j.AffectedRows += deleted
 		}
 	}

@@ -1,12 +1,33 @@
 package write
 
 import (
+	"cmp"
+
+	"shardgate/internal/catalog"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
+	"shardgate/internal/sequence"
 	"shardgate/internal/wire"
 	"shardgate/xa"
 )
+
+func take(j *job.Job, s *sequence.Sequence, r sequence.Request) (sequence.IDs, error) {
+	ids, err := s.Take(j.Tx, r)
+	if err != nil {
+		return ids, cmp.Or(j.Tx.CheckTime(), err)
+	}
+	return ids, nil
+}
+
+// raise raises a table's counter to an id that the client gives, unless that is zero.
+func raise(j *job.Job, cluster *catalog.Cluster, t *schema.Table, id uint64) error {
+	if id == 0 {
+		return nil
+	}
+	_, err := take(j, cluster.Sequence(t), sequence.Request{Given: id})
+	return err
+}
 
 // raises are explicit ids, by table, to which the counters are raised only once
 // rows have been written, though before those commit. Others are raised beforehand.
@@ -33,7 +54,7 @@ func (r raises) use() xa.Use {
 func (r raises) finish(j *job.Job, err error) error {
 	for t, id := range r {
 		if err == nil && (j.AffectedRows > 0 || j.HasRows) {
-			_, err = j.Cluster().Sequence(t).Take(0, id)
+			err = raise(j, j.Cluster(), t, id)
 		}
 	}
 	return err
@@ -43,20 +64,49 @@ func (r raises) finish(j *job.Job, err error) error {
 func raiseAssigned(j *job.Job, ids []plan.Assignment) (late raises, err error) {
 	for _, id := range ids {
 		value, column := j.Constant(id.Value).AsInteger(), id.Table.Definition.AutoIncrement()
-		switch _, greatest := column.Limits(); {
+		_, greatest := column.Limits()
+		switch stored := min(value.Magnitude, greatest); {
 		case value.Kind != schema.Integer:
 			return nil, wire.Refuse("computing the AUTO_INCREMENT column "+column.Name+" in an UPDATE", "the cluster's counter must be raised to it", "assign a number")
-		case value.Negative || value.Magnitude > greatest:
-		case isDrastic(id.Table, value.Magnitude):
+		case value.Negative:
+		case isDrastic(id.Table, stored):
 			if late == nil {
 				late = raises{}
 			}
-			late[id.Table] = max(late[id.Table], value.Magnitude)
+			late[id.Table] = max(late[id.Table], stored)
 		default:
-			if _, err := j.Cluster().Sequence(id.Table).Take(0, value.Magnitude); err != nil {
+			if err := raise(j, j.Cluster(), id.Table, stored); err != nil {
 				return nil, err
 			}
 		}
 	}
 	return late, nil
+}
+
+// claimsAssigned returns those of an UPDATE's ids that may be another site's already.
+func claimsAssigned(j *job.Job, ids []plan.Assignment) (claims []plan.Assignment) {
+	for _, id := range ids {
+		value, was := j.Constant(id.Value).AsInteger(), j.Constant(id.Was).AsInteger()
+		isKept := was.Kind == schema.Integer && was.Negative == value.Negative && was.Magnitude == value.Magnitude
+		if !isKept && id.Table.IDKeys() != nil {
+			claims = append(claims, id)
+		}
+	}
+	return claims
+}
+
+// checkAssigned follows such an UPDATE. If several sites may now have an id, it refuses, so that the statement is undone and gathered.
+func checkAssigned(j *job.Job, claims []plan.Assignment) error {
+	for _, id := range claims {
+		column := id.Table.Definition.AutoIncrement()
+		claim := plan.Claim{ID: column.ID(j.Constant(id.Value).AsInteger()), Site: nowhere}
+		found, err := newProbe(j, id.Table, j.Cluster().Shards, []plan.Claim{claim}).run()
+		if err != nil {
+			return err
+		}
+		if len(found) > 1 {
+			return wire.Refuse("this UPDATE of "+column.Name, "a row on another shard or physical table may have that value", "give another")
+		}
+	}
+	return nil
 }

@@ -3,14 +3,14 @@ package write
 import (
 	"errors"
 	"fmt"
-	"regexp"
-	"strconv"
+	"slices"
 	"strings"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
+	"shardgate/internal/sequence"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 	"shardgate/xa"
@@ -20,10 +20,18 @@ import (
 type insertion struct {
 	*job.Job
 	*plan.Insert
-	firstID  uint64 // of those generated for it
+	ids      sequence.IDs // that were generated for it
 	late     raises
-	returned backend.Result // in the order of the client's rows
-	storedID uint64         // the least of them that a row has been given
+	undoable bool // the step that is running, even after it has succeeded
+	progress
+}
+
+// progress is what the parts so far have come to.
+type progress struct {
+	returned   backend.Result // in the order of the client's rows
+	storedID   uint64         // the least of the generated ids that a row has been given
+	lastRowID  uint64
+	duplicates uint64
 }
 
 // Insert runs an INSERT or REPLACE into a sharded or global table.
@@ -34,8 +42,12 @@ func Insert(j *job.Job, p *plan.Insert) error {
 	case err != nil:
 	case p.Table.Rule.Global:
 		err = in.toGlobal()
+	case in.Batch.Claims != nil:
+		copied := in // so that other inserts need not put it on the heap
+		err = copied.withClaims()
+		in.storedID = copied.storedID
 	default:
-		err = in.toShards()
+		err = in.toShards(nil)
 	}
 	if err == nil && in.storedID != 0 {
 		j.InsertID, j.Session.LastInsertID = in.storedID, in.storedID
@@ -61,77 +73,125 @@ func (in *insertion) divide() error {
 		in.late = raises{in.Table: batch.HighestID}
 	} else if batch.NewIDs > 0 || batch.HighestID > 0 {
 		var err error
-		if in.firstID, err = in.Cluster().Sequence(in.Table).Take(batch.NewIDs, batch.HighestID); err != nil {
+		if in.ids, err = in.take(batch.NewIDs, batch.HighestID); err != nil {
 			return err
 		}
 	}
-	return batch.Divide(in.firstID)
+	return batch.Divide(in.ids.First, in.ids.Step)
+}
+
+func (in *insertion) take(count, given uint64) (sequence.IDs, error) {
+	settings := in.Session.Settings
+	return take(in.Job, in.Cluster().Sequence(in.Table), sequence.Request{Count: count, Step: settings.IDStep, Offset: settings.IDOffset, Given: given})
 }
 
 func (in *insertion) toGlobal() error {
 	copied := *in // so that an insert into a sharded table need not put it on the heap
-	err := toEveryCopy(in.Job, []string{strings.ToLower(in.Table.Name())}, in.Batch.Parts[0].Query, in.late, nil, func(home *backend.Conn) error {
-		return copied.noteStoredID(home, schema.Site{})
+	part, cluster := &in.Batch.Parts[0], in.Cluster()
+	err := toEveryCopy(in.Job, []string{strings.ToLower(in.Table.Name())}, part.Query, in.late, func(conn *backend.Conn, send func() error) error {
+		isHome, clashes := conn.Shard == cluster.Shards[schema.Home], part.Clashes
+		if isHome && copied.Returning { // whose rows cannot be sent twice
+			clashes = wire.Query{}
+		}
+		if err := pastBlockers(conn, cluster, copied.Table, clashes, send); err != nil || !isHome {
+			return err
+		}
+		return copied.noteStoredID(conn, schema.Site{})
 	})
 	in.storedID = copied.storedID
 	return err
 }
 
-func (in *insertion) toShards() error {
-	sites := in.Batch.Sites()
-	if len(sites) > 1 && in.Plan.Leaves != nil {
-		return wire.Refuse("LAST_INSERT_ID(expr) for rows of several shards", "they are not written in the statement's order", "insert the rows one by one")
-	}
+// toShards sends all the rows in one step. Unless check is nil, it follows the write, and can still undo it.
+func (in *insertion) toShards(check func() error) error {
 	use := in.late.use()
-	if in.Clashes != nil {
+	cannotYield := in.IDKeys != nil && (in.Replace || in.Upsert) && !in.canRenumber()
+	if check != nil || cannotYield || in.Clashes != nil && in.OutlivesDuplicates() {
 		use = xa.Atomic
 	}
-	conns, err := in.EnterSites(sites, use)
+	conns, err := in.enter(use)
 	if err != nil {
 		return err
 	}
-	if part := &in.Batch.Parts[0]; len(conns) > 1 {
+	if len(conns) > 1 {
 		err = in.inTurn(conns)
-	} else if err = in.clearOfStrays(conns[0], part, func() error { return in.Relay(conns[0], part.Query) }); err == nil {
-		err = in.noteStoredID(conns[0], sites[0])
+	} else {
+		err = in.relay(conns[0], &in.Batch.Parts[0])
+	}
+	switch {
+	case err != nil:
+	case check != nil:
+		err = check()
+	case in.IDKeys != nil:
+		err = in.yield(conns)
+	}
+	if err == nil && len(conns) > 1 {
+		err = in.conclude()
 	}
 	return in.Tx.Leave(in.late.finish(in.Job, err))
 }
 
+// enter returns a connection for each of the batch's parts.
+func (in *insertion) enter(use xa.Use) ([]*backend.Conn, error) {
+	sites := in.Batch.Sites()
+	if len(sites) > 1 && in.Plan.Leaves != nil {
+		return nil, wire.Refuse("LAST_INSERT_ID(expr) for rows of several shards", "they are not written in the statement's order", "insert the rows one by one")
+	}
+	in.undoable = use == xa.Atomic || len(sites) > 1
+	return in.EnterSites(sites, use)
+}
+
+// relay sends the one part that has all the rows, whose outcome is the statement's.
+func (in *insertion) relay(conn *backend.Conn, part *plan.Part) error {
+	if err := in.clearOfStrays(conn, part, func() error { return in.Relay(conn, part.Query) }); err != nil {
+		return err
+	}
+	return in.noteStoredID(conn, part.Site)
+}
+
 func (in *insertion) inTurn(conns []*backend.Conn) error {
-	var duplicates, lastRowID uint64
 	for i, conn := range conns {
 		part := &in.Batch.Parts[i]
 		affected, warned := in.AffectedRows, len(in.Diagnostics.Conditions)
 		inWhole := func(n int) int { return int(part.Rows[min(n, len(part.Rows))-1]) }
 		if err := in.clearOfStrays(conn, part, func() error { return in.send(conn, part) }); err != nil {
 			if e, ok := errors.AsType[*wire.Error](err); ok && backend.Blame(err) == nil {
-				return &wire.Error{Code: e.Code, State: e.State, Message: renumber(e.Message, inWhole)}
+				return &wire.Error{Code: e.Code, State: e.State, Message: renumberRow(e.Code, e.Message, inWhole)}
 			}
 			return err
 		}
 		for n := warned; n < len(in.Diagnostics.Conditions); n++ {
-			in.Diagnostics.Conditions[n].Message = renumber(in.Diagnostics.Conditions[n].Message, inWhole)
+			c := &in.Diagnostics.Conditions[n]
+			c.Message = renumberRow(c.Code, c.Message, inWhole)
 		}
 		switch affected = in.AffectedRows - affected; {
 		case len(part.Rows) > 1:
-			duplicates += parseInfo(in.Info)[1]
+			in.duplicates += parseInfo(in.Info)[1]
 		case affected > 1: // a server counts nothing for a single row
-			duplicates += affected - 1
+			in.duplicates += affected - 1
 		case affected == 0 && in.Ignore:
-			duplicates++
+			in.duplicates++
 		}
 		if int(part.Rows[len(part.Rows)-1]) == in.Batch.Rows {
-			lastRowID = in.InsertID
+			in.lastRowID = in.InsertID
 		}
 		if err := in.noteStoredID(conn, part.Site); err != nil {
 			return err
 		}
 	}
-	if in.InsertID = lastRowID; in.Returning {
+	return nil
+}
+
+// conclude gives a statement whose parts were sent in turn its outcome.
+func (in *insertion) conclude() error {
+	in.InsertID, in.Info = in.lastRowID, in.Info[:0]
+	switch {
+	case in.Returning:
+		in.returned.Rows = slices.DeleteFunc(in.returned.Rows, func(row []wire.Value) bool { return row == nil })
 		return in.WriteResult(in.returned)
+	case in.Batch.Rows > 1:
+		in.Info = fmt.Appendf(in.Info, "Records: %d  Duplicates: %d  Warnings: %d", in.Batch.Rows, in.duplicates, in.Diagnostics.Count)
 	}
-	in.Info = fmt.Appendf(in.Info[:0], "Records: %d  Duplicates: %d  Warnings: %d", in.Batch.Rows, duplicates, in.Diagnostics.Count)
 	return nil
 }
 
@@ -144,14 +204,14 @@ func (in *insertion) send(conn *backend.Conn, part *plan.Part) error {
 	if err != nil {
 		return err
 	}
-	if len(result.Rows) != len(part.Rows) {
+	if len(result.Rows) != len(part.Rows) && len(result.Rows) > 0 {
 		return wire.Refuse("RETURNING for rows of several shards when some are skipped", "the proxy cannot put the others in order", "insert the rows one by one")
 	}
 	if in.returned.Rows == nil {
 		in.returned = backend.Result{Columns: result.Columns, Rows: make([][]wire.Value, in.Batch.Rows)}
 	}
-	for i, row := range part.Rows {
-		in.returned.Rows[row-1] = result.Rows[i]
+	for i, row := range result.Rows {
+		in.returned.Rows[part.Rows[i]-1] = row
 	}
 	return in.Collect(conn)
 }
@@ -159,12 +219,13 @@ func (in *insertion) send(conn *backend.Conn, part *plan.Part) error {
 // noteStoredID follows a part's success. A row that was ignored, or that updated another, has not used its id.
 func (in *insertion) noteStoredID(conn *backend.Conn, site schema.Site) error {
 	switch {
-	case in.Batch.NewIDs == 0 || in.storedID == in.firstID:
-	case !in.Ignore && !in.Upsert || in.Batch.Rows == 1 && in.InsertID == in.firstID && in.AffectedRows == 1:
-		in.storedID = in.firstID
+	case in.Batch.NewIDs == 0 || in.storedID == in.ids.First:
+	case !in.Ignore && !in.Upsert || in.Batch.Rows == 1 && in.InsertID == in.ids.First && in.AffectedRows == 1:
+		in.storedID = in.ids.First
 	case in.Batch.Rows > 1 || in.HasRows:
+		last := in.ids.First + (in.Batch.NewIDs-1)*in.ids.Step
 		result, err := conn.Fetch(wire.Query{SQL: fmt.Appendf(nil, "SELECT MIN(%s) FROM %s WHERE %[1]s BETWEEN %[3]d AND %d LIMIT 1",
-			sqltext.QuoteName(in.Table.Definition.AutoIncrement().Name), sqltext.QuoteName(in.Table.NameAt(site)), in.firstID, in.firstID+in.Batch.NewIDs-1)})
+			sqltext.QuoteName(in.Table.Definition.AutoIncrement().Name), sqltext.QuoteName(in.Table.NameAt(site)), in.ids.First, last)})
 		if err != nil {
 			return err
 		}
@@ -173,16 +234,4 @@ func (in *insertion) noteStoredID(conn *backend.Conn, site schema.Site) error {
 		}
 	}
 	return nil
-}
-
-var atRow = regexp.MustCompile(` at row (\d+)$`)
-
-// renumber turns the number of a row in a part of the client's statement into its number in the whole.
-func renumber(message string, inWhole func(int) int) string {
-	if match := atRow.FindStringSubmatchIndex(message); match != nil {
-		if n, err := strconv.Atoi(message[match[2]:]); err == nil && n >= 1 {
-			return message[:match[2]] + strconv.Itoa(inWhole(n))
-		}
-	}
-	return message
 }

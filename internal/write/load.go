@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -50,7 +49,7 @@ func Load(j *job.Job, load *plan.Load) (err error) {
 	file, earlierID := &clientFile{conn: j.Client}, j.Session.LastInsertID
 	j.FixClock()
 	err = j.Tx.Together(func() error {
-		err := l.insertLines(&delimited{Reader: bufio.NewReader(file), LoadFormat: load.Format})
+		err := l.insertLines(&delimited{Reader: bufio.NewReader(file), LoadFormat: load.Format, memory: j.Memory})
 		_, broken := io.Copy(io.Discard, file)
 		return cmp.Or(broken, err)
 	})
@@ -180,8 +179,6 @@ func lacking(column *schema.Column) string {
 	return "0"
 }
 
-var nullInto = regexp.MustCompile(`^Column ('.*') cannot be null$`)
-
 func (l *loading) flush() error {
 	if l.lines == l.inserted {
 		return nil
@@ -191,12 +188,13 @@ func (l *loading) flush() error {
 	err := l.Nested(l.batch)
 	line := func(n int) int { return l.inserted + n }
 	if e, ok := errors.AsType[*wire.Error](err); ok && backend.Blame(err) == nil {
-		return &wire.Error{Code: e.Code, State: e.State, Message: renumber(e.Message, line)}
+		return &wire.Error{Code: e.Code, State: e.State, Message: renumberRow(e.Code, e.Message, line)}
 	}
 	for i := range l.Diagnostics.Conditions[warned:] {
 		c := &l.Diagnostics.Conditions[warned+i]
-		if c.Message = renumber(c.Message, line); c.Code == mysql.ER_BAD_NULL_ERROR {
-			c.Code, c.Message = mysql.ER_WARN_NULL_TO_NOTNULL, nullInto.ReplaceAllString(c.Message, "Column set to default value; NULL supplied to NOT NULL column $1")
+		c.Message = renumberRow(c.Code, c.Message, line)
+		if c.Code == mysql.ER_BAD_NULL_ERROR {
+			c.Code, c.Message = mysql.ER_WARN_NULL_TO_NOTNULL, "Column set to default value; NULL supplied to NOT NULL column '"+quotedIn(c.Message)+"'"
 		}
 	}
 	l.affected, l.firstID = l.affected+l.AffectedRows, cmp.Or(l.firstID, l.Session.LastInsertID)

@@ -5,7 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
 )
 
 // One statement takes at most so many rows, and no more once it has so many bytes.
@@ -46,15 +49,35 @@ func (c *rowChanges) statement(table string, rows []row) string {
 	case updating:
 		return c.update(table, rows)
 	}
-	return c.insert(table, rows)
+	return insertOf(table, c.stored(), rows)
 }
 
-func where(rows []row) string {
+func where(rows []row) string { return fmt.Sprintf(" WHERE %s LIMIT %d", anyOf(rows), len(rows)) }
+
+// anyOf returns a condition for some rows.
+func anyOf(rows []row) string {
 	identities := make([]string, len(rows))
 	for i, r := range rows {
 		identities[i] = r.identity
 	}
-	return fmt.Sprintf(" WHERE %s LIMIT %d", strings.Join(identities, " OR "), len(rows))
+	return strings.Join(identities, " OR ")
+}
+
+// clashes returns a condition for the rows that share one of the table's LooseUniques with some changed ones.
+func (c *rowChanges) clashes(rows []row) wire.Query {
+	var conditions []string
+	for _, unique := range c.Table.LooseUniques() {
+		parts := plan.KeyOf(c.Table.Definition, unique).Parts
+		for i := 0; i < len(rows) && parts != nil && rows[i].verb != deleting; i++ {
+			equals := make([]string, len(parts))
+			for k, part := range parts {
+				before, after := part.Comparison()
+				equals[k] = before + rows[i].watched[slices.Index(c.Watched, part.Column)] + after
+			}
+			conditions = append(conditions, strings.Join(equals, " AND "))
+		}
+	}
+	return wire.Query{SQL: []byte(strings.Join(conditions, " OR "))}
 }
 
 func (c *rowChanges) update(table string, rows []row) string {
@@ -73,9 +96,9 @@ func (c *rowChanges) update(table string, rows []row) string {
 	return "UPDATE " + table + " SET " + strings.Join(assignments, ", ") + where(rows)
 }
 
-func (c *rowChanges) insert(table string, rows []row) string {
+func insertOf(table string, columns []*schema.Column, rows []row) string {
 	var names, lists []string
-	for _, column := range c.stored() {
+	for _, column := range columns {
 		names = append(names, sqltext.QuoteName(column.Name))
 	}
 	for _, r := range rows {

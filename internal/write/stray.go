@@ -2,15 +2,10 @@ package write
 
 import (
 	"cmp"
-	"fmt"
-	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
-	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
@@ -23,7 +18,7 @@ import (
 // maxEvictions bounds how often one write is sent.
 const maxEvictions = 1000
 
-var duplicateEntry = regexp.MustCompile(`(?s)^Duplicate entry '(.*)' for key '(.*)'$`)
+const maxGuesses = 64
 
 // evict deletes the strays that meet a condition at a site, and reports whether there were any.
 func evict(conn *backend.Conn, t *schema.Table, site schema.Site, condition wire.Query) (bool, error) {
@@ -48,61 +43,71 @@ func evict(conn *backend.Conn, t *schema.Table, site schema.Site, condition wire
 }
 
 func ofStrays(verb string, t *schema.Table, site schema.Site, condition wire.Query, tail string) wire.Query {
-	return wire.Query{
-		SQL:    fmt.Appendf(nil, "%s FROM %s WHERE (%s) AND NOT (%s) %s", verb, sqltext.QuoteName(t.NameAt(site)), condition.SQL, t.OwnsAt(site, ""), tail),
-		Params: condition.Params, Prepared: len(condition.Params) > 0, Once: true,
-	}
+	return about(verb, t, site, condition, "NOT ("+t.OwnsAt(site, "")+")", tail)
 }
 
-// pastDuplicates calls send until it fails for no stray of the given tables. An error of a duplicate has undone what send did.
-func pastDuplicates(j *job.Job, conn *backend.Conn, site schema.Site, tables []*schema.Table, send func() error) error {
+// pastDuplicates calls send until it fails for no stray. An error of a duplicate has undone what send did.
+// clashes is a condition for the rows that share a unique key with those that it writes, as far as their values are known.
+func pastDuplicates(conn *backend.Conn, t *schema.Table, site schema.Site, clashes wire.Query, send func() error) error {
 	for n := 0; ; n++ {
 		err := send()
-		if wire.Code(err) != mysql.ER_DUP_ENTRY || n == maxEvictions || j.HasRows {
+		if wire.Code(err) != mysql.ER_DUP_ENTRY || n == maxEvictions {
 			return err
 		}
-		found := false
-		for _, t := range tables {
-			site := j.SiteFor(t, site)
-			if condition := duplicateOf(t, site, wire.AsError(err).Message); condition != nil && !found {
-				var failure error
-				if found, failure = evict(conn, t, site, wire.Query{SQL: condition}); failure != nil {
-					return failure
-				}
-			}
-		}
-		if !found {
-			return err
+		found, failure := evictFirst(conn, t, site, append([]wire.Query{clashes}, guessesFrom(t, entryIn(wire.AsError(err).Message))...))
+		if !found || failure != nil {
+			return cmp.Or(failure, err)
 		}
 	}
 }
 
-// duplicateOf returns a condition for the row that an error names, if that may be a stray of a table.
-func duplicateOf(t *schema.Table, site schema.Site, message string) (condition []byte) {
-	match := duplicateEntry.FindStringSubmatch(message)
-	for _, unique := range t.LooseUniques() {
-		if match == nil || unique.Partial || match[2] != unique.Name && match[2] != t.NameAt(site)+"."+unique.Name {
+// evictFirst deletes the strays of the first condition that has any.
+func evictFirst(conn *backend.Conn, t *schema.Table, site schema.Site, conditions []wire.Query) (bool, error) {
+	for _, condition := range conditions {
+		if len(condition.SQL) == 0 {
 			continue
 		}
-		values := strings.SplitN(match[1], "-", len(unique.Columns))
-		for i := 0; len(values) == len(unique.Columns) && i < len(values); i++ {
-			condition = fmt.Appendf(condition, "%s = %s AND ", sqltext.QuoteName(unique.Columns[i]), sqltext.QuoteText(values[i]))
+		if found, err := evict(conn, t, site, condition); found || err != nil {
+			return found, err
 		}
 	}
-	if condition == nil {
-		return nil
+	return false, nil
+}
+
+// guessesFrom returns conditions for a row that has an entry, as a server writes it, in a unique key. They are for values that
+// only the server knows: those of generated columns, and of an upsert's assignments. A wrong guess can only find another stray.
+func guessesFrom(t *schema.Table, entry string) (conditions []wire.Query) {
+	var divide func(columns []string, rest, condition string)
+	divide = func(columns []string, rest, condition string) {
+		equal := func(value string) string {
+			return condition + sqltext.QuoteName(columns[0]) + " = " + sqltext.QuoteText(value)
+		}
+		if len(columns) == 1 {
+			conditions = append(conditions, wire.Query{SQL: []byte(equal(rest))})
+			return
+		}
+		for i := 0; i < len(rest) && len(conditions) < maxGuesses; i++ {
+			if rest[i] == '-' { // which stands between values, and in some
+				divide(columns[1:], rest[i+1:], equal(rest[:i])+" AND ")
+			}
+		}
 	}
-	return append(condition, "TRUE"...)
+	for _, unique := range t.LooseUniques() {
+		if !unique.Partial && entry != "" {
+			divide(unique.Columns, entry, "")
+		}
+	}
+	return conditions
 }
 
 // clearOfStrays sends a part of an INSERT, so that it meets no stray. One that does not fail on
 // duplicates tells nothing of them, so they are looked for before it, and again once it has its locks.
 func (in *insertion) clearOfStrays(conn *backend.Conn, part *plan.Part, send func() error) error {
-	if in.Table.Strays.Len() == 0 {
+	if !in.Table.Strays.Has(part.Site.Shard) {
 		return send()
 	}
 	look := func(lock string) (bool, error) {
-		if len(part.Clashes.SQL) == 0 {
+		if len(part.Clashes.SQL) == 0 || !in.OutlivesDuplicates() {
 			return false, nil
 		}
 		result, err := conn.Fetch(ofStrays("SELECT 1", in.Table, part.Site, part.Clashes, "LIMIT 1"+lock))
@@ -113,36 +118,29 @@ func (in *insertion) clearOfStrays(conn *backend.Conn, part *plan.Part, send fun
 		_, err = evict(conn, in.Table, part.Site, part.Clashes)
 	}
 	if err == nil {
-		err = pastDuplicates(in.Job, conn, part.Site, []*schema.Table{in.Table}, send)
+		err = in.pastDuplicates(conn, part, send)
 	}
 	if err != nil {
 		return err
 	}
 	if found, err = look(" LOCK IN SHARE MODE"); found {
-		return wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "The statement was undone, as it met a row of %s that is being moved; try restarting transaction", in.Table.Name())
+		return errMetStray(in.Table)
 	}
 	return err
 }
 
-// pastBlockers calls send, which changes rows of a global table, again if strays have referred to those.
-func pastBlockers(j *job.Job, conn *backend.Conn, blockers []plan.Blocker, send func() error) error {
-	err := send()
-	if wire.Code(err) != mysql.ER_ROW_IS_REFERENCED_2 && wire.Code(err) != mysql.ER_ROW_IS_REFERENCED || j.HasRows {
-		return err
-	}
-	shard, evicted := slices.Index(j.Cluster().Shards, conn.Shard), false
-	for _, b := range blockers {
-		var condition wire.Query
-		j.Append(&condition, b.Condition)
-		for part := range b.Table.Parts() {
-			found, failure := evict(conn, b.Table, schema.Site{Shard: shard, Part: part}, condition)
-			if evicted = evicted || found; failure != nil {
-				return failure
-			}
+// pastDuplicates takes back the rows that RETURNING has relayed before it sends a part again.
+func (in *insertion) pastDuplicates(conn *backend.Conn, part *plan.Part, send func() error) error {
+	sequence := in.Client.Sequence()
+	return pastDuplicates(conn, in.Table, part.Site, part.Clashes, func() error {
+		if in.HasRows && !in.Client.Rewind(sequence) {
+			return errMetStray(in.Table)
 		}
-	}
-	if !evicted {
-		return err
-	}
-	return send()
+		in.HasRows, in.Sent = false, 0
+		return send()
+	})
+}
+
+func errMetStray(t *schema.Table) error {
+	return wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "The statement was undone, as it met a row of %s that is being moved; try restarting transaction", t.Name())
 }

@@ -20,6 +20,7 @@ import (
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
 // Run runs an UPDATE, a DELETE, or an INSERT into a table that is whole.
@@ -37,22 +38,36 @@ func Run(j *job.Job, w *plan.Write) error {
 		return err
 	}
 	if w.Global != nil {
-		return toEveryCopy(j, w.Global, j.Query(j.Plan.Direct, 0), late, w.Blockers, nil)
+		return orGather(j, w, toEveryCopy(j, w.Global, j.Query(j.Plan.Direct, 0), late, nil))
 	}
-	conns, err := j.EnterSites(sites, late.use())
+	use, claims := late.use(), claimsAssigned(j, w.NewIDs)
+	if claims != nil {
+		use = xa.Atomic
+	}
+	conns, err := j.EnterSites(sites, use)
 	switch {
 	case err != nil:
 		return err
 	case len(conns) > 1:
 		err = inTurn(j, w, sites, conns, stays)
-	case w.Clashing != nil && len(sites) == 1:
-		err = pastDuplicates(j, conns[0], sites[0], w.Clashing, func() error { return j.Relay(conns[0], j.QueryOn(conns[0], j.Plan.Direct)) })
 	case w.InsertID == plan.NeverGenerated:
 		err = j.Relay(conns[0], j.QueryOn(conns[0], j.Plan.Direct))
 	default:
 		err = insertWhole(j, w, conns[0])
 	}
-	return j.Tx.Leave(late.finish(j, err))
+	if err = late.finish(j, err); err == nil && claims != nil && j.AffectedRows > 0 {
+		err = checkAssigned(j, claims)
+	}
+	return orGather(j, w, j.Tx.Leave(err))
+}
+
+// orGather refuses a write that a stray may have failed, so that it is gathered. Its rows are then known, and with them the strays in their way.
+func orGather(j *job.Job, w *plan.Write, err error) error {
+	if w.Clashing != nil && wire.Code(err) == mysql.ER_DUP_ENTRY || w.Global != nil && !w.Returning && mayBeBlocked(j.Plan.Database, err) {
+		return wire.Refuse("this write now", "the database is being resharded, and a row that belongs to another shard may be in its way",
+			"wait until SHOW RESHARD says done or cancelled")
+	}
+	return err
 }
 
 func inTurn(j *job.Job, w *plan.Write, sites []schema.Site, conns []*backend.Conn, stays []bool) error {
@@ -61,7 +76,7 @@ func inTurn(j *job.Job, w *plan.Write, sites []schema.Site, conns []*backend.Con
 	for i, conn := range conns {
 		before := j.AffectedRows + j.Sent
 		moves := stays != nil && !stays[i]
-		err := pastDuplicates(j, conn, sites[i], w.Clashing, func() error { return j.RelayMore(conn, j.QueryAt(w.Part, sites[i])) })
+		err := j.RelayMore(conn, j.QueryAt(w.Part, sites[i]))
 		if moves && dependsOnShard(err) {
 			return plan.RefuseMove(w.NewKeys[0].Table)
 		} else if err != nil {
@@ -133,8 +148,11 @@ func insertWhole(j *job.Job, w *plan.Write, conn *backend.Conn) error {
 }
 
 // toEveryCopy runs one query on all the shards, under locks that give every copy
-// the writes in the same order. The client hears what the home shard says.
-func toEveryCopy(j *job.Job, tables []string, q wire.Query, late raises, blockers []plan.Blocker, afterHome func(*backend.Conn) error) error {
+// the writes in the same order. The client hears what the home shard says. Unless around is nil, it makes each call of send.
+func toEveryCopy(j *job.Job, tables []string, q wire.Query, late raises, around func(_ *backend.Conn, send func() error) error) error {
+	if around == nil {
+		around = func(_ *backend.Conn, send func() error) error { return send() }
+	}
 	conns, err := j.Enter(j.Plan.Database.All.Append(nil), late.use())
 	if err != nil {
 		return err
@@ -144,14 +162,11 @@ func toEveryCopy(j *job.Job, tables []string, q wire.Query, late raises, blocker
 		err = lockCopies(home, tables)
 	}
 	if err == nil {
-		err = pastBlockers(j, home, blockers, func() error { return j.Relay(home, q) })
-	}
-	if err == nil && afterHome != nil {
-		err = afterHome(home)
+		err = around(home, func() error { return j.Relay(home, q) })
 	}
 	for _, conn := range conns[1:] {
 		if err == nil {
-			err = pastBlockers(j, conn, blockers, func() error { return repeat(conn, q, j.AffectedRows) })
+			err = around(conn, func() error { return repeat(conn, q, j.AffectedRows) })
 		}
 	}
 	return j.Tx.Leave(late.finish(j, err))

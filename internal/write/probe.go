@@ -1,0 +1,295 @@
+package write
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/guard"
+	"shardgate/internal/job"
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+)
+
+const (
+	probePatience = 30 * time.Second
+	manyIDs       = 64 // from which a range is cheaper to read than a list
+	idsPerQuery   = 1000
+	sitesPerQuery = 64
+	longLookups   = 16 // that run at once, as each has its own list of ids
+
+	// withoutWaiting fails on a row that a transaction is inserting, changing or deleting. Each server skips the other's comment.
+	withoutWaiting = " /*!80000 FOR SHARE */ /*M! LOCK IN SHARE MODE */ NOWAIT"
+	codeRowLocked  = 3572 // MySQL's error then; MariaDB's is that of a time-out
+)
+
+// suspects has, for each site, the ids that a row there has, or has in some open transaction. They are in rising order.
+type suspects map[schema.Site][]schema.ID
+
+func (s suspects) has(site schema.Site, id schema.ID) bool {
+	_, found := slices.BinarySearch(s[site], id)
+	return found
+}
+
+func (s suspects) sites() []schema.Site { return slices.SortedFunc(maps.Keys(s), schema.Site.Compare) }
+
+// A probe looks for ids at the sites where their rows are not to be stored, at all of them at once. It runs on connections
+// of its own, which never wait and keep no lock. In the session's transaction it would lock the gaps in which others insert.
+type probe struct {
+	job    *job.Job
+	table  *schema.Table
+	column *schema.Column
+	shards []*backend.Shard
+	claims []plan.Claim // by id
+
+	// scanned has the sites at which the range of the ids has few other rows, and had none that was being changed.
+	scanned map[schema.Site]bool
+	known   suspects // which are not looked for again
+	hasty   bool     // it leaves long lists of ids for the look after the write
+	written bool
+
+	mu    sync.Mutex // while the sites answer, for scanned and found
+	found suspects
+}
+
+// A lookup is the ids to look for at a site.
+type lookup struct {
+	site    schema.Site
+	ids     []schema.ID
+	isOwned bool // the statement stores other ids there
+}
+
+func newProbe(j *job.Job, t *schema.Table, shards []*backend.Shard, claims []plan.Claim) *probe {
+	byID := func(a, b plan.Claim) int { return cmp.Compare(a.ID, b.ID) }
+	if !slices.IsSortedFunc(claims, byID) {
+		claims = slices.SortedFunc(slices.Values(claims), byID)
+	}
+	return &probe{job: j, table: t, column: t.Definition.AutoIncrement(), shards: shards, claims: claims, scanned: map[schema.Site]bool{}}
+}
+
+// run returns the suspects that are not known already.
+func (p *probe) run() (suspects, error) {
+	ctx, cancel := context.WithTimeout(p.job.Tx.Context(), probePatience)
+	defer cancel()
+	p.found = suspects{}
+	turns := make(chan struct{}, longLookups)
+	errs := guard.Each(p.groups(), func(_ int, group []schema.Site) error {
+		if len(p.claims) >= manyIDs {
+			turns <- struct{}{}
+			defer func() { <-turns }()
+		}
+		if err := p.lookUp(ctx, group); err != nil {
+			return p.shards[group[0].Shard].Unavailable(err)
+		}
+		return nil
+	})
+	if err := cmp.Or(errs...); err != nil {
+		return nil, cmp.Or(p.job.Tx.CheckTime(), err)
+	}
+	for site, ids := range p.found {
+		slices.Sort(ids)
+		p.found[site] = slices.Compact(ids)
+	}
+	return p.found, nil
+}
+
+// groups returns the sites to ask. For a few ids, those of a server share a query.
+func (p *probe) groups() (groups [][]schema.Site) {
+	byPool, size := map[*sql.DB][]schema.Site{}, sitesPerQuery
+	if len(p.claims) >= manyIDs {
+		size = 1
+	}
+	for _, site := range p.table.Sites() {
+		if p.table.NotStray(site, "") != "FALSE" {
+			byPool[p.pool(site)] = append(byPool[p.pool(site)], site)
+		}
+	}
+	for _, sites := range byPool {
+		groups = slices.AppendSeq(groups, slices.Chunk(sites, size))
+	}
+	return groups
+}
+
+func (p *probe) lookupAt(site schema.Site) lookup {
+	l := lookup{site: site}
+	for i := range p.claims {
+		if claim := &p.claims[i]; claim.Site == site {
+			l.isOwned = true
+		} else if p.canHave(site, claim) && !p.known.has(site, claim.ID) {
+			l.ids = append(l.ids, claim.ID)
+		}
+	}
+	l.ids = slices.Compact(l.ids)
+	return l
+}
+
+// canHave reports whether a row with a claim's id can be at a site. The id may decide the shard, or the part.
+func (p *probe) canHave(site schema.Site, claim *plan.Claim) bool {
+	switch t := p.table; {
+	case claim.Site == nowhere:
+		return true
+	case t.Key == p.column:
+		return site.Shard == claim.Site.Shard
+	case t.Split != nil && t.Split.Key == p.column:
+		return site.Part == claim.Site.Part
+	}
+	return true
+}
+
+// nowhere is the site of a claim that is looked for everywhere.
+var nowhere = schema.Site{Shard: -1}
+
+func (p *probe) pool(site schema.Site) *sql.DB { return p.shards[site.Shard].Primary().Probes }
+
+func (p *probe) lookUp(ctx context.Context, sites []schema.Site) error {
+	var group []lookup
+	for _, site := range sites {
+		if l := p.lookupAt(site); l.ids != nil {
+			group = append(group, l)
+		}
+	}
+	if group == nil {
+		return nil
+	}
+	l := group[0]
+	if len(l.ids) < manyIDs {
+		return p.inLists(ctx, group)
+	}
+	if done, err := p.inRange(ctx, l); done || err != nil || p.hasty && !p.written {
+		return err
+	}
+	for ids := range slices.Chunk(l.ids, idsPerQuery) {
+		if err := p.inLists(ctx, []lookup{{site: l.site, ids: ids}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inRange reads all the ids between a lookup's first and last, unless they are too many or one is locked. After the
+// write, that is true of the statement's own rows. It then reads without locks, which shows what has been inserted since the first look.
+func (p *probe) inRange(ctx context.Context, l lookup) (done bool, err error) {
+	p.mu.Lock()
+	wasScanned := p.scanned[l.site]
+	p.mu.Unlock()
+	if p.written && !wasScanned {
+		return false, nil
+	}
+	name, most := sqltext.QuoteName(p.column.Name), 2*len(p.claims)
+	condition := fmt.Sprintf("%s BETWEEN %s AND %s", name, p.column.AppendID(nil, l.ids[0]), p.column.AppendID(nil, l.ids[len(l.ids)-1]))
+	query := "SELECT " + name + p.from(l.site, condition) + " ORDER BY " + name + " LIMIT " + strconv.Itoa(most)
+	if !p.written || !l.isOwned {
+		query += withoutWaiting
+	}
+	var count int
+	err = p.eachID(ctx, l.site, query, func(id schema.ID) {
+		count++
+		if _, wanted := slices.BinarySearch(l.ids, id); wanted {
+			p.note(l.site, id)
+		}
+	})
+	if isBusy(err) || err == nil && count == most {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.scanned[l.site] = true
+	return true, nil
+}
+
+// inLists looks for exactly the given ids. A locked row fails the query without saying which it is, so that is then asked again in halves.
+func (p *probe) inLists(ctx context.Context, group []lookup) error {
+	selects := make([]string, len(group))
+	for i, l := range group {
+		selects[i] = fmt.Sprintf("(SELECT %d, %s%s%s)", i, sqltext.QuoteName(p.column.Name), p.from(l.site, idIn(p.column, l.ids)), withoutWaiting)
+	}
+	err := backend.EachRow(ctx, p.pool(group[0].site), strings.Join(selects, " UNION ALL "), nil, func(row []string) {
+		i, _ := strconv.Atoi(row[0]) // it is the query's own
+		p.note(group[i].site, p.column.ParseID([]byte(row[1])))
+	})
+	switch l, half := group[0], len(group)/2; {
+	case !isBusy(err):
+		return err
+	case len(group) > 1:
+		return cmp.Or(p.inLists(ctx, group[:half]), p.inLists(ctx, group[half:]))
+	case len(l.ids) == 1:
+		p.note(l.site, l.ids[0])
+		return nil
+	default:
+		return p.amongLocked(ctx, l)
+	}
+}
+
+// amongLocked finds the rows that a plain read shows, and then those that are being deleted.
+func (p *probe) amongLocked(ctx context.Context, l lookup) error {
+	seen := map[schema.ID]bool{}
+	err := p.eachID(ctx, l.site, "SELECT "+sqltext.QuoteName(p.column.Name)+p.from(l.site, idIn(p.column, l.ids)), func(id schema.ID) { seen[id] = true })
+	if isBusy(err) { // the table itself is locked, which the session must wait for
+		p.note(l.site, l.ids...)
+		return nil
+	}
+	p.note(l.site, slices.Collect(maps.Keys(seen))...)
+	rest := slices.DeleteFunc(slices.Clone(l.ids), func(id schema.ID) bool { return seen[id] })
+	for ids := range slices.Chunk(rest, max(1, (len(rest)+1)/2)) {
+		if err == nil {
+			err = p.inLists(ctx, []lookup{{site: l.site, ids: ids}})
+		}
+	}
+	return err
+}
+
+func (p *probe) from(site schema.Site, condition string) string {
+	return " FROM " + p.shards[site.Shard].Table(p.table.NameAt(site)) + " WHERE " + condition + " AND " + p.table.NotStray(site, "")
+}
+
+// eachID visits the result of a query for ids, which may be long.
+func (p *probe) eachID(ctx context.Context, site schema.Site, query string, visit func(schema.ID)) error {
+	rows, err := p.pool(site).QueryContext(ctx, query)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for digits := (sql.RawBytes{}); rows.Next(); {
+		if err := rows.Scan(&digits); err != nil {
+			return err
+		}
+		visit(p.column.ParseID(digits))
+	}
+	return rows.Err()
+}
+
+func (p *probe) note(site schema.Site, ids ...schema.ID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, id := range ids {
+		p.found[site] = append(p.found[site], id)
+	}
+}
+
+func isBusy(err error) bool {
+	code := backend.ErrorNumber(err)
+	return code == codeRowLocked || code == mysql.ER_LOCK_WAIT_TIMEOUT || code == mysql.ER_LOCK_DEADLOCK
+}
+
+func idIn(column *schema.Column, ids []schema.ID) string {
+	condition := append(sqltext.AppendName(nil, column.Name), " IN "...)
+	separator := byte('(')
+	for _, id := range ids {
+		condition, separator = column.AppendID(append(condition, separator), id), ','
+	}
+	return string(append(condition, ')'))
+}

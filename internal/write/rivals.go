@@ -1,0 +1,359 @@
+package write
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/gather"
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+	"shardgate/xa"
+)
+
+// A row of an INSERT that has a rival takes a detour: it is sent to the rival's site, whose server then fails, warns or
+// updates just as one server would. REPLACE deletes the rival instead, and an upsert that gives it a new key moves it first.
+
+// withClaims runs an INSERT that gives ids.
+func (in *insertion) withClaims() error {
+	in.FixClock()
+	return untilUnraced(in.Job, func(isFirst bool) error {
+		in.progress = progress{}
+		claims := in.Batch.Claims
+		if !isFirst {
+			in.Batch.Restart()
+			if err := in.Batch.DivideUpTo(in.Batch.Rows, nil); err != nil {
+				return err
+			}
+		}
+		if p := in.probe(claims); !p.isAtOdds() {
+			p.hasty = isFirst && !in.Upsert && in.Plan.Leaves == nil // as a row that has a rival is stored, and so is found out
+			found, err := p.run()
+			if err != nil {
+				return err
+			}
+			if len(found) == 0 {
+				return in.toShards(func() error { return in.confirm(p) })
+			}
+		}
+		return in.Tx.Together(in.amongRivals)
+	})
+}
+
+func (in *insertion) probe(claims []plan.Claim) *probe {
+	return newProbe(in.Job, in.Table, in.Cluster().Shards, claims)
+}
+
+// isAtOdds reports whether the statement itself gives one id to rows of different sites.
+func (p *probe) isAtOdds() bool {
+	for i := 1; i < len(p.claims); i++ {
+		if a, b := p.claims[i-1], p.claims[i]; a.ID == b.ID && a.Site != b.Site {
+			return true
+		}
+	}
+	return false
+}
+
+// confirm follows the write. The counter must be raised before the last look, and may have gone back since it first was.
+func (in *insertion) confirm(p *probe) error {
+	if in.AffectedRows > 0 || in.Returning {
+		if err := raise(in.Job, in.Cluster(), in.Table, in.Batch.HighestID); err != nil {
+			return err
+		}
+	}
+	return p.recheck()
+}
+
+// amongRivals sends the rows in stretches, in none of which two are each other's rivals.
+func (in *insertion) amongRivals() error {
+	in.Batch.Restart()
+	for done, claims := 0, in.Batch.Claims; done < len(claims); {
+		s := stretch{insertion: in, before: done, claims: claims[done : done+agreeing(claims[done:])]}
+		if err := cmp.Or(in.Tx.CheckTime(), s.run()); err != nil {
+			return err
+		}
+		done += len(s.claims)
+	}
+	return in.conclude()
+}
+
+// agreeing returns how many of the first claims give no id to two sites.
+func agreeing(claims []plan.Claim) int {
+	sites := map[schema.ID]schema.Site{}
+	for i, claim := range claims {
+		if site, seen := sites[claim.ID]; seen && site != claim.Site {
+			return i
+		}
+		sites[claim.ID] = claim.Site
+	}
+	return len(claims)
+}
+
+// A stretch is some rows of an INSERT, with their rivals.
+type stretch struct {
+	*insertion
+	before int // the number of rows before it
+	claims []plan.Claim
+	probe  *probe
+
+	rivals  map[int][]schema.Site // by index in claims
+	detours map[int]schema.Site   // by the row's number
+	guests  suspects              // the ids that have been sent to a site where they must not stay
+}
+
+func (s *stretch) run() (err error) {
+	s.probe, s.detours, s.guests = s.insertion.probe(s.claims), map[int]schema.Site{}, suspects{}
+	if s.probe.known, err = s.probe.run(); err != nil {
+		return err
+	}
+	if err := s.lockRivals(); err != nil {
+		return err
+	}
+	if s.Replace {
+		err = s.deleteRivals()
+	} else {
+		err = s.meetRivals()
+	}
+	if err != nil {
+		return err
+	}
+	if err := s.sendUpTo(len(s.claims)); err != nil {
+		return err
+	}
+	return s.verify()
+}
+
+func (s *stretch) lockRivals() error {
+	lock, holders := shareLock, map[schema.ID][]schema.Site{}
+	if s.Replace || s.Upsert {
+		lock = exclusiveLock
+	}
+	err := s.probe.lock(s.probe.known, lock, nil, func(site schema.Site, id schema.ID, _ []wire.Value) {
+		holders[id] = slices.Compact(append(holders[id], site))
+	})
+	s.rivals = map[int][]schema.Site{}
+	for i, claim := range s.claims {
+		if err == nil && claim.Rivals != nil {
+			err = s.probe.atSites(holders[claim.ID], useFor(lock), func(conn *backend.Conn, site schema.Site) error { return s.compare(conn, site, i, lock) })
+		} else if holders[claim.ID] != nil {
+			s.rivals[i] = holders[claim.ID]
+		}
+	}
+	return err
+}
+
+// compare notes a site as a rival's if a row there has more in common with a new one than the id.
+func (s *stretch) compare(conn *backend.Conn, site schema.Site, i int, lock string) error {
+	result, err := conn.Fetch(s.probe.ofRows("SELECT 1", site, s.rivalsOf(i), "LIMIT 1 "+lock))
+	switch {
+	case len(result.Rows) == 0:
+		return err
+	case s.claims[i].Vague:
+		return refuseVague(s.Table)
+	}
+	s.rivals[i] = append(s.rivals[i], site)
+	return nil
+}
+
+// rivalsOf returns a condition for the rivals of some claims.
+func (s *stretch) rivalsOf(indexes ...int) (q wire.Query) {
+	var ids []schema.ID
+	for _, i := range indexes {
+		if claim := s.claims[i]; claim.Rivals == nil {
+			ids = append(ids, claim.ID)
+		} else {
+			q.SQL, q.Params = append(append(q.SQL, " OR "...), claim.Rivals.SQL...), append(q.Params, claim.Rivals.Params...)
+		}
+	}
+	if ids != nil {
+		return wire.Query{SQL: []byte(idIn(s.probe.column, ids))}
+	}
+	q.SQL = q.SQL[len(" OR "):]
+	return q
+}
+
+func (s *stretch) deleteRivals() error {
+	bySite := map[schema.Site][]int{}
+	for i, sites := range s.rivals {
+		for _, site := range sites {
+			bySite[site] = append(bySite[site], i)
+		}
+	}
+	return s.probe.atSites(slices.SortedFunc(maps.Keys(bySite), schema.Site.Compare), xa.Write, func(conn *backend.Conn, site schema.Site) error {
+		for indexes := range slices.Chunk(bySite[site], idsPerQuery) {
+			if _, err := conn.Fetch(s.probe.ofRows("DELETE", site, s.rivalsOf(indexes...), "")); err != nil {
+				return err
+			}
+			s.AffectedRows, s.duplicates = s.AffectedRows+conn.End.AffectedRows, s.duplicates+conn.End.AffectedRows
+		}
+		return nil
+	})
+}
+
+// meetRivals brings each row and its rival to one site.
+func (s *stretch) meetRivals() error {
+	if err := s.preferOwnSites(); err != nil {
+		return err
+	}
+	for _, i := range slices.Sorted(maps.Keys(s.rivals)) {
+		claim, rival := s.claims[i], s.rivals[i][0]
+		switch site := s.siteAfterUpdate(rival, claim.Site); site {
+		case rival:
+			s.detours[s.before+i+1] = rival
+			s.guests[rival] = append(s.guests[rival], claim.ID)
+		case claim.Site:
+			if err := s.sendUpTo(i); err != nil { // those before it find the rival where it is
+				return err
+			}
+			if err := s.fetchRival(i, rival); err != nil {
+				return err
+			}
+			s.guests[site] = append(s.guests[site], claim.ID)
+		default:
+			return wire.Refuse("an upsert that moves a row by only one of its shard key and its split key", "it would belong with neither row", "use an UPDATE")
+		}
+	}
+	return nil
+}
+
+// preferOwnSites leaves an upsert with the row of its own site, where an id was stored twice behind the proxy's back.
+func (s *stretch) preferOwnSites() error {
+	var claims []plan.Claim
+	for i := range s.rivals {
+		if s.Upsert && s.claims[i].Rivals == nil {
+			claims = append(claims, plan.Claim{ID: s.claims[i].ID, Site: nowhere})
+		}
+	}
+	if claims == nil {
+		return nil
+	}
+	all, err := s.insertion.probe(claims).run()
+	if err != nil {
+		return err
+	}
+	own := suspects{}
+	for i := range s.rivals {
+		if claim := s.claims[i]; all.has(claim.Site, claim.ID) {
+			own[claim.Site] = append(own[claim.Site], claim.ID)
+		}
+	}
+	stored := map[schema.ID]bool{}
+	err = s.probe.lock(own, exclusiveLock, nil, func(_ schema.Site, id schema.ID, _ []wire.Value) { stored[id] = true })
+	for i := range s.rivals {
+		if stored[s.claims[i].ID] {
+			s.rivals[i] = []schema.Site{s.claims[i].Site}
+		}
+	}
+	return err
+}
+
+// siteAfterUpdate returns where a row belongs once an upsert has updated it from a row of another site.
+func (s *stretch) siteAfterUpdate(old, given schema.Site) schema.Site {
+	for _, level := range s.Rekeyed {
+		if level.IsSplit {
+			old.Part = given.Part
+		} else {
+			old.Shard = given.Shard
+		}
+	}
+	return old
+}
+
+// fetchRival moves a rival, as it is, to the site of the row that is about to give it that site's key.
+func (s *stretch) fetchRival(i int, from schema.Site) error {
+	if s.Table.Moving { // where it would pass for a stray
+		return wire.Refuse("an upsert that moves a row of "+s.Table.Name()+" now", "that table is being resharded", "use an UPDATE")
+	}
+	if s.Immobile != nil {
+		return s.Immobile
+	}
+	var columns []*schema.Column
+	var exports []string
+	for k := range s.Table.Definition.Columns {
+		if column := &s.Table.Definition.Columns[k]; !column.Generated {
+			columns, exports = append(columns, column), append(exports, column.Export(sqltext.QuoteName(column.Name), false))
+		}
+	}
+	var taken backend.Result
+	err := s.probe.atSites([]schema.Site{from}, xa.Write, func(conn *backend.Conn, _ schema.Site) (err error) {
+		if taken, err = conn.Fetch(s.probe.ofRows("SELECT "+strings.Join(exports, ", "), from, s.rivalsOf(i), allRows+" "+exclusiveLock)); err == nil {
+			_, err = conn.Fetch(s.probe.ofRows("DELETE", from, s.rivalsOf(i), ""))
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	// Its parents are not here. The upsert checks those of its new key.
+	exact := backend.Need{Settings: gather.ExactSettings(s.Session.Settings).With(map[string]string{"foreign_key_checks": "0"}), Catalog: s.Snapshot.Version}
+	return s.probe.atSites([]schema.Site{s.claims[i].Site}, xa.Write, func(conn *backend.Conn, site schema.Site) error {
+		for _, cells := range taken.Rows {
+			var r row
+			for k, column := range columns {
+				if err := column.CheckExported(&cells[k]); err != nil {
+					return err
+				}
+			}
+			r.setValues(columns, cells)
+			if err := gather.Store(conn, exact, insertOf(sqltext.QuoteName(s.Table.NameAt(site)), columns, []row{r}), r.errorValues); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// sendUpTo sends those of the stretch's first n rows that have yet to be sent.
+func (s *stretch) sendUpTo(n int) error {
+	if err := s.Batch.DivideUpTo(s.before+n, s.detours); err != nil || len(s.Batch.Parts) == 0 {
+		return err
+	}
+	conns, err := s.enter(xa.Write)
+	if err != nil {
+		return err
+	}
+	return s.Tx.Leave(s.inTurn(conns))
+}
+
+// verify follows the write.
+func (s *stretch) verify() error {
+	if err := s.checkGuests(); err != nil {
+		return err
+	}
+	var stored []plan.Claim
+	for i, claim := range s.claims {
+		if _, isDetour := s.detours[s.before+i+1]; !isDetour {
+			stored = append(stored, claim)
+		}
+	}
+	p := s.insertion.probe(stored)
+	p.known = s.probe.known
+	if err := s.confirm(p); err != nil {
+		return err
+	}
+	duplicate, err := p.findDuplicate()
+	if duplicate != nil {
+		return race{duplicate}
+	}
+	return err
+}
+
+// checkGuests refuses a statement that has left a row at a site that is not its own, as the row has collided in another key first.
+func (s *stretch) checkGuests() error {
+	return s.probe.atSites(s.guests.sites(), xa.Share, func(conn *backend.Conn, site schema.Site) error {
+		for ids := range slices.Chunk(s.guests[site], idsPerQuery) {
+			result, err := conn.Fetch(ofStrays("SELECT 1", s.Table, site, wire.Query{SQL: []byte(idIn(s.probe.column, ids))}, "LIMIT 1 "+shareLock))
+			if len(result.Rows) > 0 {
+				return wire.Refuse("rows that collide in several unique keys, on different shards", "the proxy cannot apply them as one server would",
+					"insert the rows one by one")
+			} else if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

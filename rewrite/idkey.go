@@ -1,0 +1,70 @@
+package rewrite
+
+import (
+	"slices"
+	"strings"
+
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+)
+
+// This file plans what writes need to keep unique keys that the shards cannot: a table's IDKeys, and those in which a row may meet a stray.
+
+// keyOf returns a unique key as the rows of an INSERT with the given columns have it.
+func keyOf(d *schema.Definition, unique schema.Unique, columns []string) plan.Key {
+	key := plan.KeyOf(d, unique)
+	for i, part := range key.Parts {
+		key.Parts[i].Index = schema.IndexOf(columns, part.Column.Name)
+	}
+	return key
+}
+
+// hasPlainID reports whether the table's one IDKey is its id alone.
+func hasPlainID(t *schema.Table) bool {
+	keys := t.IDKeys()
+	return keys != nil && keys[0].IsSingle()
+}
+
+// changesIDKey reports whether a new value of a column can change a row in one of the table's IDKeys.
+func changesIDKey(t *schema.Table, assigned *schema.Column) bool {
+	return slices.ContainsFunc(t.IDKeys(), func(unique schema.Unique) bool {
+		key := plan.KeyOf(t.Definition, unique)
+		return key.Vague || slices.ContainsFunc(key.Parts, func(part plan.KeyPart) bool { return part.Column == assigned || part.Column.StampsUpdates })
+	})
+}
+
+// watch notes which new values of an UPDATE's target must be read back, to find the rows that it collides with.
+func watch(target *plan.Target, t *schema.Table) {
+	changes := func(column *schema.Column) bool { return changesIDKey(t, column) }
+	if target.Moves && t.IDKeys() != nil || slices.ContainsFunc(target.Assigned, changes) {
+		target.Claims, target.Watched = true, []*schema.Column{t.Definition.AutoIncrement()}
+	}
+	for _, unique := range t.LooseUniques() {
+		for _, part := range plan.KeyOf(t.Definition, unique).Parts {
+			if !slices.Contains(target.Watched, part.Column) {
+				target.Watched = append(target.Watched, part.Column)
+			}
+		}
+	}
+}
+
+// demandedOf returns the one token that the WHERE of an UPDATE of one table demands a column to equal, if it plainly does.
+// Some ORMs assign every column, the id too.
+func (a *analysis) demandedOf(column *schema.Column, s *scope) sqltext.Span {
+	where := a.clause("WHERE")
+	if where.From++; len(s.sources) > 1 || a.Find(where, "OR", "XOR", "||", "BETWEEN", "CASE", ":=") < where.To {
+		return sqltext.Span{}
+	}
+	for from := where.From; from < where.To; {
+		to := a.Find(span(from, where.To), "AND")
+		if a.isQualifier(from) {
+			from += 2
+		}
+		if to-from == 3 && a.IsName(from) && strings.EqualFold(a.Name(from), column.Name) && a.Is(from+1, "=") {
+			return span(from+2, to)
+		}
+		from = to + 1
+	}
+	return sqltext.Span{}
+}
