@@ -18,6 +18,10 @@ import (
 
 // prepareNamed runs PREPARE or DEALLOCATE PREPARE.
 func (c *client) prepareNamed(p *plan.Prepare) error {
+	const maxNameBytes = 1 << 10
+	if len(p.Name) > maxNameBytes {
+		return wire.Errorf(mysql.ER_TOO_LONG_IDENT, "Identifier name '%.100s' is too long", p.Name)
+	}
 	all := &c.prepared
 	if old := all.byName[p.Name]; old != nil {
 		all.forget(old)
@@ -50,10 +54,15 @@ func (c *client) prepareFrom(source sqltext.Span) (*preparedStatement, error) {
 		j.Snapshot = snapshot
 	}(j.Plan, j.Statement, j.Snapshot)
 	s, _, columns, err := c.newPrepared([]byte(text))
-	if err == nil {
-		s.columns = slices.Clone(columns)
+	if err != nil {
+		return nil, err
 	}
-	return s, err
+	if err := j.Memory.Keep(len(columns) * bytesPerColumn); err != nil {
+		c.prepared.forget(s)
+		return nil, err
+	}
+	s.columns = slices.Clone(columns)
+	return s, nil
 }
 
 // executeNamed runs EXECUTE. The client expects rows as text, so the values are written into the statement.

@@ -84,9 +84,11 @@ func (p *preparedStatements) forget(s *preparedStatement) {
 	s.text.Memory.Drop(s.size())
 }
 
+// What a prepared statement takes besides its text and tokens.
+const bytesPerStatement, bytesPerParam, bytesPerColumn = 400, 32, 200
+
 func (s *preparedStatement) size() int {
-	const bytesPerStatement, bytesPerParam = 400, 32
-	return bytesPerStatement + s.text.Size() + len(s.text.Markers)*bytesPerParam
+	return bytesPerStatement + s.text.Size() + len(s.text.Markers)*bytesPerParam + len(s.columns)*bytesPerColumn
 }
 
 // newSpool returns a place for a reply that is to be sent later. It must be closed.

@@ -42,7 +42,7 @@ func TestAStatementThatNeedsTooMuchMemoryLeavesItsTransactionUsable(t *testing.T
 		g := withMemory(t, s, 4)
 		c := g.connect()
 		c.exec("UPDATE t SET b = REPEAT(id, 5000000) WHERE id < 2", "UPDATE t SET b = REPEAT(id, 1000000) WHERE id >= 2",
-			"INSERT INTO t SELECT id + 4, n, b FROM t WHERE id = 2", "BEGIN", "UPDATE t SET n = 7")
+			"BEGIN", "UPDATE t SET n = 7")
 		file := g.name + "_long_line"
 		driver.RegisterReaderHandler(file, func() io.Reader { return strings.NewReader("20\t0\ta\n21\t0\t" + strings.Repeat("x", 5<<20) + "\n") })
 		defer driver.DeregisterReaderHandler(file)
@@ -67,11 +67,11 @@ func TestAStatementThatNeedsTooMuchMemoryLeavesItsTransactionUsable(t *testing.T
 				t.Errorf("%s: got %v; want a refusal", what, err)
 			}
 			mentions(t, err, memorySetting)
-			c.expect("5 35", "SELECT COUNT(*), SUM(n) FROM t")
+			c.expect("4 28", "SELECT COUNT(*), SUM(n) FROM t")
 			g.awaitMetric(reservedMemory, 0)
 		}
 		c.exec("COMMIT")
-		g.connect().expect("5 35", "SELECT COUNT(*), SUM(n) FROM t")
+		g.connect().expect("4 28", "SELECT COUNT(*), SUM(n) FROM t")
 		equal(t, g.metric(hits("memory")), float64(len(statements)))
 
 		g.extra = memoryLimitOf(256)
@@ -79,6 +79,7 @@ func TestAStatementThatNeedsTooMuchMemoryLeavesItsTransactionUsable(t *testing.T
 		for _, what := range []string{"a packet", "tokens", "the parts of a write", "merged rows", "a gathered row", "a gathered write", "a line of a file"} {
 			c.exec(statements[what])
 		}
+		c.expect("1", "SELECT COUNT(*) FROM t WHERE id = '1"+strings.Repeat(" ", 1<<20)+"'")
 		c.expect(strings.Repeat("x", 5<<20), "SELECT MAX(b) FROM t")
 		g.awaitMetric(reservedMemory, 0)
 	})

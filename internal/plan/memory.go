@@ -75,5 +75,8 @@ func (in *Insert) addedBytes() int {
 			added += bytesPerValue
 		}
 	}
+	if in.Returning { // the rows of several shards are held, to be put in order
+		added += (len(in.Table.Definition.Columns) + 1) * bytesPerParam
+	}
 	return added
 }

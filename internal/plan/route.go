@@ -87,7 +87,7 @@ func (b *Binding) narrow(shards *schema.ShardSet, f *Filter, t *schema.Table, wi
 			return
 		}
 	case Between:
-		from, to := b.Constant(f.Values[0]), b.Constant(f.Values[1])
+		from, to := b.key(f.Values[0]), b.key(f.Values[1])
 		if from.Kind != to.Kind && !f.Values[0].Empty() && !f.Values[1].Empty() && !agree(from, to) ||
 			!t.AddBetween(&passing, schema.Bound{Value: from, Exclusive: f.Exclusive}, schema.Bound{Value: to, Exclusive: f.Exclusive}) {
 			return
@@ -108,6 +108,19 @@ func (b *Binding) narrow(shards *schema.ShardSet, f *Filter, t *schema.Table, wi
 	shards.Intersect(&passing)
 }
 
+// key returns a filter's value. One far longer than any key counts as unknown, since hashing it would take several times its size.
+func (b *Binding) key(span sqltext.Span) schema.Constant {
+	const maxKeyBytes = 256 << 10
+	if len(b.Statement.Source(span)) > maxKeyBytes {
+		return schema.Constant{}
+	}
+	value := b.Constant(span)
+	if len(value.Bytes) > maxKeyBytes {
+		return schema.Constant{}
+	}
+	return value
+}
+
 // agree reports whether two constants of different kinds compare together as each would alone.
 // A mix makes the server compare as DOUBLE, or as whatever an unknown value asks for.
 func agree(a, b schema.Constant) bool {
@@ -119,7 +132,7 @@ func (b *Binding) addEqual(shards *schema.ShardSet, f *Filter, t *schema.Table, 
 	var kind schema.ConstantKind
 	var mixed, large bool
 	for _, span := range values {
-		value := b.Constant(span)
+		value := b.key(span)
 		if value.Kind == schema.Null && f.MatchesNulls || !t.AddEqual(shards, value) {
 			return false
 		}
@@ -146,7 +159,7 @@ func (b *Binding) valuesFor(f *Filter, shard int) []sqltext.Span {
 			}
 			for _, span := range f.Values {
 				var shards schema.ShardSet
-				f.Table.AddEqual(&shards, b.Constant(span))
+				f.Table.AddEqual(&shards, b.key(span))
 				owners = shards.Append(owners[:0])
 				for _, owner := range owners {
 					byShard[owner] = append(byShard[owner], span)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -36,6 +37,7 @@ func burdens() []burden {
 		{"IN list of 16 MB", list(1e15, size/17), nil},
 		{"INSERT of 16 MB", strings.Replace(insertOf("bulk", 0, bulkRows), "INSERT", "INSERT IGNORE", 1), nil},
 		{"Literal of 16 MB", "SELECT COUNT(*) FROM bulk WHERE id < 8 AND body = '" + strings.Repeat("x", size) + "'", nil},
+		{"Shard key of 16 MB", "SELECT COUNT(*) FROM named WHERE name = '" + strings.Repeat("x", size) + "'", nil},
 		{"Long data of 16 MB", "SELECT LENGTH(?) FROM bulk WHERE id IN (?, ?, ?)", []any{make([]byte, size), 1, 2, 3}},
 		{"IN list of 16,000 pairs", "SELECT COUNT(*) FROM bulk WHERE (id, score) IN (" + strings.Repeat("(1, 2), ", 16_000) + "(2, 1))", nil},
 		{"MAX of two values of 50 MB", "SELECT MAX(b) FROM wide", nil},
@@ -44,14 +46,15 @@ func burdens() []burden {
 
 // memoryLimit has a crowd of clients send large statements at once, and compares the peak of resident memory with twice the limit.
 func memoryLimit(ctx context.Context, r *rig) error {
-	e, err := r.shardgate(ctx, "")
+	e, err := r.withMemory(ctx, 1<<30)
 	if err != nil {
 		return err
 	}
 	setup := r.session(ctx, e)
-	setup.run("DROP TABLE IF EXISTS bulk, wide")
+	setup.run("DROP TABLE IF EXISTS bulk, wide, named")
 	setup.run("CREATE TABLE bulk " + filledColumns)
 	setup.run("%s", insertOf("bulk", 0, bulkRows))
+	setup.run("CREATE TABLE named (name VARCHAR(20) PRIMARY KEY)")
 	setup.run("CREATE TABLE wide (owner INT PRIMARY KEY, b LONGBLOB)")
 	setup.run("INSERT INTO wide VALUES (0, REPEAT('a', 50000000)), (1, REPEAT('b', 50000000))")
 	defer setup.close()
@@ -63,12 +66,17 @@ func memoryLimit(ctx context.Context, r *rig) error {
 			}
 		}
 	}
-	setup.run("DROP TABLE bulk, wide")
+	setup.run("DROP TABLE bulk, wide, named")
 	return setup.err
 }
 
+func (r *rig) withMemory(ctx context.Context, limit int) (*endpoint, error) {
+	tables := append(slices.Clone(benchTables), "named: {key: name, algorithm: hash}")
+	return r.serve(ctx, fmt.Sprintf("limits: {max_memory_bytes: %d}\n", limit), r.layout("bench", shards, tables...))
+}
+
 func (r *rig) bear(ctx context.Context, b burden, clients, limit int) error {
-	e, err := r.shardgate(ctx, fmt.Sprintf("limits: {max_memory_bytes: %d}\n", limit))
+	e, err := r.withMemory(ctx, limit)
 	if err != nil {
 		return err
 	}
