@@ -61,24 +61,31 @@ func TestHashKeysOfMariaDBsPackedTypes(t *testing.T) {
 	w := g.twin()
 	random := rand.New(rand.NewPCG(9, 10))
 	uuid := func() string { // of versions 1 and 4, which MariaDB stores in different orders
-		return fmt.Sprintf("%08x-%04x-%d%03x-a%03x-%012x", random.Uint32(), random.IntN(1<<16), 1+3*random.IntN(2), random.IntN(1<<12), random.IntN(1<<12), random.IntN(1<<20)<<16)
+		return fmt.Sprintf("%08x-%04x-%d%03x-a%03x-%012x",
+			random.Uint32(), random.IntN(1<<16), 1+3*random.IntN(2), random.IntN(1<<12), random.IntN(1<<12), random.IntN(1<<20)<<16)
 	}
-	w.agree("CREATE TABLE u (n INT, k UUID, PRIMARY KEY (k))", "CREATE TABLE six (n INT AUTO_INCREMENT PRIMARY KEY, k INET6)", "CREATE TABLE four (n INT, k INET4 PRIMARY KEY)",
+	w.agree("CREATE TABLE u (n INT, k UUID, PRIMARY KEY (k))", "CREATE TABLE six (n INT AUTO_INCREMENT PRIMARY KEY, k INET6)",
+		"CREATE TABLE four (n INT, k INET4 PRIMARY KEY)",
 		"INSERT INTO six VALUES (100, NULL), (101, '::'), (102, '::ffff:1.2.3.4')")
 	for n := range 24 {
 		key := uuid()
 		digits := strings.ReplaceAll(key, "-", "")
-		spellings := []string{"'" + key + "'", "'" + strings.ToUpper(digits) + "'", "X'" + digits + "'", "'" + digits[:2] + "-" + digits[2:] + "'", "CONCAT('" + key + "')", "UNHEX('" + digits + "')"}
+		spellings := []string{
+			"'" + key + "'", "'" + strings.ToUpper(digits) + "'", "X'" + digits + "'", "'" + digits[:2] + "-" + digits[2:] + "'",
+			"CONCAT('" + key + "')", "UNHEX('" + digits + "')",
+		}
 		w.agree(fmt.Sprintf("INSERT INTO u VALUES (%d, %s)", n, spellings[n%len(spellings)]), fmt.Sprintf("SELECT n FROM u WHERE k = %s", spellings[n/4]),
 			fmt.Sprintf("INSERT INTO six VALUES (%d, '2001:DB8::%[1]d')", n+1), fmt.Sprintf("SELECT n FROM six WHERE k = '2001:db8:0::0%d'", n+1),
 			fmt.Sprintf("INSERT INTO four VALUES (%d, '10.0.%[1]d.0')", n), fmt.Sprintf("SELECT n FROM four WHERE k IN ('10.0.%d.0', X'0a000100') ORDER BY n", n))
 		g.connect().expect(fmt.Sprint(n), "SELECT n FROM u WHERE k = ?", key)
 	}
 	reads := []string{
-		"SELECT * FROM u ORDER BY k", "SELECT MIN(k), MAX(k), COUNT(DISTINCT k) FROM u", "SELECT k, COUNT(*) FROM six GROUP BY k ORDER BY k", "SELECT * FROM four ORDER BY k DESC LIMIT 5",
+		"SELECT * FROM u ORDER BY k", "SELECT MIN(k), MAX(k), COUNT(DISTINCT k) FROM u", "SELECT k, COUNT(*) FROM six GROUP BY k ORDER BY k",
+		"SELECT * FROM four ORDER BY k DESC LIMIT 5",
 		"SELECT a.n, b.n FROM u a JOIN u b USING (k) ORDER BY 1", "SELECT u.k, six.k FROM u JOIN six USING (n) ORDER BY n", "SELECT n FROM six WHERE k IS NULL",
 	}
-	w.agree("UPDATE u SET k = '"+uuid()+"' WHERE n = 3", "UPDATE six SET k = CONCAT('fe80::', n) WHERE n < 9", "INSERT INTO u SELECT n + 100, k FROM u WHERE n = 4")
+	w.agree("UPDATE u SET k = '"+uuid()+"' WHERE n = 3", "UPDATE six SET k = CONCAT('fe80::', n) WHERE n < 9",
+		"INSERT INTO u SELECT n + 100, k FROM u WHERE n = 4")
 	w.agree(reads...)
 	g.connect().planSays("SELECT n FROM u WHERE k = '"+uuid()+"'", "direct")
 	ops.expect("", "CHECK SHARDS")

@@ -25,7 +25,8 @@ func TestServersThatFoldTableNames(t *testing.T) {
 		ops.completesMove()
 		ops.expect("3", "SELECT COUNT(*) FROM EVERY JOIN Log USING (id)")
 		ops.expect("0", "CALL noted")
-		ops.exec("CREATE TABLE IF NOT EXISTS Orders (id INT)", "CREATE TEMPORARY TABLE Picked (id INT)", "INSERT INTO PICKED VALUES (2)", "UPDATE LOG SET log.id = 4 WHERE Log.id = 3")
+		ops.exec("CREATE TABLE IF NOT EXISTS Orders (id INT)", "CREATE TEMPORARY TABLE Picked (id INT)",
+			"INSERT INTO PICKED VALUES (2)", "UPDATE LOG SET log.id = 4 WHERE Log.id = 3")
 		ops.expect("3 1; 2 1; 1 1", "SELECT O.* FROM orders o ORDER BY 2, 1 DESC")
 		ops.expect("2", "SELECT ORDERS.id FROM orders JOIN picked P ON p.id = Orders.id")
 		ops.expect("4; 2; 1", "SELECT LOG.id FROM log ORDER BY Log.id DESC")

@@ -49,7 +49,8 @@ func (c *Catalog) Try(ctx context.Context, config *conf.Config, trial *backend.F
 func (s *survey) suspends(now *schema.Database) (faults []error) {
 	for _, name := range s.deferred {
 		if t := now.Tables[name]; t != nil && t.Definition != nil && t.Unusable == nil {
-			faults = append(faults, fmt.Errorf("table %s.%s: its new rule cannot be checked while a shard is down; keep the old one until all are up", now.Name, t.Name()))
+			faults = append(faults, fmt.Errorf("table %s.%s: its new rule cannot be checked while a shard is down; "+
+				"keep the old one until all are up", now.Name, t.Name()))
 		}
 	}
 	return faults

@@ -106,7 +106,8 @@ func (s *survey) judgeCopy(shard *backend.Shard) {
 	case number == mysql.ER_BAD_DB_ERROR:
 		s.faults = append(s.faults, fmt.Errorf("%s: the database does not exist; create it, or correct the DSN", shard))
 	case number == mysql.ER_ACCESS_DENIED_ERROR || number == mysql.ER_DBACCESS_DENIED_ERROR || number == mysql.ER_TABLEACCESS_DENIED_ERROR:
-		s.faults = append(s.faults, fmt.Errorf("%s: the account cannot use the database; check its password and grants, and that the database exists: %w", shard, err))
+		s.faults = append(s.faults, fmt.Errorf("%s: the account cannot use the database; "+
+			"check its password and grants, and that the database exists: %w", shard, err))
 	case r == nil:
 	case s.stored != nil && r.Cluster != s.stored.Cluster || s.basis != nil && r.Cluster != s.basis.record.Cluster:
 		s.exclude(shard, fmt.Errorf("the DSN of %s leads to a shard of another cluster than the others; correct the DSN", shard))
@@ -142,7 +143,8 @@ func (s *survey) planShards(ctx context.Context) error {
 		shard := s.shards[m.Name]
 		if shard == nil {
 			s.lacks = m.Name
-			return fault{fmt.Errorf("database %s: the file lacks shard %s, which would strand its rows of %s; if a move has added it, give this proxy the new file; remove shards only by RESHARD",
+			return fault{fmt.Errorf("database %s: the file lacks shard %s, which would strand its rows of %s; "+
+				"if a move has added it, give this proxy the new file; remove shards only by RESHARD",
 				s.file.Name, m.Name, s.next.tablesOn(m.Name))}
 		}
 		if r, up := s.copies[m.Name]; up && r == nil && !m.Pending {
