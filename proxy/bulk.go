@@ -68,28 +68,29 @@ func (b *bulk) execute() error {
 	if !b.rows.More() {
 		return b.runStep(first)
 	}
-	earlierID := b.session.LastInsertID
-	steps := func() error {
-		err := b.addStep(first, rows)
-		for err == nil && b.rows.More() {
-			b.session.LastInsertID = earlierID
-			q, rows, unwritten := b.nextStep()
-			if unwritten != nil {
-				return unwritten
-			}
-			err = b.addStep(q, rows)
-		}
-		return err
-	}
 	if b.text.inserts {
-		err = b.job.Tx.Together(steps)
+		err = b.job.Tx.Together(func() error { return b.addSteps(first, rows) })
 		b.job.Tx.Rest()
 	} else {
-		err = steps()
+		err = b.addSteps(first, rows)
 	}
 	b.total.Info = b.info()
 	b.job.Outcome, b.session.LastInsertID = b.total, cmp.Or(b.generatedID, b.session.LastInsertID)
 	return err
+}
+
+// addSteps runs a step, and all that follow it.
+func (b *bulk) addSteps(q wire.Query, rows uint64) error {
+	for {
+		err := b.addStep(q, rows)
+		if err != nil || !b.rows.More() {
+			return err
+		}
+		q, rows, err = b.nextStep()
+		if err != nil {
+			return err
+		}
+	}
 }
 
 func (b *bulk) info() []byte {
@@ -161,9 +162,9 @@ func (b *bulk) addStep(q wire.Query, rows uint64) (err error) {
 	}
 	if b.generatedID == 0 {
 		b.total.InsertID = j.InsertID
-		if b.session.LastInsertID != earlierID {
-			b.generatedID = b.session.LastInsertID
-		}
+	}
+	if b.text.inserts && b.session.LastInsertID != earlierID { // which changes only when the whole statement has ended
+		b.generatedID, b.session.LastInsertID = cmp.Or(b.generatedID, b.session.LastInsertID), earlierID
 	}
 	b.records, b.duplicates = b.records+rows, b.duplicates+write.Duplicates(j)
 	matched, changed := write.Updated(j)
