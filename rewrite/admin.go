@@ -26,7 +26,7 @@ var adminForms = map[string]string{
 func (p *planner) adminForm() string {
 	switch {
 	case p.Is(0, "RESHARD"):
-		return "RESHARD PLAN, START, PAUSE, RESUME, CANCEL, SWITCH or FINISH"
+		return "RESHARD PLAN, START, PAUSE, RESUME, CANCEL, SWITCH, FINISH or DISCARD"
 	case p.IsName(1):
 		return adminForms[p.phrase(span(0, 2))]
 	}
@@ -58,7 +58,7 @@ func (p *planner) admin() (plan.Action, error) {
 		return &plan.Reload{}, nil
 	case p.isExactly("SHOW", "RESHARD"):
 		return &plan.Reshard{Verb: "SHOW"}, nil
-	case p.Is(0, "RESHARD") && len(p.Tokens) == 2 && p.Is(1, "PLAN", "START", "PAUSE", "RESUME", "CANCEL", "SWITCH", "FINISH"):
+	case p.Is(0, "RESHARD") && len(p.Tokens) == 2 && p.Is(1, "PLAN", "START", "PAUSE", "RESUME", "CANCEL", "SWITCH", "FINISH", "DISCARD"):
 		return &plan.Reshard{Verb: strings.ToUpper(p.Name(1))}, nil
 	case p.isExactly("CHECK", "SHARDS"):
 		return &plan.CheckShards{}, nil

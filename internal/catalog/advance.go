@@ -9,21 +9,61 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"shardgate/internal/backend"
 )
 
-// ErrOvertaken means that the record is no longer what a step of a move was meant for.
-var ErrOvertaken = errors.New("the placement has changed meanwhile")
+var (
+	// ErrOvertaken means that the record is no longer what a step of a move was meant for.
+	ErrOvertaken = errors.New("the placement has changed meanwhile")
+	// ErrDemoted means that a primary has been made read-only, so that its successor may lack what it still takes.
+	ErrDemoted = errors.New("its server is read-only")
+	// ErrMayHaveCommitted means that it is not known whether a step has been recorded.
+	ErrMayHaveCommitted = errors.New("the home shard has not confirmed the new record")
+)
 
-// A Step takes a move to its next stage.
+// A Step takes a move to its next stage. They are Fence, Switch and End, and a move that is cancelled skips Switch.
 type Step func(*record)
 
-// The steps, in their order. A move that is cancelled skips Switch.
-var (
-	Fence  Step = func(r *record) { r.Move.Fenced = true }
-	Switch Step = func(r *record) { r.layout, r.Move.Other, r.Move.Switched = r.Move.Other, r.layout, true }
-	End    Step = func(r *record) { r.Move = nil }
-)
+// Fence notes that no proxy routes without knowing of the move.
+func Fence(r *record) { r.Move.Fenced = true }
+
+// Switch returns the step that brings the new placement into use, and stores the mover's Handover. It never goes back.
+func Switch(handover string) Step {
+	return func(r *record) {
+		if !r.Move.Switched {
+			r.layout, r.Move.Other, r.Move.Switched, r.Move.Handover = r.Move.Other, r.layout, true, handover
+		}
+	}
+}
+
+// End takes the move out of the record.
+func End(r *record) { r.Move = nil }
+
+// Handover returns what the mover has stored with the Switch.
+func (m *Move) Handover() string { return m.record.Move.Handover }
+
+// CheckPrimary returns an error if a shard's server is read-only, or if the shard is not at this stage of the move.
+// It is past it when the home shard has lost its last commits. One that is behind may lack rows, whose originals must then be kept.
+func (m *Move) CheckPrimary(ctx context.Context, on Session, shard *backend.Shard) error {
+	var isWritable bool
+	var epoch int64
+	err := on.QueryRowContext(ctx, "SELECT "+backend.Writable+", IFNULL(MAX(epoch), 0) FROM "+shard.Table(backend.RecordTable)).Scan(&isWritable, &epoch)
+	switch {
+	case backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE && m.record.index(shard.Name) < 0: // DropOwnTables has been there
+		return nil
+	case err != nil:
+		return err
+	case !isWritable:
+		return fmt.Errorf("%s: %w", shard, ErrDemoted)
+	case epoch > m.record.Epoch:
+		return ErrOvertaken
+	case epoch < m.record.Epoch && m.record.index(shard.Name) >= 0:
+		return fmt.Errorf("the record of %s is behind the others; shardgate check says why", shard)
+	}
+	return nil
+}
 
 // Begin records a proposed move. In the same transaction on the home shard, it calls also.
 func (m *Move) Begin(ctx context.Context, also func(Session) error) error {
@@ -85,12 +125,17 @@ func (m *Move) amend(ctx context.Context, conn *sql.Conn, edit func(*record) err
 	if r.Revision++; err == nil {
 		err = r.write(ctx, conn, m.Home())
 	}
+	if err == nil {
+		err = (&Move{record: r}).CheckPrimary(ctx, conn, m.Home())
+	}
 	if err != nil {
 		_, _ = conn.ExecContext(ctx, "ROLLBACK") // a broken connection has done so
 		return err
 	}
-	_, err = conn.ExecContext(ctx, "COMMIT")
-	return err
+	if _, err := conn.ExecContext(ctx, "COMMIT"); err != nil {
+		return fmt.Errorf("%w: %w", ErrMayHaveCommitted, err)
+	}
+	return nil
 }
 
 // IsCurrent reports whether the home shard's record has the move at this stage.
@@ -109,8 +154,20 @@ func DropOwnTables(ctx context.Context, on Session, shard *backend.Shard) error 
 	return err
 }
 
-// IsMoving reports whether a home shard's record has a move.
-func IsMoving(ctx context.Context, home *backend.Shard) (bool, error) {
+// A Stage says which move is under way, and how far it has come. Its ID is empty if none is.
+type Stage struct {
+	ID       string
+	Switched bool
+}
+
+// Stage returns the move's.
+func (m *Move) Stage() Stage { return Stage{m.ID, m.Switched} }
+
+// ReadStage returns that of a home shard's record.
+func ReadStage(ctx context.Context, home *backend.Shard) (Stage, error) {
 	r, _, err := readRecord(ctx, home.Primary())
-	return r != nil && r.Move != nil, err
+	if r == nil || r.Move == nil {
+		return Stage{}, err
+	}
+	return Stage{r.Move.ID, r.Move.Switched}, nil
 }

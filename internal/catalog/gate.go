@@ -27,9 +27,9 @@ const (
 	heldInterval = 5 * time.Millisecond
 )
 
-// Set changes a shard's gate if that is as expected, and reports whether it was.
+// Set changes a shard's gate if that is as expected, and reports whether it has. It leaves a read-only server alone.
 func (g Gate) Set(ctx context.Context, on Session, shard *backend.Shard, expected Gate) (bool, error) {
-	return changesRow(on.ExecContext(ctx, "UPDATE "+shard.Table(backend.RecordTable)+" SET gate = ? WHERE gate = ?", g, expected))
+	return changesRow(on.ExecContext(ctx, "UPDATE "+shard.Table(backend.RecordTable)+" SET gate = ? WHERE gate = ? AND "+backend.Writable, g, expected))
 }
 
 func changesRow(result sql.Result, err error) (bool, error) {

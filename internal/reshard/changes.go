@@ -81,7 +81,7 @@ func (m *mover) reactionsTo(name string, parent *schema.Table) (all []reaction) 
 		if !onDelete {
 			origin.changed = slices.Collect(maps.Keys(ordinals))
 		}
-		for key, first := range m.follow(origin) {
+		for key, first := range m.cascadesFrom(origin) {
 			for _, c := range m.closure(first) {
 				if t := m.tables[strings.ToLower(c.table.Name())]; t != nil && t.sources != nil {
 					r := reaction{selector: &selector{table: t}, referenced: ordinalsOf(key.ParentColumns), onDelete: onDelete}
@@ -100,7 +100,7 @@ func (m *mover) reactionsTo(name string, parent *schema.Table) (all []reaction) 
 func (m *mover) closure(first cascade) []cascade {
 	all := []cascade{first}
 	for i := 0; i < len(all); i++ {
-		for _, next := range m.follow(all[i]) {
+		for _, next := range m.cascadesFrom(all[i]) {
 			if !slices.ContainsFunc(all, func(c cascade) bool {
 				return c.table == next.table && maps.Equal(c.known, next.known) && slices.Equal(c.changed, next.changed)
 			}) {
@@ -111,8 +111,8 @@ func (m *mover) closure(first cascade) []cascade {
 	return all
 }
 
-// follow yields the foreign keys that may act on a cascade, and what each reaches.
-func (m *mover) follow(c cascade) iter.Seq2[schema.ForeignKey, cascade] {
+// cascadesFrom yields the foreign keys that may act on a cascade, and what each reaches.
+func (m *mover) cascadesFrom(c cascade) iter.Seq2[schema.ForeignKey, cascade] {
 	return func(yield func(schema.ForeignKey, cascade) bool) {
 		for _, child := range m.From.Tables {
 			for _, key := range cmp.Or(child.Definition, &schema.Definition{}).ForeignKeys {

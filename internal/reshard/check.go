@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
 	"shardgate/internal/schema"
@@ -86,27 +88,37 @@ func tablesIn(program schema.Program, d *schema.Database) (tables []*schema.Tabl
 func (m *mover) checkServers(ctx context.Context) error {
 	faults := checkTables(m.Move)
 	for _, l := range m.links.distinct() {
-		var logsRows, mayFollow bool
-		err := l.reader.QueryRowContext(ctx, "SELECT @@log_bin AND @@global.binlog_format = 'ROW'").Scan(&logsRows)
-		if err == nil {
-			err = backend.EachRow(ctx, l.reader, "SHOW GRANTS", nil, func(row []string) {
-				mayFollow = mayFollow || followGrant.MatchString(row[0])
-			})
-		}
-		if err == nil && logsRows {
-			logsRows, err = l.logsShards(ctx)
-		}
-		switch {
-		case err != nil && !isLasting(err):
+		if err := l.checkLog(ctx); err != nil && !isLasting(err) {
 			return err
-		case err != nil || !mayFollow:
-			faults = append(faults, fmt.Errorf("the account of %s cannot read the binary log; grant it REPLICATION SLAVE and REPLICATION CLIENT", l.backends[0]))
-		case !logsRows:
-			faults = append(faults, fmt.Errorf("%s needs log_bin, binlog_format = ROW, and no binlog-do-db or binlog-ignore-db that leaves a shard out", l.backends[0].Server.Addr))
+		} else if err != nil {
+			faults = append(faults, err)
 		}
 	}
 	if faults != nil {
 		return failure{errors.Join(faults...)}
+	}
+	return nil
+}
+
+// checkLog checks that the link's account can read the binary log, and that this has the rows which others and the mover change.
+func (l *link) checkLog(ctx context.Context) error {
+	var logsRows, mayFollow bool
+	err := l.reader.QueryRowContext(ctx, "SELECT @@log_bin AND @@sql_log_bin AND @@global.binlog_format = 'ROW' AND @@binlog_format = 'ROW'").Scan(&logsRows)
+	if err == nil {
+		err = backend.EachRow(ctx, l.reader, "SHOW GRANTS", nil, func(row []string) {
+			mayFollow = mayFollow || followGrant.MatchString(row[0])
+		})
+	}
+	if err == nil && logsRows {
+		logsRows, err = l.logsShards(ctx)
+	}
+	switch {
+	case err != nil && !isLasting(err):
+		return err
+	case err != nil || !mayFollow:
+		return failf("the account of %s cannot read the binary log; grant it REPLICATION SLAVE and REPLICATION CLIENT", l.backends[0])
+	case !logsRows:
+		return failf("%s needs log_bin, binlog_format = ROW, and no binlog-do-db or binlog-ignore-db that leaves a shard out", l.backends[0].Server.Addr)
 	}
 	return nil
 }
@@ -163,6 +175,32 @@ func (m *mover) checkDefinitions(ctx context.Context) error {
 	for _, name := range slices.Concat(slices.Sorted(maps.Keys(m.Fingerprints)), m.Tables) {
 		if now[name] != m.Fingerprints[name] {
 			return failf("the definition of %s has been changed on a shard during the move; undo that and RESHARD RESUME, or RESHARD CANCEL and start again", name)
+		}
+	}
+	return nil
+}
+
+// checkColumns asks the servers themselves for the columns of the old places. One that the catalog lacks would be neither copied nor compared.
+func (m *mover) checkColumns(ctx context.Context) error {
+	for _, name := range m.Tables {
+		t := m.tables[name]
+		for _, p := range newSide(m.From.Tables[name]).places {
+			if m.links[p.shard] == nil {
+				continue
+			}
+			var unknown []string
+			err := backend.EachRow(ctx, m.links[p.shard].reader, "SHOW COLUMNS FROM "+m.sqlName(p), nil, func(row []string) {
+				if t.own.Definition.Column(row[0]) == nil {
+					unknown = append(unknown, row[0])
+				}
+			})
+			if err != nil && backend.ErrorNumber(err) != mysql.ER_NO_SUCH_TABLE {
+				return err
+			}
+			if unknown != nil {
+				return halt{fmt.Errorf("table %s on shard %s has the column %s, which the move does not know, and whose values would be lost; "+
+					"save them and drop it there, then repeat the last RESHARD statement, or RESUME", p.name, m.From.Shards[p.shard], unknown[0])}
+			}
 		}
 	}
 	return nil

@@ -18,6 +18,16 @@ const (
 	chunkTime      = 300 * time.Millisecond
 )
 
+// plan replaces the tasks by a pass over every table for each of some verbs.
+func (m *mover) plan(verbs ...verb) {
+	m.Todo, m.Cursor = nil, ""
+	for _, v := range verbs {
+		for _, name := range m.Tables {
+			m.Todo = append(m.Todo, task{v, name})
+		}
+	}
+}
+
 // doChunk does a part of the first task, unless it must wait.
 func (m *mover) doChunk(ctx context.Context) error {
 	verb, t, start := m.Todo[0].Verb, m.tables[m.Todo[0].Table], time.Now()
@@ -25,8 +35,14 @@ func (m *mover) doChunk(ctx context.Context) error {
 		return failf("the table %s has gone", m.Todo[0].Table)
 	}
 	places := slices.Concat(t.sources, t.targets)
-	if verb == checking || verb == removing {
+	switch verb {
+	case checking:
 		places = keep(t.targets, t.isShared)
+	case removing:
+		places = nil
+		for _, l := range m.clearedByRow(t) {
+			places = append(places, l.place)
+		}
 	}
 	if m.Note = m.lagging(places); m.Note != "" {
 		return nil
@@ -60,14 +76,14 @@ func (m *mover) pass(ctx context.Context, v verb, t *table, places []place, r re
 		}
 		return 0, err
 	case copying:
-		if _, err := m.remove(ctx, t, t.targets, r); err != nil {
+		if err := m.remove(ctx, t, t.targets, r); err != nil {
 			return 0, err
 		}
 		return m.insert(ctx, t, r)
 	case verifying:
 		return m.verify(ctx, t, r)
 	}
-	return m.remove(ctx, t, places, r)
+	return m.removeKnownCopies(ctx, m.clearedByRow(t), r)
 }
 
 // nextChunk returns SQL for the rows from the cursor up to where the first place has had its share, and for the rest if there is any.

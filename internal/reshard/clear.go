@@ -1,36 +1,91 @@
 package reshard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"shardgate/internal/catalog"
+	"shardgate/internal/wire"
 )
 
 // clear ends a move, switched or not: it deletes the strays, and drops the tables that only the other side has.
+// It halts at any row that is not known to be a copy; see direct.go.
 func (m *mover) clear(ctx context.Context) error {
 	if !m.Clearing {
-		m.Clearing, m.Ready, m.Todo, m.Cursor = true, false, nil, ""
-		for _, name := range m.Tables {
-			if m.Positions != nil { // otherwise nothing has been copied
-				m.Todo = append(m.Todo, task{removing, name})
-			}
+		m.Clearing, m.Ready = true, false
+		m.plan()
+		if m.Fenced { // otherwise nothing has been copied
+			m.plan(removing)
 		}
 	}
+	for _, step := range []func(context.Context) error{m.checkDirectWrites, m.removeStrays, m.checkDirectWrites, m.checkDoubted, m.dropTables, m.save} {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return m.advance(ctx, catalog.End)
+}
+
+func (m *mover) checkDirectWrites(ctx context.Context) error {
+	if err := m.watchUpToNow(ctx); err != nil {
+		return err
+	}
+	return m.settleDirectWrites(ctx)
+}
+
+func (m *mover) removeStrays(ctx context.Context) error {
 	for len(m.Todo) > 0 {
 		if err := m.work(ctx); err != nil {
 			return err
 		}
+		if !m.wish.isEnding() {
+			return catalog.ErrOvertaken
+		}
 	}
-	for _, t := range m.tables {
-		for _, p := range t.other.places {
-			if l := m.links[p.shard]; l != nil && m.Made && !t.isShared(p) {
-				if err := exec(ctx, l.writer, "DROP TABLE IF EXISTS "+m.sqlName(p)); err != nil {
-					return err
-				}
+	return nil
+}
+
+// clearedByRow returns the leftovers of a table that cannot simply be dropped.
+func (m *mover) clearedByRow(t *table) []*leftover {
+	return keep(m.leftovers, func(l *leftover) bool { return l.table == t && (l.isShared() || m.isDoubted(l)) })
+}
+
+// checkDoubted halts if a doubted leftover has kept some strays.
+func (m *mover) checkDoubted(ctx context.Context) error {
+	for _, l := range m.leftovers {
+		if reason := m.Doubted[l.name]; reason != "" {
+			if err := m.checkEmpty(ctx, l, reason); err != nil {
+				return err
 			}
 		}
 	}
+	return nil
+}
+
+func (m *mover) checkEmpty(ctx context.Context, l *leftover, reason string) error {
+	var rows []tuple
+	err := m.eachStray(ctx, l.table, l.place, region{"TRUE", true}, exports(l.table.primary), func(cells []wire.Value) error {
+		if rows = append(rows, tupleOf(l.table.primary, cells)); len(rows) == namedRows {
+			return errSearched
+		}
+		return nil
+	})
+	if rows != nil {
+		return m.haltAt(l, rows, reason)
+	}
+	return err
+}
+
+func (m *mover) dropTables(ctx context.Context) error {
+	for _, l := range m.leftovers {
+		if !l.isShared() {
+			if err := m.drop(ctx, l); err != nil {
+				return err
+			}
+		}
+	}
+	m.stopFollowing()
 	for i := len(m.serving()); i < len(m.Shards); i++ {
 		if m.links[i] == nil {
 			m.Parting = fmt.Sprintf("%s could not be reached, and keeps its tables; drop them by hand", m.Shards[i])
@@ -38,8 +93,29 @@ func (m *mover) clear(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := m.save(ctx); err != nil {
+	return nil
+}
+
+// drop drops a table under a lock, once the log has shown that nothing was written to it since the last look.
+func (m *mover) drop(ctx context.Context, l *leftover) (err error) {
+	writer := m.links[l.shard].writer
+	if err := m.CheckPrimary(ctx, writer, m.Shards[l.shard]); err != nil {
 		return err
 	}
-	return m.advance(ctx, catalog.End)
+	if err := exec(ctx, writer, "LOCK TABLES "+m.sqlName(l.place)+" WRITE"); err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, exec(ctx, writer, "UNLOCK TABLES")) }()
+	if _, _, err := m.collect(ctx); err != nil {
+		return err
+	}
+	if _, isWritten := m.changed[l.written]; isWritten {
+		return errChanged
+	}
+	if m.isDoubted(l) {
+		if err := m.checkEmpty(ctx, l, cmp.Or(m.Doubted[l.name], "the move had yet to copy any, so only deleting them will do")); err != nil {
+			return err
+		}
+	}
+	return exec(ctx, writer, ownStatement+" DROP TABLE IF EXISTS "+m.sqlName(l.place))
 }

@@ -20,8 +20,11 @@ const (
 
 // Start records a proposed move that Plan has accepted.
 func Start(ctx context.Context, move *catalog.Move) error {
+	ctx, cancel := context.WithTimeout(ctx, switchPatience)
+	defer cancel()
 	return move.Begin(ctx, func(on catalog.Session) error {
-		return cmp.Or(writeRow(ctx, on, move.Home().Primary(), wishRow, []byte(wishRun)), new(progress).write(ctx, on, move.Home()))
+		p := newProgress(move.ID)
+		return cmp.Or(writeRow(ctx, on, move.Home().Primary(), wishRow, []byte(wishRun)), p.write(ctx, on, move.Home()))
 	})
 }
 
@@ -33,37 +36,36 @@ type command struct {
 }
 
 var commands = map[string]command{
-	"PAUSE":  {wishPause, []State{Copying, Ready}, []State{Paused}},
-	"RESUME": {wishRun, []State{Paused, Failed}, []State{Copying, Ready}},
-	"CANCEL": {wishCancel, []State{Copying, Ready, Paused, Failed}, nil},
-	"SWITCH": {wishSwitch, []State{Ready}, []State{Switched}},
-	"FINISH": {wishFinish, []State{Switched}, nil},
+	"PAUSE":   {wishPause, []State{Copying, Ready}, []State{Paused}},
+	"RESUME":  {wishRun, []State{Paused, Failed}, []State{Copying, Ready}},
+	"CANCEL":  {wishCancel, []State{Copying, Ready, Paused, Failed}, nil},
+	"SWITCH":  {wishSwitch, []State{Ready}, []State{Switched}},
+	"FINISH":  {wishFinish, []State{Switched}, nil},
+	"DISCARD": {wishDiscard, []State{Switched, Failed}, nil},
 }
 
-// Command does PAUSE, RESUME, CANCEL, SWITCH or FINISH to the moves under way in some databases. Only the
-// last three wait for the mover, and none changes anything unless each move is in a state that allows it.
+// Command does PAUSE, RESUME, CANCEL, SWITCH, FINISH or DISCARD to the moves under way in some databases. Only the
+// last four wait for the mover, and none changes anything unless each move is in a state that allows it.
 func (r *Resharder) Command(ctx context.Context, verb string, databases []string) error {
 	all, err := r.Statuses(ctx, databases)
 	if err != nil {
 		return err
 	}
 	c := commands[verb]
-	if all = slices.DeleteFunc(all, func(s Status) bool { return s.State == Done || s.State == Cancelled }); len(all) == 0 {
+	if all = slices.DeleteFunc(all, Status.hasEnded); len(all) == 0 {
 		return errors.New("no move is under way")
 	}
 	for _, s := range all {
-		if isBusy := slices.Contains([]wish{wishCancel, wishSwitch}, s.wish); isBusy && s.wish != c.wish {
-			return fmt.Errorf("RESHARD %s is at work in database %s", strings.ToUpper(string(s.wish)), s.Database)
-		} else if !slices.Contains(c.from, s.State) && !slices.Contains(c.done, s.State) && s.wish != c.wish {
-			return fmt.Errorf("the move of database %s is in the state %s, and must be %s", s.Database, s.State, strings.ReplaceAll(strings.Trim(fmt.Sprint(c.from), "[]"), " ", " or "))
+		if err := c.check(s); err != nil {
+			return err
 		}
 	}
 	for _, s := range all {
 		if slices.Contains(c.from, s.State) && s.wish != c.wish {
 			if s.State == Failed {
-				_ = writeNote(ctx, s.home.Control(), s.home, "") // otherwise the mover clears it
+				_ = writeNote(ctx, s.home.Control(), s.home, notice{}) // otherwise the mover clears it
 			}
-			if err := c.wish.replace(ctx, s.home.Control(), s.home, s.wish); err != nil {
+			if err := c.wish.replace(ctx, s.home.Control(), s.home, s.stored); err != nil {
 				return err
 			}
 		}
@@ -72,20 +74,36 @@ func (r *Resharder) Command(ctx context.Context, verb string, databases []string
 	for _, s := range all {
 		switch c.wish {
 		case wishSwitch:
-			err = cmp.Or(err, awaitSwitch(ctx, s))
+			err = cmp.Or(err, r.awaitSwitch(ctx, s))
 		case wishCancel, wishFinish:
-			await(ctx, s, endPatience, func(s Status) bool { return s.State == Done || s.State == Cancelled })
+			err = cmp.Or(err, r.awaitEnd(ctx, s, c.wish))
+		case wishDiscard:
+			r.await(ctx, s, endPatience, func(s Status) bool { return s.wish != wishDiscard })
 		}
 	}
 	return err
 }
 
+// check returns why the command cannot be given to a move.
+func (c command) check(s Status) error {
+	isBusy := s.wish == wishCancel || s.wish == wishSwitch || s.wish == wishDiscard || s.wish == wishFinish && c.wish == wishDiscard
+	switch {
+	case s.wish == c.wish:
+	case isBusy:
+		return fmt.Errorf("RESHARD %s is at work in database %s", strings.ToUpper(string(s.wish)), s.Database)
+	case !slices.Contains(c.from, s.State) && !slices.Contains(c.done, s.State):
+		states := strings.ReplaceAll(strings.Trim(fmt.Sprint(c.from), "[]"), " ", " or ")
+		return fmt.Errorf("the move of database %s is in the state %s, and must be %s", s.Database, s.State, states)
+	}
+	return nil
+}
+
 // await returns the last status that it could read.
-func await(ctx context.Context, s Status, patience time.Duration, isOver func(Status) bool) Status {
+func (r *Resharder) await(ctx context.Context, s Status, patience time.Duration, isOver func(Status) bool) Status {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for ; ctx.Err() == nil; sleep(ctx, answerInterval) {
-		if now, err := statusOf(ctx, s.home); err == nil {
+		if now, err := r.statusOf(ctx, s.home); err == nil {
 			if s = now; isOver(s) {
 				break
 			}
@@ -94,21 +112,31 @@ func await(ctx context.Context, s Status, patience time.Duration, isOver func(St
 	return s
 }
 
+// awaitEnd fails if the move has halted. One that only takes longer goes on.
+func (r *Resharder) awaitEnd(ctx context.Context, s Status, w wish) error {
+	s.wish = w
+	s = r.await(ctx, s, endPatience, func(s Status) bool { return s.hasEnded() || s.wish != w })
+	if !s.hasEnded() && s.wish != w {
+		return fmt.Errorf("database %s: %s", s.Database, cmp.Or(s.FullNote, "the home shard has lost this statement; repeat it"))
+	}
+	return nil
+}
+
 // awaitSwitch takes the wish back if it gives up, so that no switch comes later and unlooked for.
-func awaitSwitch(ctx context.Context, s Status) error {
-	if s = await(ctx, s, switchPatience, func(s Status) bool { return s.wish != wishSwitch }); s.wish == wishSwitch {
+func (r *Resharder) awaitSwitch(ctx context.Context, s Status) error {
+	if s = r.await(ctx, s, switchPatience, func(s Status) bool { return s.wish != wishSwitch }); s.wish == wishSwitch {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endPatience)
 		defer cancel()
 		err := wishRun.replace(ctx, s.home.Control(), s.home, wishSwitch)
 		if err == nil || errors.Is(err, catalog.ErrOvertaken) {
-			s, err = statusOf(ctx, s.home)
+			s, err = r.statusOf(ctx, s.home)
 		}
 		if err != nil {
 			return fmt.Errorf("it is not known whether the switch has happened, or still will; see SHOW RESHARD: %w", err)
 		}
 	}
 	if s.State != Switched && s.State != Done {
-		return fmt.Errorf("database %s has not switched, and goes on as before: %s", s.Database, cmp.Or(s.refusal, s.Note, "no proxy has taken the move up"))
+		return fmt.Errorf("database %s has not switched, and goes on as before: %s", s.Database, cmp.Or(s.refusal, s.FullNote, "no proxy has taken the move up"))
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package reshard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -21,9 +22,9 @@ const headBytes = 64 << 10
 
 const withoutWaiting = "/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
 
-// remove deletes a region's strays. It finds them without locks, and names them by their keys too,
+// remove deletes a region's copies, which are to be made again. It finds them without locks, and names them by their keys too,
 // so it neither waits for clients' rows nor deletes one that has taken a stray's primary key since.
-func (m *mover) remove(ctx context.Context, t *table, targets []place, r region) (removed int64, err error) {
+func (m *mover) remove(ctx context.Context, t *table, targets []place, r region) error {
 	identity := slices.Concat(t.primary, keep(t.own.KeyColumns(), func(key *schema.Column) bool { return !slices.Contains(t.primary, key) }))
 	for _, p := range targets {
 		var strays []tuple
@@ -33,16 +34,20 @@ func (m *mover) remove(ctx context.Context, t *table, targets []place, r region)
 		})
 		for _, condition := range conditions(identity, strays) {
 			if err == nil {
-				rows := m.sqlName(p) + " FORCE INDEX (PRIMARY) WHERE " + condition // a scan would meet clients' locks
-				err = m.change(ctx, p, "SELECT COUNT(*) FROM "+rows+" FOR UPDATE NOWAIT", withoutWaiting+"DELETE FROM "+m.sqlName(p)+" USING "+rows)
+				_, err = m.delete(ctx, p, condition)
 			}
 		}
 		if err != nil {
-			return 0, err
+			return err
 		}
-		removed += int64(len(strays))
 	}
-	return removed, nil
+	return nil
+}
+
+// delete deletes the rows that a condition names by their primary keys, and returns how many they were.
+func (m *mover) delete(ctx context.Context, p place, condition string) (int64, error) {
+	rows := m.sqlName(p) + " FORCE INDEX (PRIMARY) WHERE " + condition // a scan would meet clients' locks
+	return m.change(ctx, p, "SELECT COUNT(*) FROM "+rows+" FOR UPDATE NOWAIT", withoutWaiting+"DELETE FROM "+m.sqlName(p)+" USING "+rows)
 }
 
 // insert copies a region's rows to their targets, which must not have them.
@@ -50,7 +55,7 @@ func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, e
 	batches, size := map[place][]byte{}, 0
 	flush := func() error {
 		for p, batch := range batches {
-			if err := m.change(ctx, p, withoutWaiting+"INSERT INTO "+m.sqlName(p)+" ("+names(t.stored)+") VALUES "+string(batch[1:])); err != nil {
+			if _, err := m.change(ctx, p, withoutWaiting+"INSERT INTO "+m.sqlName(p)+" ("+names(t.stored)+") VALUES "+string(batch[1:])); err != nil {
 				return fmt.Errorf("copying rows of %s to shard %s: %w", t.own.Name(), m.Shards[p.shard].Name, err)
 			}
 		}
@@ -63,13 +68,13 @@ func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, e
 		batch = append(batch, ',')
 		for i, column := range t.stored {
 			if column.CheckExported(&cells[i]) != nil {
-				return failf("the row of %s with %s cannot be copied exactly, as its %s holds a decimal, a time or bytes, whose type the text of JSON does not keep; "+
+				return failf("the row of %s with %w cannot be copied exactly, as its %s holds a decimal, a time or bytes, whose type the text of JSON does not keep; "+
 					"store the value anew from its text, then RESHARD RESUME", t.own.Name(), t.describe(cells), column.Name)
 			}
 			batch, separator = column.Literal(append(batch, separator), &cells[i]), ','
 		}
 		if l := m.links[target.shard]; len(batch)+headBytes > l.maxPacket {
-			return failf("the row of %s with %s is too large to copy; raise max_allowed_packet on %s to %d, then RESHARD RESUME",
+			return failf("the row of %s with %w is too large to copy; raise max_allowed_packet on %s to %d, then RESHARD RESUME",
 				t.own.Name(), t.describe(cells), l.backends[0].Server.Addr, len(batch)+batchBytes+headBytes)
 		}
 		size += len(batch) - len(batches[target])
@@ -88,29 +93,50 @@ func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, e
 }
 
 // change runs statements in a transaction that starts with a mark, by which followers know to skip it.
+// It returns how many rows the last has changed.
 //
 // In a deadlock a server may pick a client as the victim, so the mover waits for no lock where it can avoid that.
 // MySQL has no INSERT that does not wait; rows in the order of their keys at least cannot cross a client's scan.
-func (m *mover) change(ctx context.Context, p place, statements ...string) error {
-	l := m.links[p.shard]
-	err := exec(ctx, l.writer, "BEGIN")
-	if err == nil {
-		_, err = m.mark(ctx, l)
+func (m *mover) change(ctx context.Context, p place, statements ...string) (changed int64, err error) {
+	writer, shard, row := m.links[p.shard].writer, m.Shards[p.shard], copiedRow
+	if m.wish.isEnding() {
+		row = markRow
 	}
-	if err == nil {
-		err = exec(ctx, l.writer, append(statements, "COMMIT")...)
+	defer func() {
+		if err != nil {
+			_ = exec(ctx, writer, "ROLLBACK") // a broken connection has done so
+		}
+	}()
+	if err := exec(ctx, writer, "BEGIN"); err != nil {
+		return 0, err
 	}
-	if err != nil {
-		_ = exec(ctx, l.writer, "ROLLBACK") // a broken connection has done so
+	if err := m.writeMark(ctx, writer, shard.Primary(), row); err != nil {
+		return 0, err
 	}
-	return err
+	for _, statement := range statements {
+		result, err := writer.ExecContext(ctx, statement)
+		if err != nil {
+			return 0, err
+		}
+		changed, _ = result.RowsAffected() // the driver always knows
+	}
+	if err := m.CheckPrimary(ctx, writer, shard); err != nil {
+		return 0, err
+	}
+	if err := exec(ctx, writer, "COMMIT"); err != nil {
+		return 0, err
+	}
+	if row == copiedRow {
+		m.Copied[shard.Name] = m.mark.Number
+	}
+	return changed, nil
 }
 
 // refresh makes the targets' copies of some rows what the sources have now. All go first, as one may be in another's way.
 func (m *mover) refresh(ctx context.Context, t *table, rows []tuple) (err error) {
 	all := conditions(t.primary, rows)
 	for i := 0; err == nil && i < len(all); i++ {
-		_, err = m.remove(ctx, t, t.targets, region{condition: all[i]})
+		err = m.remove(ctx, t, t.targets, region{condition: all[i]})
 	}
 	for i := 0; err == nil && i < len(all); i++ {
 		_, err = m.insert(ctx, t, region{condition: all[i]})
@@ -123,18 +149,18 @@ const clashPatience = 2 * time.Second
 
 // tolerate returns nil for an error after which the same work is to be done again a little later.
 func (m *mover) tolerate(err error) error {
-	switch backend.ErrorNumber(err) {
-	case mysql.ER_DUP_ENTRY:
+	switch number := backend.ErrorNumber(err); {
+	case number == mysql.ER_DUP_ENTRY:
 		if m.clash != err.Error() || slices.ContainsFunc(m.followers, (*follower).hasStranded) {
 			m.clash, m.clashed = err.Error(), time.Now()
 		}
 		if time.Since(m.clashed) > clashPatience {
 			return failf("%w; two rows that are apart now would collide there. Change or delete one, then RESHARD RESUME", err)
 		}
-	case mysql.ER_LOCK_WAIT_TIMEOUT, mysql.ER_LOCK_DEADLOCK, wire.CodeLockNowait:
+	case number == mysql.ER_LOCK_WAIT_TIMEOUT, number == mysql.ER_LOCK_DEADLOCK, number == wire.CodeLockNowait, errors.Is(err, errChanged):
 	default:
 		return err
 	}
-	m.Note = "trying again: " + err.Error()
+	m.Note, m.Detail = "trying again: "+public(err), "trying again: "+err.Error()
 	return nil
 }

@@ -16,44 +16,98 @@ import (
 type watch struct {
 	columns   []schema.Column
 	reactions []reaction
+	leftover  *leftover // nil unless it is one
 }
+
+// isUpdate holds also for a partial update of JSON, whose Type is unknown to the library. Its images come in pairs.
+func isUpdate(e *replication.RowsEvent) bool { return e.ColumnBitmap2 != nil }
+
+func isDelete(e *replication.RowsEvent) bool { return e.Type() == replication.EnumRowsEventTypeDelete }
 
 // note adds the rows that an event may have changed.
 func (w *watch) note(c changes, e *replication.RowsEvent) {
-	isUpdate := e.Type() == replication.EnumRowsEventTypeUpdate
-	for i := range e.Rows {
-		for _, r := range w.reactions {
-			switch other := i ^ 1; { // the images of an update come in pairs
-			case r.referenced == nil && isUpdate && i > other && w.skips(e, i, r.from) == len(r.from): // a minimal image, and the key has stayed
-			case r.referenced == nil, r.onDelete && e.Type() == replication.EnumRowsEventTypeDelete:
+	for _, r := range w.reactions {
+		if e.Rows == nil {
+			c.add(r.selector, "")
+		}
+		for i := range e.Rows {
+			if r.referenced == nil || r.onDelete && isDelete(e) || !r.onDelete && isUpdate(e) && w.mayChange(e, i, r.referenced) {
 				c.add(r.selector, w.tuple(e, i, r.from))
-			case !r.onDelete && isUpdate && w.skips(e, i|1, r.referenced) < len(r.referenced):
-				if values := w.tuple(e, i, r.referenced); values == "" || values != w.tuple(e, other, r.referenced) {
-					c.add(r.selector, w.tuple(e, i, r.from))
-				}
 			}
 		}
 	}
 }
 
-// skips counts the given columns that a row's image leaves out.
-func (w *watch) skips(e *replication.RowsEvent, row int, places []int) (n int) {
-	for _, place := range places {
-		if slices.Contains(e.SkippedColumns[row], place) {
-			n++
+// noteDirectWrites adds the rows that an event has written to a leftover, unless they surely are no strays.
+// MySQL 9.6 and later log what a foreign key has done, in a statement that has changed another table too.
+func (w *watch) noteDirectWrites(c changes, e *replication.RowsEvent, mayBeCascade bool) {
+	if isDelete(e) {
+		return
+	}
+	if e.Rows == nil {
+		w.doubtStrays(c)
+	}
+	for i := range e.Rows {
+		if isUpdate(e) && (i%2 == 0 || mayBeCascade && w.changesOnly(e, i, w.leftover.cascaded)) {
+			continue
+		}
+		if !w.leftover.isOwn(func(column int) (any, bool) { return w.value(e, i, column) }) {
+			c.add(w.leftover.written, w.tuple(e, i, w.leftover.primary))
 		}
 	}
-	return n
+}
+
+// doubtStrays is for a change whose rows are not known. Before the switch, verifying the table deals with it.
+func (w *watch) doubtStrays(c changes) {
+	if w.leftover != nil && w.leftover.switched {
+		c.add(w.leftover.written, "")
+	}
+}
+
+// mayChange reports whether the update that has an image may have changed one of some columns.
+func (w *watch) mayChange(e *replication.RowsEvent, row int, columns []int) bool {
+	return slices.ContainsFunc(columns, func(column int) bool {
+		if slices.Contains(e.SkippedColumns[row|1], column) {
+			return false
+		}
+		before, known := w.value(e, row&^1, column)
+		after, _ := w.value(e, row|1, column)
+		return !known || !reflect.DeepEqual(before, after)
+	})
+}
+
+// changesOnly reports whether the update that has an image has changed no stored column but some.
+func (w *watch) changesOnly(e *replication.RowsEvent, row int, columns []int) bool {
+	for i := range w.columns {
+		if !w.columns[i].Generated && !slices.Contains(columns, i) && w.mayChange(e, row, []int{i}) {
+			return false
+		}
+	}
+	return true
+}
+
+// value returns a column of a row's image, if the event tells it. What a minimal image leaves out after an update has stayed.
+func (w *watch) value(e *replication.RowsEvent, row, column int) (value any, known bool) {
+	switch {
+	case len(e.Rows[row]) < len(w.columns):
+		return nil, false
+	case !slices.Contains(e.SkippedColumns[row], column):
+		return e.Rows[row][column], true
+	case isUpdate(e) && row%2 == 1:
+		return w.value(e, row-1, column)
+	}
+	return nil, false
 }
 
 // tuple returns some values of a row, or "" if the event does not tell them.
-func (w *watch) tuple(e *replication.RowsEvent, row int, places []int) tuple {
-	if len(e.Rows[row]) < len(w.columns) || w.skips(e, row, places) > 0 {
-		return ""
-	}
+func (w *watch) tuple(e *replication.RowsEvent, row int, columns []int) tuple {
 	var text []byte
-	for _, place := range places {
-		text = append(appendLiteral(text, &w.columns[place], e.Rows[row][place]), '\n')
+	for _, column := range columns {
+		value, known := w.value(e, row, column)
+		if !known {
+			return ""
+		}
+		text = append(appendLiteral(text, &w.columns[column], value), '\n')
 	}
 	return tuple(text)
 }

@@ -3,6 +3,7 @@ package reshard
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -29,18 +30,25 @@ const (
 // An obstacle has made an attempt fail, and may be gone at the next.
 type obstacle struct{ error }
 
+func (o obstacle) Unwrap() error { return o.error }
+
 var errBusy = obstacle{fmt.Errorf("a statement or transaction has stayed open for more than %v while new ones were held; see SHOW PROCESSLIST on each proxy", catalog.DrainTime)}
 
 // advance takes the Fence or End step, after which statements start or stop to leave strays out.
 // If none can meet any, that needs no new epoch.
 func (m *mover) advance(ctx context.Context, step catalog.Step) error {
-	nothing := func(catalog.Session) error { return nil }
+	commit := func(gate catalog.Gate) error {
+		if err := m.checkPrimaries(ctx); err != nil {
+			return err
+		}
+		return m.Advance(ctx, m.home(), step, gate, func(catalog.Session) error { return nil })
+	}
 	if !slices.ContainsFunc(slices.Collect(maps.Values(m.tables)), func(t *table) bool { return slices.ContainsFunc(t.targets, t.isShared) }) {
-		return m.Advance(ctx, m.home(), step, 0, nothing)
+		return commit(0)
 	}
 	for wanted := m.wish; m.wish == wanted; {
 		if m.mayAttempt() {
-			done, err := m.attempt(ctx, func(gate catalog.Gate) error { return m.Advance(ctx, m.home(), step, gate, nothing) })
+			done, err := m.attempt(ctx, commit)
 			if done || err != nil {
 				return err
 			}
@@ -62,22 +70,39 @@ func (m *mover) trySwitch(ctx context.Context) (switched bool, err error) {
 		}
 		return false, err
 	}
-	if !m.mayAttempt() {
+	if !m.mayAttempt() || len(m.Todo) > 0 {
 		return false, nil
 	}
-	return m.attempt(ctx, func(gate catalog.Gate) error {
-		if inStep, err := m.catchUp(ctx); err != nil {
+	return m.attempt(ctx, func(gate catalog.Gate) error { return m.commitSwitch(ctx, gate) })
+}
+
+// commitSwitch copies the last changes while statements are stopped, and records the new placement.
+func (m *mover) commitSwitch(ctx context.Context, gate catalog.Gate) error {
+	if inStep, err := m.catchUp(ctx); err != nil {
+		return err
+	} else if !inStep || !m.Ready || slices.ContainsFunc(m.followers, (*follower).hasBranches) {
+		return obstacle{errors.New(cmp.Or(m.Note, "the copies could not be brought up to date"))}
+	}
+	if err := m.raiseCounters(ctx); err != nil {
+		return err
+	}
+	for i, shard := range m.Shards {
+		if err := m.Seal(ctx, m.links[i].writer, shard); err != nil {
 			return err
-		} else if !inStep || !m.Ready || slices.ContainsFunc(m.followers, (*follower).hasBranches) {
-			return obstacle{errors.New(cmp.Or(m.Note, "the copies could not be brought up to date"))}
 		}
-		if err := m.raiseCounters(ctx); err != nil {
-			return err
-		}
-		return m.Advance(ctx, m.home(), catalog.Switch, gate, func(on catalog.Session) error {
-			m.Note, m.Refusal = "", ""
-			return cmp.Or(m.write(ctx, on, m.Home()), hasSwitched.replace(ctx, on, m.Home(), wishSwitch))
-		})
+	}
+	// A server that is still writable after the last copy hands that on to its successor. One that is not may have taken it under SUPER.
+	if err := m.checkPrimaries(ctx); err != nil {
+		return err
+	}
+	handover := m.progress
+	handover.PastSwitch, handover.Note, handover.Detail, handover.Refusal = true, "", "", ""
+	text, err := json.Marshal(handover)
+	if err != nil {
+		return err
+	}
+	return m.Advance(ctx, m.home(), catalog.Switch(string(text)), gate, func(on catalog.Session) error {
+		return cmp.Or(handover.write(ctx, on, m.Home()), hasSwitched.replace(ctx, on, m.Home(), wishSwitch))
 	})
 }
 
@@ -92,13 +117,13 @@ func (m *mover) attempt(ctx context.Context, commit func(catalog.Gate) error) (d
 	if err = m.stopStatements(ctx, gate); err == nil {
 		err = commit(gate)
 	}
-	if err == nil {
-		return true, nil
+	if err == nil || errors.Is(err, catalog.ErrMayHaveCommitted) {
+		return err == nil, err
 	}
 	for i, shard := range m.serving() { // the proxies open what cannot be opened now
 		for _, from := range []catalog.Gate{gate, -gate} {
 			if _, failed := catalog.Gate(0).Set(ctx, m.links[i].writer, shard, from); failed != nil && i == schema.Home {
-				return false, err // it may have committed
+				return false, err
 			}
 		}
 	}
@@ -106,11 +131,15 @@ func (m *mover) attempt(ctx context.Context, commit func(catalog.Gate) error) (d
 		return false, err
 	}
 	m.attempts, m.attempted = m.attempts+1, time.Now()
-	m.Note, m.Refusal = "waiting to hold statements again: "+err.Error(), err.Error()
+	m.Note, m.Refusal = "waiting to hold statements again: "+public(err), err.Error()
+	m.Detail = ""
 	return false, nil
 }
 
 func (m *mover) stopStatements(ctx context.Context, gate catalog.Gate) error {
+	if err := m.checkPrimaries(ctx); err != nil {
+		return err
+	}
 	if asked, err := (-gate).Set(ctx, m.home(), m.Home(), 0); !asked {
 		return cmp.Or(err, error(obstacle{errors.New("an earlier attempt has yet to be called off")}))
 	}

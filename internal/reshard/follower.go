@@ -1,35 +1,18 @@
 package reshard
 
 import (
-	"bytes"
 	"context"
-	"database/sql"
 	"encoding/hex"
-	"errors"
 	"fmt"
-	"log/slog"
-	mathrand "math/rand/v2"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	"shardgate/internal/backend"
-	"shardgate/internal/catalog"
-	"shardgate/internal/sqltext"
-
-	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
-)
 
-// A position is where a transaction starts in a server's binary log.
-type position struct {
-	Server string `json:"server"`
-	File   string `json:"file"`
-	Offset uint32 `json:"offset"`
-}
+	"shardgate/internal/backend"
+)
 
 // An xaBranch is one that is in the log as prepared, and so cannot be read from its tables yet.
 type xaBranch struct {
@@ -40,117 +23,113 @@ type xaBranch struct {
 	finished bool // the log says so, which may be a moment ahead of the tables
 }
 
-// A follower reads one server's binary log, on a goroutine of the library's.
+// An author is who has made a transaction.
+type author int
+
+const (
+	byClient author = iota
+	byEarlierMover
+	byThisMover
+)
+
+// A follower reads one server's binary log.
 type follower struct {
 	*link
-	nonce   string
+	*stream
+	mover   string               // as in its marks
 	watches map[[2]string]*watch // by schema and table, in lower case
-	syncer  *replication.BinlogSyncer
-	ended   chan error
 
-	file    string
-	current changes // of the transaction that is being read
-	isOwn   bool    // that is the mover's
+	// Of the transaction that is being read.
+	current changes
+	author  author
+	branch  *xaBranch
+	mapped  int // how many tables its present statement may change
 
-	mu        sync.Mutex
-	at        position // of that transaction
+	mu sync.Mutex
+	tracker
 	committed changes
 	branches  []*xaBranch
-	suspects  bool // a statement has named a watched table
-	mark      uint64
+	suspects  bool      // a watched table may have changed in a way that the log does not tell
+	heard     time.Time // when the last event came
+	reached   int64     // the number of the mover's last mark
 	marked    chan struct{}
 }
 
 // begin starts to read from a position.
-func (f *follower) begin(ctx context.Context, from position) error {
-	var version, cipher string
-	if err := f.reader.QueryRowContext(ctx, "SELECT VERSION()").Scan(&version); err != nil {
-		return err
-	}
-	if err := f.reader.QueryRowContext(ctx, "SHOW SESSION STATUS LIKE 'Ssl_cipher'").Scan(new(string), &cipher); err != nil && !errors.Is(err, sql.ErrNoRows) {
-		return err
-	}
-	config := f.backends[0].BinlogConfig(cipher != "")
-	config.ServerID, config.Flavor = 1<<31+mathrand.Uint32N(1<<30), mysql.MySQLFlavor
-	if strings.Contains(version, "MariaDB") {
-		config.Flavor = mysql.MariaDBFlavor
-	}
-	config.HeartbeatPeriod, config.ReadTimeout, config.DisableRetrySync = time.Second, time.Minute, true
-	config.TimestampStringLocation, config.Logger, config.EventCacheCount = time.UTC, slog.New(slog.DiscardHandler), 1
-	config.RowsEventDecodeFunc, config.SynchronousEventHandler = f.decode, f
-	f.file, f.at, f.current, f.committed, f.marked = from.File, from, changes{}, changes{}, make(chan struct{}, 1)
-	f.syncer = replication.NewBinlogSyncer(config)
-	stream, err := f.syncer.StartSync(mysql.Position{Name: from.File, Pos: from.Offset})
-	if err != nil {
-		return err
-	}
-	f.ended = make(chan error, 1)
-	go func() {
-		_, err := stream.GetEvent(context.Background()) // the events go to HandleEvent
-		f.ended <- err
-	}()
-	return nil
+func (f *follower) begin(ctx context.Context, from position) (err error) {
+	f.tracker, f.current, f.committed, f.marked = newTracker(from), changes{}, changes{}, make(chan struct{}, 1)
+	f.stream, err = f.openLog(ctx, from, func(e *replication.RowsEvent) bool {
+		return f.isMarking(e) || f.author != byThisMover && f.watchOf(e) != nil
+	}, f)
+	return err
 }
 
 func (f *follower) watchOf(e *replication.RowsEvent) *watch {
-	return f.watches[[2]string{strings.ToLower(string(e.Table.Schema)), strings.ToLower(string(e.Table.Table))}]
+	return f.watches[watchKey(string(e.Table.Schema), string(e.Table.Table))]
 }
 
-func (f *follower) isMarking(e *replication.RowsEvent) bool {
-	return string(e.Table.Table) == catalog.MoveTable && strings.EqualFold(string(e.Table.Schema), f.backends[0].Schema)
-}
-
-// decode leaves the rows of most events undecoded.
-func (f *follower) decode(e *replication.RowsEvent, data []byte) error {
-	pos, err := e.DecodeHeader(data)
-	if err == nil && (f.isMarking(e) || !f.isOwn && f.watchOf(e) != nil) {
-		err = e.DecodeData(pos, data)
-	}
-	return err
+func watchKey(database, table string) [2]string {
+	return [2]string{strings.ToLower(database), strings.ToLower(table)}
 }
 
 // HandleEvent is for the library.
 func (f *follower) HandleEvent(event *replication.BinlogEvent) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.handle(event)
+	if _, isHeartbeat := event.Event.(*replication.HeartbeatEvent); !isHeartbeat {
+		f.heard = time.Now()
+	}
+	if f.advance(event) {
+		f.committed.absorb(f.current)
+		clear(f.current)
+		f.author, f.branch, f.mapped = byClient, nil, 0
+		return nil
+	}
+	for _, inner := range unpack(event) {
+		f.handle(inner)
+	}
 	return nil
+}
+
+// inertEvents change no row by themselves.
+var inertEvents = []replication.EventType{
+	replication.FORMAT_DESCRIPTION_EVENT, replication.ROTATE_EVENT, replication.STOP_EVENT, replication.XID_EVENT,
+	replication.HEARTBEAT_EVENT, replication.HEARTBEAT_LOG_EVENT_V2, replication.PREVIOUS_GTIDS_EVENT, replication.ROWS_QUERY_EVENT,
+	replication.INTVAR_EVENT, replication.RAND_EVENT, replication.USER_VAR_EVENT, replication.IGNORABLE_EVENT,
+	replication.BEGIN_LOAD_QUERY_EVENT, replication.APPEND_BLOCK_EVENT, replication.DELETE_FILE_EVENT,
+	replication.TRANSACTION_CONTEXT_EVENT, replication.VIEW_CHANGE_EVENT,
+	replication.MARIADB_ANNOTATE_ROWS_EVENT, replication.MARIADB_BINLOG_CHECKPOINT_EVENT, replication.MARIADB_GTID_LIST_EVENT,
+	replication.MARIADB_START_ENCRYPTION_EVENT,
 }
 
 func (f *follower) handle(event *replication.BinlogEvent) {
 	switch e := event.Event.(type) {
-	case *replication.RotateEvent:
-		f.file = string(e.NextLogName)
-	case *replication.GTIDEvent, *replication.GtidTaggedLogEvent, *replication.MariadbGTIDEvent: // every transaction starts with one
-		f.committed.absorb(f.current)
-		clear(f.current)
-		f.isOwn, f.at.File, f.at.Offset = false, f.file, event.Header.LogPos-event.Header.EventSize
-	case *replication.TransactionPayloadEvent:
-		for _, inner := range e.Events {
-			f.handle(inner)
-		}
+	case *replication.TableMapEvent:
+		f.mapped++
 	case *replication.RowsEvent:
-		if f.isMarking(e) {
-			f.noteMark(e.Rows[len(e.Rows)-1][1])
-		} else if w := f.watchOf(e); w != nil && !f.isOwn {
-			w.note(f.current, e)
-		}
+		f.noteMark(event)
+		f.noteRows(e)
 	case *replication.QueryEvent:
 		f.noteStatement(string(e.Schema), e.Query)
-	case *replication.ExecuteLoadQueryEvent:
-		f.suspects = true
-	case *replication.GenericEvent:
-		if n := len(f.branches); event.Header.EventType == replication.XA_PREPARE_LOG_EVENT && e.Data[0] == 1 && n > 0 && f.branches[n-1].start == f.at {
-			f.branches[n-1].finished = true // it was XA COMMIT ... ONE PHASE
+	default:
+		switch kind := event.Header.EventType; {
+		case kind == replication.XA_PREPARE_LOG_EVENT:
+			if generic, ok := e.(*replication.GenericEvent); ok && generic.Data[0] == 1 && f.branch != nil {
+				f.branch.finished = true // it was XA COMMIT ... ONE PHASE
+			}
+		case !slices.Contains(inertEvents, kind) && event.Header.Flags&replication.LOG_EVENT_IGNORABLE_F == 0:
+			f.suspectAll() // LOAD DATA as a statement, an incident, or what a later server has brought in
 		}
 	}
 }
 
-func (f *follower) noteMark(value any) {
-	text, _ := value.([]byte)
-	if number, isOurs := bytes.CutPrefix(text, []byte(f.nonce)); isOurs {
-		f.isOwn = true
-		f.mark, _ = strconv.ParseUint(string(number), 10, 64) // the mover wrote it
+func (f *follower) noteMark(event *replication.BinlogEvent) {
+	k, isMark := f.markIn(event)
+	if isMark {
+		f.at.Mark = k
+	}
+	if k.Mover == f.mover {
+		f.author, f.reached = byThisMover, k.Number
 		select {
 		case f.marked <- struct{}{}:
 		default:
@@ -158,50 +137,47 @@ func (f *follower) noteMark(value any) {
 	}
 }
 
-var xaStatement = regexp.MustCompile(`^XA (START|END|COMMIT|ROLLBACK) X'(\w*)',X'(\w*)'`)
+func (f *follower) noteRows(e *replication.RowsEvent) {
+	if f.isMarking(e) {
+		f.author = max(f.author, byEarlierMover)
+	} else if w := f.watchOf(e); w != nil && f.author != byThisMover {
+		w.note(f.current, e)
+		if w.leftover != nil && f.author == byClient {
+			w.noteDirectWrites(f.current, e, f.mapped > 1)
+		}
+	}
+	if e.Flags&replication.RowsEventStmtEndFlag != 0 {
+		f.mapped = 0
+	}
+}
 
-func (f *follower) noteStatement(database string, text []byte) {
-	if match := xaStatement.FindSubmatch(text); match != nil {
-		switch verb, xid := string(match[1]), strings.ToLower(string(match[2])+string(match[3])); {
-		case verb == "END" && len(f.current) > 0:
-			f.branches, f.current = append(f.branches, &xaBranch{xid: xid, changes: f.current, start: f.at, seen: time.Now()}), changes{}
-		case verb == "COMMIT" || verb == "ROLLBACK":
-			for _, b := range f.branches {
-				b.finished = b.finished || b.xid == xid
-			}
-		}
-		return
-	}
-	var s sqltext.Statement
-	if !bytes.HasPrefix(text, []byte(ownStatement)) && s.Read(text, sqltext.Dialect{}) != nil {
-		f.suspects = true
-	}
-	for i := range s.Tokens {
-		in := database
-		if s.Is(i-1, ".") {
-			in = s.Name(i - 2)
-		}
-		if s.IsName(i) && !s.Is(0, "ANALYZE", "OPTIMIZE", "SAVEPOINT", "ROLLBACK") && f.watches[[2]string{strings.ToLower(in), strings.ToLower(s.Name(i))}] != nil {
-			f.suspects = true
-		}
+// suspectAll is for an event that may have changed any row.
+func (f *follower) suspectAll() {
+	f.suspects = true
+	for _, w := range f.watches {
+		w.doubtStrays(f.current)
 	}
 }
 
 // await returns when the log has been read up to a mark. All that precedes that can be read from the tables, but for XA branches.
-func (f *follower) await(ctx context.Context, mark uint64) error {
-	for {
+func (f *follower) await(ctx context.Context, k mark) error {
+	for start := time.Now(); ; {
 		f.mu.Lock()
-		reached := f.mark >= mark
+		reached, silence := f.reached, min(time.Since(f.heard), time.Since(start))
 		f.mu.Unlock()
-		if reached {
+		if reached >= k.Number {
 			return nil
 		}
 		select {
 		case <-f.marked:
 		case err := <-f.ended:
-			return fmt.Errorf("reading the binary log of %s: %w", f.backends[0].Server.Addr, err)
+			return err
 		case <-ctx.Done():
-			return ctx.Err()
+			return context.Cause(ctx)
+		case <-time.After(heartbeatPeriod):
+			if silence > logPatience {
+				return fmt.Errorf("the binary log of %s ends without the mover's last write", f.backends[0].Server.Addr)
+			}
 		}
 	}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // The mover is whoever has a named lock on the home shard, on a connection that the server ends if it falls silent.
-// That alone would let a frozen mover wake up and write old rows over new ones. So a mover writes to each server through
+// That alone would let a frozen mover wake up and write old rows over new ones. So a mover writes rows to each server through
 // one connection, which it never replaces, and its successor ends those before it reads anything.
 
 const sessionSettings = `SET wait_timeout = 86400, net_write_timeout = 3600, lock_wait_timeout = 5, foreign_key_checks = 0, sql_safe_updates = 0,
@@ -61,7 +61,8 @@ func lead(ctx context.Context, home *backend.Shard) (leading context.Context, re
 type link struct {
 	backends       []*backend.Backend
 	reader, writer *sql.Conn
-	maxPacket      int // of the writer
+	server         string // tells it from others
+	maxPacket      int    // of the writer
 }
 
 // links has each shard's, by its index in the move. That of a shard which cannot be reached is nil.
@@ -89,14 +90,27 @@ func openLinks(ctx context.Context, shards []*backend.Shard, optional func(shard
 			all[i].backends = append(all[i].backends, b)
 			continue
 		}
-		if reader, err := connect(ctx, b, "REPEATABLE READ"); err == nil {
-			all[i] = &link{backends: []*backend.Backend{b}, reader: reader}
-		} else if optional == nil || !optional(i) {
+		var err error
+		if all[i], err = openLink(ctx, b); err != nil && (optional == nil || !optional(i)) {
 			all.close()
-			return nil, fmt.Errorf("%s cannot be reached: %v", b, err) //nolint:errorlint // whatever its number, it may pass
+			return nil, fmt.Errorf("%s cannot be reached: %w", b, private(err.Error())) // whatever its number, it may pass
 		}
 	}
 	return all, nil
+}
+
+func openLink(ctx context.Context, b *backend.Backend) (*link, error) {
+	reader, err := connect(ctx, b, "REPEATABLE READ")
+	if err != nil {
+		return nil, err
+	}
+	l := &link{backends: []*backend.Backend{b}, reader: reader}
+	err = reader.QueryRowContext(ctx, "SELECT CONCAT_WS(' ', @@server_id /*!80000 , @@server_uuid */ /*M! , @@hostname, @@port */)").Scan(&l.server)
+	if err != nil {
+		backend.Discard(reader)
+		return nil, err
+	}
+	return l, nil
 }
 
 func (all links) distinct() (each []*link) {
@@ -139,6 +153,19 @@ func (all links) checkRoles() error {
 		}
 	}
 	return nil
+}
+
+// whileInRole returns a context that ends when a shard has a new primary. Its last may keep a statement waiting for ever.
+func (all links) whileInRole(ctx context.Context) (inRole context.Context, stop func()) {
+	inRole, cancel := context.WithCancelCause(ctx)
+	guard.Go(func() {
+		for ; inRole.Err() == nil; sleep(inRole, idleInterval) {
+			if err := all.checkRoles(); err != nil {
+				cancel(err)
+			}
+		}
+	})
+	return inRole, func() { cancel(nil) }
 }
 
 func (all links) close() {

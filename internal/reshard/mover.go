@@ -3,7 +3,6 @@ package reshard
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -22,15 +21,15 @@ import (
 type mover struct {
 	*Resharder
 	*catalog.Move
-	links  links
-	tables map[string]*table
-	wish   wish
+	links     links
+	tables    map[string]*table
+	leftovers []*leftover
+	wish      wish
 	progress
 
 	followers []*follower
 	changed   changes // that have yet to be copied
-	nonce     string  // tells this mover's marks from others'
-	marks     uint64
+	mark      mark    // the last that it has written
 	chunkRows int
 	clash     string    // the last collision of rows
 	clashed   time.Time // when it was first met
@@ -53,79 +52,172 @@ func isLasting(err error) bool {
 	return failed || !slices.Contains([]uint16{
 		0, mysql.ER_LOCK_WAIT_TIMEOUT, mysql.ER_LOCK_DEADLOCK, mysql.ER_QUERY_INTERRUPTED, mysql.ER_SERVER_SHUTDOWN, mysql.ER_CON_COUNT_ERROR,
 		mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_READ_ONLY_MODE, mysql.ER_ERROR_DURING_COMMIT, mysql.ER_TABLE_DEF_CHANGED,
-		wire.CodeConnectionKilled, wire.CodeIdleTooLong,
+		wire.CodeConnectionKilled, wire.CodeIdleTooLong, wire.CodeLockNowait,
 	}, backend.ErrorNumber(err))
 }
 
-func isIdle(w wish) bool { return w == wishPause || w == hasFailed || w == hasSwitched }
-
-// run returns nil when the record has changed.
+// run returns nil when the record or the wish has changed.
 func (m *mover) run(ctx context.Context) (err error) {
-	for home := m.Home(); ; sleep(ctx, idleInterval) {
-		if m.wish, m.progress, err = readState(ctx, home.Control(), home); err != nil {
-			return err
-		} else if !isIdle(m.wish) {
-			break
-		}
+	if isWanted, err := m.awaitWish(ctx); !isWanted {
+		return err
 	}
 	// A shard that does not serve may be gone for good, and must not keep the move from ending.
-	m.links, err = openLinks(ctx, m.Shards, func(shard int) bool { return m.isEnding() && !m.Serving().All.Has(shard) })
+	mayLack := m.Switched || m.wish == wishCancel || m.wish == wishDiscard
+	m.links, err = openLinks(ctx, m.Shards, func(shard int) bool { return mayLack && !m.Serving().All.Has(shard) })
 	if err != nil {
 		return m.report(ctx, m.Home().Control(), err)
 	}
 	defer m.links.close()
-	if err := m.links.seize(ctx, m.Home().Identity().Cluster); err != nil {
+	inRole, stop := m.links.whileInRole(ctx)
+	defer stop()
+	if err := m.links.seize(inRole, m.Home().Identity().Cluster); err != nil {
 		return err
 	}
 	defer m.stopFollowing()
-	if err = m.resume(ctx); err == nil || errors.Is(err, catalog.ErrOvertaken) {
+	if err = m.resume(inRole); err == nil || errors.Is(err, catalog.ErrOvertaken) {
 		return err
+	}
+	if _, isHalt := errors.AsType[halt](err); isHalt {
+		return cmp.Or(m.halt(ctx, err), err)
+	}
+	if cause := context.Cause(inRole); cause != nil { // which has closed a connection
+		return m.report(ctx, m.Home().Control(), cause)
 	}
 	return m.report(ctx, m.home(), err)
 }
 
-func (m *mover) isEnding() bool { return m.wish == wishCancel || m.wish == wishFinish }
+// awaitWish returns when there is work to do, or the catalog has changed.
+func (m *mover) awaitWish(ctx context.Context) (isWanted bool, err error) {
+	for home := m.Home(); m.moveOf(m.From.Name) == m.Move; sleep(ctx, idleInterval) {
+		w, p, err := readState(ctx, home.Control(), home)
+		if err != nil {
+			return false, err
+		}
+		if m.wish, _ = reconcile(m.Stage(), w, p); !m.wish.isIdle() {
+			return true, nil
+		}
+	}
+	return false, nil
+}
 
 func (m *mover) home() *sql.Conn { return m.links[schema.Home].writer }
 
-// report shows operators an error, and stops the move if it is a lasting one.
+// report shows operators an error, and stops a move that is copying if it is a lasting one.
 func (m *mover) report(ctx context.Context, on catalog.Session, err error) error {
-	_ = writeNote(ctx, on, m.Home(), err.Error()) // if these fail too, the log has it
-	if isLasting(err) && !m.isEnding() {
+	_ = writeNote(ctx, on, m.Home(), noticeOf(err)) // if these fail too, the log has it
+	if isLasting(err) && (m.wish == wishRun || m.wish == wishSwitch) {
 		_ = hasFailed.replace(ctx, on, m.Home(), m.wish)
 	}
 	return err
 }
 
-// resume goes by what the home shard says now that no other mover can change it.
-func (m *mover) resume(ctx context.Context) (err error) {
+// halt leaves the move to the operator, in a state from which it can go on or end.
+func (m *mover) halt(ctx context.Context, reason error) error {
 	wanted := m.wish
-	if m.wish, m.progress, err = readState(ctx, m.home(), m.Home()); err != nil {
-		return err
-	}
-	if current, err := m.IsCurrent(ctx, m.home()); !current || m.wish != wanted {
-		return cmp.Or(err, catalog.ErrOvertaken)
-	}
-	if err := exec(ctx, m.home(), "UPDATE "+m.Home().Table(backend.RecordTable)+" SET gate = 0"); err != nil { // an earlier mover's attempt is over
-		return err
-	}
-	m.tables, m.nonce, m.chunkRows, m.Note = tablesOf(m.Move), rand.Text(), firstChunkRows, ""
 	switch {
-	case m.isEnding():
-		return m.clear(ctx)
-	case !m.Fenced:
+	case m.Switched:
+		m.plan()
+	case m.Clearing && m.Positions == nil:
+		m.plan(checking, copying)
+	case m.Clearing:
+		m.plan(copying, verifying) // in case it is resumed, since copies have been deleted
+	}
+	m.Halt, m.Clearing, m.Ready = noticeOf(reason), false, false
+	if err := m.save(ctx); err != nil {
+		return err
+	}
+	return resting(m.Switched).replace(ctx, m.home(), m.Home(), wanted)
+}
+
+// resume carries on from where the last mover has left off.
+func (m *mover) resume(ctx context.Context) error {
+	if err := m.takeOver(ctx); err != nil {
+		return err
+	}
+	var steps []func(context.Context) error
+	switch {
+	case m.wish == wishDiscard:
+		steps = append(steps, m.discard)
+	case m.wish == wishCancel:
+		steps = append(steps, m.findLeftovers, m.startWatching, m.clear)
+	case m.wish == wishFinish:
+		steps = append(steps, m.checkColumns, m.findLeftovers, m.doubtOriginals, m.startWatching, m.clear)
+	case m.Switched:
+		steps = append(steps, m.findLeftovers, m.startWatching, m.keepWatch)
+	case m.Fenced:
+		steps = append(steps, m.prepare, m.keepInStep)
+	default:
 		return m.advance(ctx, catalog.Fence)
 	}
-	if err := m.prepare(ctx); err != nil {
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// takeOver goes by what the shards say now that no other mover can change it.
+func (m *mover) takeOver(ctx context.Context) error {
+	stored, p, err := readState(ctx, m.home(), m.Home())
+	if err != nil {
 		return err
 	}
-	return m.keepInStep(ctx)
+	w, p := reconcile(m.Stage(), stored, p)
+	if current, err := m.IsCurrent(ctx, m.home()); !current || w != m.wish {
+		return cmp.Or(err, catalog.ErrOvertaken)
+	}
+	if err := m.checkPrimaries(ctx); err != nil {
+		return err
+	}
+	if m.Switched && !p.PastSwitch && m.Handover() != "" {
+		if p, err = parseProgress(m.Handover()); err != nil {
+			return err
+		}
+	}
+	m.progress, m.tables, m.changed, m.mark, m.chunkRows = p, tablesOf(m.Move), changes{}, firstMark(&p), firstChunkRows
+	m.adoptProgress()
+	if err := m.write(ctx, m.home(), m.Home()); err != nil {
+		return err
+	}
+	if w != stored {
+		if err := writeRow(ctx, m.home(), m.Home().Primary(), wishRow, []byte(w)); err != nil {
+			return err
+		}
+	}
+	return exec(ctx, m.home(), "UPDATE "+m.Home().Table(backend.RecordTable)+" SET gate = 0") // an earlier mover's attempt is over
+}
+
+// adoptProgress makes the last mover's progress this one's.
+func (m *mover) adoptProgress() {
+	if m.MoveID == "" && m.Positions != nil && !m.Switched && !m.Clearing { // the first release may have compared only some columns
+		wasReady := m.Ready
+		m.doubtAll()
+		m.Ready = wasReady
+	}
+	if m.wish != hasSwitched {
+		m.Halt = notice{}
+	}
+	m.MoveID, m.PastSwitch, m.Note, m.Detail = m.ID, m.Switched, "", ""
+}
+
+// checkPrimaries checks that every server is still its shard's primary, by its own word and by the proxy's, and not past this stage.
+func (m *mover) checkPrimaries(ctx context.Context) error {
+	for i, shard := range m.Shards {
+		if m.links[i] == nil {
+			continue
+		}
+		if err := cmp.Or(m.Splitter.CheckWritable(shard.Primary()), m.CheckPrimary(ctx, m.links[i].writer, shard)); err != nil {
+			return err
+		}
+	}
+	return m.links.checkRoles()
 }
 
 // keepInStep copies, verifies and follows the binary logs, until the operator asks for something else.
 func (m *mover) keepInStep(ctx context.Context) error {
 	for ; m.wish == wishRun || m.wish == wishSwitch; sleep(ctx, m.pause()) {
-		m.Note = ""
+		m.Note, m.Detail = "", ""
 		inStep, err := m.catchUp(ctx)
 		if inStep && len(m.Todo) > 0 {
 			err = m.doChunk(ctx)
@@ -160,7 +252,10 @@ func (m *mover) save(ctx context.Context) error {
 	if len(m.Todo) == 0 {
 		m.Rate = 0
 	}
-	err := cmp.Or(m.links.checkRoles(), m.write(ctx, m.home(), m.Home()))
+	err := m.links.checkRoles()
+	if err == nil {
+		err = m.write(ctx, m.home(), m.Home())
+	}
 	if err == nil {
 		m.wish, _, err = readState(ctx, m.home(), m.Home())
 	}

@@ -14,6 +14,7 @@ import (
 	"shardgate/internal/catalog"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
 )
 
 // prepare makes the new tables and the list of tasks, unless an earlier mover has, and starts to follow the binary logs.
@@ -26,10 +27,16 @@ func (m *mover) prepare(ctx context.Context) (err error) {
 	} else {
 		err = m.checkDefinitions(ctx)
 	}
+	if err == nil {
+		err = m.checkColumns(ctx)
+	}
 	for err == nil && len(m.Todo) > 0 && m.Todo[0].Verb == checking {
 		if err = m.work(ctx); m.wish != wishRun {
 			return cmp.Or(err, catalog.ErrOvertaken)
 		}
+	}
+	if err == nil {
+		err = m.findLeftovers(ctx)
 	}
 	if err != nil {
 		return err
@@ -39,6 +46,7 @@ func (m *mover) prepare(ctx context.Context) (err error) {
 
 // work does a chunk while no log is followed.
 func (m *mover) work(ctx context.Context) error {
+	m.Note, m.Detail = "", ""
 	if err := m.doChunk(ctx); err != nil {
 		return err
 	}
@@ -67,11 +75,7 @@ func (m *mover) setUp(ctx context.Context) error {
 	for _, flow := range flows {
 		m.Estimate += flow.Rows
 	}
-	for _, v := range []verb{checking, copying} {
-		for _, name := range m.Tables {
-			m.Todo = append(m.Todo, task{v, name})
-		}
-	}
+	m.plan(checking, copying)
 	m.Fingerprints = fingerprints
 	return m.save(ctx)
 }
@@ -99,7 +103,7 @@ func (m *mover) createTables(ctx context.Context) error {
 		for _, site := range t.other.Sites() {
 			if p := t.other.placeAt(site); err == nil && !t.isShared(p) {
 				create := t.other.CreateAt(site, definition, m.Catalog.Profile().Dialect, m.To.Table)
-				err = exec(ctx, m.links[p.shard].writer, m.use(p.shard), "DROP TABLE IF EXISTS "+m.sqlName(p), create)
+				err = m.replaceTable(ctx, p, create)
 			}
 		}
 		if err != nil {
@@ -107,6 +111,20 @@ func (m *mover) createTables(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (m *mover) replaceTable(ctx context.Context, p place, create string) error {
+	writer := m.links[p.shard].writer
+	err := scan(ctx, writer, "SELECT 1 FROM "+m.sqlName(p)+" LIMIT 1", func([]wire.Value) error {
+		return failf("%s has a table %s with rows that the move has not copied there; drop or rename it, then RESHARD RESUME", m.Shards[p.shard], p.name)
+	})
+	if err != nil && backend.ErrorNumber(err) != mysql.ER_NO_SUCH_TABLE {
+		return err
+	}
+	if err := m.CheckPrimary(ctx, writer, m.Shards[p.shard]); err != nil {
+		return err
+	}
+	return exec(ctx, writer, m.use(p.shard), "DROP TABLE IF EXISTS "+m.sqlName(p), create)
 }
 
 func (m *mover) use(shard int) string {
@@ -156,6 +174,3 @@ func (m *mover) raiseCounters(ctx context.Context) error {
 	}
 	return nil
 }
-
-// ownStatement starts DDL that followers need not suspect.
-const ownStatement = "/* shardgate */"

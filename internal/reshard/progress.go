@@ -4,32 +4,21 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
 )
 
-// The rows of catalog.MoveTable. Only the mark is on other shards than home.
+// The rows of catalog.MoveTable. Only the marks are on other shards than home.
 const (
 	wishRow     = "wish"
 	progressRow = "progress"
 	markRow     = "mark"
-)
-
-// A wish is what the operator has last asked for.
-type wish string
-
-const (
-	wishRun    wish = "run"
-	wishPause  wish = "pause"
-	wishCancel wish = "cancel"
-	wishSwitch wish = "switch"
-	wishFinish wish = "finish"
-
-	// The mover sets these.
-	hasFailed   wish = "failed"
-	hasSwitched wish = "switched"
+	copiedRow   = "copied" // the mark of the last transaction that has changed the shard's copies
 )
 
 // A verb is what a pass over a table does.
@@ -49,6 +38,9 @@ type task struct {
 
 // progress is all that a mover needs to carry on from another, and what operators see. Only the mover writes it.
 type progress struct {
+	MoveID     string `json:"move"`        // its id; empty if the first release wrote the progress
+	PastSwitch bool   `json:"past_switch"` // the progress dates from the switch or later
+
 	Made         bool                `json:"made"`         // the tables at the new places are the move's own
 	Fingerprints map[string]string   `json:"fingerprints"` // of the tables' definitions; nil until the new tables exist
 	Positions    map[string]position `json:"positions"`    // by shard; nil until a row may have been copied
@@ -57,12 +49,41 @@ type progress struct {
 	Clearing     bool                `json:"clearing"`
 	Ready        bool                `json:"ready"`
 
+	Copied  map[string]int64   `json:"copied"`  // by shard, the number in its copiedRow
+	Written map[string][]tuple `json:"written"` // by leftover, the strays that have been written directly
+	Doubted map[string]string  `json:"doubted"` // by leftover, why any of its strays may be no copy
+
 	Estimate int64          `json:"estimate"`
 	Rows     map[verb]int64 `json:"rows"`
 	Rate     float64        `json:"rate"`
 	Note     string         `json:"note"`
+	Detail   string         `json:"detail"`  // the note with its private parts, if it has any
+	Halt     notice         `json:"halt"`    // why the move has stopped at rows that it must not delete
 	Parting  string         `json:"parting"` // what is left to do once it has ended
 	Refusal  string         `json:"refusal"` // why the last attempt at a new epoch has failed
+}
+
+func newProgress(move string) progress {
+	p := progress{MoveID: move}
+	p.makeMaps()
+	return p
+}
+
+func parseProgress(text string) (p progress, err error) {
+	err = json.Unmarshal([]byte(text), &p)
+	p.makeMaps()
+	return p, err
+}
+
+func (p *progress) makeMaps() {
+	p.Rows, p.Copied, p.Written, p.Doubted = orEmpty(p.Rows), orEmpty(p.Copied), orEmpty(p.Written), orEmpty(p.Doubted)
+}
+
+func orEmpty[K comparable, V any](m map[K]V) map[K]V {
+	if m == nil {
+		return map[K]V{}
+	}
+	return m
 }
 
 // doubt has a table verified from its start, unless that is to come anyway.
@@ -84,17 +105,20 @@ func readState(ctx context.Context, on catalog.Session, home *backend.Shard) (w 
 		case wishRow:
 			w = wish(row[1])
 		case progressRow:
-			damage = json.Unmarshal([]byte(row[1]), &p)
+			p, damage = parseProgress(row[1])
 		}
 	})
-	if p.Rows == nil {
-		p.Rows = map[verb]int64{}
-	}
+	p.makeMaps()
 	return w, p, cmp.Or(err, damage)
 }
 
+// writeRow fails on a server that has been made read-only, which would not stop an account with SUPER.
 func writeRow(ctx context.Context, on catalog.Session, b *backend.Backend, name string, value []byte) error {
-	_, err := on.ExecContext(ctx, "INSERT INTO "+b.Table(catalog.MoveTable)+" VALUES (?, ?) ON DUPLICATE KEY UPDATE value = VALUES(value)", name, value)
+	_, err := on.ExecContext(ctx, "INSERT INTO "+b.Table(catalog.MoveTable)+
+		" VALUES (IF("+backend.Writable+", ?, NULL), ?) ON DUPLICATE KEY UPDATE value = VALUES(value)", name, value)
+	if backend.ErrorNumber(err) == mysql.ER_BAD_NULL_ERROR {
+		return fmt.Errorf("%s: %w", b, catalog.ErrDemoted)
+	}
 	return err
 }
 
@@ -107,20 +131,9 @@ func (p *progress) write(ctx context.Context, on catalog.Session, home *backend.
 }
 
 // writeNote is for when no mover is at work, so the copies may be behind. It changes nothing else of the progress.
-func writeNote(ctx context.Context, on catalog.Session, home *backend.Shard, note string) error {
+func writeNote(ctx context.Context, on catalog.Session, home *backend.Shard, note notice) error {
 	_, err := on.ExecContext(ctx, "UPDATE "+home.Table(catalog.MoveTable)+
-		" SET value = JSON_SET(CONVERT(value USING utf8mb4), '$.note', ?, '$.rate', 0, '$.ready', FALSE) WHERE name = ?", note, progressRow)
+		" SET value = JSON_SET(CONVERT(value USING utf8mb4), '$.note', ?, '$.detail', ?, '$.rate', 0, '$.ready', FALSE) WHERE name = ? AND "+backend.Writable,
+		note.Public, note.Full, progressRow)
 	return err
-}
-
-// replace sets the wish if it is another one, and returns catalog.ErrOvertaken if not.
-func (w wish) replace(ctx context.Context, on catalog.Session, home *backend.Shard, old wish) error {
-	result, err := on.ExecContext(ctx, "UPDATE "+home.Table(catalog.MoveTable)+" SET value = ? WHERE name = ? AND value = ?", w, wishRow, old)
-	if err != nil {
-		return err
-	}
-	if n, err := result.RowsAffected(); n == 0 {
-		return cmp.Or(err, catalog.ErrOvertaken)
-	}
-	return nil
 }

@@ -5,7 +5,8 @@
 //
 // Every write to a new place has one form: delete the copies of some rows, then copy them from where they live now.
 // So it can be repeated, and the binary log need only say which rows have changed. Until the switch the copies
-// are strays, which no statement sees. After it, the old rows are. Only strays are ever deleted.
+// are strays, which no statement sees. After it, the old rows are. Only strays are ever deleted,
+// and only those that are known to be copies; see direct.go.
 package reshard
 
 import (
@@ -84,7 +85,7 @@ func (r *Resharder) attend(ctx context.Context, database string) {
 			r.Catalog.Recheck(ctx)
 		} else if ctx.Err() == nil && err.Error() != logged {
 			logged = err.Error()
-			r.Log.Warn("a move has met trouble", "database", database, "reason", err)
+			r.Log.Warn("a move has met trouble", "database", database, "reason", public(err))
 		}
 		if err != nil {
 			sleep(ctx, retryPause)

@@ -1,6 +1,7 @@
 package reshard
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -30,12 +31,16 @@ type Status struct {
 	Rows, Estimate int64         // that have been copied, and that there are to copy
 	Rate           int64         // rows a second, in this step
 	Left           time.Duration // of this step; 0 if that is not known
-	Note           string
+	Note           string        // without any row's values
+	FullNote       string        // for admins
 
 	home    *backend.Shard
 	wish    wish
+	stored  wish // which the home shard has, and may be behind
 	refusal string
 }
+
+func (s Status) hasEnded() bool { return s.State == Done || s.State == Cancelled }
 
 // Statuses returns those of the given databases that have had a move.
 func (r *Resharder) Statuses(ctx context.Context, databases []string) (all []Status, err error) {
@@ -46,7 +51,7 @@ func (r *Resharder) Statuses(ctx context.Context, databases []string) (all []Sta
 			return all, d.Unavailable
 		}
 		home := snapshot.Cluster(d).Shards[schema.Home]
-		if s, err := statusOf(ctx, home); err != nil {
+		if s, err := r.statusOf(ctx, home); err != nil {
 			return all, home.Unavailable(err)
 		} else if s.wish != "" {
 			all = append(all, s)
@@ -56,31 +61,52 @@ func (r *Resharder) Statuses(ctx context.Context, databases []string) (all []Sta
 }
 
 // statusOf reads the wish first, so a move that the record lacks after that has ended.
-func statusOf(ctx context.Context, home *backend.Shard) (Status, error) {
-	w, p, err := readState(ctx, home.Control(), home)
-	s := Status{State: Copying, Database: home.Database, Rows: p.Rows[copying], Estimate: p.Estimate, Note: p.Note, home: home, wish: w, refusal: p.Refusal}
-	isMoving := true
-	if err == nil && (w == wishCancel || w == wishFinish) {
-		isMoving, err = catalog.IsMoving(ctx, home)
+func (r *Resharder) statusOf(ctx context.Context, home *backend.Shard) (Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, endPatience)
+	defer cancel()
+	stored, p, err := readState(ctx, home.Control(), home)
+	if err != nil {
+		return Status{}, err
 	}
+	stage, err := catalog.ReadStage(ctx, home)
+	if known := r.moveOf(home.Database); known != nil && known.ID == stage.ID && known.Switched { // the home shard may have lost that
+		stage.Switched = true
+	}
+	w, isMoving := stored, stage.ID != ""
+	if isMoving {
+		w, p = reconcile(stage, stored, p)
+	}
+	s := Status{State: Copying, Database: home.Database, Rows: p.Rows[copying], Estimate: p.Estimate, home: home, wish: w, stored: stored, refusal: p.Refusal}
+	s.Note, s.FullNote = p.notes()
 	switch {
 	case !isMoving && w == wishCancel:
-		s.State, s.Note = Cancelled, p.Parting
+		s.State, s.Note, s.FullNote = Cancelled, p.Parting, p.Parting
 	case !isMoving:
-		s.State, s.Note = Done, p.Parting
-	case w == hasSwitched || w == wishFinish:
+		s.State, s.Note, s.FullNote = Done, p.Parting, p.Parting
+	case stage.Switched:
 		s.State = Switched
-	case w == hasFailed:
+	case w == hasFailed || w == wishDiscard:
 		s.State = Failed
 	case w == wishPause || w == wishCancel:
 		s.State = Paused
 	case p.Ready:
 		s.State = Ready
 	}
-	if isMoving && !isIdle(w) {
+	if isMoving && !w.isIdle() && w != hasSwitched && w != wishDiscard {
 		s.describe(p)
 	}
 	return s, err
+}
+
+// notes returns the note for everybody, and that for admins.
+func (p *progress) notes() (public, full string) {
+	switch {
+	case p.Note == "":
+		return p.Halt.Public, p.Halt.Full
+	case p.MoveID == "": // the first release kept no values out of it
+		return withheld, p.Note
+	}
+	return p.Note, cmp.Or(p.Detail, p.Note)
 }
 
 func (s *Status) describe(p progress) {
@@ -93,7 +119,7 @@ func (s *Status) describe(p progress) {
 		if s.Step, s.Rate = string(v)+" "+p.Todo[0].Table, int64(p.Rate); s.Rate > 0 {
 			s.Left = time.Duration(max(1, (total-p.Rows[v])/s.Rate)) * time.Second
 		}
-	case s.wish == wishCancel || s.wish == wishFinish:
+	case s.wish.isEnding():
 		s.Step = "ending"
 	case s.wish == wishSwitch:
 		s.Step = "switching"

@@ -51,7 +51,7 @@ func (s side) homes(keys []wire.Value) ([]place, error) {
 		for i, key := range s.keys {
 			described = append(described, fmt.Sprintf("%s = %.100q", key.Name, keys[i].Data))
 		}
-		return nil, failf("the row of %s with %s has no place: %w", s.Name(), strings.Join(described, " and "), err)
+		return nil, failf("a row of %s has no place: %w", s.Name(), private(strings.Join(described, " and ")+": "+err.Error()))
 	}
 	return []place{s.placeAt(site)}, nil
 }
@@ -151,14 +151,14 @@ func (t *table) destinations(source place, cells []wire.Value) ([]place, error) 
 }
 
 // describe returns a condition for the row that has the given stored columns.
-func (t *table) describe(cells []wire.Value) string {
+func (t *table) describe(cells []wire.Value) private {
 	key := make([]wire.Value, len(t.primary))
 	for i, column := range t.primary {
 		if at := slices.Index(t.stored, column); at >= 0 {
 			key[i] = cells[at]
 		}
 	}
-	return conditions(t.primary, []tuple{tupleOf(t.primary, key)})[0]
+	return private(conditions(t.primary, []tuple{tupleOf(t.primary, key)})[0])
 }
 
 func (t *table) errMisplaced() error {

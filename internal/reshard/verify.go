@@ -17,7 +17,8 @@ func (m *mover) verify(ctx context.Context, t *table, r region) (verified int64,
 	verified, differing, err := m.compare(ctx, t, r)
 	for attempt := 0; err == nil && differing != nil; attempt++ {
 		if attempt == maxRepairs {
-			return 0, failf("the copy of the row of %s with %s differs from it, also when it is made again; see CHECK SHARDS for definitions that differ", t.own.Name(), conditions(t.primary, differing[:1])[0])
+			return 0, failf("the copy of the row of %s with %w differs from it, also when it is made again; see CHECK SHARDS for definitions that differ",
+				t.own.Name(), private(conditions(t.primary, differing[:1])[0]))
 		}
 		differing, err = m.repair(ctx, t, differing)
 	}

@@ -1,0 +1,104 @@
+package reshard
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/wire"
+)
+
+// A leftover is a place that the end of a move clears: of its strays if clients use it too, and otherwise by dropping it.
+type leftover struct {
+	place
+	table    *table
+	name     string    // in the progress and in messages
+	written  *selector // for the rows that someone may have written to it directly
+	switched bool      // its strays are the originals, of which the new places were given copies
+
+	primary, keys, cascaded []int // places of columns; the last are those that a foreign key can change
+}
+
+func (m *mover) newLeftover(t *table, p place) *leftover {
+	d := t.own.Definition
+	l := &leftover{place: p, table: t, name: m.From.Shards[p.shard] + "." + p.name, written: &selector{t, t.primary}, switched: m.Switched}
+	l.primary = ordinals(d, d.Primary...)
+	for _, key := range t.own.keys {
+		l.keys = append(l.keys, ordinals(d, key.Name)...)
+	}
+	for _, key := range d.ForeignKeys {
+		if key.Follows || key.Clears {
+			l.cascaded = append(l.cascaded, ordinals(d, key.Columns...)...)
+		}
+	}
+	return l
+}
+
+func ordinals(d *schema.Definition, names ...string) (places []int) {
+	for _, name := range names {
+		places = append(places, slices.IndexFunc(d.Columns, func(c schema.Column) bool { return strings.EqualFold(c.Name, name) }))
+	}
+	return places
+}
+
+func (l *leftover) isShared() bool { return l.table.isShared(l.place) }
+
+// findLeftovers lists those that the move has made, and that can be reached.
+func (m *mover) findLeftovers(ctx context.Context) error {
+	m.leftovers = nil
+	for _, name := range m.Tables {
+		t := m.tables[name]
+		for _, p := range t.other.places {
+			l := m.newLeftover(t, p)
+			if m.links[p.shard] == nil || l.isShared() && !slices.Contains(t.targets, p) || !l.isShared() && !m.Made && !m.Switched {
+				continue
+			}
+			definition, _, err := m.showCreate(ctx, p)
+			switch {
+			case err != nil:
+				return err
+			case definition != "":
+				m.leftovers = append(m.leftovers, l)
+			case m.Switched: // so it is not watched, and may come back
+				m.Doubted[l.name] = "the table has been made anew since the switch"
+			}
+		}
+	}
+	return nil
+}
+
+// isOwn reports whether a row of the binary log surely belongs at the place, and so is no stray. Asking the server would
+// cost a read for each of the clients' writes.
+func (l *leftover) isOwn(value func(column int) (any, bool)) bool {
+	if !l.isShared() {
+		return false
+	}
+	cells := make([]wire.Value, len(l.keys))
+	for i, column := range l.keys {
+		logged, _ := value(column)
+		if cells[i].Data = exportedKey(&l.table.own.Definition.Columns[column], logged); cells[i].Data == nil {
+			return false
+		}
+	}
+	homes, _ := l.table.own.homes(cells) // a row without a home has none here
+	return slices.Contains(homes, l.place)
+}
+
+// exportedKey returns a value of the binary log as Export would give it for a key, or nil if only a server can tell.
+func exportedKey(column *schema.Column, value any) []byte {
+	if value != nil && column.KeyKind() == schema.IntegerKey {
+		return appendLiteral(nil, column, value)
+	}
+	text, isText := value.(string)
+	isPlain := !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
+	isWide := slices.ContainsFunc([]string{"ucs2", "utf16", "utf32"}, func(charset string) bool { return strings.HasPrefix(column.Collation, charset) })
+	switch {
+	case !isText:
+	case column.Type == "binary":
+		return append([]byte(text), make([]byte, max(0, column.Length-len(text)))...)
+	case column.Type == "varbinary", column.KeyKind() == schema.TimeKey, strings.HasPrefix(column.Collation, "utf8"), column.Collation != "" && isPlain && !isWide:
+		return append([]byte{}, text...)
+	}
+	return nil
+}
