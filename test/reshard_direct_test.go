@@ -120,7 +120,9 @@ func TestOnlyAdminsSeeTheRowsAtWhichAMoveStops(t *testing.T) {
 		hides := func(value, shown string) {
 			t.Helper()
 			mentions(t, errors.New(ops.text("SHOW RESHARD")), value)
-			eventually(t, func() error { return errorUnless(strings.Contains(g.get("/"), shown) && strings.Contains(log.String(), shown)) })
+			eventually(t, func() error {
+				return errorUnless(strings.Contains(g.get("/"), shown) && strings.Contains(log.String(), shown))
+			})
 			for place, text := range map[string]string{"status page": g.get("/"), "log": log.String()} {
 				if strings.Contains(text, value) {
 					t.Errorf("the %s shows %s", place, value)

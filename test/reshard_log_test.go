@@ -1,7 +1,6 @@
 package test
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -124,16 +123,9 @@ func TestAMoveKeepsTheTypesWithinJSON(t *testing.T) {
 		w := g.twin()
 		w.agree("CREATE TABLE t (id INT PRIMARY KEY, doc JSON)", "INSERT INTO t"+valuesUpTo(6, "#, JSON_OBJECT('p', 19.99, 'n', CAST(# AS UNSIGNED))"))
 		ops.exec("RESHARD START")
-		var status string
-		eventually(t, func() error {
-			status = ops.text("SHOW RESHARD")
-			return errorUnless(!strings.HasPrefix(status, "copying"))
-		})
-		if strings.HasPrefix(status, "failed") {
-			mentions(t, errors.New(status), "cannot be copied exactly")
-		} else {
-			ops.completesMove()
-		}
+		ops.reaches("ready")
+		w.agree("UPDATE t SET doc = JSON_SET(doc, '$.p', CAST('2026-01-02 03:04:05' AS DATETIME)) WHERE id > 3")
+		ops.completesMove()
 		w.agree("SELECT id, doc, JSON_TYPE(JSON_EXTRACT(doc, '$.p')), JSON_TYPE(JSON_EXTRACT(doc, '$.n')) FROM t ORDER BY id")
 	})
 }

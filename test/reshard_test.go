@@ -139,7 +139,7 @@ func depotTables(customers, notes string) string {
 
 func TestEveryKindOfMove(t *testing.T) {
 	const mod, hash = "{key: id, algorithm: mod}", "{key: id, algorithm: hash, virtual_nodes: 64}"
-	const byAuthor = "{key: author, algorithm: hash, virtual_nodes: 64}"
+	const byAuthor, atHome = "{key: author, algorithm: hash, virtual_nodes: 64}", "{shard: s0}"
 	ranges := func(bound int, last string) string {
 		return fmt.Sprintf("{key: id, algorithm: range, ranges: [{below: %d, shard: s0}, {shard: %s}]}", bound, last)
 	}
@@ -158,7 +158,7 @@ func TestEveryKindOfMove(t *testing.T) {
 			{"a ring loses a shard and changes a weight; a new key", "0 2*3 3", depotTables(hash, "{key: topic, algorithm: mod}")},
 			{"ranges; mod loses a shard", "0 2", depotTables(ranges(40, "s2"), "{key: topic, algorithm: mod}")},
 			{"new bounds on a shard that comes back; a table becomes global", "0 1", depotTables(ranges(90, "s1"), "{global: true}")},
-			{"whole again, and no longer global", "0 1", "notes: " + mod},
+			{"whole again, and no longer global", "0 1", strings.Replace(depotTables(atHome, mod), "{global: true}", atHome, 1)},
 		} {
 			t.Log(p.name)
 			g.save(p)

@@ -52,7 +52,7 @@ func (m *mover) delete(ctx context.Context, p place, condition string) (int64, e
 
 // insert copies a region's rows to their targets, which must not have them.
 func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, err error) {
-	batches, size := map[place][]byte{}, 0
+	batches, size, subqueries := map[place][]byte{}, 0, 0
 	flush := func() error {
 		for p, batch := range batches {
 			if _, err := m.change(ctx, p, withoutWaiting+"INSERT INTO "+m.sqlName(p)+" ("+names(t.stored)+") VALUES "+string(batch[1:])); err != nil {
@@ -60,17 +60,18 @@ func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, e
 			}
 		}
 		clear(batches)
-		size = 0
+		size, subqueries = 0, 0
 		return nil
 	}
 	add := func(target place, cells []wire.Value) error {
 		batch, separator := batches[target], byte('(')
 		batch = append(batch, ',')
 		for i, column := range t.stored {
-			if column.CheckExported(&cells[i]) != nil {
-				return failf("the row of %s with %w cannot be copied exactly, as its %s holds a decimal, a time or bytes, whose type the text of JSON does not keep; "+
-					"store the value anew from its text, then RESHARD RESUME", t.own.Name(), t.describe(cells), column.Name)
+			if err := column.CheckExported(&cells[i]); err != nil {
+				return failf("the row of %s with %w cannot be copied exactly; change its %s, then RESHARD RESUME: %w",
+					t.own.Name(), t.describe(cells), column.Name, private(wire.AsError(err).Message))
 			}
+			subqueries += column.Subqueries(&cells[i])
 			batch, separator = column.Literal(append(batch, separator), &cells[i]), ','
 		}
 		if l := m.links[target.shard]; len(batch)+headBytes > l.maxPacket {
@@ -78,7 +79,8 @@ func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, e
 				t.own.Name(), t.describe(cells), l.backends[0].Server.Addr, len(batch)+batchBytes+headBytes)
 		}
 		size += len(batch) - len(batches[target])
-		if batches[target], copied = append(batch, ')'), copied+1; size >= batchBytes {
+		batches[target], copied = append(batch, ')'), copied+1
+		if size >= batchBytes || subqueries >= schema.MaxSubqueries {
 			return flush()
 		}
 		return nil
