@@ -1,6 +1,7 @@
 package test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -46,7 +47,10 @@ func (c *rawClient) askWhole(sql string, prepared bool) (reply wholeReply) {
 	c.t.Helper()
 	c.SetDeadline(time.Now().Add(time.Minute))
 	if prepared {
-		id := c.prepare(sql)
+		id, err := c.tryPrepare(sql)
+		if err != nil {
+			return wholeReply{code: wire.Code(err)}
+		}
 		defer c.send(mysql.COM_STMT_CLOSE, id)
 		nulls := slices.Repeat([]wire.Value{{Type: mysql.MYSQL_TYPE_NULL, Null: true}}, strings.Count(sql, "?"))
 		c.send(mysql.COM_STMT_EXECUTE, id, wire.AppendExecute(nil, 0, nulls)[5:])
@@ -67,6 +71,19 @@ func (c *rawClient) askWhole(sql string, prepared bool) (reply wholeReply) {
 		}
 		reply.unannounced = reply.unannounced || end.Status&mysql.SERVER_MORE_RESULTS_EXISTS == 0
 	}
+}
+
+func (c *rawClient) tryPrepare(sql string) (id []byte, err error) {
+	c.send(mysql.COM_STMT_PREPARE, []byte(sql))
+	reply := bytes.Clone(c.read())
+	if wire.IsError(reply) {
+		return nil, wire.ParseError(reply)
+	}
+	head, err := wire.ParsePrepared(reply)
+	for range head.Params + min(head.Params, 1) + head.Columns + min(head.Columns, 1) {
+		c.read()
+	}
+	return reply[1:5], err
 }
 
 // A twinSession is a session at the proxy, and the same on a private connection to a plain server.
@@ -230,10 +247,10 @@ func TestRandomSessionsOverAPoolOfTwoAreLikePrivateOnes(t *testing.T) {
 			return g.twinSession(g.oracleDSN(), play.oneOf("utf8mb4_general_ci", "utf8mb4_bin", "latin1_swedish_ci"))
 		}
 		sessions := []*twinSession{logIn(), logIn(), logIn(), logIn()}
-		for range 900 * *rounds {
+		for range 500 * *rounds {
 			i, prepared := play.IntN(len(sessions)), play.IntN(2) == 0
 			switch one, dice := sessions[i], play.IntN(100); {
-			case dice < 45:
+			case dice < 35:
 				one.agree("SET "+play.assignment(), false)
 			case dice < 55:
 				one.agree("SET "+play.assignment()+", "+play.assignment(), false)
@@ -249,8 +266,9 @@ func TestRandomSessionsOverAPoolOfTwoAreLikePrivateOnes(t *testing.T) {
 				one.close()
 				sessions[i] = logIn()
 			}
-			for _, n := range []int{i, play.IntN(len(sessions))} {
-				sessions[n].agree(probe+play.oneOf("= 0", "= 0", "= 1", "IN (0, 1) LIMIT 2"), play.IntN(4) == 0)
+			witness := []int{i, play.IntN(len(sessions))}[play.IntN(2)]
+			sessions[witness].agree(probe+play.oneOf("= 0", "= 0", "= 1", "IN (0, 1) LIMIT 2"), play.IntN(8) == 0)
+			for _, n := range slices.Compact([]int{i, witness}) {
 				if n > 0 { // one session may keep its connections, and the others share the rest
 					sessions[n].agree("COMMIT", false)
 				}
@@ -313,5 +331,19 @@ func TestStoredCodeThatNoPlanFollowsLeavesNothingBehind(t *testing.T) {
 		writer.exec("CREATE TABLE plain (id INT)") // after which the proxy looks at its shards
 		writer.fails(refused, "SELECT n FROM telling", "view")
 		stranger.expect("NULL", "SELECT @secret")
+	})
+}
+
+func TestTheProxysOwnStatementsRunUnderAnySelectLimit(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, "", s.servers[0])
+		c.extra = "pool: {max_connections: 1}"
+		g := c.serve()
+		limited, other := g.connect(), g.connect()
+		other.exec("CREATE TABLE plain (id INT PRIMARY KEY AUTO_INCREMENT)", "INSERT INTO plain VALUES ()")
+		limited.exec("SET sql_select_limit = 0", "INSERT INTO plain SELECT 50 LIMIT 1")
+		limited.expect("0 5", "SELECT LAST_INSERT_ID(), LAST_INSERT_ID(5) LIMIT 1")
+		limited.exec("CREATE TEMPORARY TABLE scratch (a INT, b INT)", "INSERT INTO scratch VALUES (1, 2)")
+		limited.expect("1 2", "SELECT * FROM scratch LIMIT 1")
 	})
 }

@@ -132,3 +132,6 @@ func (c *Conn) ListFields(body []byte, visit func(column *wire.Column, more []by
 	}
 	return err
 }
+
+// Do returns a statement that evaluates some expressions for their effects. MySQL's own DO skips them under sql_select_limit = 0.
+func Do(expressions string) string { return "SELECT " + expressions + " LIMIT 1" }

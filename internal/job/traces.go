@@ -17,7 +17,7 @@ func (j *Job) Prime(conn *backend.Conn) error {
 		return nil
 	}
 	conn.HasInsertID = true
-	return conn.Exec(fmt.Sprintf("DO LAST_INSERT_ID(%d)", j.Session.LastInsertID))
+	return conn.Exec(backend.Do(fmt.Sprintf("LAST_INSERT_ID(%d)", j.Session.LastInsertID)))
 }
 
 // Absorb gives the session the traces that the client's SQL has left, also if that has failed. It returns the failure.
