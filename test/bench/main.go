@@ -42,6 +42,7 @@ var benchmarks = []struct {
 	{"spider", againstSpider},
 	{"flood", flooding},
 	{"bulk", bulkInserts},
+	{"ids", numberedInserts},
 	{"memory", memoryLimit},
 	{"scan", scanning},
 	{"stream", streaming},
