@@ -41,11 +41,12 @@ type chaos struct {
 	servers []*sandbox.Server
 	proxies []*process
 
-	lastID   atomic.Int64
-	mu       sync.Mutex
-	outcomes map[int64]error // of COMMIT, by transfer
-	acked    atomic.Int64
-	slowest  time.Duration // of the statements whose proxy ran throughout
+	lastID       atomic.Int64
+	mu           sync.Mutex
+	outcomes     map[int64]error // of COMMIT, by transfer
+	acked        atomic.Int64
+	slowest      time.Duration // of the statements whose proxy ran throughout
+	slowestReply string
 }
 
 // A process is a proxy that runs as its users run it.
@@ -94,7 +95,7 @@ func TestChaos(t *testing.T) {
 		c.awaitProgress()
 		stop()
 		clients.Wait()
-		t.Log("faults:", caused, "slowest statement:", c.slowest)
+		t.Log("faults:", caused, "slowest statement:", c.slowest, c.slowestReply)
 		c.audit()
 	})
 }
@@ -191,7 +192,9 @@ func (c *chaos) timed(p *process, statement string, send func() error) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.slowest = max(c.slowest, took)
+	if took > c.slowest {
+		c.slowest, c.slowestReply = took, fmt.Sprintf("%s: %v", statement, err)
+	}
 	return err
 }
 

@@ -2,6 +2,7 @@ package xa
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"shardgate/internal/backend"
@@ -12,9 +13,9 @@ import (
 // Each connection has its own, so that a frozen server delays no other.
 type cancellation struct {
 	conn    *backend.Conn
+	state   atomic.Int32
 	ended   chan struct{} // closed by the session
-	stopped chan struct{} // closed when nothing more is sent
-	isOver  bool          // then: nothing that was sent can still arrive
+	stopped chan struct{} // closed when run has returned
 }
 
 // cancelStep has the servers stop the running step. It needs the watched's lock, and waits for nothing.
@@ -29,14 +30,27 @@ func (t *Transaction) cancelStep(cause error) {
 	for _, conn := range conns {
 		c := &cancellation{conn: conn, ended: make(chan struct{}), stopped: make(chan struct{})}
 		w.cancellations = append(w.cancellations, c)
-		kill := conn.Canceller()
+		kill := conn.CancellerIf(c.maySend)
 		t.coordinator.goKill(func() { c.run(kill) })
 	}
 }
 
+// The states of a cancellation.
+const (
+	killNotSent = iota
+	killSent    // and it may still arrive
+	killsForbidden
+)
+
+func (c *cancellation) maySend() bool { return c.state.CompareAndSwap(killNotSent, killSent) }
+
+// forbid reports whether no KILL can arrive any more.
+func (c *cancellation) forbid() bool { return c.state.CompareAndSwap(killNotSent, killsForbidden) }
+
 func (c *cancellation) run(kill backend.Kill) {
 	defer close(c.stopped)
-	for c.isOver = kill(); c.isOver; c.isOver = kill() {
+	for kill() {
+		c.state.CompareAndSwap(killSent, killNotSent)
 		select {
 		case <-c.ended:
 			return
@@ -51,11 +65,12 @@ func endCancellations(all []*cancellation) {
 		close(c.ended)
 	}
 	for _, c := range all {
-		if c.conn.Lost() || c.conn.Busy() { // it is closed in any case
+		isClosedAnyway := c.conn.Lost() || c.conn.Busy()
+		if isClosedAnyway || c.forbid() {
 			continue
 		}
 		<-c.stopped
-		if !c.isOver {
+		if !c.forbid() {
 			c.conn.Close()
 		}
 	}

@@ -14,14 +14,19 @@ type Kill func() (isOver bool)
 // A server does not notice that while it waits for a lock, so it must also be told, with the Kill.
 func (c *Conn) Interrupt() Kill {
 	c.wire.Close()
-	return c.killer("KILL ")
+	return c.killer("KILL ", always)
 }
 
 // Canceller returns a Kill for the connection's query, if it has one. It may be called while the borrower
 // uses the connection, who must wait for the Kill before sending anything that is not to be stopped.
-func (c *Conn) Canceller() Kill { return c.killer("KILL QUERY ") }
+func (c *Conn) Canceller() Kill { return c.CancellerIf(always) }
 
-func (c *Conn) killer(verb string) Kill {
+// CancellerIf is Canceller for a Kill that asks, at the last moment, whether it is still to be sent.
+func (c *Conn) CancellerIf(isWanted func() bool) Kill { return c.killer("KILL QUERY ", isWanted) }
+
+func always() bool { return true }
+
+func (c *Conn) killer(verb string, isWanted func() bool) Kill {
 	b, id, lock := c.Backend, c.ID, c.socket.lockName()
 	return func() bool {
 		ctx, cancel := context.WithTimeout(context.Background(), inquiryTimeout)
@@ -30,7 +35,8 @@ func (c *Conn) killer(verb string) Kill {
 		_ = b.Server.liveControl(ctx, b.account, func(conn *sql.Conn) error { // the statement's Stop ends what this cannot
 			var holder sql.Null[uint32]
 			err := conn.QueryRowContext(ctx, "SELECT IS_USED_LOCK(?)", lock).Scan(&holder)
-			if err == nil && holder.Valid && holder.V == id { // so the id has not passed to a stranger
+			isOurs := err == nil && holder.Valid && holder.V == id // so the id has not passed to a stranger
+			if isOurs && isWanted() {
 				_, err = conn.ExecContext(ctx, fmt.Sprint(verb, id))
 				isOver = err == nil || ErrorNumber(err) != 0
 			}

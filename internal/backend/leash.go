@@ -9,9 +9,8 @@ import (
 // So a proxy that is frozen or cut off is soon as harmless as a dead one.
 const Leash = 3 * time.Second
 
-// LeashStatement puts a connection on the leash. MariaDB has three variables that would come before wait_timeout.
-var LeashStatement = "SET wait_timeout = " + leashValue +
-	" /*M! , idle_transaction_timeout = 0, idle_write_transaction_timeout = 0, idle_readonly_transaction_timeout = 0 */"
+// LeashStatement puts a connection on the leash.
+var LeashStatement = "SET wait_timeout = " + leashValue
 
 var leashValue = fmt.Sprint(Leash.Seconds())
 

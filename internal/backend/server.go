@@ -82,9 +82,9 @@ func (s *Server) SetSilent(silent bool) {
 func (s *Server) DistrustIdle() {
 	s.CloseIdle()
 	for _, b := range s.Backends() {
-		for _, pool := range []*sql.DB{b.Control, b.Leashed} {
+		for pool, size := range map[*sql.DB]int{b.Control: controlConnections, b.Leashed: controlConnections, b.Probes: probeConnections} {
 			pool.SetMaxIdleConns(0)
-			pool.SetMaxIdleConns(controlConnections)
+			pool.SetMaxIdleConns(size)
 		}
 	}
 }

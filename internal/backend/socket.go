@@ -78,6 +78,7 @@ func (s *socket) Close() error {
 func (s *socket) cut(activity uint64) {
 	isUnchanged := s.activity.CompareAndSwap(activity, activity|wasCut)
 	if isUnchanged {
+		s.stop.Load().noteCut()
 		_ = s.Close() // its user finds out
 	}
 }

@@ -11,6 +11,7 @@ import (
 type Stop struct {
 	state   atomic.Pointer[stopState]
 	stalled atomic.Int64 // when the silence watch last found the session waiting, as a Moment
+	lastCut atomic.Int64 // and when it last cut one of its connections
 }
 
 type stopState struct {
@@ -63,7 +64,16 @@ func (s *Stop) pulled() (when Moment, patience time.Duration) {
 		return 0, 0
 	}
 	state := s.state.Load()
+	if Moment(s.lastCut.Load()) > state.pulled { // the transaction is lost, so there is nothing to be patient for
+		return state.pulled, 0
+	}
 	return state.pulled, state.patience
+}
+
+func (s *Stop) noteCut() {
+	if s != nil {
+		s.lastCut.Store(int64(Now()))
+	}
 }
 
 func (s *Stop) noteStall(now Moment) {
