@@ -206,6 +206,9 @@ func (a *alteration) apply() (err error) {
 	}
 	if a.isOnline() {
 		a.release()
+		for i := range steps {
+			steps[i].mayLast = true
+		}
 		err = a.applyUnheld(steps)
 	} else {
 		err = a.applyHeld(steps)

@@ -41,7 +41,8 @@ func (c *change) defineWhole(d *plan.Define) error {
 	if err != nil {
 		return err
 	}
-	s := step{on: on, query: cloned(c.QueryOn(on.Conn, sql))}
+	s := step{on: on, table: d.Name, query: cloned(c.QueryOn(on.Conn, sql))}
+	s.mayLast = d.Verb == plan.Alter && d.Table.ViewText == ""
 	if !d.ReadsRows {
 		return c.runUnheld(s)
 	}

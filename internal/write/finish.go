@@ -12,7 +12,6 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
-	"shardgate/internal/job"
 	"shardgate/internal/session"
 	"shardgate/internal/wire"
 )
@@ -28,6 +27,7 @@ type step struct {
 
 	// hasHappened looks whether the step has had its effect, after its reply was lost. It is nil if the step can be repeated.
 	hasHappened func() (bool, error)
+	mayLast     bool   // it works on the rows, beside other sessions
 	copied      uint64 // the rows that it says it has
 }
 
@@ -75,31 +75,6 @@ func (c *change) noteDone(s step, warnings session.Diagnostics) {
 	}
 }
 
-// runUnheld runs a step that may have to wait for locks. A server may have done much of the work by then, so each wait is longer than the last.
-func (c *change) runUnheld(s step) error {
-	wait := time.Second
-	return c.patiently(func(int) error {
-		err := c.checkGates()
-		if err == nil {
-			err = c.run(s, wait)
-		}
-		wait = min(2*wait, longestWait, max(time.Second, c.patience-time.Since(c.started)))
-		return err
-	})
-}
-
-// checkGates keeps a change that has paused from going past a LOCK TABLES that has come meanwhile.
-func (c *change) checkGates() error {
-	if c.gates != nil || c.isCommitted {
-		return nil
-	}
-	isOpen, err := c.PassGates()
-	if !isOpen && err == nil {
-		return job.ErrLockTimeout
-	}
-	return err
-}
-
 // applyHeld runs steps whose tables are held: the first alone, and if that succeeds, those of all shards at once.
 func (c *change) applyHeld(steps []step) error {
 	err := c.checkReady()
@@ -136,21 +111,6 @@ func (c *change) applyHeld(steps []step) error {
 		}
 	}
 	return c.explain(cmp.Or(failures...), lacking)
-}
-
-// applyUnheld runs steps one at a time, beside other sessions' statements.
-func (c *change) applyUnheld(steps []step) error {
-	for i, s := range steps {
-		err := c.runUnheld(s)
-		if err != nil && (c.isCommitted || s.on.Lost() && len(steps) > 1) {
-			err = c.carryOn(s, err)
-		}
-		if err != nil {
-			return c.explain(err, steps[i:])
-		}
-		c.isCommitted = true
-	}
-	return nil
 }
 
 // checkReady is the last chance to give a change up.

@@ -10,7 +10,7 @@ import (
 
 // This file takes the gates of tables, at which job.AwaitTables has the statements of other sessions wait.
 
-// takeNamed evaluates calls of GET_LOCK, and fails unless their result is true.
+// takeNamed evaluates calls of GET_LOCK or IS_FREE_LOCK, and fails unless their result is true.
 func takeNamed(conn *backend.Conn, calls string) error {
 	result, err := conn.Fetch(wire.Query{SQL: []byte("SELECT " + calls + " LIMIT 1")})
 	if err == nil && string(result.Rows[0][0].Data) != "1" {

@@ -1,8 +1,8 @@
 package write
 
 import (
-	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -149,10 +149,11 @@ func (l *tableLocker) drain(shards []*shardConn, gates []string) error {
 // lockForReading takes the READ locks, and gives back the connections that hold nothing.
 func (l *tableLocker) lockForReading(shards []*shardConn) error {
 	l.list(shards, "READ")
-	home := shards[schema.Home].Conn
 	err := lockAll(shards)
-	for _, table := range l.gates(false) { // another session's WRITE lock is nothing but its gate
-		err = cmp.Or(err, takeNamed(home, "IS_FREE_LOCK("+job.GateLock(home.Shard, table)+")"))
+	for _, on := range shards {
+		if err == nil && (on.isLocked || on.number == schema.Home) {
+			err = l.checkUnclaimed(on)
+		}
 	}
 	if err != nil {
 		return err
@@ -166,4 +167,19 @@ func (l *tableLocker) lockForReading(shards []*shardConn) error {
 		}
 	}
 	return nil
+}
+
+// checkUnclaimed fails if a table that is locked for reading is being altered, or has another session's WRITE lock, which is nothing but its gate.
+func (l *tableLocker) checkUnclaimed(on *shardConn) error {
+	var tests []string
+	for _, table := range l.gates(false) {
+		tests = append(tests, "IS_FREE_LOCK("+alteringLock(on.Conn, table)+")")
+		if on.number == schema.Home {
+			tests = append(tests, "IS_FREE_LOCK("+job.GateLock(on.Shard, table)+")")
+		}
+	}
+	if tests == nil {
+		return nil
+	}
+	return takeNamed(on.Conn, strings.Join(tests, " AND "))
 }
