@@ -13,9 +13,10 @@ import (
 func (c *cluster) everythingOnShards() (all []string) {
 	for i := range c.shards {
 		shard := c.shard(i)
-		for table := range strings.SplitSeq(shard.text("SHOW TABLES"), "; ") {
+		for table := range strings.SplitSeq(shard.text("SHOW FULL TABLES WHERE Table_type = 'BASE TABLE'"), "; ") {
+			table, _, _ = strings.Cut(table, " ")
 			if strings.HasPrefix(table, "_shardgate_trial") || !strings.HasPrefix(table, "_shardgate_") {
-				all = append(all, shard.text("SHOW CREATE TABLE "+table), shard.text("SELECT * FROM "+table+" ORDER BY 1"))
+				all = append(all, shard.text("SHOW CREATE TABLE `"+table+"`"), shard.text("SELECT * FROM `"+table+"`"))
 			}
 		}
 		shard.close()

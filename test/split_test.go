@@ -200,9 +200,11 @@ func (b splitBench) checkSchemaChanges() {
 	}
 	b.shard(1).exec("INSERT INTO items_1 VALUES (1, 1, NULL)")
 	const change = "ALTER TABLE items MODIFY n INT NOT NULL, ADD extra INT"
-	if err := b.proxy.try(change); err == nil || !strings.Contains(err.Error(), "run it again") {
+	before := b.everythingOnShards()
+	if err := b.proxy.try(change); errorNumber(err) != 1138 && errorNumber(err) != 1265 {
 		b.gate.Errorf("a change that the last physical table rejects gives %v", err)
 	}
+	equal(b.gate.T, b.everythingOnShards(), before)
 	b.proxy.expect("1 1 NULL", "SELECT * FROM items WHERE n IS NULL")
 	b.proxy.exec("DELETE FROM items WHERE n IS NULL")
 	b.alike(change, "SELECT * FROM items", "ALTER TABLE items DROP FOREIGN KEY of_order", "DROP INDEX of_order ON items", "ALTER TABLE visits DROP FOREIGN KEY visits_ibfk_1",
