@@ -218,18 +218,20 @@ func TestDDLOnAShardThatIsSetUpDifferently(t *testing.T) {
 		g := s.cluster(t, "t: {key: id, algorithm: mod}\nloose: {global: true}\nnew: {global: true}\nfar: {shard: s1}", s.servers[0], odd).serve()
 		w, c := g.twin(), g.connect()
 		w.alike("CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(9)) ENGINE = InnoDB", "CREATE TABLE far (id INT PRIMARY KEY, name TEXT) ENGINE = InnoDB",
-			"CREATE TABLE loose AS SELECT name FROM t", "ALTER TABLE t ADD note TEXT", "INSERT INTO t VALUES (0, 'Ж', 'Ж'), (1, 'Ж', 'Ж')", "SELECT * FROM t WHERE name = 'ж'",
-			"SHOW CREATE TABLE far", "CREATE FUNCTION one() RETURNS INT DETERMINISTIC RETURN 1")
+			"CREATE TABLE loose (id INT PRIMARY KEY) AS SELECT id, name FROM t", "ALTER TABLE t ADD note TEXT", "INSERT INTO t VALUES (0, 'Ж', 'Ж'), (1, 'Ж', 'Ж')", "SELECT * FROM t WHERE name = 'ж'",
+			"SHOW CREATE TABLE far", "CREATE PROCEDURE one() SELECT 1")
 		g.shardsAgreeOn("t")
 		g.shardsAgreeOn("loose")
 		g.changesNothing(c, refused, "CREATE PROCEDURE greet(name VARCHAR(9)) SELECT name")
 		if s.flavor == sandbox.MariaDB {
-			g.changesNothing(c, refused, "ALTER TABLE t CONVERT TO CHARACTER SET DEFAULT", "CREATE TABLE new (name TEXT) CHARSET = DEFAULT")
+			g.changesNothing(c, refused, "ALTER TABLE t CHARSET = DEFAULT", "CREATE TABLE new (name TEXT) CHARSET = DEFAULT")
+		} else { // an ordinary account cannot turn the generated keys off
+			g.changesNothing(c, refused, "CREATE TABLE new (name TEXT)")
 		}
 
 		_, err := odd.Root.Exec("SET GLOBAL read_only = 1")
 		must(t, err)
-		g.changesNothing(c, 1290, "TRUNCATE t", "ALTER TABLE t DROP note", "DROP TABLE t", "CREATE TABLE new (id INT PRIMARY KEY)", "DROP FUNCTION one",
+		g.changesNothing(c, 1290, "TRUNCATE t", "ALTER TABLE t DROP note", "DROP TABLE t", "CREATE TABLE new (id INT PRIMARY KEY)", "DROP PROCEDURE one",
 			"CREATE PROCEDURE p() DO 1")
 		equal(t, g.onShards("SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()"), []string{"one", "one"})
 
@@ -247,6 +249,17 @@ func TestAProgramThatOneShardRejectsIsUndone(t *testing.T) {
 		g.shard(2).exec("CREATE PROCEDURE p() SELECT 'theirs'")
 		g.connect().fails(1304, "CREATE PROCEDURE p() SELECT 'ours'")
 		equal(t, g.onShards("SELECT COUNT(*) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()"), []string{"0", "0", "1", "0"})
+	})
+}
+
+func TestAProgramThatCannotBeDroppedEverywhereIsRestored(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g, n := s.cluster(t, "").serveThrough()
+		c := g.connect()
+		c.exec("SET sql_mode = 'PIPES_AS_CONCAT'", `CREATE PROCEDURE p() SELECT 'Ж\'' || 'x'`, "SET sql_mode = ''")
+		n.set("DROP PROCEDURE IF EXISTS", false, (*link).cut) // on the second shard
+		c.fails(1430, "DROP PROCEDURE p", "s1")
+		equal(t, g.onShards("CALL p"), slices.Repeat([]string{"Ж'x"}, 4))
 	})
 }
 
