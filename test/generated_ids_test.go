@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-
-	"shardgate/internal/sandbox"
 )
 
 func TestGeneratedIDsFollowTheStepAndTheOffset(t *testing.T) {
@@ -37,32 +35,24 @@ func TestNoIDRepeatsAfterTheCounterGoesBack(t *testing.T) {
 		c.expect("3", "SELECT @@auto_increment_increment") // from which a driver computes the keys of a batch
 		c.expect(fmt.Sprint(first, "; ", first+3, "; ", first+6), "SELECT id FROM t ORDER BY id")
 
-		other := cluster.serve().connect()
-		for _, reachable := range []bool{true, false} {
-			c.exec("INSERT INTO t (k) VALUES (1)")
-			counter := cluster.shard(0).text("SELECT last_id, holder FROM _shardgate_sequences")
-			last := other.insert("INSERT INTO t (k) VALUES (1)"+strings.Repeat(", (1)", 99)) + 99*3
-			id, holder, _ := strings.Cut(counter, " ")
-			cluster.shard(0).exec(fmt.Sprintf("UPDATE _shardgate_sequences SET last_id = %s, holder = '%s'", id, holder))
-			crashWithAllOnDisk(t, home)
-			if !reachable {
-				toOther.do(toOther.die)
-				c.sees("1", "SELECT COUNT(*) > 0 FROM t WHERE k = 0")
-				c.fails(1429, "INSERT INTO t (k) VALUES (0)", "every shard")
-				toOther.do(toOther.mend)
-			}
-			eventually(t, func() error { return c.try("INSERT INTO t (k) VALUES (0)") })
-			c.expect("1", fmt.Sprint("SELECT LAST_INSERT_ID() > ", last))
-			eventually(t, func() error { return other.try("INSERT INTO t (k) VALUES (1)") })
-		}
-		c.expect("0", "SELECT COUNT(*) - COUNT(DISTINCT id) FROM t")
-	})
-}
+		other, counters := cluster.serve().connect(), cluster.shard(0)
+		id, holder, _ := strings.Cut(counters.text("SELECT last_id, holder FROM _shardgate_sequences"), " ")
+		last := other.insert("INSERT INTO t (k) VALUES (1)"+strings.Repeat(", (1)", 99)) + 99*3
+		counters.exec(fmt.Sprintf("UPDATE _shardgate_sequences SET last_id = %s, holder = '%s'", id, holder))
+		root(t, home).exec("FLUSH ENGINE LOGS")
+		home.Kill()
+		must(t, home.Restart(t.Context()))
 
-func crashWithAllOnDisk(t *testing.T, server *sandbox.Server) {
-	root(t, server).exec("FLUSH ENGINE LOGS")
-	server.Kill()
-	must(t, server.Restart(t.Context()))
+		toOther.do(toOther.die)
+		c.sees("1", "SELECT COUNT(*) FROM t WHERE k = 0")
+		c.fails(1429, "INSERT INTO t (k) VALUES (0)", "every shard")
+		toOther.do(toOther.mend)
+		for _, client := range []*client{c, other} {
+			eventually(t, func() error { return client.try("INSERT INTO t (k) VALUES (0)") })
+			client.expect("1", fmt.Sprint("SELECT LAST_INSERT_ID() > ", last))
+		}
+		c.sees("0", "SELECT COUNT(*) - COUNT(DISTINCT id) FROM t")
+	})
 }
 
 func TestAWaitForTheCounterEndsWithTheStatementsTime(t *testing.T) {

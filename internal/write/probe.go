@@ -56,7 +56,7 @@ type probe struct {
 	// scanned has the sites at which the range of the ids has few other rows, and had none that was being changed.
 	scanned map[schema.Site]bool
 	known   suspects // which are not looked for again
-	hasty   bool     // it leaves long lists of ids for the look after the write
+	hasty   bool     // of many ids, it looks before the write only for what it could not cheaply see afterwards
 	written bool
 
 	mu    sync.Mutex // while the sites answer, for scanned and found
@@ -166,7 +166,11 @@ func (p *probe) lookUp(ctx context.Context, sites []schema.Site) error {
 	if len(l.ids) < manyIDs {
 		return p.inLists(ctx, group)
 	}
-	if done, err := p.inRange(ctx, l); done || err != nil || p.hasty && !p.written {
+	leaves := p.hasty && !p.written
+	if leaves && !l.isOwned {
+		return nil
+	}
+	if done, err := p.inRange(ctx, l); done || err != nil || leaves {
 		return err
 	}
 	for ids := range slices.Chunk(l.ids, idsPerQuery) {
@@ -177,13 +181,13 @@ func (p *probe) lookUp(ctx context.Context, sites []schema.Site) error {
 	return nil
 }
 
-// inRange reads all the ids between a lookup's first and last, unless they are too many or one is locked. After the
-// write, that is true of the statement's own rows. It then reads without locks, which shows what has been inserted since the first look.
+// inRange reads all the ids between a lookup's first and last, unless they are too many or one is locked. After the write,
+// the statement's own rows are locked. Among those it reads without locks, which shows what has been inserted since the first look.
 func (p *probe) inRange(ctx context.Context, l lookup) (done bool, err error) {
 	p.mu.Lock()
 	wasScanned := p.scanned[l.site]
 	p.mu.Unlock()
-	if p.written && !wasScanned {
+	if p.written && l.isOwned && !wasScanned {
 		return false, nil
 	}
 	name, most := sqltext.QuoteName(p.column.Name), 2*len(p.claims)
