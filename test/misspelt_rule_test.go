@@ -78,6 +78,9 @@ func TestAMisspeltRuleThatIsRecordedCanBeCorrected(t *testing.T) {
 		c.serve().stop()
 		c.onShards(`UPDATE _shardgate_record SET placement = REPLACE(placement, '"orders"', '"order"')`)
 		c.refusesFile(strings.Replace(c.yaml(), "orders:", "order:", 1), ".orders: it has no rule")
+		c.shard(0).exec("INSERT INTO orders VALUES (3)") // as a proxy that lacked the rule would
+		c.refusesFile(c.yaml(), "strand rows that are on shard s0", "load them through the proxy")
+		c.shard(0).exec("DELETE FROM orders WHERE id = 3")
 		c.serve().connect().expect("3", "SELECT COUNT(*) FROM orders")
 	})
 }

@@ -55,26 +55,28 @@ func (s *survey) ruleless() ([]string, error) {
 			found[name] = true
 		}
 	}
-	sides := []map[string]placement{s.wanted(), s.next.Tables}
-	if s.next.Move != nil {
-		sides = append(sides, s.next.Move.Other.Tables)
-	}
-	for _, rules := range sides {
-		for name, p := range rules {
-			if !p.isHome() {
-				delete(found, name)
-			}
-			if p.Split == (split{}) {
-				continue
-			}
-			t, err := s.placed(name, p, s.database)
-			if err != nil {
-				return nil, err
-			}
-			maps.DeleteFunc(found, func(name string, _ bool) bool { return t.HasPart(name) })
+	for name, p := range s.wanted() {
+		if !p.isHome() {
+			delete(found, name)
 		}
 	}
-	maps.DeleteFunc(found, func(name string, _ bool) bool { return s.database.SplitTableOf(name) != nil })
+	for name, p := range s.next.Tables {
+		if !p.isHome() {
+			delete(found, name)
+		}
+		if p.Split == (split{}) {
+			continue
+		}
+		t, err := s.placed(name, p, s.database) // the database has other parts if the file has changed the split
+		if err != nil {
+			return nil, err
+		}
+		maps.DeleteFunc(found, func(name string, _ bool) bool { return t.HasPart(name) })
+	}
+	maps.DeleteFunc(found, func(name string, _ bool) bool {
+		isMoving := s.next.Move != nil && !s.next.Move.Other.Tables[name].isHome()
+		return isMoving || s.database.SplitTableOf(name) != nil
+	})
 	return slices.Sorted(maps.Keys(found)), nil
 }
 
@@ -159,6 +161,17 @@ func (s *survey) checkQualifiedRules() {
 			s.faults = append(s.faults, fmt.Errorf("database %s: the rule %s names no table; leave out the database, and write %s", s.file.Name, name, bare))
 		}
 	}
+}
+
+// checkFirstRule is checkRows for a table that has had no rule. RESHARD cannot move one that several shards have already.
+func (s *survey) checkFirstRule(ctx context.Context, name string, t *schema.Table) (refusal, err error) {
+	refusal, err = s.checkRows(ctx, name, t, s.up())
+	isSpread := slices.ContainsFunc(s.next.Shards[schema.Home+1:], func(m member) bool { return s.outlines[m.Name][name] != nil })
+	if refusal != nil && wire.Code(refusal) == 0 && t.Sharded() && isSpread {
+		refusal = fmt.Errorf("%w; if it has been written to without its rule, dump the home shard's rows, delete them there, "+
+			"and load them through the proxy", refusal)
+	}
+	return refusal, err
 }
 
 // lacksRule returns a refusal if the file has no rule for an existing table that the record places.

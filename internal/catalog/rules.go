@@ -91,7 +91,7 @@ func (s *survey) planTable(ctx context.Context, name string, wanted placement) e
 	case wanted.Split != split{} || recorded.Split != split{}:
 		refusal, err = s.checkSplit(ctx, name, t, recorded, wanted)
 	case recorded.isHome():
-		refusal, err = s.checkRows(ctx, name, t, s.up())
+		refusal, err = s.checkFirstRule(ctx, name, t)
 	default:
 		refusal, err = s.checkEmpty(ctx, name, recorded, wanted)
 	}
