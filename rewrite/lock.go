@@ -68,7 +68,7 @@ func (p *planner) uses(d *schema.Database, t *schema.Table, writes bool) error {
 
 // reaches notes that the statement needs a table, if only through a stored program.
 func (p *planner) reaches(d *schema.Database, t *schema.Table, writes bool) error {
-	err := p.reachesOne(d, t, writes)
+	err := cmp.Or(p.reachesOne(d, t, writes), p.checkUnseenEffects(d, t, writes))
 	for _, base := range basesOf(d, t) {
 		err = cmp.Or(err, p.reachesOne(d, base, writes && !p.Is(0, "CREATE", "ALTER", "DROP", "RENAME")))
 	}

@@ -97,6 +97,8 @@ func (t *Transaction) defaults() plan.Characteristics {
 	return plan.Characteristics{Isolation: t.session.Settings.Isolation, Access: "READ WRITE"}
 }
 
+const maxSavepoints, maxSavepointBytes = 100_000, 256
+
 // Savepoint sets, releases or rolls back to a savepoint, on the shards that join later too.
 func (t *Transaction) Savepoint(verb plan.SavepointVerb, name string) error {
 	if t.doomed != nil {
@@ -108,6 +110,10 @@ func (t *Transaction) Savepoint(verb plan.SavepointVerb, name string) error {
 		return wire.Errorf(mysql.ER_SP_DOES_NOT_EXIST, "SAVEPOINT %s does not exist", name)
 	case !t.session.InTransaction && t.session.Autocommit:
 		return nil
+	case len(name) > maxSavepointBytes:
+		return wire.Errorf(mysql.ER_TOO_LONG_IDENT, "Identifier name '%.100s' is too long", name)
+	case i < 0 && len(t.savepoints) >= maxSavepoints:
+		return wire.Errorf(mysql.ER_OUT_OF_RESOURCES, "A transaction can have %d savepoints; release some", maxSavepoints)
 	}
 	if err := broadcast(t.branches, toAll(string(verb)+sqltext.QuoteName(name))); err != nil {
 		t.doom(err)

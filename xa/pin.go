@@ -36,7 +36,7 @@ func (t *Transaction) pinnedOn(shard *backend.Shard) *backend.Conn {
 func (t *Transaction) Unpin(clean bool) {
 	for _, conn := range t.pinned {
 		if conn.Pinned = false; !clean {
-			_ = conn.Exec("DO RELEASE_ALL_LOCKS()") // closing would too, but only a little later
+			_ = conn.Exec(backend.Do("RELEASE_ALL_LOCKS()")) // closing would too, but only a little later
 			conn.Close()
 		}
 		if !slices.ContainsFunc(t.branches, func(b branch) bool { return b.conn == conn }) {

@@ -56,7 +56,7 @@ func (c *Conn) attach(b *Backend, standing *standing) error {
 	if name := fmt.Sprint(standing.LockPrefix(), c.ID); name != c.socket.lockName() {
 		c.Unregister()
 		c.noteLock(name)
-		c.PostAndForget("DO GET_LOCK('" + name + "', 0)")
+		c.PostAndForget(Do("GET_LOCK('" + name + "', 0)"))
 	}
 	result, err := c.Fetch(wire.Query{SQL: []byte("SELECT cluster, shard, IF(gate > 0, 0, epoch) FROM " + RecordTable + " LIMIT 1")})
 	if err != nil {
@@ -78,7 +78,7 @@ func (c *Conn) attach(b *Backend, standing *standing) error {
 // Unregister lets a connection that its session keeps sit out a change of placement. Register must precede its next use.
 func (c *Conn) Unregister() {
 	if name := c.socket.lockName(); name != "" {
-		c.PostAndForget("DO RELEASE_LOCK('" + name + "')")
+		c.PostAndForget(Do("RELEASE_LOCK('" + name + "')"))
 		c.noteLock("")
 	}
 }
@@ -115,11 +115,11 @@ func (c *Conn) KeepOwnLock(releasesAll bool) error {
 	name := c.socket.lockName()
 	switch {
 	case name == "" && releasesAll:
-		return c.Exec("DO RELEASE_ALL_LOCKS()")
+		return c.Exec(Do("RELEASE_ALL_LOCKS()"))
 	case name == "":
 		return nil
 	case releasesAll:
-		return c.Exec("DO RELEASE_ALL_LOCKS(), GET_LOCK('" + name + "', 0)")
+		return c.Exec(Do("RELEASE_ALL_LOCKS(), GET_LOCK('" + name + "', 0)"))
 	}
-	return c.Exec("DO IF(IS_FREE_LOCK('" + name + "'), GET_LOCK('" + name + "', 0), 0)")
+	return c.Exec(Do("IF(IS_FREE_LOCK('" + name + "'), GET_LOCK('" + name + "', 0), 0)"))
 }

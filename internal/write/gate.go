@@ -21,7 +21,7 @@ func takeNamed(conn *backend.Conn, calls string) error {
 
 // releaseNamed gives up named locks, which the connection need not have. If that fails, it closes the connection.
 func releaseNamed(conn *backend.Conn, locks ...string) {
-	if locks != nil && conn.Exec("DO RELEASE_LOCK("+strings.Join(locks, "), RELEASE_LOCK(")+")") != nil {
+	if locks != nil && conn.Exec(backend.Do("RELEASE_LOCK("+strings.Join(locks, "), RELEASE_LOCK(")+")")) != nil {
 		conn.Close()
 	}
 }

@@ -125,7 +125,7 @@ func (t *tally) add(other tally) { t[0], t[1] = t[0]+other[0], t[1]+other[1] }
 func insertWhole(j *job.Job, w *plan.Write, conn *backend.Conn) error {
 	mustAsk := w.InsertID == plan.MaybeGenerated
 	if mustAsk && conn.HasInsertID {
-		if err := conn.Exec("DO LAST_INSERT_ID(0)"); err != nil {
+		if err := conn.Exec(backend.Do("LAST_INSERT_ID(0)")); err != nil {
 			return err
 		}
 	}
