@@ -25,6 +25,9 @@ type Server struct {
 	Port int
 	Root *sql.DB // has every privilege, and takes several statements at once
 
+	// TimeZone is that of its host from the next Restart on, in the form of TZ. Empty is this machine's.
+	TimeZone string
+
 	box     *Sandbox
 	dir     string
 	options []string
@@ -75,8 +78,12 @@ func (s *Server) Restart(ctx context.Context) error {
 		"--server-id="+port, "--log-bin=binlog", "--relay-log=relay", "--binlog-format=ROW",
 		"--ssl-cert="+b.CertificateFile(), "--ssl-key="+b.KeyFile(),
 		"--max-connections=1000", "--max-allowed-packet=64M")
+	command := exec.Command(b.program, append(append(options, b.Flavor.options()...), s.options...)...)
+	if s.TimeZone != "" {
+		command.Env = append(os.Environ(), "TZ="+s.TimeZone)
+	}
 	var err error
-	if s.process, err = StartProcess(exec.Command(b.program, append(append(options, b.Flavor.options()...), s.options...)...)); err != nil {
+	if s.process, err = StartProcess(command); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
