@@ -133,5 +133,28 @@ func TestSessionsHaveTheHomeShardsDefaultsOnEveryShard(t *testing.T) {
 			equal(t, cluster.onShards("SELECT id FROM t"), []string{"2", "1"})
 			client.expect("1", "SELECT id FROM t ORDER BY id")
 		})
+
+		t.Run("hosts in other time zones", func(t *testing.T) { testHostsInOtherZones(t, s, odd, stock) })
 	})
+}
+
+func testHostsInOtherZones(t *testing.T, s *site, odd, stock *sandbox.Server) {
+	serveIn := func(zone string) (*gate, *client) {
+		odd.TimeZone = zone
+		must(t, odd.Restart(t.Context()))
+		c, _ := besideOddServer(t, s, odd, stock)
+		g := c.serve()
+		return g, g.connect()
+	}
+	g, client := serveIn("ODD-7:13")
+	client.exec("CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP NULL)", "INSERT INTO t VALUES (0, '1970-01-02 07:13:00'), (1, '1970-01-02 07:13:00')")
+	equal(t, g.onShards("SELECT UNIX_TIMESTAMP(at) FROM t"), []string{"86400", "86400"})
+	client.exec("BEGIN", "DELETE FROM t WHERE id = 3", "SET time_zone = 'SYSTEM'") // on the one shard that the transaction has
+	client.expect("1970-01-02 07:13:00", "SELECT at FROM t WHERE id = 1")
+	g.stop()
+
+	_, client = serveIn("ODD-7:13SUMMER,M4.1.0,M9.1.0")
+	const create = "CREATE TABLE t (id INT PRIMARY KEY)"
+	client.fails(1429, create, "time zone")
+	client.exec("SET time_zone = '+01:00'", create)
 }
