@@ -5,13 +5,12 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
-	"io"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
-	driver "github.com/go-sql-driver/mysql"
 
 	"shardgate/internal/wire"
 )
@@ -43,9 +42,6 @@ func TestAStatementThatNeedsTooMuchMemoryLeavesItsTransactionUsable(t *testing.T
 		c := g.connect()
 		c.exec("UPDATE t SET b = REPEAT(id, 5000000) WHERE id < 2", "UPDATE t SET b = REPEAT(id, 1000000) WHERE id >= 2",
 			"BEGIN", "UPDATE t SET n = 7")
-		file := g.name + "_long_line"
-		driver.RegisterReaderHandler(file, func() io.Reader { return strings.NewReader("20\t0\ta\n21\t0\t" + strings.Repeat("x", 5<<20) + "\n") })
-		defer driver.DeregisterReaderHandler(file)
 		statements := map[string]string{
 			"a packet":             lengthOfLiteral(5 << 20),
 			"a packet in frames":   lengthOfLiteral(17 << 20),
@@ -59,7 +55,6 @@ func TestAStatementThatNeedsTooMuchMemoryLeavesItsTransactionUsable(t *testing.T
 			"a gathered row":       "SELECT LENGTH(CONCAT(x.b, y.b)) FROM t x JOIN t y ON x.n = y.n AND x.id + 1 = y.id WHERE x.id = 2 AND y.id > 2",
 			"a gathered write":     "UPDATE t SET id = id + 101 WHERE id >= 2",
 			"a variable":           "SET @v = REPEAT('x', 5000000)",
-			"a line of a file":     "LOAD DATA LOCAL INFILE 'Reader::" + file + "' INTO TABLE t",
 		}
 		for what, sql := range statements {
 			_, err := c.tryText(sql)
@@ -67,7 +62,9 @@ func TestAStatementThatNeedsTooMuchMemoryLeavesItsTransactionUsable(t *testing.T
 				t.Errorf("%s: got %v; want a refusal", what, err)
 			}
 			mentions(t, err, memorySetting)
-			c.expect("4 28", "SELECT COUNT(*), SUM(n) FROM t")
+			if sums, err := c.tryText("SELECT COUNT(*), SUM(n) FROM t"); sums != "4 28" {
+				t.Fatalf("after %s: got %q, %v", what, sums, err)
+			}
 			g.awaitMetric(reservedMemory, 0)
 		}
 		c.exec("COMMIT")
@@ -76,11 +73,33 @@ func TestAStatementThatNeedsTooMuchMemoryLeavesItsTransactionUsable(t *testing.T
 
 		g.extra = memoryLimitOf(256)
 		g.reload(g.yaml())
-		for _, what := range []string{"a packet", "tokens", "the parts of a write", "merged rows", "a gathered row", "a gathered write", "a line of a file"} {
+		for _, what := range []string{"a packet", "tokens", "the parts of a write", "merged rows", "a gathered row", "a gathered write"} {
 			c.exec(statements[what])
 		}
 		c.expect("1", "SELECT COUNT(*) FROM t WHERE id = '1"+strings.Repeat(" ", 1<<20)+"'")
-		c.expect(strings.Repeat("x", 5<<20), "SELECT MAX(b) FROM t")
+		c.expect(strings.Repeat("x", 2<<20), "SELECT MAX(b) FROM t")
+		g.awaitMetric(reservedMemory, 0)
+	})
+}
+
+func TestAFileThatNeedsTooMuchMemoryIsReadToItsEnd(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := withMemory(t, s, 4)
+		c := g.raw()
+		load := func(file string, packetBytes int) error {
+			c.send(mysql.COM_QUERY, []byte("LOAD DATA LOCAL INFILE 'f' INTO TABLE t"))
+			c.read()
+			for packet := range slices.Chunk([]byte(file), packetBytes) {
+				c.write(packet)
+			}
+			c.write()
+			_, _, _, err := c.result()
+			return err
+		}
+		mentions(t, load("20\t0\ta\n21\t0\t"+strings.Repeat("x", 5<<20), 16<<10), memorySetting)
+		mentions(t, load(strings.Repeat("22\t0\ta\n", 1<<20), 5<<20), memorySetting)
+		must(t, load("23\t0\ta\n", 4))
+		g.connect().expect("23", "SELECT id FROM t WHERE id > 3")
 		g.awaitMetric(reservedMemory, 0)
 	})
 }
