@@ -157,6 +157,9 @@ func (n *network) relay(socket net.Conn, address string) {
 		if !l.muted.Load() { // or it stays open towards the server until the network dies
 			delete(n.links, l)
 		}
+		if l.owed != nil && n.trap == nil { // its statement got no answer, so the trap waits for the next
+			n.trap, l.owed = l.owed, nil
+		}
 	})
 	go n.relayAnswers(l)
 	n.relayCommands(l)

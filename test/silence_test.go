@@ -20,6 +20,15 @@ func replyTo(t *testing.T, reply <-chan error) error {
 	}
 }
 
+func hasSprung(sprung <-chan struct{}) bool {
+	select {
+	case <-sprung:
+		return true
+	default:
+		return false
+	}
+}
+
 // mostlyWaiting runs subtests at once, since they spend their time waiting.
 func mostlyWaiting(t *testing.T, tests map[string]func(*testing.T)) {
 	var running sync.WaitGroup
@@ -81,6 +90,18 @@ func TestASilentConnectionIsCutAndLosesItsLocks(t *testing.T) {
 			_ = replyTo(t, client.start("INSERT INTO numbered () VALUES ()")) // it may fail, or try again
 			<-sprung
 			client.exec("INSERT INTO numbered () VALUES ()")
+		}
+		tests["a statement that times out first"] = func(t *testing.T) {
+			c := s.cluster(t, bankTable, s.servers...).openBank()
+			c.extra = "limits: {statement_timeout: 1s}"
+			g, n := c.serveThrough()
+			client := g.connect()
+			sprung := n.set("UPDATE", true, (*link).mute)
+			for !hasSprung(sprung) { // on a busy machine, its time may be up before it is sent
+				client.exec("BEGIN")
+				equal(t, errorNumber(replyTo(t, client.start(update))), 3024)
+			}
+			c.shard(1).expect("100", "SELECT balance FROM t FOR UPDATE")
 		}
 		tests["honest waits"] = func(t *testing.T) {
 			g := s.cluster(t, bankTable, s.servers...).openBank().serve()

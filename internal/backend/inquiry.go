@@ -49,6 +49,10 @@ func (s *Server) investigate(findings []finding) {
 	}
 }
 
+// isIdle is a condition on PROCESSLIST. MariaDB shows an idle connection as killed from a KILL QUERY until its next command.
+const isIdle = `COMMAND = 'Sleep' OR COMMAND = 'Killed' AND INFO IS NULL AND COALESCE(STATE, '') = ''
+	OR STATE IN ('Sending to client', 'Writing to net', 'Receiving from client', 'Reading from net')`
+
 func askAbout(ctx context.Context, conn *sql.Conn, findings []*finding) error {
 	var asker peer
 	if err := conn.QueryRowContext(ctx, peerQuery).Scan(&asker.id, &asker.user, &asker.server); err != nil {
@@ -59,8 +63,7 @@ func askAbout(ctx context.Context, conn *sql.Conn, findings []*finding) error {
 		ids = append(ids, fmt.Sprint(f.peer.id))
 	}
 	listed := map[string]peerState{}
-	query := fmt.Sprintf(`SELECT ID, COMMAND = 'Sleep' OR STATE IN ('Sending to client', 'Writing to net', 'Receiving from client', 'Reading from net')
-		FROM information_schema.PROCESSLIST WHERE ID IN (%s) LIMIT %d`, strings.Join(ids, ", "), len(ids))
+	query := fmt.Sprintf("SELECT ID, %s FROM information_schema.PROCESSLIST WHERE ID IN (%s)", isIdle, strings.Join(ids, ", "))
 	if err := EachRow(ctx, conn, query, nil, func(row []string) {
 		listed[row[0]] = atWork
 		if row[1] == "1" {

@@ -20,7 +20,8 @@ type Server struct {
 	lent       atomic.Int32
 	down       atomic.Bool
 	silent     atomic.Bool
-	privileged atomic.Bool // see IgnoresReadOnly
+	distrusts  atomic.Int32 // calls of DistrustIdle that are under way
+	privileged atomic.Bool  // see IgnoresReadOnly
 
 	mu          sync.Mutex         // never held during I/O
 	pooled      []*Conn            // all that its backends list
@@ -80,6 +81,8 @@ func (s *Server) SetSilent(silent bool) {
 // DistrustIdle closes the idle connections of every kind. It follows the loss of one that went silent:
 // a firewall forgets many at once, and each would hold up a statement before it was found out.
 func (s *Server) DistrustIdle() {
+	s.distrusts.Add(1)
+	defer s.distrusts.Add(-1)
 	s.CloseIdle()
 	for _, b := range s.Backends() {
 		for pool, size := range map[*sql.DB]int{b.Control: controlConnections, b.Leashed: controlConnections, b.Probes: probeConnections} {

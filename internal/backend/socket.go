@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -27,6 +28,7 @@ type socket struct {
 	peer     atomic.Pointer[peer]
 	stop     atomic.Pointer[Stop] // of its last borrower
 	activity atomic.Uint64
+	timedOut atomic.Bool // a read or write has missed its deadline
 }
 
 type systemConn interface {
@@ -62,11 +64,11 @@ func (s *Server) connect(ctx context.Context, network, identity string) (*socket
 	return tracked, nil
 }
 
-// Close leaves the socket to the silence watch if its connection may hold locks, since the server may never hear of the close.
+// Close leaves the socket to the silence watch if its connection may hold locks or be silent, since the server may never hear of the close.
 func (s *socket) Close() error {
-	mayHoldLocks := s.activity.Load()&(underWayMask|wasCut) != 0 || s.lockName() != ""
+	mayLinger := s.activity.Load()&(underWayMask|wasCut) != 0 || s.lockName() != "" || s.timedOut.Load() || s.server.distrusts.Load() > 0
 	s.server.mu.Lock()
-	if _, wasOpen := s.server.sockets[s]; wasOpen && mayHoldLocks && s.peer.Load() != nil {
+	if _, wasOpen := s.server.sockets[s]; wasOpen && mayLinger && s.peer.Load() != nil {
 		s.server.orphans = append(s.server.orphans, s)
 	}
 	delete(s.server.sockets, s)
@@ -93,6 +95,9 @@ func (s *socket) begin(direction uint64) {
 func (s *socket) end(err error) error {
 	if s.activity.Add(^uint64(oneUnderWay-1))&wasCut != 0 {
 		return errCut
+	}
+	if err != nil && errors.Is(err, os.ErrDeadlineExceeded) {
+		s.timedOut.Store(true)
 	}
 	return err
 }
