@@ -62,7 +62,10 @@ func (p *planner) forTrial(define *plan.Define, clause sqltext.Span) sqltext.Spa
 }
 
 func (p *planner) dropsForeignKey(d *schema.Definition, clause sqltext.Span) bool {
-	return p.HasPhrase(clause.From, "DROP", "FOREIGN", "KEY") || p.HasPhrase(clause.From, "DROP", "CONSTRAINT") && d != nil && d.HasForeignKey(p.Name(clause.To-1))
+	if p.HasPhrase(clause.From, "DROP", "CONSTRAINT") {
+		return d != nil && d.HasForeignKey(p.Name(clause.To-1))
+	}
+	return p.HasPhrase(clause.From, "DROP", "FOREIGN", "KEY")
 }
 
 // anyAlgorithm returns the edits that let a server choose where a statement demands a change without work on the rows.
@@ -97,6 +100,8 @@ func (p *planner) checkAlteration(name tableName, clause sqltext.Span) error {
 			return err
 		}
 		return checkStaysPut(name.Table, newName)
+	case !name.Whole() && p.Is(i, "ANALYZE", "CHECK", "OPTIMIZE", "REPAIR") && p.Is(i+1, "PARTITION"):
+		return wire.Refuse(p.phrase(span(i, i+2)), "each shard has a report of its own", "use ANALYZE, CHECK or OPTIMIZE TABLE")
 	case name.Rule.Global && p.Is(i, "ADD") && p.defaultCalls(clause, sqltext.Volatile):
 		return wire.Refuse("adding a column with a random default to a global table", "its copies would get different values",
 			"add it without the default, fill it with UPDATE, then set the default")

@@ -37,10 +37,10 @@ type change struct {
 	shards []*shardConn // with the home shard first, if there are several
 
 	started     time.Time
-	patience    time.Duration // with locks
-	checksKeys  bool          // foreign_key_checks
-	gates       []string      // that it may have closed
-	replacement []*backend.Conn
+	patience    time.Duration   // with locks
+	checksKeys  bool            // foreign_key_checks
+	gates       []string        // that it may have closed
+	replacement []*backend.Conn // for connections that have been lost
 
 	done        []step
 	isCommitted bool      // some table has a change that cannot be undone

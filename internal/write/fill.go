@@ -16,7 +16,10 @@ import (
 // createAndFill runs a CREATE TABLE ... SELECT that no one shard can.
 func createAndFill(j *job.Job, d *plan.Define) error {
 	if d.Table.Temporary {
-		return fillOrDrop(j, d, define(j, d))
+		if err := define(j, d); err != nil {
+			return err
+		}
+		return fillOrDrop(j, d)
 	}
 	err := j.Tx.CommitImplicitly()
 	if err != nil {
@@ -38,9 +41,12 @@ func createAndFill(j *job.Job, d *plan.Define) error {
 	}
 	err = define(j, d)
 	openGates(home, schema.NewTables)
+	if err != nil {
+		return err
+	}
 	j.Gates.Filling = name
 	defer func() { j.Gates.Filling = schema.TableName{} }()
-	return fillOrDrop(j, d, err)
+	return fillOrDrop(j, d)
 }
 
 // hideNewTable shuts a table's gate before it is made, so that nobody sees it empty. A proxy
@@ -65,11 +71,8 @@ func hideNewTable(j *job.Job, home *backend.Conn, table string, isWhole bool) er
 	return announce(j)
 }
 
-// fillOrDrop fills a table, unless its making has failed. Like a server, it leaves no table if that fails.
-func fillOrDrop(j *job.Job, d *plan.Define, errMaking error) error {
-	if errMaking != nil {
-		return errMaking
-	}
+// fillOrDrop fills a new table. Like a server, it leaves no table if that fails.
+func fillOrDrop(j *job.Job, d *plan.Define) error {
 	err := fill(j, d)
 	if err == nil {
 		return nil

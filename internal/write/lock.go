@@ -124,7 +124,8 @@ func (l *tableLocker) list(shards []*shardConn, mode string) {
 	for _, on := range shards {
 		on.locks = nil
 		for _, lock := range l.locks {
-			isWanted := lock.Writes && mode == "WRITE" || !lock.Writes && mode == "READ" && lock.Table.ViewText == "" // a view's tables are listed too, and may be written
+			isRead := !lock.Writes && lock.Table.ViewText == "" // a view's tables are listed too, and may be written
+			isWanted := lock.Writes && mode == "WRITE" || isRead && mode == "READ"
 			for part := 0; isWanted && lock.Table.Holders.Has(on.number) && part < lock.Table.Parts(); part++ {
 				on.addLock(lock.Table.NameAt(schema.Site{Shard: on.number, Part: part}), mode)
 			}

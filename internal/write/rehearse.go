@@ -89,11 +89,23 @@ func (a *alteration) rehearse(s *scratch, statement string) error {
 		_, err = s.alter(statement, a.plan.Name)
 	}
 	for _, key := range a.plan.AddedKeys {
-		if err == nil && a.checksKeys && len(key.Columns) == len(key.ParentColumns) {
+		if err == nil && a.checksKeys && a.mayBeValid(key, a.trials[s.of].after) {
 			err = a.checkParents(s, key)
 		}
 	}
 	return err
+}
+
+// mayBeValid reports whether a new foreign key joins columns that fit. If not, the first target says what is wrong with it.
+func (a *alteration) mayBeValid(key schema.ForeignKey, changed *schema.Definition) bool {
+	parent := a.Plan.Database.Table(key.Parent).Definition
+	if strings.EqualFold(key.Parent, a.plan.Name) {
+		parent = changed
+	}
+	return slices.EqualFunc(key.Columns, key.ParentColumns, func(name, parentName string) bool {
+		own, theirs := changed.Column(name), parent.Column(parentName)
+		return own != nil && theirs != nil && own.Collation == theirs.Collation
+	})
 }
 
 // checkParents fails as a server does if some row of a changed copy would have no parent under a new foreign key.
@@ -110,15 +122,12 @@ func (a *alteration) checkParents(s *scratch, key schema.ForeignKey) error {
 	}
 	isOrphan := fmt.Sprintf("%s AND NOT EXISTS (SELECT 1 FROM %s WHERE %s)", strings.Join(known, " AND "), from, strings.Join(equal, " AND "))
 	found, err := a.hasRowsWhere(s.of.on, s.name, isOrphan)
-	switch wire.Code(err) {
-	case mysql.ER_BAD_FIELD_ERROR, mysql.ER_TABLE_NOT_LOCKED, mysql.ER_CANT_AGGREGATE_2COLLATIONS: // the key is not valid, as the first target will say
-		return nil
-	}
 	if !found {
 		return err
 	}
-	return wire.Errorf(mysql.ER_NO_REFERENCED_ROW_2, "Cannot add or update a child row: a foreign key constraint fails (%s.%s, FOREIGN KEY (%s) REFERENCES %s (%s))",
-		sqltext.QuoteName(a.Plan.Database.Name), sqltext.QuoteName(a.plan.Name), quotedList(key.Columns), sqltext.QuoteName(key.Parent), quotedList(key.ParentColumns))
+	constraint := fmt.Sprintf("FOREIGN KEY (%s) REFERENCES %s (%s)", quotedList(key.Columns), sqltext.QuoteName(key.Parent), quotedList(key.ParentColumns))
+	return wire.Errorf(mysql.ER_NO_REFERENCED_ROW_2, "Cannot add or update a child row: a foreign key constraint fails (%s.%s, %s)",
+		sqltext.QuoteName(a.Plan.Database.Name), sqltext.QuoteName(a.plan.Name), constraint)
 }
 
 func (a *alteration) dropCopies() {

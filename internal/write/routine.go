@@ -116,7 +116,8 @@ func (c *change) restoreProgram(on *shardConn, p *plan.Program, earlier *storedP
 		return err
 	}
 	err = c.adapt(on, map[string]string{
-		"sql_mode": sqltext.QuoteText(earlier.mode), "character_set_client": sqltext.QuoteText(earlier.charset), "collation_connection": sqltext.QuoteText(earlier.collation),
+		"sql_mode": sqltext.QuoteText(earlier.mode), "character_set_client": sqltext.QuoteText(earlier.charset),
+		"collation_connection": sqltext.QuoteText(earlier.collation),
 	})
 	if err != nil {
 		return err
