@@ -2,7 +2,6 @@ package rewrite
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/pingcap/tidb/pkg/parser/ast"
 
@@ -79,13 +78,7 @@ func list(lead string, items []plan.Template) (t plan.Template) {
 	return t
 }
 
-func quoteAll(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = sqltext.QuoteName(name)
-	}
-	return strings.Join(quoted, ", ")
-}
+func quoteAll(names []string) string { return sqltext.QuoteNames(names) }
 
 func qualified(alias string, column *schema.Column) string {
 	return sqltext.QuoteName(alias) + "." + sqltext.QuoteName(column.Name)

@@ -133,7 +133,8 @@ func TestDDLThatAConstraintForbidsOnOneShardChangesNothing(t *testing.T) {
 			"CREATE TABLE far (code INT, CONSTRAINT taken FOREIGN KEY (code) REFERENCES g (code))")
 		before := g.everythingOnShards()
 		w.alike("TRUNCATE g", "DROP TABLE g", "ALTER TABLE g DROP code", "ALTER TABLE g MODIFY code BIGINT", "DROP INDEX code ON g",
-			"ALTER TABLE free ADD CONSTRAINT taken FOREIGN KEY (id) REFERENCES g (id)", "CREATE TABLE new (id INT, CONSTRAINT taken FOREIGN KEY (id) REFERENCES g (id))")
+			"ALTER TABLE free ADD CONSTRAINT taken FOREIGN KEY (id) REFERENCES g (id)",
+			"CREATE TABLE new (id INT, CONSTRAINT taken FOREIGN KEY (id) REFERENCES g (id))")
 		equal(t, g.everythingOnShards(), before)
 
 		w.alike("CREATE TABLE near (id INT, FOREIGN KEY (id) REFERENCES g (id))", "ALTER TABLE g ADD more INT")
@@ -218,7 +219,8 @@ func TestDDLOnAShardThatIsSetUpDifferently(t *testing.T) {
 		g := s.cluster(t, "t: {key: id, algorithm: mod}\nloose: {global: true}\nnew: {global: true}\nfar: {shard: s1}", s.servers[0], odd).serve()
 		w, c := g.twin(), g.connect()
 		w.alike("CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(9)) ENGINE = InnoDB", "CREATE TABLE far (id INT PRIMARY KEY, name TEXT) ENGINE = InnoDB",
-			"CREATE TABLE loose (id INT PRIMARY KEY) AS SELECT id, name FROM t", "ALTER TABLE t ADD note TEXT", "INSERT INTO t VALUES (0, 'Ж', 'Ж'), (1, 'Ж', 'Ж')", "SELECT * FROM t WHERE name = 'ж'",
+			"CREATE TABLE loose (id INT PRIMARY KEY) AS SELECT id, name FROM t", "ALTER TABLE t ADD note TEXT",
+			"INSERT INTO t VALUES (0, 'Ж', 'Ж'), (1, 'Ж', 'Ж')", "SELECT * FROM t WHERE name = 'ж'",
 			"SHOW CREATE TABLE far", "CREATE PROCEDURE one() SELECT 1")
 		g.shardsAgreeOn("t")
 		g.shardsAgreeOn("loose")
@@ -273,7 +275,8 @@ func TestChangesThatNoRowCanDefeatCopyNone(t *testing.T) {
 			})
 		}
 		for _, sql := range []string{
-			"ALTER TABLE t ADD name VARCHAR(9) NOT NULL DEFAULT '', ALGORITHM = INSTANT", "CREATE INDEX i ON t (name)", "ALTER TABLE t CHANGE name title VARCHAR(20)",
+			"ALTER TABLE t ADD name VARCHAR(9) NOT NULL DEFAULT '', ALGORITHM = INSTANT", "CREATE INDEX i ON t (name)",
+			"ALTER TABLE t CHANGE name title VARCHAR(20)",
 			"ALTER TABLE t DROP INDEX i, DROP title", "ALTER TABLE t DISABLE KEYS",
 		} {
 			if copies(sql) {

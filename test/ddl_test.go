@@ -39,7 +39,8 @@ func TestRunningDDLAgainCompletesIt(t *testing.T) {
 		}
 		c.exec("INSERT INTO t VALUES (0, 0), (1, 1), (2, NULL), (3, 3)")
 		for _, alter := range []string{
-			"ALTER TABLE t MODIFY v BIGINT, ADD INDEX (v)", "ALTER TABLE t ADD w INT, ADD CONSTRAINT small CHECK (v < 9)", "ALTER TABLE t ADD FOREIGN KEY (w) REFERENCES g (id)",
+			"ALTER TABLE t MODIFY v BIGINT, ADD INDEX (v)", "ALTER TABLE t ADD w INT, ADD CONSTRAINT small CHECK (v < 9)",
+			"ALTER TABLE t ADD FOREIGN KEY (w) REFERENCES g (id)",
 		} {
 			g.shard(0).exec(alter) // as if it had lost the other shards
 			g.shard(2).exec(alter)

@@ -11,7 +11,8 @@ func TestAStarHidesAColumnUntilEveryShardHasIt(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g := s.cluster(t, "t: {key: id, algorithm: mod}\ng: {global: true}", s.servers[0], s.servers[1]).serve()
 		w, oracle := g.twin(), connect(t, g.oracleDSN())
-		w.alike("CREATE TABLE t (id INT PRIMARY KEY, v INT)", "CREATE TABLE g (v INT, id INT)", "INSERT INTO t VALUES (0, 1), (1, 2)", "INSERT INTO g VALUES (2, 1)")
+		w.alike("CREATE TABLE t (id INT PRIMARY KEY, v INT)", "CREATE TABLE g (v INT, id INT)",
+			"INSERT INTO t VALUES (0, 1), (1, 2)", "INSERT INTO g VALUES (2, 1)")
 		reads := []string{
 			"SELECT * FROM t WHERE id = 1", "SELECT * FROM t WHERE id = 1 UNION SELECT * FROM t WHERE id = 3", "SELECT * FROM (SELECT * FROM t WHERE id = 1) d",
 			"SELECT * FROM g JOIN t USING (id) WHERE t.id = 1", "WITH c AS (SELECT t.* FROM t WHERE id = 1) SELECT * FROM c",

@@ -110,19 +110,11 @@ func (a *alteration) hasKeysOf(r, other *trial) bool {
 		return strings.Count(text, strings.ToLower(mark)) - strings.Count(otherText, strings.ToLower(mark))
 	}
 	for _, key := range a.plan.AddedKeys {
-		if differs("FOREIGN KEY ("+quotedList(key.Columns)+") REFERENCES "+sqltext.QuoteName(key.Parent)) > 0 {
+		if differs("FOREIGN KEY ("+sqltext.QuoteNames(key.Columns)+") REFERENCES "+sqltext.QuoteName(key.Parent)) > 0 {
 			return true
 		}
 	}
 	return slices.ContainsFunc(a.plan.DroppedKeys, func(name string) bool { return differs("CONSTRAINT "+sqltext.QuoteName(name)+" FOREIGN KEY") < 0 })
-}
-
-func quotedList(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = sqltext.QuoteName(name)
-	}
-	return strings.Join(quoted, ", ")
 }
 
 // order puts first the target on which other tables may forbid the change. That can be only one shard's.

@@ -134,8 +134,8 @@ func (c *change) traitsOf(on *shardConn, table string) (traits, error) {
 	if err != nil {
 		return traits{}, err
 	}
-	columns, err := c.ask(on, "SELECT CONCAT('the column ', COLUMN_NAME), DATA_TYPE, REPLACE(COLLATION_NAME, 'mb3', ''), IS_NULLABLE, EXTRA LIKE '%on update%' "+
-		"FROM information_schema.COLUMNS"+where+" ORDER BY ORDINAL_POSITION"+allRows)
+	columns, err := c.ask(on, "SELECT CONCAT('the column ', COLUMN_NAME), DATA_TYPE, REPLACE(COLLATION_NAME, 'mb3', ''), IS_NULLABLE, "+
+		"EXTRA LIKE '%on update%' FROM information_schema.COLUMNS"+where+" ORDER BY ORDINAL_POSITION"+allRows)
 	return traits{on, append(options, columns...)}, err
 }
 

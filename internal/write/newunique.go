@@ -44,7 +44,8 @@ func (a *alteration) checkIDsDiffer() error {
 	case id == nil:
 		return err
 	case len(key.Columns) > 1 || key.Partial:
-		return wire.Refuse("the unique key "+key.Name+" while two rows have the id "+string(id), "it could not be checked across shards", "give those rows different ids")
+		return wire.Refuse("the unique key "+key.Name+" while two rows have the id "+string(id),
+			"it could not be checked across shards", "give those rows different ids")
 	case a.Statement.Dialect.MariaDB:
 		return wire.Errorf(mysql.ER_DUP_ENTRY, "Duplicate entry '%s' for key '%s'", id, key.Name)
 	}

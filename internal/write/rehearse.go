@@ -125,7 +125,8 @@ func (a *alteration) checkParents(s *scratch, key schema.ForeignKey) error {
 	if !found {
 		return err
 	}
-	constraint := fmt.Sprintf("FOREIGN KEY (%s) REFERENCES %s (%s)", quotedList(key.Columns), sqltext.QuoteName(key.Parent), quotedList(key.ParentColumns))
+	constraint := fmt.Sprintf("FOREIGN KEY (%s) REFERENCES %s (%s)",
+		sqltext.QuoteNames(key.Columns), sqltext.QuoteName(key.Parent), sqltext.QuoteNames(key.ParentColumns))
 	return wire.Errorf(mysql.ER_NO_REFERENCED_ROW_2, "Cannot add or update a child row: a foreign key constraint fails (%s.%s, %s)",
 		sqltext.QuoteName(a.Plan.Database.Name), sqltext.QuoteName(a.plan.Name), constraint)
 }
