@@ -60,7 +60,7 @@ func TestChaosInAMove(t *testing.T) {
 func (s *storm) run(t *testing.T, on *site) {
 	s.setUp(t, on)
 	table := func(shard int, name string) string { return "`" + s.schema(shard) + "`.`" + name + "`" }
-	s.strikeAt("copying", mover+"INSERT INTO "+table(2, "t"), func() { s.ask(s.proxies[0], "RESHARD START") })
+	s.strikeAt("copying", mover+"INSERT INTO "+table(2, "t"), func() { s.insist("RESHARD START", "copying", "ready") })
 	s.reaches(s.proxies[1], "ready")
 	s.strike("ready")
 	s.reaches(s.proxies[1], "ready")
@@ -108,9 +108,9 @@ func (s *storm) setUp(t *testing.T, on *site) {
 	s.openAccounts(ledgerAccounts)
 	ctx, cancel := context.WithCancel(t.Context())
 	var clients sync.WaitGroup
-	for i := range uint64(4) {
+	for i := range uint64(2) {
 		random := rand.New(rand.NewPCG(*seed, i))
-		clients.Go(func() { s.repeat(ctx, s.proxies[i%2], func(db *sql.DB) error { return s.transfer(db, random) }) })
+		clients.Go(func() { s.repeat(ctx, s.proxies[i], func(db *sql.DB) error { return s.transfer(db, random) }) })
 	}
 	s.stop = func() {
 		cancel()
@@ -130,12 +130,13 @@ func (s *storm) awaitAcks(server *sandbox.Server, waits bool) error {
 	return err
 }
 
-// insist repeats a statement until the move has a state.
-func (s *storm) insist(statement, state string) {
+// insist repeats a statement until the move has one of some states.
+func (s *storm) insist(statement string, states ...string) {
 	eventually(s.T, func() error {
 		_, err := s.proxies[0].db.Exec(statement)
-		if status := s.ask(s.proxies[1], "SHOW RESHARD"); !strings.HasPrefix(status, state) {
-			return errors.Join(err, fmt.Errorf("SHOW RESHARD says %q; want %s", status, state))
+		status := s.ask(s.proxies[1], "SHOW RESHARD")
+		if state, _, _ := strings.Cut(status, " "); !slices.Contains(states, state) {
+			return errors.Join(err, fmt.Errorf("SHOW RESHARD says %q; want %s", status, states))
 		}
 		return nil
 	})

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -127,5 +128,18 @@ func TestAMoveKeepsTheTypesWithinJSON(t *testing.T) {
 		w.agree("UPDATE t SET doc = JSON_SET(doc, '$.p', CAST('2026-01-02 03:04:05' AS DATETIME)) WHERE id > 3")
 		ops.completesMove()
 		w.agree("SELECT id, doc, JSON_TYPE(JSON_EXTRACT(doc, '$.p')), JSON_TYPE(JSON_EXTRACT(doc, '$.n')) FROM t ORDER BY id")
+	})
+}
+
+func TestAMoveChangesNoGeneratedValue(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g, ops := s.growing(t, bankTable)
+		ops.exec("SET div_precision_increment = 12", "CREATE TABLE t (id INT PRIMARY KEY, share DECIMAL(30, 25) AS (id / 7) STORED)",
+			"INSERT INTO t (id)"+valuesUpTo(6, "#"), "RESHARD START")
+		eventually(t, func() error { return errorUnless(!strings.HasPrefix(ops.text("SHOW RESHARD"), "copying")) })
+		mentions(t, errors.New(ops.text("SHOW RESHARD")), "failed", "STORED column")
+		ops.exec("RESHARD CANCEL")
+		ops.reaches("cancelled")
+		g.connect().expect("0.2857142857", "SELECT TRUNCATE(share, 10) FROM t WHERE id = 2")
 	})
 }

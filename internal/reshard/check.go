@@ -181,6 +181,7 @@ func (m *mover) checkDefinitions(ctx context.Context) error {
 }
 
 // checkColumns asks the servers themselves for the columns of the old places. One that the catalog lacks would be neither copied nor compared.
+// It also finds the computed ones.
 func (m *mover) checkColumns(ctx context.Context) error {
 	for _, name := range m.Tables {
 		t := m.tables[name]
@@ -190,8 +191,11 @@ func (m *mover) checkColumns(ctx context.Context) error {
 			}
 			var unknown []string
 			err := backend.EachRow(ctx, m.links[p.shard].reader, "SHOW COLUMNS FROM "+m.sqlName(p), nil, func(row []string) {
-				if t.own.Definition.Column(row[0]) == nil {
+				switch column, extra := t.own.Definition.Column(row[0]), row[5]; {
+				case column == nil:
 					unknown = append(unknown, row[0])
+				case strings.Contains(extra, "STORED GENERATED") && !slices.Contains(t.computed, column):
+					t.computed = append(t.computed, column)
 				}
 			})
 			if err != nil && backend.ErrorNumber(err) != mysql.ER_NO_SUCH_TABLE {

@@ -14,6 +14,7 @@ import (
 // A chunk has as many rows of each place as take about chunkTime, so that the binary logs are never left for long.
 const (
 	firstChunkRows = 500
+	smallChunkRows = 250     // only clients' locks make one smaller, as most of its time is then round trips
 	mostChunkRows  = 100_000 // of all places together
 	chunkTime      = 300 * time.Millisecond
 )
@@ -62,7 +63,8 @@ func (m *mover) doChunk(ctx context.Context) error {
 	if m.Cursor = rest; rest == "" {
 		m.Todo, m.chunkRows = m.Todo[1:], firstChunkRows
 	} else {
-		m.chunkRows = max(1, min(int(time.Duration(m.chunkRows)*chunkTime/took), 4*m.chunkRows, mostChunkRows/len(places)))
+		fitting := max(int(time.Duration(m.chunkRows)*chunkTime/took), smallChunkRows)
+		m.chunkRows = max(1, min(fitting, 4*m.chunkRows, mostChunkRows/len(places)))
 	}
 	return nil
 }

@@ -72,6 +72,7 @@ type table struct {
 	own, other side
 	primary    []*schema.Column
 	stored     []*schema.Column // all but the generated ones
+	computed   []*schema.Column // those that are kept on disk, whose values may depend on the settings of the session that wrote them
 	byPrimary  *selector
 
 	sources []place // of its own side, with rows that the other has elsewhere

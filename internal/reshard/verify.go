@@ -17,7 +17,8 @@ func (m *mover) verify(ctx context.Context, t *table, r region) (verified int64,
 	verified, differing, err := m.compare(ctx, t, r)
 	for attempt := 0; err == nil && differing != nil; attempt++ {
 		if attempt == maxRepairs {
-			return 0, failf("the copy of the row of %s with %w differs from it, also when it is made again; see CHECK SHARDS for definitions that differ",
+			return 0, failf("the copy of the row of %s with %w differs from it, also when it is made again; see CHECK SHARDS for definitions that differ. "+
+				"A STORED column that depends on a session's settings, such as its time zone, must be dropped for the move",
 				t.own.Name(), private(conditions(t.primary, differing[:1])[0]))
 		}
 		differing, err = m.repair(ctx, t, differing)
@@ -50,7 +51,7 @@ func (m *mover) compare(ctx context.Context, t *table, r region) (n int64, diffe
 		key    tuple
 		digest string
 	}
-	balance, selected := map[copyOf]int{}, exports(t.primary)+", "+schema.Digest(t.stored)
+	balance, selected := map[copyOf]int{}, exports(t.primary)+", "+schema.Digest(slices.Concat(t.stored, t.computed))
 	count := func(p place, cells []wire.Value, change int) {
 		c := copyOf{p, tupleOf(t.primary, cells), string(cells[len(t.primary)].Data)}
 		if balance[c] += change; balance[c] == 0 {
