@@ -34,6 +34,25 @@ func changesIDKey(t *schema.Table, assigned *schema.Column) bool {
 	})
 }
 
+// checksParentsFirst reports whether a server may look for a new row's sharded parent before it finds that the id is taken. It starts with the primary key.
+func checksParentsFirst(database *schema.Database, t *schema.Table) bool {
+	keys, d := t.IDKeys(), t.Definition
+	if keys == nil || len(keys) == 1 && keys[0].Name == "PRIMARY" && d.Column(d.Primary[0]).AutoIncrement {
+		return false
+	}
+	return slices.ContainsFunc(d.ForeignKeys, func(key schema.ForeignKey) bool { return database.Table(key.Parent).Sharded() })
+}
+
+// isInForeignKey reports whether a column is on either side of one.
+func isInForeignKey(database *schema.Database, t *schema.Table, column *schema.Column) bool {
+	for _, key := range database.References(t.Name()) {
+		if schema.IndexOf(key.ParentColumns, column.Name) >= 0 {
+			return true
+		}
+	}
+	return slices.ContainsFunc(t.Definition.ForeignKeys, func(key schema.ForeignKey) bool { return schema.IndexOf(key.Columns, column.Name) >= 0 })
+}
+
 // watch notes which new values of an UPDATE's target must be read back, to find the rows that it collides with.
 func watch(target *plan.Target, t *schema.Table) {
 	changes := func(column *schema.Column) bool { return changesIDKey(t, column) }

@@ -139,13 +139,18 @@ func (p *planner) freezeInsert(text *insertText) error {
 // Both are on the shard already, and below the counter.
 func (p *planner) planUpdates(insert *plan.Insert, text *insertText) error {
 	t := text.target.Table
+	insert.MissesParents = checksParentsFirst(p.plan.Database, t)
 	for _, assignment := range p.Split(text.updates) {
 		equals := p.Find(assignment, "=", ":=")
 		column := t.Definition.Column(p.Name(equals - 1))
 		if column == nil {
 			continue
 		}
-		switch origin := p.originOf(span(equals+1, assignment.To), column, text); {
+		origin := p.originOf(span(equals+1, assignment.To), column, text)
+		if insert.MissesParents && origin != oldRow && isInForeignKey(p.plan.Database, t, column) {
+			insert.MissesParents = false
+		}
+		switch {
 		case origin == oldRow:
 		case origin == elsewhere && (t.IsKey(column) || column.AutoIncrement):
 			return wire.Refuse("changing "+column.Name+" in ON DUPLICATE KEY UPDATE", "it is the shard key, the split key or the AUTO_INCREMENT column",

@@ -87,7 +87,28 @@ func TestAKeyOfAnIDAndOtherColumnsHoldsOverAllShards(t *testing.T) {
 		c := g.connect()
 		c.fails(refused, "INSERT INTO t VALUES (1, 1, DATE('2024-01-01 10:00'), 'a')", "plain values")
 		c.fails(1062, "INSERT INTO t VALUES (1, 1, '2024-01-01 10:00', 'a')")
+		equal(t, errorNumber(c.try("INSERT INTO t VALUES (?, ?, ?, ?)", 1, 1, "2024-01-01", "a")), 1062)
 		w.alike("SELECT * FROM t")
+	})
+}
+
+func TestARivalIsMetWithItsParentsAndChildren(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := s.cluster(t, ticketsRule+"\nowners: {key: k, algorithm: mod}\nnotes: {key: k, algorithm: mod}").serve()
+		w := g.twin()
+		w.alike("CREATE TABLE owners (k INT PRIMARY KEY)", "INSERT INTO owners VALUES (1), (2), (3)",
+			"CREATE TABLE t (id INT AUTO_INCREMENT, k INT, v INT, at TIMESTAMP NULL, PRIMARY KEY (k, id), UNIQUE (id), FOREIGN KEY (k) REFERENCES owners (k))",
+			"CREATE TABLE notes (k INT, id INT, FOREIGN KEY (k, id) REFERENCES t (k, id))",
+			"SET time_zone = '+03:00'", "INSERT INTO t VALUES (1, 1, 1, '2024-01-01'), (2, 1, 2, NULL)", "INSERT INTO notes VALUES (1, 2)")
+		const moves = " ON DUPLICATE KEY UPDATE k = VALUES(k)"
+		w.alikeWithWarnings("INSERT INTO t (id, k) VALUES (1, 2)", "INSERT IGNORE INTO t (id, k) VALUES (3, 2), (1, 2), (4, 1)",
+			"INSERT INTO t (id, k) VALUES (1, 2), (5, 2) ON DUPLICATE KEY UPDATE v = v + 1", "INSERT INTO t (id, k) VALUES (1, 3)"+moves)
+		w.alike("INSERT INTO t (id, k) VALUES (1, 4)"+moves, "INSERT INTO t (id, k) VALUES (2, 2)"+moves, "REPLACE INTO t (id, k) VALUES (2, 2)",
+			"INSERT INTO t (id, k) VALUES (6, 9)", "SELECT * FROM t")
+		c := g.connect()
+		equal(t, errorNumber(c.try("INSERT INTO t (id, k) VALUES (?, ?)", 1, 2)), 1062)
+		equal(t, c.insert("INSERT INTO t (id, k) VALUES (?, ?) ON DUPLICATE KEY UPDATE id = LAST_INSERT_ID(id), v = ?", 1, 2, 9), 1)
+		c.expect("3 9 1", "SELECT k, v, LAST_INSERT_ID() FROM t WHERE id = 1")
 	})
 }
 

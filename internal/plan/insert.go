@@ -25,6 +25,9 @@ type Insert struct {
 	Clashes []Key // the unique keys in which a row may meet a stray or, in a global table, a row that strays refer to
 	IDKeys  []Key // the table's, which the proxy must enforce
 
+	// MissesParents says that at its rival's site a row would fail for the lack of its parents, and needs no check of foreign keys.
+	MissesParents bool
+
 	// Rekeyed has the levels of the table whose key an upsert replaces with the new row's, and Immobile says why that cannot move the old row.
 	Rekeyed  []*schema.Table
 	Immobile error

@@ -18,6 +18,8 @@ import (
 // A row of an INSERT that has a rival takes a detour: it is sent to the rival's site, whose server then fails, warns or
 // updates just as one server would. REPLACE deletes the rival instead, and an upsert that gives it a new key moves it first.
 
+var noForeignKeyChecks = map[string]string{"foreign_key_checks": "0"}
+
 // withClaims runs an INSERT that gives ids.
 func (in *insertion) withClaims() error {
 	in.FixClock()
@@ -205,6 +207,11 @@ func (s *stretch) meetRivals() error {
 		case rival:
 			s.detours[s.before+i+1] = rival
 			s.guests[rival] = append(s.guests[rival], claim.ID)
+			if s.MissesParents {
+				if err := s.sendUnchecked(i); err != nil {
+					return err
+				}
+			}
 		case claim.Site:
 			if err := s.sendUpTo(i); err != nil { // those before it find the rival where it is
 				return err
@@ -289,7 +296,7 @@ func (s *stretch) fetchRival(i int, from schema.Site) error {
 		return err
 	}
 	// Its parents are not here. The upsert checks those of its new key.
-	exact := backend.Need{Settings: gather.ExactSettings(s.Session.Settings).With(map[string]string{"foreign_key_checks": "0"}), Catalog: s.Snapshot.Version}
+	exact := backend.Need{Settings: gather.ExactSettings(s.Session.Settings).With(noForeignKeyChecks), Catalog: s.Snapshot.Version}
 	return s.probe.atSites([]schema.Site{s.claims[i].Site}, xa.Write, func(conn *backend.Conn, site schema.Site) error {
 		for _, cells := range taken.Rows {
 			var r row
@@ -317,6 +324,18 @@ func (s *stretch) sendUpTo(n int) error {
 		return err
 	}
 	return s.Tx.Leave(s.inTurn(conns))
+}
+
+// sendUnchecked sends a row by itself, without the check of its foreign keys.
+func (s *stretch) sendUnchecked(i int) error {
+	if err := s.sendUpTo(i); err != nil {
+		return err
+	}
+	before := s.Session.Settings
+	unchecked := before.With(noForeignKeyChecks)
+	s.Session.Settings = unchecked
+	defer func() { s.Session.Settings = s.Session.Settings.Undo(before, unchecked) }()
+	return s.sendUpTo(i + 1)
 }
 
 // verify follows the write.
