@@ -195,7 +195,7 @@ func TestRoutingACachedStatementAllocatesNothing(t *testing.T) {
 			case *plan.Write:
 				sites = b.Sites(&action.Route)
 			case *plan.Insert:
-				_, err = batch.Survey(b, action, nil), batch.Divide(0)
+				_, err = batch.Survey(b, action, nil), batch.Divide(0, 1)
 				sites = batch.Sites()
 			}
 			b.Query(b.Plan.Direct, 0)

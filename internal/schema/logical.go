@@ -77,11 +77,15 @@ func (d *Database) LogicalMessage(code uint16, message string) string {
 	switch code {
 	case mysql.ER_PARSE_ERROR, mysql.ER_TRUNCATED_WRONG_VALUE, mysql.ER_BAD_FIELD_ERROR, mysql.ER_NOT_SUPPORTED_YET:
 		return message
-	case mysql.ER_DUP_ENTRY, mysql.ER_TRUNCATED_WRONG_VALUE_FOR_FIELD:
-		start = max(0, strings.LastIndex(message, "' for "))
+	case mysql.ER_DUP_ENTRY: // in any language, the key is quoted last
+		start = lastQuote(message[:lastQuote(message)])
+	case mysql.ER_TRUNCATED_WRONG_VALUE_FOR_FIELD: // only MariaDB names the table, in backticks
+		start = lastQuote(message)
 	}
 	return message[:start] + nameInMessage.ReplaceAllStringFunc(message[start:], func(name string) string { return d.LogicalConstraint(d.LogicalName(name)) })
 }
+
+func lastQuote(text string) int { return max(0, strings.LastIndexByte(text, '\'')) }
 
 // LogicalDefinition returns that of a physical table under logical names. It may be nil.
 func (d *Database) LogicalDefinition(physical *Definition) *Definition {
