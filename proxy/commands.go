@@ -97,7 +97,8 @@ func (c *client) reply(err error) {
 		_ = c.conn.WriteEOF(j.Diagnostics.Warnings(), c.session.Status())
 	default:
 		_ = c.conn.WriteOK(wire.OK{
-			AffectedRows: j.AffectedRows, InsertID: j.InsertID, Status: c.session.Status(), Warnings: j.Diagnostics.Warnings(), Info: j.Info, Changes: c.sessionChanges(),
+			AffectedRows: j.AffectedRows, InsertID: j.InsertID, Status: c.session.Status(), Warnings: j.Diagnostics.Warnings(),
+			Info: j.Info, Changes: c.sessionChanges(),
 		})
 	}
 }

@@ -29,7 +29,8 @@ func checkFound(j *job.Job) error {
 	}
 	for i := range j.Statement.Tokens {
 		if j.Statement.HasPhrase(i, "FOUND_ROWS", "(") && !j.Statement.Is(0, "CREATE", "ALTER") {
-			return wire.Refuse("FOUND_ROWS() after a LIMIT that starts past the last row", "the rows before it were not counted", "add SQL_CALC_FOUND_ROWS to that query")
+			return wire.Refuse("FOUND_ROWS() after a LIMIT that starts past the last row", "the rows before it were not counted",
+				"add SQL_CALC_FOUND_ROWS to that query")
 		}
 	}
 	return nil

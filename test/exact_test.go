@@ -57,7 +57,8 @@ func exactColumns(flavor sandbox.Flavor) []exactColumn {
 	document := "CONCAT_WS(' ', @, JSON_TYPE(@), " + jsonTypesUnder("$**.*") + ", " + jsonTypesUnder("$**[*]") + ")"
 	return append(columns, exactColumn{"JSON", document, []string{
 		"JSON_OBJECT('p', 19.99)", `'{"p": 19.99}'`, "JSON_ARRAY(10.50, 10.5e0, CAST(5 AS DECIMAL), 5, -0.00001, 1 / 3, CAST(-7 AS DECIMAL))",
-		`JSON_OBJECT('bb', JSON_ARRAY(JSON_ARRAY(1.5, JSON_OBJECT()), 1.5e0, JSON_OBJECT('x', 2.5e0, 'y', 2.5), 'a'), 'a', JSON_OBJECT('', 1.0, 'é"\\\n', JSON_ARRAY()), 'c', 3.0)`,
+		`JSON_OBJECT('bb', JSON_ARRAY(JSON_ARRAY(1.5, JSON_OBJECT()), 1.5e0, JSON_OBJECT('x', 2.5e0, 'y', 2.5), 'a'), ` +
+			`'a', JSON_OBJECT('', 1.0, 'é"\\\n', JSON_ARRAY()), 'c', 3.0)`,
 		"JSON_ARRAY(CAST(7 AS UNSIGNED), 5000000000, 18446744073709551615, -9223372036854775808, 2147483648, 123456789012345678901234567890)",
 		"'[5000000000, 2147483648, 4294967296, 1e30, 0.1]'",
 		"JSON_ARRAY(0.30000000000000004e0, 1.7976931348623157e308, 5e-324, -0e0, 9007199254740993e0, 0.9999999999999999e0, 2.2250738585072011e-308, 1e15)",
@@ -98,8 +99,10 @@ func (g *gate) exactRig(columns []exactColumn) *exactRig {
 				rows = append(rows, "("+row+")")
 			}
 		}
-		session.exec(exactSettings, "CREATE TEMPORARY TABLE kinds (ts TIMESTAMP(3), b1 BIT(1), b64 BIT(64), bn BINARY(4), tb TINYBLOB, bl BLOB, mb MEDIUMBLOB, lb LONGBLOB)",
-			"INSERT INTO kinds VALUES ('2024-01-01 01:02:03.5', 1, 18446744073709551615, X'ff', 't', '', X'00', 'l')", "INSERT INTO t VALUES "+strings.Join(rows, ", "))
+		session.exec(exactSettings,
+			"CREATE TEMPORARY TABLE kinds (ts TIMESTAMP(3), b1 BIT(1), b64 BIT(64), bn BINARY(4), tb TINYBLOB, bl BLOB, mb MEDIUMBLOB, lb LONGBLOB)",
+			"INSERT INTO kinds VALUES ('2024-01-01 01:02:03.5', 1, 18446744073709551615, X'ff', 't', '', X'00', 'l')",
+			"INSERT INTO t VALUES "+strings.Join(rows, ", "))
 	}
 	return r
 }
@@ -168,11 +171,13 @@ func TestValuesOfEveryTypeCrossShardsUnchanged(t *testing.T) {
 		}
 		last := len(r.columns) - 1 // which is JSON
 		for _, query := range []string{
-			"SELECT id, %s, COUNT(*), RANK() OVER (ORDER BY id) FROM t GROUP BY id, k", "SELECT id + 0, %s, SUM(k), RANK() OVER (ORDER BY SUM(k)) FROM t GROUP BY id + 0",
+			"SELECT id, %s, COUNT(*), RANK() OVER (ORDER BY id) FROM t GROUP BY id, k",
+			"SELECT id + 0, %s, SUM(k), RANK() OVER (ORDER BY SUM(k)) FROM t GROUP BY id + 0",
 			"SELECT %s, MAX(k), RANK() OVER (ORDER BY MAX(k)) FROM t WHERE id = 2",
 			"SELECT %s, RANK() OVER (ORDER BY id) FROM (SELECT * FROM t ORDER BY -id LIMIT 20) t",
 		} {
-			query = fmt.Sprintf(query, fmt.Sprintf("CONCAT_WS(' ', c%d, JSON_TYPE(c%[1]d), JSON_TYPE(JSON_EXTRACT(c%[1]d, '$.p')), JSON_TYPE(JSON_EXTRACT(c%[1]d, '$[0]')))", last))
+			const types = "CONCAT_WS(' ', @, JSON_TYPE(@), JSON_TYPE(JSON_EXTRACT(@, '$.p')), JSON_TYPE(JSON_EXTRACT(@, '$[0]')))"
+			query = fmt.Sprintf(query, strings.ReplaceAll(types, "@", fmt.Sprint("c", last)))
 			r.sameValues(query, strings.Split(r.proxy.text(query), "; "), strings.Split(r.oracle.text(query), "; "))
 		}
 		r.both("DROP TABLE u", "CREATE TABLE u (k INT PRIMARY KEY)") // a move needs one

@@ -70,9 +70,12 @@ func TestAFunctionsNameMayStandApartUnderIgnoreSpace(t *testing.T) {
 		g := s.cluster(t, "t: {key: id, algorithm: mod}").serve()
 		proxy, oracle := g.rawPair(mysql.CLIENT_IGNORE_SPACE)
 		for _, statement := range []string{
-			"CREATE TABLE t (id INT PRIMARY KEY, position INT, count INT)", "INSERT INTO t VALUES (1, 1, CAST ('1' AS SIGNED)), (CAST ('2' AS SIGNED), 5, 2), (3, 5, 3)",
-			"SELECT COUNT (*), SUM\n(id), MAX (position), AVG (count) FROM t", "SELECT position, GROUP_CONCAT (id ORDER BY id) FROM t GROUP BY position ORDER BY MIN (id)",
-			"SELECT COUNT (DISTINCT a.position), TRIM (MIN (b.id)) FROM t a JOIN t b ON a.count = b.id", "SELECT SUBSTRING ('abc', id), NOW () = NOW () FROM t ORDER BY id LIMIT 1, 1",
+			"CREATE TABLE t (id INT PRIMARY KEY, position INT, count INT)",
+			"INSERT INTO t VALUES (1, 1, CAST ('1' AS SIGNED)), (CAST ('2' AS SIGNED), 5, 2), (3, 5, 3)",
+			"SELECT COUNT (*), SUM\n(id), MAX (position), AVG (count) FROM t",
+			"SELECT position, GROUP_CONCAT (id ORDER BY id) FROM t GROUP BY position ORDER BY MIN (id)",
+			"SELECT COUNT (DISTINCT a.position), TRIM (MIN (b.id)) FROM t a JOIN t b ON a.count = b.id",
+			"SELECT SUBSTRING ('abc', id), NOW () = NOW () FROM t ORDER BY id LIMIT 1, 1",
 			"UPDATE t SET id = id + CAST (10 AS SIGNED) WHERE count = (SELECT MAX (count) FROM (SELECT count FROM t) x)", "SELECT * FROM t ORDER BY id",
 			"SELECT @@sql_mode LIKE '%IGNORE_SPACE%'", "SET sql_mode = ''", "SELECT COUNT (*) FROM t",
 		} {

@@ -24,7 +24,8 @@ import (
 // Its literal is a call of JSON_OBJECT or JSON_ARRAY, in which whatever is exact as text stays text.
 
 // exportJSON has @ for the column. Its CONCAT_WS is NULL past max_allowed_packet.
-var exportJSON = "IF(@ IS NULL, NULL, IFNULL(CONCAT_WS(_utf8mb4 X'0a', JSON_TYPE(@), " + typesUnder("$**.*") + ", " + typesUnder("$**[*]") + ", @), '" + inexact + "'))"
+var exportJSON = "IF(@ IS NULL, NULL, IFNULL(CONCAT_WS(_utf8mb4 X'0a', JSON_TYPE(@), " + typesUnder("$**.*") + ", " +
+	typesUnder("$**[*]") + ", @), '" + inexact + "'))"
 
 // typesUnder has a COALESCE because JSON_TABLE rejects the bare column of a grouped query.
 func typesUnder(path string) string {
