@@ -79,6 +79,11 @@ func setOn(j *job.Job, s *plan.Set, conn *backend.Conn) error {
 	if err != nil {
 		return cmp.Or(failure, j.Disown(conn, names, err))
 	}
+	for _, name := range s.Defaults {
+		if changes[name] != "" && !j.Session.Settings.HasDefault(name) { // it takes each server's again
+			changes[name] = ""
+		}
+	}
 	return cmp.Or(j.Adopt(conn, changes), failure)
 }
 

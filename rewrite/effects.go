@@ -11,6 +11,8 @@ import (
 // Two kinds of stored code run where no plan follows them: the functions in a view, and triggers that were put on the shards
 // of a table directly. A variable or a named lock that they set would stay on a pooled connection, for another session to find.
 
+const unseenEffect = "sets a variable, takes a named lock, or runs code that the backend's account cannot read"
+
 // checkUnseenEffects refuses a statement that would run such code.
 func (p *planner) checkUnseenEffects(d *schema.Database, t *schema.Table, writes bool) error {
 	if len(d.Programs) == 0 || p.changesSchema() || p.Is(0, "LOCK", "SHOW", "DESC", "DESCRIBE") {
@@ -21,10 +23,10 @@ func (p *planner) checkUnseenEffects(d *schema.Database, t *schema.Table, writes
 		var view sqltext.Statement
 		_ = view.Read([]byte(t.ViewText), sqltext.Dialect{}) // a table has no text, and so no tokens
 		if search.inRoutinesOf(&view) {
-			return wire.Refuse("the view "+t.Name(), "a function in it sets a variable or takes a named lock", "call the function in the statement itself")
+			return wire.Refuse("the view "+t.Name(), "a function in it "+unseenEffect, "call the function in the statement itself")
 		}
 		if writes && !t.Whole() && search.inTriggersOf(t.Name()) {
-			return wire.Refuse("a write to "+t.Name(), "a trigger on its shards sets a variable or takes a named lock", "drop the trigger, or give it local variables")
+			return wire.Refuse("a write to "+t.Name(), "a trigger on its shards "+unseenEffect, "drop the trigger, or change it")
 		}
 	}
 	return nil
@@ -65,8 +67,8 @@ func (e effectSearch) inProgram(name schema.ProgramName) bool {
 	var s sqltext.Statement
 	dialect := e.Dialect
 	dialect.Mode = program.Mode
-	if s.Read([]byte(program.Text), dialect) != nil || s.Program() == 0 { // the account may not read it
-		return false
+	if s.Read([]byte(program.Text), dialect) != nil || s.Program() == 0 { // the account cannot read it, so it may do anything
+		return true
 	}
 	w := (&planner{Statement: &s}).startWalk(newFootprint(e.database))
 	for i := w.body; i < len(s.Tokens); i = s.After(i) {

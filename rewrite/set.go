@@ -144,6 +144,7 @@ func (p *planner) setItem(set *plan.Set, item sqltext.Span) (forServer bool, err
 		set.Own[name] = value
 		return false, p.screenOperand(value)
 	}
+	written := name
 	name = p.spelling(name)
 	if slices.Contains(session.CharsetVariables, name) || name == "character_set_connection" {
 		set.Variables = append(set.Variables, session.CharsetVariables...)
@@ -154,7 +155,7 @@ func (p *planner) setItem(set *plan.Set, item sqltext.Span) (forServer bool, err
 		set.Variables = append(set.Variables, other)
 	}
 	set.Defaults = slices.DeleteFunc(set.Defaults, func(other string) bool { return other == name })
-	if p.phrase(value) == "DEFAULT" {
+	if p.phrase(value) == "DEFAULT" && name == written { // an alias may stand for only a part
 		set.Defaults = append(set.Defaults, name)
 	}
 	return true, p.screenOperand(value)

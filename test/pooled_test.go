@@ -247,6 +247,11 @@ func TestRandomSessionsOverAPoolOfTwoAreLikePrivateOnes(t *testing.T) {
 			return g.twinSession(g.oracleDSN(), play.oneOf("utf8mb4_general_ci", "utf8mb4_bin", "latin1_swedish_ci"))
 		}
 		sessions := []*twinSession{logIn(), logIn(), logIn(), logIn()}
+		rest := func(i int) {
+			if i > 0 { // one session may keep its connections, and the others share the rest
+				sessions[i].agree("COMMIT", false)
+			}
+		}
 		for range 500 * *rounds {
 			i, prepared := play.IntN(len(sessions)), play.IntN(2) == 0
 			switch one, dice := sessions[i], play.IntN(100); {
@@ -266,13 +271,12 @@ func TestRandomSessionsOverAPoolOfTwoAreLikePrivateOnes(t *testing.T) {
 				one.close()
 				sessions[i] = logIn()
 			}
-			witness := []int{i, play.IntN(len(sessions))}[play.IntN(2)]
-			sessions[witness].agree(probe+play.oneOf("= 0", "= 0", "= 1", "IN (0, 1) LIMIT 2"), play.IntN(8) == 0)
-			for _, n := range slices.Compact([]int{i, witness}) {
-				if n > 0 { // one session may keep its connections, and the others share the rest
-					sessions[n].agree("COMMIT", false)
-				}
+			if play.IntN(2) == 0 {
+				rest(i)
+				i = play.IntN(len(sessions))
 			}
+			sessions[i].agree(probe+play.oneOf("= 0", "= 0", "= 1", "IN (0, 1) LIMIT 2"), play.IntN(8) == 0)
+			rest(i)
 		}
 	})
 }
@@ -312,7 +316,7 @@ func TestStoredCodeThatNoPlanFollowsLeavesNothingBehind(t *testing.T) {
 			CREATE TABLE db.u LIKE db.t;
 			CREATE TABLE db.harmless LIKE db.t;
 			CREATE TRIGGER db.tells BEFORE INSERT ON db.t FOR EACH ROW SET @secret = NEW.note;
-			CREATE PROCEDURE db.lift() SET foreign_key_checks = 0;
+			CREATE DEFINER = `+sandbox.User+`@'127.0.0.1' PROCEDURE db.lift() SET foreign_key_checks = 0;
 			CREATE TRIGGER db.lifts BEFORE UPDATE ON db.u FOR EACH ROW CALL lift();
 			INSERT INTO db.u VALUES (1, 'a');
 			CREATE TRIGGER db.signs BEFORE INSERT ON db.harmless FOR EACH ROW SET NEW.note = @author`, "db.", c.schema(0)+"."))

@@ -83,6 +83,11 @@ func (s *Settings) Has(name string) bool { return s.Value(name) != "" }
 // HasSet reports whether that value is not its default.
 func (s *Settings) HasSet(name string) bool { return s.values[name] != "" }
 
+// HasDefault reports whether the session had a value for a system variable from its start.
+func (s *Settings) HasDefault(name string) bool {
+	return s.defaults.values[name] != "" || slices.Contains(CharsetVariables, name)
+}
+
 // Value returns SQL for the session's value of a variable, or "" if it takes each server's.
 func (s *Settings) Value(name string) string { return cmp.Or(s.values[name], s.defaults.values[name]) }
 
