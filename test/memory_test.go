@@ -78,6 +78,9 @@ func TestAStatementThatNeedsTooMuchMemoryLeavesItsTransactionUsable(t *testing.T
 		}
 		c.expect("1", "SELECT COUNT(*) FROM t WHERE id = '1"+strings.Repeat(" ", 1<<20)+"'")
 		c.expect(strings.Repeat("x", 2<<20), "SELECT MAX(b) FROM t")
+		c.exec("DELETE FROM t", "INSERT INTO t VALUES (0, 1, NULL), (1, 1, 'b'), (2, 1, 'a '), (3, 2, 'c'), (4, 3, NULL), (5, 2, ''), (7, 1, 'a')")
+		c.expect("2  c; 1 a b; 3 NULL NULL", "SELECT n, MIN(b), MAX(b) FROM t GROUP BY n ORDER BY MAX(b) DESC")
+		c.expect("3; 2; 1", "SELECT n FROM t WHERE id >= ? GROUP BY n ORDER BY MIN(b)", 0)
 		g.awaitMetric(reservedMemory, 0)
 	})
 }

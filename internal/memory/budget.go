@@ -77,7 +77,8 @@ func (b *Budget) borrow(a *Account, l *loan, bytes int, patience time.Duration) 
 	}
 	_, limit := b.Usage()
 	return wire.Errorf(mysql.ER_OUT_OF_RESOURCES,
-		"The proxy has no memory for this statement now, as limits.max_memory_bytes, which is %d, is in use; try again, send less at once, or raise the setting", limit)
+		"The proxy has no memory for this statement now, as limits.max_memory_bytes, which is %d, is in use; "+
+			"try again, send less at once, or raise the setting", limit)
 }
 
 func (b *Budget) enqueue(r *request) error {
@@ -86,7 +87,8 @@ func (b *Budget) enqueue(r *request) error {
 	a := r.account
 	if a.lent()+r.bytes > b.ceiling(r) || r.loan.lasts && r.loan.lent+r.bytes > b.mostKept() {
 		return wire.Errorf(mysql.ER_OUT_OF_RESOURCES,
-			"The statement needs more memory than limits.max_memory_bytes, which is %d, leaves for one session; send or ask for less at once, or raise the setting", b.limit)
+			"The statement needs more memory than limits.max_memory_bytes, which is %d, leaves for one session; "+
+				"send or ask for less at once, or raise the setting", b.limit)
 	}
 	if a.running.lent == 0 {
 		b.tickets++

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"shardgate/conf"
@@ -42,5 +43,27 @@ func TestAFloodOfShapesSparesAPlanInUse(t *testing.T) {
 			t.Fatalf("lost it after %d other shapes", i)
 		}
 		cache.Put(Scope{}, statement(t, fmt.Sprint("SELECT c", i)), &Plan{Reusable: true})
+	}
+}
+
+func TestLargePlansFillOnlySoManyBytes(t *testing.T) {
+	cache, hot, p := NewCache(), statement(t, "SELECT hot"), &Plan{Reusable: true}
+	cache.Put(Scope{}, hot, p)
+	for i := range 2000 {
+		cache.Put(Scope{}, statement(t, fmt.Sprintf("SELECT %sx%d", strings.Repeat("a", 3000), i)), p)
+		if cache.Get(Scope{}, hot) == nil {
+			t.Fatalf("a plan in use was dropped after %d others", i)
+		}
+	}
+	var bytes int64
+	for set := range cache.slots {
+		for way := range cacheWays {
+			if e := cache.slots[set][way].Load(); e != nil {
+				bytes += e.bytes
+			}
+		}
+	}
+	if bytes != cache.bytes.Load() || bytes > maxCacheBytes || bytes < maxCacheBytes/2 {
+		t.Errorf("the cache has %d bytes, and counts %d", bytes, cache.bytes.Load())
 	}
 }

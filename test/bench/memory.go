@@ -14,6 +14,7 @@ import (
 
 const (
 	crowd          = 50
+	poolIsBusy     = 1040
 	outOfResources = 1041
 )
 
@@ -108,7 +109,7 @@ func (b burden) send(s *session) (refusal time.Duration, err error) {
 	}
 	start := time.Now()
 	_, s.err = s.conn.ExecContext(s.ctx, b.sql, b.args...)
-	if e, ok := errors.AsType[*mysql.MySQLError](s.err); ok && e.Number == outOfResources {
+	if e, ok := errors.AsType[*mysql.MySQLError](s.err); ok && (e.Number == outOfResources || e.Number == poolIsBusy) {
 		refusal, s.err = time.Since(start), nil
 	}
 	s.run("DO 1")
