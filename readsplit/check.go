@@ -42,7 +42,8 @@ func (m *member) check(ctx context.Context) (warnings []string) {
 		found   bool
 		warning string
 	}{
-		{backend.EachRow(ctx, control, status, nil, func([]string) {}) != nil, "the account cannot tell a writable replica from a primary; GRANT " + grant + " ON *.*"},
+		{backend.EachRow(ctx, control, status, nil, func([]string) {}) != nil,
+			"the account cannot tell a writable replica from a primary; GRANT " + grant + " ON *.*"},
 		{h.writable && !m.isPrimary(), "it is not the primary, but read_only is off"},
 		{h.outOfOrder, "replica_preserve_commit_order is off, so as a replica it takes no reads"},
 		{holds("@@gtid_mode <> 'ON'"), "gtid_mode is not ON, so more reads after writes go to the primary"},

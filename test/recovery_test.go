@@ -140,14 +140,20 @@ func TestAnotherProxyFinishesTheCommitOfAFrozenOne(t *testing.T) {
 	})
 }
 
+// doomedTransfer begins a transfer whose commit will meet a fault at a step.
+func (s *site) doomedTransfer(t *testing.T, at step, fault func(*link)) (*cluster, *client) {
+	c := s.cluster(t, bankTable).openBank()
+	g, n := c.serveThrough()
+	client := g.connect()
+	client.beginTransfer()
+	n.set(at.prefix, at.after, fault)
+	return c, client
+}
+
 func TestTheReplyIsTrueWhenAConnectionBreaksDuringACommit(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		atEachStep(t, func(t *testing.T, step step) {
-			c := s.cluster(t, bankTable).openBank()
-			g, n := c.serveThrough()
-			client := g.connect()
-			client.beginTransfer()
-			n.set(step.prefix, step.after, (*link).cut)
+			c, client := s.doomedTransfer(t, step, (*link).cut)
 			if err := client.try("COMMIT"); (err == nil) != step.committed || errorNumber(err) == 1180 {
 				t.Errorf("COMMIT gave %v", err)
 			}

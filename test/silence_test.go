@@ -41,11 +41,7 @@ func mostlyWaiting(t *testing.T, tests map[string]func(*testing.T)) {
 func TestACommitEndsTruthfullyWhenAConnectionGoesSilent(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		atEachStep(t, func(t *testing.T, step step) {
-			c := s.cluster(t, bankTable).openBank()
-			g, n := c.serveThrough()
-			client := g.connect()
-			client.beginTransfer()
-			n.set(step.prefix, step.after, (*link).mute)
+			c, client := s.doomedTransfer(t, step, (*link).mute)
 			if err := replyTo(t, client.start("COMMIT")); (err == nil) != step.committed && errorNumber(err) != 1180 {
 				t.Errorf("COMMIT gave %v", err)
 			}

@@ -213,7 +213,8 @@ func (c *commit) decide() error {
 	c.owe(c.participants, false)
 	c.Counts.Unknown.Add(1)
 	return wire.Errorf(mysql.ER_ERROR_DURING_COMMIT,
-		"The outcome of the transaction is unknown: it will be committed on all its shards or on none. An admin can look it up with SHOW XA TRANSACTIONS '%s'. %v", c.gtrid, failure)
+		"The outcome of the transaction is unknown: it will be committed on all its shards or on none. "+
+			"An admin can look it up with SHOW XA TRANSACTIONS '%s'. %v", c.gtrid, failure)
 }
 
 func (c *commit) leaveToRecovery(branches []branch) {

@@ -103,7 +103,8 @@ func (t *Transaction) join(shards []*backend.Shard, need backend.Need) error {
 		return nil
 	}
 	if t.snapshot {
-		return wire.Refuse("another database inside WITH CONSISTENT SNAPSHOT", "the snapshot is of the default database", "USE that database, then start the transaction")
+		return wire.Refuse("another database inside WITH CONSISTENT SNAPSHOT", "the snapshot is of the default database",
+			"USE that database, then start the transaction")
 	}
 	before := len(t.branches)
 	if before == 0 && t.pinned != nil { // it must be the decider, as MySQL has no temporary tables in XA

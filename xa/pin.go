@@ -61,7 +61,8 @@ func (t *Transaction) CheckPinned(others []*backend.Conn) error {
 	for _, conns := range [...][]*backend.Conn{t.pinned, others} {
 		for _, conn := range conns {
 			if !conn.IsAlive() || conn.Backend != conn.Shard.Primary() {
-				return wire.Errorf(mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE, "The session's locks and temporary tables have been lost with its connection to shard %s; connect again", conn.Shard.Name)
+				return wire.Errorf(mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE,
+					"The session's locks and temporary tables have been lost with its connection to shard %s; connect again", conn.Shard.Name)
 			}
 		}
 	}

@@ -155,8 +155,8 @@ func (t *Transaction) Leave(err error) error {
 		if err == nil && (s.use >= Write || s.use == Define) {
 			err = t.coordinator.confirmCommit(conn)
 		}
-		if code := wire.Code(err); conn.Lost() && s.use >= Write && (code == mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE || code == mysql.ER_QUERY_INTERRUPTED || code == wire.CodeQueryTimeout) {
-			err = wire.Errorf(code, "%v; the statement may or may not have been committed", err)
+		if conn.Lost() && s.use >= Write && isCutShort(err) {
+			err = wire.Errorf(wire.Code(err), "%v; the statement may or may not have been committed", err)
 		}
 		if s.use >= Write {
 			t.reader.NoteWrite(conn.Shard)
@@ -192,6 +192,12 @@ func (t *Transaction) outcome(err error) error {
 		return t.retryIfOurs(err, s.conns[0])
 	}
 	return err
+}
+
+// isCutShort reports whether an error may stand for a reply that never came.
+func isCutShort(err error) bool {
+	code := wire.Code(err)
+	return code == mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE || code == mysql.ER_QUERY_INTERRUPTED || code == wire.CodeQueryTimeout
 }
 
 // mayEndTransaction reports whether a server can roll back the whole transaction with an error, as some settings make it do.

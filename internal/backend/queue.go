@@ -42,7 +42,8 @@ func reserve(backends []*Backend, need Need) (outer bool, err error) {
 			i, claims = len(claims), append(claims, claim{server: b.Server, first: b})
 		}
 		if claims[i].places++; claims[i].places > int64(b.Server.slots.Size()) {
-			return false, wire.Errorf(mysql.ER_CON_COUNT_ERROR, "The statement needs more connections to one server than pool.max_connections, which is %d", b.Server.slots.Size())
+			return false, wire.Errorf(mysql.ER_CON_COUNT_ERROR,
+				"The statement needs more connections to one server than pool.max_connections, which is %d", b.Server.slots.Size())
 		}
 		mayBlock = mayBlock && claims[i].places <= int64(b.Server.outerSlots.Size())
 	}

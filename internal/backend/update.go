@@ -24,7 +24,10 @@ type update struct {
 // Update changes nothing if it fails. It is for one goroutine at a time. A shard whose primary
 // has left the file keeps it until another is set, and one that has itself left keeps all its backends until it is dismissed.
 func (f *Fleet) Update(config *conf.Config) error {
-	u := &update{Fleet: f, config: config, shards: slices.Clone(f.Listed()), servers: slices.Clone(f.Servers()), wanted: map[*Shard][]*login{}, kept: map[*account]*login{}}
+	u := &update{
+		Fleet: f, config: config, shards: slices.Clone(f.Listed()), servers: slices.Clone(f.Servers()),
+		wanted: map[*Shard][]*login{}, kept: map[*account]*login{},
+	}
 	for _, d := range config.Databases {
 		for _, member := range d.Shards {
 			shard := u.shard(d.Name, member.Name)
