@@ -71,7 +71,7 @@ func TestAWaitForTheCounterEndsWithTheStatementsTime(t *testing.T) {
 func TestRowNumbersInMessagesNeedNoEnglish(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		w := s.cluster(t, "t: {key: id, algorithm: mod}").serve().twin()
-		w.alike("CREATE TABLE t (id INT PRIMARY KEY, v TINYINT)", "SET lc_messages = 'de_DE'")
+		w.alike("CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(2))", "SET lc_messages = 'de_DE'")
 		w.alikeWithWarnings("INSERT INTO t VALUES (1, 1), (2, 2), (3, 300)", "INSERT IGNORE INTO t VALUES (1, 1), (2, 2), (3, 300)")
 	})
 }
