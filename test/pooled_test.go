@@ -299,7 +299,8 @@ func TestChecksThatOneSessionLiftsHoldForTheNext(t *testing.T) {
 		g := c.serve()
 		lifter, other := g.connect(), g.connect()
 		other.exec("CREATE TABLE t (id INT PRIMARY KEY)", "CREATE TABLE parent (id INT PRIMARY KEY)", "INSERT INTO t VALUES (0), (1)",
-			"CREATE TABLE child (parent INT, FOREIGN KEY (parent) REFERENCES parent (id) ON DELETE CASCADE)", "INSERT INTO parent VALUES (1)", "INSERT INTO child VALUES (1)")
+			"CREATE TABLE child (parent INT, FOREIGN KEY (parent) REFERENCES parent (id) ON DELETE CASCADE)",
+			"INSERT INTO parent VALUES (1)", "INSERT INTO child VALUES (1)")
 		lifter.exec("SET foreign_key_checks = 0, unique_checks = 0", "SELECT * FROM t", "SET foreign_key_checks = 1, unique_checks = 1")
 		other.fails(1452, "INSERT INTO child VALUES (2)")
 		other.exec("DELETE FROM parent")

@@ -27,7 +27,8 @@ func Blame(err error) *Backend {
 
 // Unavailable is the error for a statement that was not sent, because the backend cannot be used.
 func (b *Backend) Unavailable(cause error) error {
-	return fault{backend: b, reply: wire.Errorf(mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE, "Shard %s of %s is unavailable: %v", b.Shard.Name, b.Shard.Database, b.Conceal(cause))}
+	return fault{backend: b, reply: wire.Errorf(mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE,
+		"Shard %s of %s is unavailable: %v", b.Shard.Name, b.Shard.Database, b.Conceal(cause))}
 }
 
 // ReadOnly is the error for a write that was not sent, because the backend must not get it.
