@@ -84,7 +84,9 @@ func (s *storm) run(t *testing.T, on *site) {
 func (s *storm) setUp(t *testing.T, on *site) {
 	options := []string{"--rpl-semi-sync-master-wait-point=AFTER_SYNC", "--rpl-semi-sync-slave-enabled", "--rpl-semi-sync-master-timeout=1000000000"}
 	if on.flavor == sandbox.MySQL {
-		options = []string{"--plugin-load=semisync_source.so;semisync_replica.so", "--rpl-semi-sync-replica-enabled", "--rpl-semi-sync-source-timeout=1000000000"}
+		options = []string{
+			"--plugin-load=semisync_source.so;semisync_replica.so", "--rpl-semi-sync-replica-enabled", "--rpl-semi-sync-source-timeout=1000000000",
+		}
 	}
 	servers := on.spares(t, 2, options...)
 	s.movePair, s.network = &movePair{on, servers[0], servers[1]}, newNetwork(t)

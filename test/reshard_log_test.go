@@ -134,12 +134,12 @@ func TestAMoveKeepsTheTypesWithinJSON(t *testing.T) {
 func TestAMoveChangesNoGeneratedValue(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g, ops := s.growing(t, bankTable)
-		ops.exec("SET div_precision_increment = 12", "CREATE TABLE t (id INT PRIMARY KEY, share DECIMAL(30, 25) AS (id / 7) STORED)",
-			"INSERT INTO t (id)"+valuesUpTo(6, "#"), "RESHARD START")
+		ops.exec("SET time_zone = '+09:00'", "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP NULL, h INT AS (HOUR(at)) STORED)",
+			"INSERT INTO t (id, at)"+valuesUpTo(6, "#, '2026-01-01 12:00'"), "RESHARD START")
 		eventually(t, func() error { return errorUnless(!strings.HasPrefix(ops.text("SHOW RESHARD"), "copying")) })
 		mentions(t, errors.New(ops.text("SHOW RESHARD")), "failed", "STORED column")
 		ops.exec("RESHARD CANCEL")
 		ops.reaches("cancelled")
-		g.connect().expect("0.2857142857", "SELECT TRUNCATE(share, 10) FROM t WHERE id = 2")
+		g.connect().expect("6", "SELECT COUNT(*) FROM t WHERE h = 12")
 	})
 }

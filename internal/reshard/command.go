@@ -136,7 +136,8 @@ func (r *Resharder) awaitSwitch(ctx context.Context, s Status) error {
 		}
 	}
 	if s.State != Switched && s.State != Done {
-		return fmt.Errorf("database %s has not switched, and goes on as before: %s", s.Database, cmp.Or(s.refusal, s.FullNote, "no proxy has taken the move up"))
+		return fmt.Errorf("database %s has not switched, and goes on as before: %s",
+			s.Database, cmp.Or(s.refusal, s.FullNote, "no proxy has taken the move up"))
 	}
 	return nil
 }

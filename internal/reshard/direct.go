@@ -167,7 +167,8 @@ func (m *mover) checkCopies(ctx context.Context) error {
 	}
 	for _, l := range m.leftovers {
 		if reason := m.Doubted[l.name]; reason != "" {
-			return halt{fmt.Errorf("%s may have rows that are no copies: %s. Save what you need of them; then RESHARD DISCARD and RESHARD RESUME", l.name, reason)}
+			return halt{fmt.Errorf("%s may have rows that are no copies: %s. Save what you need of them; then RESHARD DISCARD and RESHARD RESUME",
+				l.name, reason)}
 		}
 		for _, row := range m.Written[l.name] {
 			m.changed.add(l.table.byPrimary, row)

@@ -93,11 +93,12 @@ func exportedKey(column *schema.Column, value any) []byte {
 	text, isText := value.(string)
 	isPlain := !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
 	isWide := slices.ContainsFunc([]string{"ucs2", "utf16", "utf32"}, func(charset string) bool { return strings.HasPrefix(column.Collation, charset) })
+	isUTF8 := strings.HasPrefix(column.Collation, "utf8") || column.Collation != "" && isPlain && !isWide
 	switch {
 	case !isText:
 	case column.Type == "binary":
 		return append([]byte(text), make([]byte, max(0, column.Length-len(text)))...)
-	case column.Type == "varbinary", column.KeyKind() == schema.TimeKey, strings.HasPrefix(column.Collation, "utf8"), column.Collation != "" && isPlain && !isWide:
+	case column.Type == "varbinary", column.KeyKind() == schema.TimeKey, isUTF8:
 		return append([]byte{}, text...)
 	}
 	return nil
