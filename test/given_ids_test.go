@@ -41,7 +41,10 @@ func (c *cluster) awaitsRowLock(statement string) {
 func TestAGivenIDIsUniqueOverAllShards(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		s.setGlobal(t, "local_infile = ON")
-		for _, rule := range []string{ticketsRule, "t: {key: k, algorithm: mod, split: {key: k, algorithm: quotient, tables: 2}}"} {
+		for _, rule := range []string{
+			ticketsRule, "t: {key: id, algorithm: mod, split: {key: k, algorithm: mod, tables: 3}}",
+			"t: {key: k, algorithm: mod, split: {key: id, algorithm: mod, tables: 2}}",
+		} {
 			w := s.cluster(t, rule).serve().twin()
 			w.alike(tickets, "INSERT INTO t VALUES (1, 1, 1), (2, 2, 2), (3, 3, 3), (-4, 4, 4)")
 			w.alikeWithWarnings(
@@ -209,7 +212,9 @@ func TestIDsThatNeedNoCheckAreWrittenWithoutOne(t *testing.T) {
 		g, network := s.cluster(t, ticketsRule+"\nkeyed: {key: id, algorithm: mod}").serveThrough()
 		c := g.connect()
 		c.exec(tickets, strings.Replace(tickets, " t ", " keyed ", 1), "INSERT INTO t VALUES (1, 1, 1)", "INSERT INTO keyed VALUES (9, 1, 1)")
-		for _, statement := range []string{"INSERT INTO t (k) VALUES (1)", "INSERT INTO keyed VALUES (5, 1, 1)", "UPDATE t SET id = 1, v = 2 WHERE k = 1 AND id = 1"} {
+		for _, statement := range []string{
+			"INSERT INTO t (k) VALUES (1)", "INSERT INTO keyed VALUES (5, 1, 1)", "UPDATE t SET id = 1, v = 2 WHERE k = 1 AND id = 1",
+		} {
 			sent := strings.Join(network.sent(func() { c.exec(statement) }), "; ")
 			if strings.Contains(sent, "BEGIN") {
 				t.Errorf("%s has sent %s", statement, sent)

@@ -187,7 +187,8 @@ func repeat(conn *backend.Conn, q wire.Query, affectedAtHome uint64) error {
 	}
 	ok, err := conn.Await()
 	if err == nil && ok.AffectedRows != affectedAtHome {
-		return wire.Errorf(mysql.ER_CRASHED_ON_USAGE, "The statement was undone: it changed %d rows of a global table on shard %s, but %d on the home shard, so the copies differ",
+		return wire.Errorf(mysql.ER_CRASHED_ON_USAGE,
+			"The statement was undone: it changed %d rows of a global table on shard %s, but %d on the home shard, so the copies differ",
 			ok.AffectedRows, conn.Shard.Name, affectedAtHome)
 	}
 	return err

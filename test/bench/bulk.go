@@ -44,7 +44,8 @@ func bulkInserts(ctx context.Context, r *rig) error {
 	}
 	after, errAfter := e.peakMegabytes()
 	size, ratio := float64(len(statement))/1e6, costs[1].perSecond/costs[0].perSecond
-	fmt.Printf("\nAn INSERT of %.1f MB takes %.0f ms directly, and %.0f ms through shardgate, which is %.2f of the rate. Its peak memory grows by %.0f MB, to %.0f.\n",
+	fmt.Printf("\nAn INSERT of %.1f MB takes %.0f ms directly, and %.0f ms through shardgate, which is %.2f of the rate. "+
+		"Its peak memory grows by %.0f MB, to %.0f.\n",
 		size, 1000/costs[0].perSecond, 1000/costs[1].perSecond, ratio, after-before, after)
 	r.require(ratio >= minBulkRatio && after-before < maxMemoryFactor*size, "a bulk INSERT runs at %.2f of the direct rate, in %.0f MB", ratio, after-before)
 	return errors.Join(errBefore, errAfter)
@@ -60,6 +61,7 @@ func numberedInserts(ctx context.Context, r *rig) error {
 		}
 		endpoints = append(endpoints, e)
 	}
+	singleRows := slices.Repeat([]string{"INSERT INTO numbered (owner, body) VALUES (1, 'a')"}, generatedRows)
 	fmt.Println("\n| Ids that are not the shard key | Rows a second | With the other build | Ratio |\n|---|---|---|---|")
 	for _, c := range []struct {
 		name       string
@@ -69,7 +71,7 @@ func numberedInserts(ctx context.Context, r *rig) error {
 	}{
 		{"A server's dump", dumpOf(1), dumpRows, dumpRows + 1, minDumpRatio},
 		{"A cluster's dump, shard after shard", dumpOf(shards), dumpRows, dumpRows + 1, minDumpRatio},
-		{"Generated, one to a statement", slices.Repeat([]string{"INSERT INTO numbered (owner, body) VALUES (1, 'a')"}, generatedRows), generatedRows, 1, minGeneratedRatio},
+		{"Generated, one to a statement", singleRows, generatedRows, 1, minGeneratedRatio},
 	} {
 		var trials []trial
 		for _, e := range endpoints {
