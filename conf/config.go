@@ -15,7 +15,7 @@ type Config struct {
 	Listen    string
 	HTTP      string
 	HTTPHosts []string // the names with a dot under which the status page and metrics are served
-	// ProxyProtocolNetworks are those whose connections start with the PROXY protocol's header.
+	// ProxyProtocolNetworks are those whose connections may start with the PROXY protocol's header.
 	ProxyProtocolNetworks []netip.Prefix
 
 	TLS          *tls.Config // towards clients; nil without a certificate

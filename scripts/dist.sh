@@ -18,7 +18,7 @@ for platform in linux/amd64 linux/arm64 darwin/amd64 darwin/arm64; do
   mkdir "dist/$name"
   CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} \
     go build -trimpath -ldflags "-s -w -X main.version=$version" -o "dist/$name/shardgate" ./cmd/shardgate
-  cp -R README.md docs deploy "dist/$name"
+  cp -R README.md CHANGELOG.md docs deploy "dist/$name"
   tar -C dist "${owner[@]}" -czf "dist/$name.tar.gz" "$name"
   rm -r "dist/$name"
 done
