@@ -55,6 +55,9 @@ func withLock(locks []plan.TableLock, t *schema.Table, writes bool) []plan.Table
 
 // uses notes that the statement names a table. Under LOCK TABLES, that must be among the locked ones.
 func (p *planner) uses(d *schema.Database, t *schema.Table, writes bool) error {
+	if t.Definition.IsUneven() && p.hasStar(span(p.Find(p.All(), "RETURNING"), len(p.Tokens))) {
+		return errUnevenStar
+	}
 	if own := p.catalog.Own; own != nil && own.Locked != nil && !t.Temporary {
 		if _, locked := own.Locked[d.NameOf(t)]; !locked {
 			return wire.Errorf(mysql.ER_TABLE_NOT_LOCKED, "Table '%s' was not locked with LOCK TABLES", t.Name())

@@ -7,6 +7,7 @@ import (
 
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
@@ -34,6 +35,16 @@ func (a *analysis) evenOut() (edits []edit, err error) {
 }
 
 var errUnevenStar = wire.Refuse("this * or NATURAL JOIN during a schema change", "the shards have different columns", "name the columns")
+
+// hasStar reports whether a span that has not been parsed has a * that stands for columns.
+func (p *planner) hasStar(within sqltext.Span) bool {
+	for i := within.From; i < within.To; i++ {
+		if p.Is(i, "*") && (i+1 == within.To || p.Is(i+1, ",", "FROM")) {
+			return true
+		}
+	}
+	return false
+}
 
 // fixColumns does the same at all times where the shards may be read in turn,
 // since rows have been sent by the time that one is found to differ.

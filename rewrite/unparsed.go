@@ -74,6 +74,8 @@ func (p *planner) judgeTokens(within sqltext.Span, pinned schema.ShardSet, write
 		case t == nil, p.defining && (!t.Whole() || t.Holders == pinned):
 		case t.Sharded() || t.Rule.Global && writes:
 			return pinned, refuse(name + " is on several shards")
+		case t.Definition.IsUneven() && p.hasStar(within):
+			return pinned, errUnevenStar
 		case t.Unusable != nil:
 			return pinned, t.Unusable
 		case t.Whole():

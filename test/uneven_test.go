@@ -29,6 +29,11 @@ func TestAStarHidesAColumnUntilEveryShardHasIt(t *testing.T) {
 			if i == 0 && s.flavor == sandbox.MySQL {
 				w.alike("TABLE t")
 			}
+			if i == 0 && s.flavor == sandbox.MariaDB {
+				app := g.connect()
+				app.fails(refused, "INSERT INTO t (id) VALUES (3) RETURNING *", "name the columns")
+				app.fails(refused, "DELETE FROM t WHERE id = 1 RETURNING *", "name the columns")
+			}
 			g.connect().exec(fmt.Sprintf("ALTER TABLE t DROP c%d", i))
 		}
 		for _, server := range []*client{g.shard(0), g.shard(1), oracle} {

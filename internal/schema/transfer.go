@@ -50,7 +50,9 @@ func (c *Column) Export(name string, local bool) string {
 		}
 	case "json":
 		value = exportJSON
-	case "mediumtext", "longtext", "mediumblob", "longblob": // MariaDB's CAST is NULL past max_allowed_packet
+	case "mediumtext", "longtext", "mediumblob", "longblob",
+		"geometry", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon", "geometrycollection":
+		// MariaDB's CAST is NULL past max_allowed_packet.
 		return "CONVERT(" + name + " USING binary)"
 	case "timestamp":
 		value = "IF(@ IS NULL, NULL, COALESCE(UNIX_TIMESTAMP(@), 0))"
