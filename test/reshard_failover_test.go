@@ -63,6 +63,7 @@ func (p *movePair) losesNoWriteUnderSuper(t *testing.T) {
 	})
 	switched := g.admin().start("RESHARD SWITCH")
 	<-handedOver
+	defer p.swap(t)
 	want := "60 60"
 	if err := app.try("COMMIT"); err != nil { // a busy machine can take so long over the handover that the proxy gives up its connections
 		t.Log(err)
@@ -71,8 +72,6 @@ func (p *movePair) losesNoWriteUnderSuper(t *testing.T) {
 	<-switched // it may have been refused
 	eventually(t, func() error { return ops.try("RESHARD SWITCH") })
 	ops.sees(want, "SELECT /*+ PRIMARY */ COUNT(*), SUM(v) FROM t")
-	g.stop()
-	p.swap(t)
 }
 
 func (p *movePair) keepsDirectWrites(t *testing.T) {
