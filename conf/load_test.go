@@ -45,7 +45,7 @@ func TestAFileAsPeopleSaveIt(t *testing.T) {
 			{Name: "app", Password: password}, {Name: "report", Password: "hush", ReadOnly: true, Databases: []string{"shop"}},
 			{Name: "ops", Password: "${literal} 007", Admin: true},
 		},
-		Pool: Pool{32, 5 * time.Second}, Limits: Limits{64 << 20, 20_000, 48, 16_382, 10 * time.Second, 10 * time.Minute, time.Hour},
+		Pool: Pool{32, 5 * time.Second}, Limits: Limits{64 << 20, 1 << 30, 20_000, 48, 16_382, 10 * time.Second, 10 * time.Minute, time.Hour},
 		Log: Log{"text", time.Second, false}, Shutdown: Shutdown{30 * time.Second}, Merge: Merge{64 << 20, 1000}, Gather: Gather{5000, 1 << 20, 2},
 		ReplicaReads: ReplicaReads{2 * time.Second, "session", false}, Transactions: Transactions{"proxy", true, time.Hour},
 		Databases: []Database{{

@@ -172,6 +172,8 @@ func (m *member) obstacle(now backend.Moment, maxLag time.Duration) (reason Reas
 		return Unavailable, "it is disabled"
 	case h.fault != nil:
 		return Unavailable, "it does not answer"
+	case m.lacksTables.Load():
+		return Unavailable, "a replication filter may leave out some of its tables"
 	case h.outOfOrder:
 		return lagging, "replica_preserve_commit_order is off, so its lag cannot be known"
 	case !known:

@@ -28,6 +28,7 @@ type member struct {
 
 	beat         atomic.Int64 // when the last heartbeat that it has was sent; 0 if none is known
 	benchedUntil atomic.Int64
+	lacksTables  atomic.Bool // a filter may keep changes of some from it
 	chase        chase
 }
 
@@ -112,7 +113,7 @@ func (s *set) write(ctx context.Context, timeout time.Duration, verb, rest strin
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	primary := s.members[r.primary]
-	anyFiltered := slices.ContainsFunc(s.members, func(m *member) bool { return m.monitor.health.Load().filtered })
+	anyFiltered := slices.ContainsFunc(s.members, func(m *member) bool { return m.monitor.health.Load().filters.present })
 	for i, table := range primary.beatTables(anyFiltered) {
 		control := s.topology.shards[s.shards[i].Index].backends[r.primary].Leashed
 		if _, err := control.ExecContext(ctx, verb+" "+table+" "+rest, args...); err != nil {

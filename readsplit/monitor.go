@@ -3,7 +3,6 @@ package readsplit
 import (
 	"context"
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -51,7 +50,7 @@ type health struct {
 	promoted   bool // it has been made writable while the monitor watched, and not by a restart
 	source     source
 	hasQuorum  bool // in Group Replication
-	filtered   bool // as a replica, it leaves out some databases or tables
+	filters    filters
 	outOfOrder bool // as a replica, it may commit in another order than its source
 }
 
@@ -183,7 +182,8 @@ func (m *monitor) ask(h health) (_ health, err error) {
 			m.survey(&h)
 		}
 		if !member.isPrimary() {
-			member.readBeat(h.filtered)
+			member.lacksTables.Store(member.isFiltered(&h.filters))
+			member.readBeat(h.filters.present)
 		}
 	}
 	if err == nil && m.conn.Lost() {
@@ -196,8 +196,6 @@ func (m *monitor) ask(h health) (_ health, err error) {
 	return h, err
 }
 
-var filterColumn = regexp.MustCompile(`^Replicate_.*(Do|Ignore)_(DB|Table)$`)
-
 // survey takes what a server refuses to say for the plainest case.
 func (m *monitor) survey(h *health) {
 	m.surveyed = backend.Now()
@@ -209,15 +207,14 @@ func (m *monitor) survey(h *health) {
 		h.hasQuorum, h.outOfOrder = quorum == "1", outOfOrder == "1"
 	}
 	result, _ := m.conn.Fetch(wire.Query{SQL: []byte(status)})
-	h.source, h.filtered = noSource, false
+	h.source, h.filters = noSource, filters{}
 	for _, channel := range result.Rows {
 		h.source = max(h.source, sourceStopped)
 		for i, column := range result.Columns {
-			switch name, value := string(column.Name), string(channel[i].Data); {
-			case strings.HasSuffix(name, "_Running") && value != "No":
+			name, value := string(column.Name), string(channel[i].Data)
+			h.filters.note(name, value)
+			if strings.HasSuffix(name, "_Running") && value != "No" {
 				h.source = sourceRunning
-			case filterColumn.MatchString(name) && value != "":
-				h.filtered = true
 			}
 		}
 	}

@@ -50,8 +50,13 @@ func (e effectSearch) inTriggersOf(table string) bool {
 
 func (e effectSearch) inRoutinesOf(s *sqltext.Statement) bool {
 	for i := range s.Tokens {
-		name := strings.ToLower(s.Name(i))
-		if s.IsName(i) && (e.inProgram(schema.ProgramName{Kind: "FUNCTION", Name: name}) || e.inProgram(schema.ProgramName{Kind: "PROCEDURE", Name: name})) {
+		routine := schema.ProgramName{Name: strings.ToLower(s.Name(i))}
+		if s.Is(i-1, "CALL") || s.Is(i-1, ".") && s.Is(i-3, "CALL") {
+			routine.Kind = "PROCEDURE"
+		} else if s.Is(i+1, "(") {
+			routine.Kind = "FUNCTION"
+		}
+		if s.IsName(i) && e.inProgram(routine) {
 			return true
 		}
 	}

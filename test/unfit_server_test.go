@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"shardgate/internal/admin"
@@ -71,7 +72,8 @@ func TestAReplicaThatFiltersOutAShardTakesNoReads(t *testing.T) {
 		servers := s.spares(t, 2)
 		c := s.replicated(t, servers)
 		must(t, servers[1].AwaitReplicated(t.Context(), servers[0]))
-		client, replica := c.serve().connect(), root(t, servers[1])
+		g := c.serve()
+		client, replica := g.connect(), root(t, servers[1])
 		filter := func(database string) {
 			change := "CHANGE REPLICATION FILTER REPLICATE_IGNORE_DB = (" + database + ")"
 			if s.flavor == sandbox.MariaDB {
@@ -83,6 +85,17 @@ func TestAReplicaThatFiltersOutAShardTakesNoReads(t *testing.T) {
 		eventually(t, func() error { // for longer than the proxy takes to learn of a filter
 			return errorUnless(client.answerers(15, "SELECT SLEEP(0.1), @@server_id FROM t WHERE id = 1")["0 "+id(servers[1])] == 15)
 		})
+		ignoreTable := "CHANGE REPLICATION FILTER REPLICATE_IGNORE_TABLE = (" + c.schema(1) + ".t)"
+		if s.flavor == sandbox.MariaDB {
+			ignoreTable = "SET GLOBAL replicate_ignore_table = '" + c.schema(1) + ".t'"
+		}
+		replica.exec("STOP REPLICA", ignoreTable, "START REPLICA")
+		g.awaitStatus(servers[1], "a replication filter")
+		client.exec("UPDATE t SET balance = 2 WHERE id = 1")
+		equal(t, client.answerers(20, "SELECT balance FROM t WHERE id = 1")["2"], 20)
+		replica.exec("STOP REPLICA", strings.Replace(ignoreTable, c.schema(1), "unrelated", 1), "START REPLICA")
+		g.awaitStatus(servers[1], "replica up", "yes")
+
 		filter(c.schema(1))
 		client.exec("UPDATE t SET balance = 1 WHERE id = 1")
 		eventually(t, func() error {
