@@ -204,14 +204,18 @@ func (p *sessionPlay) otherSet() string {
 	)
 }
 
-func (p *sessionPlay) work(prepared bool) string {
+// work writes rows only for a session that commits at once: a failed insert keeps a gap locked, and the others would wait for it.
+func (p *sessionPlay) work(prepared, commits bool) string {
+	if commits && p.IntN(4) == 0 {
+		return "INSERT INTO child (parent) VALUES (" + p.oneOf("0", "404") + ")"
+	}
 	out := "@b"
 	if prepared {
 		out = "?"
 	}
 	return p.oneOf(
 		fmt.Sprintf("CALL counted(%s, %s)", p.oneOf("0", "1", "246", "247", "248"), out), fmt.Sprintf("CALL many(%d, %s)", p.IntN(60), out), "CALL fails()",
-		"INSERT INTO child (parent) VALUES (404)", "INSERT INTO child (parent) VALUES (0)", "DO LAST_INSERT_ID(77)", "DO @a := 'set in passing'",
+		"DO LAST_INSERT_ID(77)", "DO @a := 'set in passing'",
 	)
 }
 
@@ -252,7 +256,7 @@ func TestRandomSessionsOverAPoolOfTwoAreLikePrivateOnes(t *testing.T) {
 				sessions[i].agree("COMMIT", false)
 			}
 		}
-		for range 500 * *rounds {
+		for range 800 * *rounds {
 			i, prepared := play.IntN(len(sessions)), play.IntN(2) == 0
 			switch one, dice := sessions[i], play.IntN(100); {
 			case dice < 35:
@@ -264,7 +268,7 @@ func TestRandomSessionsOverAPoolOfTwoAreLikePrivateOnes(t *testing.T) {
 			case dice < 78:
 				one.agree("BEGIN", false)
 			case dice < 96:
-				one.agree(play.work(prepared), prepared)
+				one.agree(play.work(prepared, i > 0), prepared)
 			case dice < 98:
 				one.reset()
 			default:
