@@ -69,22 +69,35 @@ func setOn(j *job.Job, s *plan.Set, conn *backend.Conn) error {
 	if failure == nil {
 		failure = conn.ApplyDefaults(s.Defaults)
 	}
-	if failure != nil { // which may have set some, and may name others that cannot be read or set at all
+	if failure != nil {
 		conn.Spoil()
-		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-			return name[0] != '@' && !j.Session.Settings.Has(name) || session.IsTimeOut(name) || name == "timestamp"
-		})
+		names = perhapsSet(j, conn, names)
 	}
 	changes, err := conn.ReadVariables(names, j.Statement.Dialect)
 	if err != nil {
 		return cmp.Or(failure, j.Disown(conn, names, err))
 	}
 	for _, name := range s.Defaults {
-		if changes[name] != "" && !j.Session.Settings.HasDefault(name) { // it takes each server's again
+		if failure == nil && changes[name] != "" && !j.Session.Settings.HasDefault(name) { // it takes each server's again
 			changes[name] = ""
 		}
 	}
 	return cmp.Or(j.Adopt(conn, changes), failure)
+}
+
+// perhapsSet returns those variables of a failed SET that the server may have set before it failed. Others may not even exist.
+func perhapsSet(j *job.Job, conn *backend.Conn, names []string) []string {
+	var known, doubtful []string
+	for _, name := range names {
+		switch {
+		case session.IsTimeOut(name) || name == "timestamp": // the connection's value is not the session's
+		case name[0] == '@' || j.Session.Settings.Has(name):
+			known = append(known, name)
+		default:
+			doubtful = append(doubtful, name)
+		}
+	}
+	return append(known, conn.Settable(doubtful)...)
 }
 
 // setForStatement runs MariaDB's SET STATEMENT ... FOR.

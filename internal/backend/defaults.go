@@ -63,7 +63,7 @@ func (b *Backend) sample(collation string) (s sample, err error) {
 	}
 	defer c.Quit()
 	always, optional := session.Followed(c.dialect())
-	followed := slices.Concat(always, c.settableOf(optional), session.CharsetVariables)
+	followed := slices.Concat(always, c.Settable(optional), session.CharsetVariables)
 	if s.atLogin, err = c.readAsLoggedIn(followed); err != nil {
 		return s, err
 	}
@@ -116,7 +116,7 @@ func (c *Conn) readChanged(known []string) (map[string]string, error) {
 			changed = append(changed, name)
 		}
 	}
-	return c.ReadVariables(c.settableOf(changed), c.dialect())
+	return c.ReadVariables(c.Settable(changed), c.dialect())
 }
 
 func (c *Conn) showVariables(scope string) (map[string]string, error) {
@@ -137,8 +137,8 @@ func (c *Conn) readUserVariables(sql string) (map[string]string, error) {
 	return values, err
 }
 
-// settableOf returns the variables that the server has, and lets the account set. It changes none. A loss shows in the next call.
-func (c *Conn) settableOf(names []string) (settable []string) {
+// Settable returns the variables that the server has, and lets the account set. It changes none. A loss shows in the next call.
+func (c *Conn) Settable(names []string) (settable []string) {
 	for _, name := range names {
 		c.queries([]string{session.Statement(map[string]string{name: session.Reference(name)})})
 	}

@@ -35,7 +35,7 @@ func (b *Backend) Dial(foundRows bool) (*Conn, error) {
 // learnServer asks for the connection's id too: the one in the greeting may be that of a relay on the way.
 func (c *Conn) learnServer() error {
 	_, optional := session.Followed(c.dialect())
-	settable := c.settableOf(optional)
+	settable := c.Settable(optional)
 	c.unsettable = slices.DeleteFunc(slices.Clone(optional), func(name string) bool { return slices.Contains(settable, name) })
 	identity := "@@server_uuid, ''"
 	if c.isMariaDB {
