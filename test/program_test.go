@@ -150,3 +150,11 @@ func TestOneCatalog(t *testing.T) {
 		}
 	})
 }
+
+func TestAViewsColumnMayBeNamedLikeAProcedure(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		w := s.cluster(t, "").serve().twin()
+		w.succeed("CREATE TABLE h (id INT)", "INSERT INTO h VALUES (1)", "CREATE PROCEDURE total() SET @total = 1",
+			"CREATE VIEW v AS SELECT id AS total FROM h", "SELECT * FROM v")
+	})
+}

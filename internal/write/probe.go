@@ -27,6 +27,7 @@ const (
 	manyIDs       = 64 // from which a range is cheaper to read than a list
 	idsPerQuery   = 1000
 	sitesPerQuery = 64
+	maxHalvings   = 32 // of a site's lists in one look, past which the session settles them all by one locking read
 	longLookups   = 16 // that run at once, as each has its own list of ids
 
 	// withoutWaiting fails on a row that a transaction is inserting, changing or deleting. Each server skips the other's comment.
@@ -59,8 +60,9 @@ type probe struct {
 	hasty   bool     // of many ids, it looks before the write only for what it could not cheaply see afterwards
 	written bool
 
-	mu    sync.Mutex // while the sites answer, for scanned and found
-	found suspects
+	mu       sync.Mutex // while the sites answer, for scanned and these
+	found    suspects
+	halvings map[schema.Site]int
 }
 
 // A lookup is the ids to look for at a site.
@@ -82,7 +84,7 @@ func newProbe(j *job.Job, t *schema.Table, shards []*backend.Shard, claims []pla
 func (p *probe) run() (suspects, error) {
 	ctx, cancel := context.WithTimeout(p.job.Tx.Context(), probePatience)
 	defer cancel()
-	p.found = suspects{}
+	p.found, p.halvings = suspects{}, map[schema.Site]int{}
 	turns := make(chan struct{}, longLookups)
 	errs := guard.Each(p.groups(), func(_ int, group []schema.Site) error {
 		if len(p.claims) >= manyIDs {
@@ -230,12 +232,19 @@ func (p *probe) inLists(ctx context.Context, group []lookup) error {
 		return err
 	case len(group) > 1:
 		return cmp.Or(p.inLists(ctx, group[:half]), p.inLists(ctx, group[half:]))
-	case len(l.ids) == 1:
-		p.note(l.site, l.ids[0])
+	case len(l.ids) == 1 || !p.mayHalve(l.site):
+		p.note(l.site, l.ids...)
 		return nil
 	default:
 		return p.amongLocked(ctx, l)
 	}
+}
+
+func (p *probe) mayHalve(site schema.Site) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.halvings[site]++
+	return p.halvings[site] <= maxHalvings
 }
 
 // amongLocked finds the rows that a plain read shows, and then those that are being deleted.

@@ -1,0 +1,36 @@
+package test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// The old rows are on other shards than the new, and locked, since the transaction has deleted them.
+func TestRowsAreLoadedAgainUnderTheirIDsInFewQueries(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		const rows = 2000
+		server := s.spare(t)
+		app := s.cluster(t, "t: {key: k, algorithm: mod}", server, server, server).serve().connect()
+		load := func(shift int) string {
+			var values []string
+			for id := 1; id <= rows; id++ {
+				values = append(values, fmt.Sprintf("(%d, %d)", id, id+shift))
+			}
+			return "INSERT INTO t VALUES " + strings.Join(values, ", ")
+		}
+		selects := func() (n int) {
+			must(t, server.Root.QueryRow("SHOW GLOBAL STATUS LIKE 'Com_select'").Scan(new(string), &n))
+			return n
+		}
+		app.exec("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, k INT NOT NULL)", load(0), "BEGIN", "DELETE FROM t WHERE id < 2000")
+		app.fails(1062, load(1), "'2000'")
+		app.exec("DELETE FROM t")
+		before := selects()
+		app.exec(load(1), "COMMIT")
+		if n := selects() - before; n > rows {
+			t.Errorf("%d rows took %d queries", rows, n)
+		}
+		app.expect("2000 2000 1", "SELECT COUNT(*), COUNT(DISTINCT id), MIN(k - id) FROM t")
+	})
+}
