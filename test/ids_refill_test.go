@@ -34,3 +34,13 @@ func TestRowsAreLoadedAgainUnderTheirIDsInFewQueries(t *testing.T) {
 		app.expect("2000 2000 1", "SELECT COUNT(*), COUNT(DISTINCT id), MIN(k - id) FROM t")
 	})
 }
+
+func TestEmptyTablesAreFilledWithoutChecksAsByADump(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		w := s.cluster(t, "t: {key: k, algorithm: mod}\nu: {key: k, algorithm: mod}").serve().twin()
+		w.succeed("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, k INT NOT NULL)", "CREATE TABLE u LIKE t", "SET unique_checks = 0, foreign_key_checks = 0",
+			"LOCK TABLES t WRITE", "INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)", "UNLOCK TABLES", "INSERT INTO u VALUES (1, 1)", "UPDATE u SET k = 2",
+			"SELECT * FROM t JOIN u USING (k)", "SELECT @@unique_checks")
+		w.agree("INSERT INTO t VALUES (1, 2)")
+	})
+}

@@ -80,6 +80,9 @@ func (s *Settings) text(name string) string { return strings.Trim(s.Value(name),
 // Has reports whether the session has a value for a variable.
 func (s *Settings) Has(name string) bool { return s.Value(name) != "" }
 
+// IsOff reports whether a variable that is a switch is off.
+func (s *Settings) IsOff(name string) bool { return s.text(name) == "0" || s.text(name) == "OFF" }
+
 // HasSet reports whether that value is not its default.
 func (s *Settings) HasSet(name string) bool { return s.values[name] != "" }
 

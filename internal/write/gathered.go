@@ -20,6 +20,9 @@ const maxInsertBytes = 4 << 20
 // Gathered runs a write that needs rows of several shards. It locks and gathers those,
 // has the workbench work out what the statement does, and then does that on the shards.
 func Gathered(j *job.Job, g *plan.Gather) error {
+	if mayUseBulkMode(j.Session) {
+		defer checkUniqueKeys(j)()
+	}
 	if g.Into != nil {
 		return j.Tx.Together(func() error { return insertGathered(j, g) })
 	}

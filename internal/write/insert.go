@@ -36,6 +36,9 @@ type progress struct {
 
 // Insert runs an INSERT or REPLACE into a sharded or global table.
 func Insert(j *job.Job, p *plan.Insert) error {
+	if mayUseBulkMode(j.Session) {
+		defer checkUniqueKeys(j)()
+	}
 	in := insertion{Job: j, Insert: p}
 	err := in.divide()
 	switch {
