@@ -203,7 +203,10 @@ func TestAddingAShardThroughKills(t *testing.T) {
 			}
 		}
 		send := func(statement string) func() {
-			return func() { _, _ = l.proxies[0].db.Exec(statement) } // the proxy may die first
+			return func() {
+				_, err := l.proxies[0].db.Exec(statement)
+				t.Log(statement, err) // the proxy may die first
+			}
 		}
 		nothing, home := func() {}, "`"+l.schema(0)+"`.`_shardgate_record`"
 		killAt("CREATE TABLE `t`", true, send("RESHARD START"))
