@@ -63,7 +63,7 @@ func (g *gatherer) viewQuery(src *source) (string, error) {
 		}
 	}
 	if g.Dialect.MariaDB && s.Find(s.All(), "ORDER") < len(s.Tokens) && s.Find(s.All(), "LIMIT") == len(s.Tokens) {
-		query += " LIMIT 18446744073709551615" // or it would ignore the order
+		query += " LIMIT " + sqltext.NoLimit // or it would ignore the order
 	}
 	return query, nil
 }

@@ -29,10 +29,8 @@ func (p *planner) checkLocking(i int) error {
 	case p.HasPhrase(i, "FOR", "UPDATE") && p.mentions(span(0, i), "FROM", "TABLE"):
 		return p.deniedToReader("SELECT with locking clause")
 	case i == 0 && p.Is(0, "LOCK") && p.Is(1, "TABLE", "TABLES"):
-		if p.Is(3, ".") {
-			return p.session.Denied(p.Name(2))
-		}
-		return p.session.Denied(p.session.Database)
+		return wire.Errorf(mysql.ER_DBACCESS_DENIED_ERROR, "Access denied to LOCK TABLES for user '%s'@'%s', who is read-only; dump with --single-transaction",
+			p.session.User.Name, p.session.Host)
 	}
 	return nil
 }

@@ -125,6 +125,18 @@ func TestDDLThatTimesOutOnOneShardChangesNothing(t *testing.T) {
 	})
 }
 
+func TestAChangeOfAChildWaitsForNoReaderOfItsParent(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := s.cluster(t, "parent: {key: id, algorithm: mod}\nchild: {key: parent, algorithm: mod}").serve()
+		app := g.connect()
+		app.exec("CREATE TABLE parent (id INT PRIMARY KEY)", "CREATE TABLE child (parent INT, v INT, FOREIGN KEY (parent) REFERENCES parent (id))",
+			"INSERT INTO parent VALUES (1), (2)", "INSERT INTO child VALUES (1, 1), (2, 2)", "SET lock_wait_timeout = 5")
+		g.connect().exec("BEGIN", "SELECT * FROM parent")
+		app.exec("CREATE INDEX i ON child (v)", "ALTER TABLE child ADD x INT", "TRUNCATE child")
+		app.expect("0", "SELECT COUNT(x) FROM child")
+	})
+}
+
 func TestDDLThatAConstraintForbidsOnOneShardChangesNothing(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g := s.cluster(t, "g: {global: true}\nfree: {global: true}\nnew: {global: true}\nfar: {shard: s2}\nnear: {shard: s1}").serve()

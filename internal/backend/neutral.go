@@ -11,8 +11,6 @@ import (
 
 // A server's defaults, and its init_connect, are chosen for applications. The proxy's own SQL runs under the values below.
 
-const noLimit = "18446744073709551615"
-
 // neutral has the variables that every server knows, and that every account may set.
 var neutral = map[string]string{
 	"auto_increment_increment":       "1",
@@ -31,7 +29,7 @@ var neutral = map[string]string{
 	"lc_messages":                    "'en_US'",
 	"lc_time_names":                  "'en_US'",
 	"lock_wait_timeout":              "86400",
-	"max_join_size":                  noLimit,
+	"max_join_size":                  sqltext.NoLimit,
 	"max_sort_length":                "1024",
 	"net_read_timeout":               "30",
 	"net_write_timeout":              "86400", // a merge leaves one shard waiting while the client slowly reads another's rows
@@ -42,7 +40,7 @@ var neutral = map[string]string{
 	"sql_notes":                      "1",
 	"sql_quote_show_create":          "1",
 	"sql_safe_updates":               "0",
-	"sql_select_limit":               noLimit,
+	"sql_select_limit":               sqltext.NoLimit,
 	"time_zone":                      "'+00:00'",
 	"unique_checks":                  "1",
 	"wait_timeout":                   "2147483", // the most that every system allows

@@ -121,7 +121,7 @@ func (c *contents) read(ctx context.Context, shard *backend.Shard) (err error) {
 
 // listAll reads a listing to its end. Its LIMIT outranks any sql_select_limit, which would cut it short without an error.
 func listAll(ctx context.Context, shard *backend.Shard, query string, args []any, use func(row []string)) error {
-	return backend.EachRow(ctx, shard.Control(), query+" LIMIT 18446744073709551615", args, use)
+	return backend.EachRow(ctx, shard.Control(), query+" LIMIT "+sqltext.NoLimit, args, use)
 }
 
 // readProgram uses SHOW CREATE, since information_schema loses the escapes in strings.

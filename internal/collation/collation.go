@@ -100,9 +100,6 @@ func Named(name string) *Collation {
 // Names lists the collations of MySQL that a shard key may have.
 func Names() []string { return slices.Sorted(maps.Keys(ofMySQL)) }
 
-// MariaDBNames lists the further ones that only MariaDB has.
-func MariaDBNames() []string { return slices.Sorted(maps.Keys(ofMariaDB)) }
-
 // AppendCanonical appends the weights of UTF-8 text, less those of trailing spaces.
 // It reports false if the text is not valid or has a character that the character set lacks.
 func (c *Collation) AppendCanonical(dst, text []byte) ([]byte, bool) {

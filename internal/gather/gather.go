@@ -18,8 +18,6 @@ import (
 	"shardgate/xa"
 )
 
-const noLimit = "18446744073709551615"
-
 // Run is a gather while it runs.
 type Run struct {
 	*job.Job

@@ -71,7 +71,7 @@ func (r *Run) ReadBack(c *plan.Copy, columns []*schema.Column, condition string,
 	for _, column := range columns {
 		sql.WriteString(column.Export(sqltext.QuoteName(column.Name), local) + ", ")
 	}
-	sql.WriteString(plan.RowColumn + " FROM " + c.Name + " WHERE " + condition + " ORDER BY " + plan.RowColumn + " LIMIT " + noLimit)
+	sql.WriteString(plan.RowColumn + " FROM " + c.Name + " WHERE " + condition + " ORDER BY " + plan.RowColumn + " LIMIT " + sqltext.NoLimit)
 	if err := r.bench.Adapt(r.need(settings)); err != nil {
 		return err
 	}

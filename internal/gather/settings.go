@@ -51,7 +51,7 @@ func (r *Run) need(settings *session.Settings) backend.Need {
 func (r *Run) finalSettings() *session.Settings {
 	changes := map[string]string{"sql_safe_updates": "0", session.ReadOnlyVariable(r.Statement.Dialect): "0"}
 	if r.Change != nil { // whose rows a SELECT finds
-		changes["sql_select_limit"] = noLimit
+		changes["sql_select_limit"] = sqltext.NoLimit
 	}
 	if now := r.Now(); !now.IsZero() && !r.Session.Settings.Has("timestamp") {
 		changes["timestamp"] = session.Timestamp(now)

@@ -60,12 +60,3 @@ func (c *Column) AppendID(sql []byte, id ID) []byte {
 	}
 	return strconv.AppendUint(sql, uint64(id)-least, 10)
 }
-
-// InRange reports whether an integer column can hold an integer.
-func (c *Column) InRange(value Constant) bool {
-	least, greatest := c.Limits()
-	if value.Negative {
-		return value.Magnitude <= least
-	}
-	return value.Magnitude <= greatest
-}

@@ -62,14 +62,6 @@ func IsTimeOut(name string) bool {
 	return false
 }
 
-// IsolationVariable returns the name under which a session keeps its isolation level.
-func IsolationVariable(d sqltext.Dialect) string {
-	if d.MariaDB {
-		return "tx_isolation"
-	}
-	return "transaction_isolation"
-}
-
 // ReadOnlyVariable returns the name under which a session keeps its access mode.
 func ReadOnlyVariable(d sqltext.Dialect) string {
 	if d.MariaDB {

@@ -106,3 +106,6 @@ func IsASCII(text []byte) bool {
 	}
 	return true
 }
+
+// NoLimit is the greatest LIMIT or sql_select_limit, which stands for none.
+const NoLimit = "18446744073709551615"

@@ -170,8 +170,16 @@ func (a *alteration) obstaclesOn(t *target) (names []string, err error) {
 
 // isOnline reports whether the change can do without its hold once it has got that.
 func (a *alteration) isOnline() bool {
-	copies := slices.ContainsFunc(a.targets, func(t *target) bool { return a.trials[t].needsRehearsal(a.plan) })
-	return a.bans == nil && (len(a.targets) == 1 || a.plan.OnlyIndexes && !copies)
+	return a.bans == nil && (len(a.targets) == 1 || a.plan.OnlyIndexes && !a.mayCopy())
+}
+
+func (a *alteration) mayCopy() bool {
+	return slices.ContainsFunc(a.targets, func(t *target) bool { return a.trials[t].needsRehearsal(a.plan) })
+}
+
+// remakesKeys reports whether a server may add, drop or copy a foreign key of the table.
+func (a *alteration) remakesKeys() bool {
+	return a.plan.AddedKeys != nil || a.plan.DroppedKeys != nil || a.mayCopy()
 }
 
 // prove holds the targets, and shows that their rows pass.

@@ -196,7 +196,7 @@ func textRows(conn *backend.Conn, sql string) (rows [][]string, err error) {
 }
 
 // allRows ends a query that the session's sql_select_limit must not cut short.
-const allRows = " LIMIT 18446744073709551615"
+const allRows = " LIMIT " + sqltext.NoLimit
 
 // cloned returns a query that outlasts the making of the next.
 func cloned(q wire.Query) wire.Query {

@@ -90,7 +90,7 @@ func (c *change) defineEverywhere(d *plan.Define) error {
 func (c *change) truncate(targets []*target) error {
 	err := c.findRelatives(targets, nil)
 	if err == nil {
-		err = c.take(c.planHold(targets))
+		err = c.take(c.planHold(targets, false))
 	}
 	if err != nil {
 		return err

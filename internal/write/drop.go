@@ -95,7 +95,7 @@ func (c *change) dropAll(tables [][]*target) error {
 	}
 	err := c.findRelatives(all, nil)
 	if err == nil {
-		err = c.take(c.planHold(all))
+		err = c.take(c.planHold(all, true))
 	}
 	if err != nil {
 		return err

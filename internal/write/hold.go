@@ -72,17 +72,21 @@ func (on *shardConn) addLock(table, mode string) {
 // A hold is the logical tables whose gates a change closes while it locks their physical ones.
 type hold struct{ changed, related []string }
 
-// planHold lists the locks for some targets. DDL also locks the tables at the other ends of their foreign keys, so those are held too.
-func (c *change) planHold(targets []*target) (h hold) {
+// planHold lists the locks for some targets. DDL that makes foreign keys anew, or drops them, also locks the tables at their
+// other ends, so those are held too. On MySQL, any DDL locks a table's children.
+func (c *change) planHold(targets []*target, remakesKeys bool) (h hold) {
 	for _, t := range targets {
 		t.on.addLock(t.name, "WRITE")
 		h.changed = c.withGate(h.changed, t.name)
 	}
 	for _, t := range targets {
 		for _, relative := range t.relatives() {
-			if mayWrite, isOwn := c.Held.Locked[c.logicalName(relative)]; isOwn && !mayWrite {
+			isChild := slices.ContainsFunc(t.children, func(key reference) bool { return key.child == relative })
+			switch mayWrite, isOwn := c.Held.Locked[c.logicalName(relative)]; {
+			case !remakesKeys && (!isChild || c.Statement.Dialect.MariaDB):
+			case isOwn && !mayWrite:
 				t.on.addLock(relative, "READ")
-			} else {
+			default:
 				t.on.addLock(relative, "WRITE")
 			}
 			if !slices.Contains(h.changed, c.logicalName(relative).Table) {
@@ -139,7 +143,7 @@ func (c *change) tryToTake(h hold, round int) error {
 	if err != nil {
 		return err
 	}
-	return lockAllWithin(c.shards, round, func() bool { return c.isOverdue() || c.Tx.Context().Err() != nil })
+	return lockAllWithin(c.shards, min(round, maxLockRetries), func() bool { return c.isOverdue() || c.Tx.Context().Err() != nil })
 }
 
 // release ends a hold, if there is one.
@@ -159,6 +163,6 @@ func awaitIdle(j *job.Job, table *schema.Table) error {
 			return err
 		}
 		defer c.release()
-		return c.take(c.planHold(slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() })))
+		return c.take(c.planHold(slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() }), false))
 	})
 }

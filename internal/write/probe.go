@@ -20,6 +20,7 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
 )
 
 const (
@@ -32,7 +33,6 @@ const (
 
 	// withoutWaiting fails on a row that a transaction is inserting, changing or deleting. Each server skips the other's comment.
 	withoutWaiting = " /*!80000 FOR SHARE */ /*M! LOCK IN SHARE MODE */ NOWAIT"
-	codeRowLocked  = 3572 // MySQL's error then; MariaDB's is that of a time-out
 )
 
 // suspects has, for each site, the ids that a row there has, or has in some open transaction. They are in rising order.
@@ -295,7 +295,7 @@ func (p *probe) note(site schema.Site, ids ...schema.ID) {
 
 func isBusy(err error) bool {
 	code := backend.ErrorNumber(err)
-	return code == codeRowLocked || code == mysql.ER_LOCK_WAIT_TIMEOUT || code == mysql.ER_LOCK_DEADLOCK
+	return code == wire.CodeLockNowait || code == mysql.ER_LOCK_WAIT_TIMEOUT || code == mysql.ER_LOCK_DEADLOCK
 }
 
 func idIn(column *schema.Column, ids []schema.ID) string {

@@ -25,7 +25,7 @@ func (a *alteration) holdAndRehearse() error {
 	for _, on := range a.shards {
 		on.locks = nil
 	}
-	h := a.planHold(a.targets)
+	h := a.planHold(a.targets, a.remakesKeys())
 	copies, statements := map[*target]*scratch{}, map[*target]string{}
 	for _, t := range doubtful {
 		if !t.hasRows {

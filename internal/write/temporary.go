@@ -29,7 +29,7 @@ func onTemporary(j *job.Job, q wire.Query, names ...string) error {
 	}
 	failure := j.Relay(conns[0], q)
 	plain := j.Session.Settings.With(map[string]string{ // as the catalog reads definitions
-		"character_set_results": "'utf8mb4'", "sql_mode": "''", "sql_select_limit": "18446744073709551615", "sql_big_selects": "1", "sql_quote_show_create": "1",
+		"character_set_results": "'utf8mb4'", "sql_mode": "''", "sql_select_limit": sqltext.NoLimit, "sql_big_selects": "1", "sql_quote_show_create": "1",
 	})
 	err = conns[0].Adapt(backend.Need{Settings: plain, FoundRows: j.Session.FoundRows, Catalog: j.Snapshot.Version})
 	for _, name := range names { // MariaDB drops what it can, also if it then fails
