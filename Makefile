@@ -9,6 +9,10 @@ export GOTOOLCHAIN := go1.27.3
 LONG := TestEveryKindOfMove|TestOwnWritesAreSeen$$|TestCorpus/././^(split|moving)$$
 LONG := $(LONG)|TestGeneratedOrdersAndPages|TestGeneratedJoinsAndFilters|TestAHundredReloads|TestTwoThousandSessions
 LONG := $(LONG)|TestAShardThatCrashesDuringACommit|TestAFailoverWithABranchPrepared|TestFrozenAndOldProxiesAreFenced
+LONG := $(LONG)|TestWhatTheFirstRelease|TestServersAsPeople|TestRandomSessions|TestStringsThatACollation|TestGroupReplication
+LONG := $(LONG)|TestAddingAShard|TestChaosInAMove|TestAMoveThroughChanges|TestAMoveOnServersSetUp|TestAMoveThatFails|TestAMoveKeepsValues
+LONG := $(LONG)|TestMovesOfSplitTables|TestOldCopiesAreRemoved|TestAShardThatLacksTheSwitch|TestAShardFromAnOldBackup|TestRestoringToThePositions
+LONG := $(LONG)|TestWhatASessionKeeps|TestACrowdOfLargeStatements|TestADeepPageIsOfOneSnapshot
 
 .PHONY: build dist demo test test-long test-clients test-deploy test-mysql-8.0 test-mysql-9 lint lint-clients chaos bench fuzz
 
@@ -28,7 +32,7 @@ test:
 
 test-long:
 	@scripts/install.sh mysql mariadb
-	go test -race -timeout 30m -parallel 4 -run '$(LONG)' ./test
+	go test -race -timeout 40m -parallel 4 -run '$(LONG)' ./test
 
 # For one client: make test-clients ONLY=django
 test-clients: lint-clients

@@ -84,11 +84,16 @@ func (r *rig) bear(ctx context.Context, b burden, clients, limit int) error {
 	defer e.process.Kill()
 	faults, refusals := make([]error, clients), make([]time.Duration, clients)
 	var running sync.WaitGroup
-	for i := range clients {
-		s := r.session(ctx, e)
-		running.Go(func() { refusals[i], faults[i] = b.send(s) })
+	sessions := make([]*session, clients)
+	for i := range sessions {
+		sessions[i] = r.session(ctx, e)
+		running.Go(func() { refusals[i] = b.send(sessions[i]) })
 	}
 	running.Wait()
+	for i, s := range sessions { // each must work afterwards
+		s.run("DO 1")
+		faults[i] = s.close()
+	}
 	refused, slowest := 0, time.Duration(0)
 	for _, took := range refusals {
 		if took > 0 {
@@ -102,16 +107,15 @@ func (r *rig) bear(ctx context.Context, b burden, clients, limit int) error {
 	return errors.Join(append(faults, err)...)
 }
 
-// send returns how long the statement's refusal took, or 0 if it was answered. The session must work afterwards.
-func (b burden) send(s *session) (refusal time.Duration, err error) {
+// send returns how long the statement's refusal took, or 0 if it was answered.
+func (b burden) send(s *session) (refusal time.Duration) {
 	if s.err != nil {
-		return 0, s.err
+		return 0
 	}
 	start := time.Now()
 	_, s.err = s.conn.ExecContext(s.ctx, b.sql, b.args...)
 	if e, ok := errors.AsType[*mysql.MySQLError](s.err); ok && (e.Number == outOfResources || e.Number == poolIsBusy) {
 		refusal, s.err = time.Since(start), nil
 	}
-	s.run("DO 1")
-	return refusal, s.close()
+	return refusal
 }
