@@ -84,7 +84,8 @@ func (g *grouping) next() (*row, error) {
 
 // holdFirst copies the row ahead, but for the values of MIN and MAX. Those may be large, and their aggregates hold them.
 func (g *grouping) holdFirst() error {
-	cells := append(g.result.cells[:0], g.ahead.cells...)
+	cells := g.result.cells[:0]
+	cells = append(cells, g.ahead.cells...)
 	for _, a := range g.aggregates {
 		if a.key != nil && !cells[a.Column].Null {
 			cells[a.Column].Data, cells[a.key[0].column].Data = nil, nil

@@ -125,7 +125,7 @@ func (s *storm) setUp(t *testing.T, on *site) {
 // awaitAcks has a server's commits wait for its replica, or no longer.
 func (s *storm) awaitAcks(server *sandbox.Server, waits bool) error {
 	variable := "rpl_semi_sync_master_enabled"
-	if s.movePair.flavor == sandbox.MySQL {
+	if s.flavor == sandbox.MySQL {
 		variable = "rpl_semi_sync_source_enabled"
 	}
 	_, err := server.Root.Exec(fmt.Sprintf("SET GLOBAL %s = %v", variable, waits))
@@ -180,7 +180,7 @@ var mariaDBPosition = regexp.MustCompile(`^\d+-\d+-\d+$`)
 // applyRelayLog waits until the replica has applied all that it has acknowledged.
 func (s *storm) applyRelayLog() {
 	replica := root(s.T, s.replica)
-	if s.movePair.flavor == sandbox.MySQL {
+	if s.flavor == sandbox.MySQL {
 		replica.exec("STOP REPLICA IO_THREAD")
 		replica.sees("1", "SELECT GTID_SUBSET(RECEIVED_TRANSACTION_SET, @@global.gtid_executed) FROM performance_schema.replication_connection_status")
 		return

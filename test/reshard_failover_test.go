@@ -69,7 +69,7 @@ func (p *movePair) losesNoWriteUnderSuper(t *testing.T) {
 		t.Log(err)
 		want = "60 0"
 	}
-	<-switched // it may have been refused
+	t.Log("the switch:", <-switched) // it may have been refused
 	eventually(t, func() error { return ops.try("RESHARD SWITCH") })
 	ops.sees(want, "SELECT /*+ PRIMARY */ COUNT(*), SUM(v) FROM t")
 }

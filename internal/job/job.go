@@ -77,6 +77,9 @@ func (j *Job) Reset() {
 		j.scattering = false
 		j.Scatters.Give()
 	}
+	if !j.Tx.HasBranches() { // or an idle session would keep an old catalog, with its plans
+		j.Gates.began = nil
+	}
 	j.Described = nil
 	j.Batch.Release()
 	j.Release()

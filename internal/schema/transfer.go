@@ -121,10 +121,10 @@ func (c *Column) Literal(dst []byte, v *wire.Value) []byte {
 }
 
 func (c *Column) charset() string {
-	switch charset, _, _ := strings.Cut(c.Collation, "_"); {
-	case charset == "utf8mb3": // whose name draws a warning
+	switch charset, _, _ := strings.Cut(c.Collation, "_"); charset {
+	case "utf8mb3": // whose name draws a warning
 		return "utf8mb4"
-	case charset == "":
+	case "":
 		return "binary"
 	default:
 		return charset

@@ -288,9 +288,7 @@ func (p *probe) eachID(ctx context.Context, site schema.Site, query string, visi
 func (p *probe) note(site schema.Site, ids ...schema.ID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, id := range ids {
-		p.found[site] = append(p.found[site], id)
-	}
+	p.found[site] = append(p.found[site], ids...)
 }
 
 func isBusy(err error) bool {
