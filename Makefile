@@ -45,7 +45,7 @@ test-deploy:
 
 test-mysql-8.0 test-mysql-9: test-%:
 	@scripts/install.sh $*
-	PATH=$(HOME)/.cache/shardgate/$*/bin:$$PATH go test ./test -run 'Corpus/.*/mysql' -count 1
+	PATH=$(HOME)/.cache/shardgate/$*/bin:$$PATH go test ./test -run 'Corpus/.*/mysql|TestSetOperationsTakeNoNull/mysql' -count 1
 
 lint:
 	@scripts/install.sh linters

@@ -71,8 +71,9 @@ func (g *gatherer) isStarred(src *source) bool {
 func (g *gatherer) declare(src *source, starred bool) string {
 	p := g.portion(src)
 	var items []string
+	allNullable := g.misreadsNulls() && !p.target && !g.mentions(g.All(), "GROUP") // whose columns may depend on a key
 	for _, column := range p.copy.Columns {
-		nullable := column.Nullable || p.collapsed != nil && src.nullable || starred && column.Invisible
+		nullable := column.Nullable || p.collapsed != nil && src.nullable || starred && column.Invisible || allNullable
 		item := column.Declaration(sqltext.QuoteName(column.Name), nullable) + g.defaultClause(p.copy, column, p.defaulted)
 		if p.target && column.StampsUpdates {
 			item += fmt.Sprintf(" ON UPDATE CURRENT_TIMESTAMP(%d)", column.Precision)
@@ -88,9 +89,13 @@ func (g *gatherer) declare(src *source, starred bool) string {
 	}
 	primary, leading := plan.RowColumn, map[string]bool{}
 	for _, unique := range g.uniquesOf(src) {
-		if leading[unique.Columns[0]] = true; unique.Name == "PRIMARY" {
+		leading[unique.Columns[0]] = true
+		switch {
+		case unique.Name == "PRIMARY" && allNullable:
+			items = append(items, "UNIQUE ("+quoteAll(unique.Columns)+")")
+		case unique.Name == "PRIMARY":
 			primary = quoteAll(unique.Columns)
-		} else {
+		default:
 			items = append(items, "UNIQUE "+sqltext.QuoteName(unique.Name)+" ("+quoteAll(unique.Columns)+")")
 		}
 	}
@@ -130,4 +135,10 @@ func invisibleIf(starred bool) string {
 		return " INVISIBLE"
 	}
 	return ""
+}
+
+// misreadsNulls reports whether the server would take a NULL on the right of INTERSECT or EXCEPT for the last row of a
+// left side that is NOT NULL, as MySQL 9.6 does. The answer would then depend on the order in which the shards' rows came.
+func (g *gatherer) misreadsNulls() bool {
+	return !g.Dialect.MariaDB && g.Dialect.Version >= 90000 && g.mentions(g.All(), "INTERSECT", "EXCEPT")
 }

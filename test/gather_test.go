@@ -255,3 +255,16 @@ func TestGatherPrefersAReplicaAndKeepsOutOfBinlogs(t *testing.T) {
 		cluster.serve().connect().fails(refused, whoGathers, "binlog_format")
 	})
 }
+
+// MySQL 9.6 itself gets these wrong, so it is no oracle for them.
+func TestSetOperationsTakeNoNullForAnotherRow(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		app := s.cluster(t, "a: {key: id, algorithm: mod}\nb: {key: id, algorithm: mod}").serve().connect()
+		app.exec("CREATE TABLE a (id INT PRIMARY KEY, x INT NOT NULL)", "CREATE TABLE b (id INT PRIMARY KEY, x INT)",
+			"INSERT INTO a VALUES (1, 1), (2, 2), (3, 3)", "INSERT INTO b VALUES (0, NULL), (1, 1)")
+		for _, column := range []string{"id", "x"} {
+			app.expect("1", "SELECT "+column+" FROM a INTERSECT SELECT x FROM b")
+			app.expect("2; 3", "SELECT "+column+" FROM a EXCEPT SELECT x FROM b ORDER BY 1")
+		}
+	})
+}
