@@ -143,6 +143,24 @@ func TestAShardLeavesThroughARestart(t *testing.T) {
 	})
 }
 
+func TestAProxyTakesUpANewShardWhileOneOfItsBackendsIsDown(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		replica := s.spare(t)
+		c := s.cluster(t, "", s.servers[0], s.servers[1])
+		c.replicas = map[*sandbox.Server][]*sandbox.Server{s.servers[1]: {replica}}
+		c.createDatabase(replica, c.schema(1))
+		must(t, replica.Demote(t.Context()))
+		one, two := placement{shards: "0", tables: bankTable}, placement{shards: "0 1", tables: bankTable}
+		first, second := c.servePlacement(one), c.servePlacement(one)
+		first.save(two)
+		first.admin().exec("CREATE TABLE t (id INT PRIMARY KEY)", "INSERT INTO t VALUES (1), (2)", "RESHARD START")
+		replica.Kill()
+		second.save(two)
+		first.admin().completesMove()
+		second.connect().sees("2", "SELECT COUNT(*) FROM t")
+	})
+}
+
 func TestAMoveWaitsForReplicasAndOutlivesAFailover(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		servers := s.spares(t, 2)
