@@ -41,6 +41,8 @@ func TestEmptyTablesAreFilledWithoutChecksAsByADump(t *testing.T) {
 		w.succeed("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, k INT NOT NULL)", "CREATE TABLE u LIKE t", "SET unique_checks = 0, foreign_key_checks = 0",
 			"LOCK TABLES t WRITE", "INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)", "UNLOCK TABLES", "INSERT INTO u VALUES (1, 1)", "UPDATE u SET k = 2",
 			"SELECT * FROM t JOIN u USING (k)", "SELECT @@unique_checks")
+		// A server scans so small a table by its other index, and a probe then meets the statement's own rows.
+		w.succeed("CREATE INDEX k ON u (k)", "DELETE FROM u", "INSERT INTO u"+valuesUpTo(18, "#, #"))
 		w.agree("INSERT INTO t VALUES (1, 2)", "SET unique_checks = 1", "INSERT IGNORE INTO t VALUES (3, 1), (50, 1), (50, 2)")
 	})
 }

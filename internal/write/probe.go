@@ -288,7 +288,9 @@ func (p *probe) eachID(ctx context.Context, site schema.Site, query string, visi
 func (p *probe) note(site schema.Site, ids ...schema.ID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.found[site] = append(p.found[site], ids...)
+	if len(ids) > 0 { // an entry alone would count as a suspect
+		p.found[site] = append(p.found[site], ids...)
+	}
 }
 
 func isBusy(err error) bool {
