@@ -42,7 +42,8 @@ func TestEmptyTablesAreFilledWithoutChecksAsByADump(t *testing.T) {
 			"LOCK TABLES t WRITE", "INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)", "UNLOCK TABLES", "INSERT INTO u VALUES (1, 1)", "UPDATE u SET k = 2",
 			"SELECT * FROM t JOIN u USING (k)", "SELECT @@unique_checks")
 		// A server scans so small a table by its other index, and a probe then meets the statement's own rows.
-		w.succeed("CREATE INDEX k ON u (k)", "DELETE FROM u", "INSERT INTO u"+valuesUpTo(18, "#, #"))
+		w.succeed("CREATE INDEX k ON u (k)", "DELETE FROM u", "INSERT INTO u"+valuesUpTo(80, "#, #"))
+		w.succeed("DELETE FROM u", "ALTER TABLE u DROP PRIMARY KEY, ADD KEY (id), ADD v INT NOT NULL, ADD PRIMARY KEY (v, id)", "INSERT INTO u"+valuesUpTo(80, "#, #, 0"))
 		w.agree("INSERT INTO t VALUES (1, 2)", "SET unique_checks = 1", "INSERT IGNORE INTO t VALUES (3, 1), (50, 1), (50, 2)")
 	})
 }

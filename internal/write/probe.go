@@ -240,7 +240,11 @@ func (p *probe) inLists(ctx context.Context, group []lookup) error {
 	}
 }
 
+// mayHalve sets no bound after a write that has had a thorough look before it. What is locked then may be the statement's own.
 func (p *probe) mayHalve(site schema.Site) bool {
+	if p.written && !p.hasty {
+		return true
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.halvings[site]++
@@ -266,7 +270,13 @@ func (p *probe) amongLocked(ctx context.Context, l lookup) error {
 }
 
 func (p *probe) from(site schema.Site, condition string) string {
-	return " FROM " + p.shards[site.Shard].Table(p.table.NameAt(site)) + " WHERE " + condition + " AND " + p.table.NotStray(site, "")
+	table := p.shards[site.Shard].Table(p.table.NameAt(site))
+	keys := p.table.IDKeys()
+	startsWithID := func(key schema.Unique) bool { return !key.Partial && strings.EqualFold(key.Columns[0], p.column.Name) }
+	if i := slices.IndexFunc(keys, startsWithID); i >= 0 { // a server may prefer to scan a small table, and then meets every lock in it
+		table += " FORCE INDEX (" + sqltext.QuoteName(keys[i].Name) + ")"
+	}
+	return " FROM " + table + " WHERE " + condition + " AND " + p.table.NotStray(site, "")
 }
 
 // eachID visits the result of a query for ids, which may be long.
