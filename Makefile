@@ -12,7 +12,8 @@ LONG := $(LONG)|TestAShardThatCrashesDuringACommit|TestAFailoverWithABranchPrepa
 LONG := $(LONG)|TestWhatTheFirstRelease|TestServersAsPeople|TestRandomSessions|TestStringsThatACollation|TestGroupReplication
 LONG := $(LONG)|TestAddingAShard|TestChaosInAMove|TestAMoveThroughChanges|TestAMoveOnServersSetUp|TestAMoveThatFails|TestAMoveKeepsValues
 LONG := $(LONG)|TestMovesOfSplitTables|TestOldCopiesAreRemoved|TestAShardThatLacksTheSwitch|TestAShardFromAnOldBackup|TestRestoringToThePositions
-LONG := $(LONG)|TestWhatASessionKeeps|TestACrowdOfLargeStatements|TestADeepPageIsOfOneSnapshot
+LONG := $(LONG)|TestWhatASessionKeeps|TestACrowdOfLargeStatements|TestADeepPageIsOfOneSnapshot|TestCursorsAndMergesNeedNo
+LONG := $(LONG)|TestAValueOverThePacketLimit|TestDDLOnAShardThatIsSetUp|TestServersThatFoldTableNames|TestAReplicaThatFiltersOut
 
 .PHONY: build dist demo test test-long test-clients test-deploy test-mysql-8.0 test-mysql-9 lint lint-clients chaos bench fuzz
 
