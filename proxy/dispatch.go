@@ -7,6 +7,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/admin"
+	"shardgate/internal/ddl"
 	"shardgate/internal/gather"
 	"shardgate/internal/plan"
 	"shardgate/internal/session"
@@ -57,15 +58,15 @@ func (c *client) dispatch() error {
 		}
 		return err
 	case *plan.Call:
-		return write.Call(j, action)
+		return ddl.Call(j, action)
 	case *plan.Load:
 		return c.load(action)
 	case *plan.Program:
-		return write.Program(j, action)
+		return ddl.Program(j, action)
 	case *plan.Maintain:
-		return write.Maintain(j, action)
+		return ddl.Maintain(j, action)
 	case *plan.LockTables:
-		return write.LockTables(j, action)
+		return ddl.LockTables(j, action)
 	case *plan.Prepare:
 		return c.prepareNamed(action)
 	case *plan.Execute:
@@ -77,12 +78,12 @@ func (c *client) dispatch() error {
 	case *plan.Kill:
 		return c.kill(action)
 	case *plan.Define:
-		return write.Define(j, action)
+		return ddl.Define(j, action)
 	case *plan.Drop:
-		return write.Drop(j, action)
+		return ddl.Drop(j, action)
 	case *plan.Begin:
 		if j.Held.Locked != nil { // it commits before it unlocks
-			if err := write.LockTables(j, &plan.LockTables{Unlocks: true}); err != nil {
+			if err := ddl.LockTables(j, &plan.LockTables{Unlocks: true}); err != nil {
 				return err
 			}
 		}

@@ -12,6 +12,9 @@ import (
 )
 
 // One statement takes at most so many rows, and no more once it has so many bytes.
+// allRows ends a query that the session's sql_select_limit must not cut short.
+const allRows = " LIMIT " + sqltext.NoLimit
+
 const (
 	rowsPerStatement  = 100
 	bytesPerStatement = 256 << 10

@@ -1,4 +1,4 @@
-package write
+package ddl
 
 import (
 	"context"
@@ -17,16 +17,6 @@ import (
 	"shardgate/internal/wire"
 	"shardgate/xa"
 )
-
-// No server can undo DDL, so a change to several physical tables rules out each cause of failure before it touches the first:
-//
-//  1. It is tried on a scratch table, which shows what it means (trial.go).
-//  2. The tables are held on all shards, so that no later step waits, and no row comes or goes (hold.go).
-//  3. If rows can defeat it, it is rehearsed on a copy of each table (rehearse.go).
-//  4. It is made on one table, the likeliest to fail. Until that succeeds, nothing has changed.
-//  5. It is made on the others, and a shard that is lost meanwhile is waited for (finish.go).
-//
-// What can be undone, a new table or a stored program, is undone instead.
 
 // controlTimeout bounds what DDL and table locks do on control connections.
 const controlTimeout = time.Minute
