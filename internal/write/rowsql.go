@@ -11,10 +11,10 @@ import (
 	"shardgate/internal/wire"
 )
 
-// One statement takes at most so many rows, and no more once it has so many bytes.
 // allRows ends a query that the session's sql_select_limit must not cut short.
 const allRows = " LIMIT " + sqltext.NoLimit
 
+// One statement takes at most so many rows, and no more once it has so many bytes.
 const (
 	rowsPerStatement  = 100
 	bytesPerStatement = 256 << 10
