@@ -22,20 +22,23 @@ linters:
         backends:
           files: ["**/internal/{backend,sequence,catalog}/*.go", "!$test"]
           deny: [{pkg: shardgate/readsplit}, &xa {pkg: shardgate/xa}, &job {pkg: shardgate/internal/job}, &merge {pkg: shardgate/merge}, &gather {pkg: shardgate/internal/gather},
-            &write {pkg: shardgate/internal/write},
+            &write {pkg: shardgate/internal/write}, &ddl {pkg: shardgate/internal/ddl},
             &admin {pkg: shardgate/internal/admin}, &rewrite {pkg: shardgate/rewrite}, &proxy {pkg: shardgate/proxy}]
         readsplit:
           files: ["**/readsplit/*.go", "!$test"]
-          deny: [*xa, *job, *merge, *gather, *write, *admin, *rewrite, *proxy]
+          deny: [*xa, *job, *merge, *gather, *write, *ddl, *admin, *rewrite, *proxy]
         xa:
           files: ["**/xa/*.go", "!$test"]
-          deny: [*job, *merge, *gather, *write, *admin, *rewrite, *proxy]
+          deny: [*job, *merge, *gather, *write, *ddl, *admin, *rewrite, *proxy]
         merge:
           files: ["**/merge/*.go", "**/internal/{job,gather,audit,reshard}/*.go", "!$test"]
-          deny: [*write, *admin, *rewrite, *proxy]
+          deny: [*write, *ddl, *admin, *rewrite, *proxy]
         write:
           files: ["**/internal/write/*.go", "!$test"]
-          deny: [*admin, *rewrite, *proxy]
+          deny: [*ddl, *admin, *rewrite, *proxy]
+        ddl:
+          files: ["**/internal/ddl/*.go", "!$test"]
+          deny: [*write, *admin, *rewrite, *proxy]
         admin:
           files: ["**/internal/admin/*.go", "!$test"]
           deny: [*rewrite, *proxy]

@@ -22,6 +22,7 @@ func TestAMoveOnServersSetUpOtherwise(t *testing.T) {
 			t.Run(fmt.Sprint("cascades in form ", i), func(t *testing.T) { followsCascades(t, s, server) })
 		}
 		t.Run("changes without rows", func(t *testing.T) { doubtsWhatTheLogLacks(t, s, server) })
+		t.Run("a gap in another log", func(t *testing.T) { readsTheLogsThatHaveNoGap(t, s, server) })
 		t.Run("limits and zones", func(t *testing.T) { copiesWholeRows(t, s, server) })
 	})
 }
@@ -66,12 +67,7 @@ func doubtsWhatTheLogLacks(t *testing.T, s *site, server *sandbox.Server) {
 
 	old.exec("UPDATE t SET v = 5 WHERE id = 3")
 	g.stop()
-	eventually(t, func() error { // a file stays for as long as it is being read
-		old.exec("FLUSH BINARY LOGS")
-		files := strings.Split(old.text("SHOW BINARY LOGS"), "; ")
-		old.exec("PURGE BINARY LOGS TO '" + strings.Fields(files[len(files)-1])[0] + "'")
-		return errorUnless(!strings.Contains(old.text("SHOW BINARY LOGS"), "binlog.000001"))
-	})
+	old.purgesLogs()
 	ops = c.servePlacement(sharded).admin()
 	ops.haltsAt("RESHARD FINISH", "does not reach back to the switch", "`id` IN (3)")
 	old.expect("3 5", "SELECT id, v FROM t WHERE id % 2 = 1")
@@ -82,6 +78,41 @@ func doubtsWhatTheLogLacks(t *testing.T, s *site, server *sandbox.Server) {
 	ops.exec("RESHARD DISCARD", "RESHARD FINISH")
 	ops.reaches("done")
 	ops.expect("10 10", "SELECT COUNT(*), SUM(v) FROM t")
+}
+
+// purgesLogs deletes the binary logs that the server has now. A file stays for as long as it is being read.
+func (c *client) purgesLogs() {
+	c.t.Helper()
+	last := func() string {
+		files := strings.Split(c.text("SHOW BINARY LOGS"), "; ")
+		return strings.Fields(files[len(files)-1])[0]
+	}
+	present := last()
+	eventually(c.t, func() error {
+		c.exec("FLUSH BINARY LOGS")
+		c.exec("PURGE BINARY LOGS TO '" + last() + "'")
+		return errorUnless(!strings.Contains(c.text("SHOW BINARY LOGS"), present))
+	})
+}
+
+func readsTheLogsThatHaveNoGap(t *testing.T, s *site, server *sandbox.Server) {
+	c := s.cluster(t, "", server, s.servers[0])
+	g := c.servePlacement(placement{shards: "0"})
+	g.save(placement{shards: "0 1", tables: bankTable})
+	ops := g.admin()
+	ops.exec(directTable, "INSERT INTO t VALUES (1, 0)", "RESHARD START")
+	ops.reaches("ready")
+	ops.exec("RESHARD PAUSE")
+	root(t, server).purgesLogs()
+	c.shard(1).exec("UPDATE t SET v = 5")
+	ops.exec("RESHARD RESUME")
+	mentions(t, errors.New(ops.reaches("failed")), "`id` IN (1)")
+
+	ops.exec("RESHARD DISCARD", "RESHARD RESUME")
+	ops.reaches("ready")
+	root(t, s.servers[0]).exec("USE "+c.schema(1), "SET binlog_format = STATEMENT", "UPDATE t SET v = 6")
+	mentions(t, errors.New(ops.reaches("failed")), "may have rows that are no copies")
+	c.shard(1).expect("6", "SELECT v FROM t")
 }
 
 func copiesWholeRows(t *testing.T, s *site, server *sandbox.Server) {

@@ -86,6 +86,9 @@ func (s *Stop) hasStalled(since Moment) bool {
 	return s != nil && Moment(s.stalled.Load()) > max(since, 0)
 }
 
+// Context ends when the Stop of the connection's borrower is pulled.
+func (c *Conn) Context() context.Context { return c.socket.stop.Load().Context() }
+
 // lendTo makes the connection's waits end with a borrower's Stop.
 func (c *Conn) lendTo(stop *Stop) {
 	if c != nil {

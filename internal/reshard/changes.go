@@ -34,13 +34,18 @@ func (c changes) add(s *selector, values tuple) {
 }
 
 func (c changes) absorb(other changes) {
-	for s, tuples := range other {
-		if tuples == nil {
-			c.add(s, "")
-		}
-		for values := range tuples {
-			c.add(s, values)
-		}
+	for s := range other {
+		c.absorbOne(s, other)
+	}
+}
+
+func (c changes) absorbOne(s *selector, other changes) {
+	tuples, isChanged := other[s]
+	if isChanged && tuples == nil {
+		c.add(s, "")
+	}
+	for values := range tuples {
+		c.add(s, values)
 	}
 }
 

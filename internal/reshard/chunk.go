@@ -78,7 +78,7 @@ func (m *mover) pass(ctx context.Context, v verb, t *table, places []place, r re
 		}
 		return 0, err
 	case copying:
-		if err := m.remove(ctx, t, t.targets, r); err != nil {
+		if err := m.removeStale(ctx, t, r); err != nil {
 			return 0, err
 		}
 		return m.insert(ctx, t, r)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"shardgate/internal/catalog"
+	"shardgate/internal/schema"
 	"shardgate/internal/wire"
 )
 
@@ -19,7 +20,7 @@ func (m *mover) clear(ctx context.Context) error {
 			m.plan(removing)
 		}
 	}
-	for _, step := range []func(context.Context) error{m.checkDirectWrites, m.removeStrays, m.checkDirectWrites, m.checkDoubted, m.dropTables, m.save} {
+	for _, step := range []func(context.Context) error{m.checkDirectWrites, m.removeStrays, m.dropEvicted, m.dropTables, m.save} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -58,6 +59,9 @@ func (m *mover) checkDoubted(ctx context.Context) error {
 			if err := m.checkEmpty(ctx, l, reason); err != nil {
 				return err
 			}
+			if err := m.checkEvicted(ctx, l, fmt.Sprint("TRUE LIMIT ", maxChanges), reason); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -72,7 +76,7 @@ func (m *mover) checkEmpty(ctx context.Context, l *leftover, reason string) erro
 		return nil
 	})
 	if rows != nil {
-		return m.haltAt(l, rows, reason)
+		return m.haltAt(l.table, l.place, rows, reason)
 	}
 	return err
 }
@@ -80,7 +84,7 @@ func (m *mover) checkEmpty(ctx context.Context, l *leftover, reason string) erro
 func (m *mover) dropTables(ctx context.Context) error {
 	for _, l := range m.leftovers {
 		if !l.isShared() {
-			if err := m.drop(ctx, l); err != nil {
+			if err := m.drop(ctx, l.place, func() error { return m.checkUntouched(ctx, l) }); err != nil {
 				return err
 			}
 		}
@@ -96,26 +100,34 @@ func (m *mover) dropTables(ctx context.Context) error {
 	return nil
 }
 
-// drop drops a table under a lock, once the log has shown that nothing was written to it since the last look.
-func (m *mover) drop(ctx context.Context, l *leftover) (err error) {
-	writer := m.links[l.shard].writer
-	if err := m.CheckPrimary(ctx, writer, m.Shards[l.shard]); err != nil {
-		return err
-	}
-	if err := exec(ctx, writer, "LOCK TABLES "+m.sqlName(l.place)+" WRITE"); err != nil {
-		return err
-	}
-	defer func() { err = cmp.Or(err, exec(ctx, writer, "UNLOCK TABLES")) }()
+// checkUntouched makes sure that nothing was written to a leftover since the last look.
+func (m *mover) checkUntouched(ctx context.Context, l *leftover) error {
 	if _, _, err := m.collect(ctx); err != nil {
 		return err
 	}
-	if _, isWritten := m.changed[l.written]; isWritten {
+	_, isWritten := m.changed[l.written]
+	_, isDeleted := m.changed[l.deleted]
+	switch {
+	case isWritten || isDeleted:
 		return errChanged
+	case m.isDoubted(l):
+		return m.checkEmpty(ctx, l, cmp.Or(m.Doubted[l.name], "the move had yet to copy any, so only deleting them will do"))
 	}
-	if m.isDoubted(l) {
-		if err := m.checkEmpty(ctx, l, cmp.Or(m.Doubted[l.name], "the move had yet to copy any, so only deleting them will do")); err != nil {
-			return err
-		}
+	return nil
+}
+
+// drop drops a table if it passes a last check, for which it is locked.
+func (m *mover) drop(ctx context.Context, p place, check func() error) (err error) {
+	writer := m.links[p.shard].writer
+	if err := m.CheckPrimary(ctx, writer, m.Shards[p.shard]); err != nil {
+		return err
 	}
-	return exec(ctx, writer, ownStatement+" DROP TABLE IF EXISTS "+m.sqlName(l.place))
+	if err := exec(ctx, writer, "LOCK TABLES "+m.sqlName(p)+" WRITE"); err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, exec(ctx, writer, "UNLOCK TABLES")) }()
+	if err := check(); err != nil {
+		return err
+	}
+	return exec(ctx, writer, schema.OwnStatement+" DROP TABLE IF EXISTS "+m.sqlName(p))
 }

@@ -22,28 +22,6 @@ const headBytes = 64 << 10
 
 const withoutWaiting = "/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
 
-// remove deletes a region's copies, which are to be made again. It finds them without locks, and names them by their keys too,
-// so it neither waits for clients' rows nor deletes one that has taken a stray's primary key since.
-func (m *mover) remove(ctx context.Context, t *table, targets []place, r region) error {
-	identity := slices.Concat(t.primary, keep(t.own.KeyColumns(), func(key *schema.Column) bool { return !slices.Contains(t.primary, key) }))
-	for _, p := range targets {
-		var strays []tuple
-		err := m.eachStray(ctx, t, p, r, exports(identity), func(cells []wire.Value) error {
-			strays = append(strays, tupleOf(identity, cells))
-			return nil
-		})
-		for _, condition := range conditions(identity, strays) {
-			if err == nil {
-				_, err = m.delete(ctx, p, condition)
-			}
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // delete deletes the rows that a condition names by their primary keys, and returns how many they were.
 func (m *mover) delete(ctx context.Context, p place, condition string) (int64, error) {
 	rows := m.sqlName(p) + " FORCE INDEX (PRIMARY) WHERE " + condition // a scan would meet clients' locks
@@ -135,13 +113,14 @@ func (m *mover) change(ctx context.Context, p place, statements ...string) (chan
 }
 
 // refresh makes the targets' copies of some rows what the sources have now. All go first, as one may be in another's way.
-func (m *mover) refresh(ctx context.Context, t *table, rows []tuple) (err error) {
-	all := conditions(t.primary, rows)
-	for i := 0; err == nil && i < len(all); i++ {
-		err = m.remove(ctx, t, t.targets, region{condition: all[i]})
+func (m *mover) refresh(ctx context.Context, t *table, rows []tuple) error {
+	var all []region
+	for _, condition := range conditions(t.primary, rows) {
+		all = append(all, region{condition: condition})
 	}
+	err := m.removeStale(ctx, t, all...)
 	for i := 0; err == nil && i < len(all); i++ {
-		_, err = m.insert(ctx, t, region{condition: all[i]})
+		_, err = m.insert(ctx, t, all[i])
 	}
 	return err
 }

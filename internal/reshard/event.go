@@ -42,10 +42,14 @@ func (w *watch) note(c changes, e *replication.RowsEvent) {
 // MySQL 9.6 and later log what a foreign key has done, in a statement that has changed another table too.
 func (w *watch) noteDirectWrites(c changes, e *replication.RowsEvent, mayBeCascade bool) {
 	if isDelete(e) {
+		if w.leftover.switched && (!mayBeCascade || !w.leftover.cascadesDeletes()) {
+			w.noteDirectDeletes(c, e)
+		}
 		return
 	}
 	if e.Rows == nil {
 		w.doubtStrays(c)
+		w.doubtIfUnused(c)
 	}
 	for i := range e.Rows {
 		if isUpdate(e) && (i%2 == 0 || mayBeCascade && w.changesOnly(e, i, w.leftover.cascaded)) {
@@ -57,9 +61,28 @@ func (w *watch) noteDirectWrites(c changes, e *replication.RowsEvent, mayBeCasca
 	}
 }
 
+// noteDirectDeletes adds the rows that an event has deleted from a leftover, unless they surely were no strays.
+func (w *watch) noteDirectDeletes(c changes, e *replication.RowsEvent) {
+	if e.Rows == nil {
+		c.add(w.leftover.deleted, "")
+	}
+	for i := range e.Rows {
+		if !w.leftover.isOwn(func(column int) (any, bool) { return w.value(e, i, column) }) {
+			c.add(w.leftover.deleted, w.tuple(e, i, w.leftover.primary))
+		}
+	}
+}
+
 // doubtStrays is for a change whose rows are not known. Before the switch, verifying the table deals with it.
 func (w *watch) doubtStrays(c changes) {
 	if w.leftover != nil && w.leftover.switched {
+		c.add(w.leftover.written, "")
+	}
+}
+
+// doubtIfUnused is for such a change that is known to be of this table. If clients do not use that, someone has made it directly.
+func (w *watch) doubtIfUnused(c changes) {
+	if w.leftover != nil && !w.leftover.isShared() {
 		c.add(w.leftover.written, "")
 	}
 }

@@ -25,6 +25,9 @@ func (m *mover) startFollowing(ctx context.Context) error {
 		}
 	}
 	if !canResume && err == nil {
+		err = m.readBacklog(ctx)
+	}
+	if !canResume && err == nil {
 		err = m.startAfresh(ctx)
 	}
 	watches := m.withLeftovers(m.watches())
@@ -188,12 +191,7 @@ func (m *mover) collect(ctx context.Context) (positions map[*link]position, susp
 	}
 	positions = map[*link]position{}
 	for i, f := range m.followers {
-		err := f.await(ctx, marks[i])
-		if errors.Is(err, errUnreadable) { // the next mover takes it for a gap
-			m.setPosition(f.link, position{})
-			err = errors.Join(err, m.save(ctx))
-		}
-		if err != nil {
+		if err := m.await(ctx, f, marks[i]); err != nil {
 			return nil, false, err
 		}
 		var suspected bool
@@ -203,6 +201,16 @@ func (m *mover) collect(ctx context.Context) (positions map[*link]position, susp
 		suspects = suspects || suspected
 	}
 	return positions, suspects, nil
+}
+
+// await returns when a follower has reached a mark.
+func (m *mover) await(ctx context.Context, f *follower, k mark) error {
+	err := f.await(ctx, k)
+	if errors.Is(err, errUnreadable) { // the next mover takes it for a gap
+		m.setPosition(f.link, position{})
+		err = errors.Join(err, m.save(ctx))
+	}
+	return err
 }
 
 // resolve turns all changes into primary keys, or doubts. The rows that a foreign key

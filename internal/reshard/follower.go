@@ -208,6 +208,16 @@ func (f *follower) take(ctx context.Context, c changes) (resume position, suspec
 	return resume, suspects, err
 }
 
+// peek adds to c what the log has told of one selector since the last take, whether or not that can be read from the tables yet.
+func (f *follower) peek(s *selector, c changes) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	c.absorbOne(s, f.committed)
+	for _, b := range f.branches {
+		c.absorbOne(s, b.changes)
+	}
+}
+
 // hasStranded reports whether a branch has waited for its outcome for longer than a commit takes.
 func (f *follower) hasStranded() bool {
 	f.mu.Lock()

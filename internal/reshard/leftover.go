@@ -15,6 +15,7 @@ type leftover struct {
 	table    *table
 	name     string    // in the progress and in messages
 	written  *selector // for the rows that someone may have written to it directly
+	deleted  *selector // or deleted from it, after the switch
 	switched bool      // its strays are the originals, of which the new places were given copies
 
 	primary, keys, cascaded []int // places of columns; the last are those that a foreign key can change
@@ -22,7 +23,8 @@ type leftover struct {
 
 func (m *mover) newLeftover(t *table, p place) *leftover {
 	d := t.own.Definition
-	l := &leftover{place: p, table: t, name: m.From.Shards[p.shard] + "." + p.name, written: &selector{t, t.primary}, switched: m.Switched}
+	l := &leftover{place: p, table: t, name: m.From.Shards[p.shard] + "." + p.name, switched: m.Switched}
+	l.written, l.deleted = &selector{t, t.primary}, &selector{t, t.primary}
 	l.primary = ordinals(d, d.Primary...)
 	for _, key := range t.own.keys {
 		l.keys = append(l.keys, ordinals(d, key.Name)...)
@@ -66,6 +68,11 @@ func (m *mover) findLeftovers(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// cascadesDeletes reports whether a foreign key can delete its rows.
+func (l *leftover) cascadesDeletes() bool {
+	return slices.ContainsFunc(l.table.own.Definition.ForeignKeys, func(key schema.ForeignKey) bool { return key.Deletes })
 }
 
 // isOwn reports whether a row of the binary log surely belongs at the place, and so is no stray. Asking the server would

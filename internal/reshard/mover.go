@@ -122,7 +122,7 @@ func (m *mover) halt(ctx context.Context, reason error) error {
 	case m.Clearing:
 		m.plan(copying, verifying) // in case it is resumed, since copies have been deleted
 	}
-	m.Halt, m.Clearing, m.Ready = noticeOf(reason), false, false
+	m.Halt, m.HasHalted, m.Clearing, m.Ready = noticeOf(reason), true, false, false
 	if err := m.save(ctx); err != nil {
 		return err
 	}

@@ -166,7 +166,7 @@ func (m *mover) raiseCounters(ctx context.Context) error {
 		p := t.other.places[0]
 		_, next, err := m.showCreate(ctx, p)
 		if err == nil && next < highest {
-			err = exec(ctx, m.links[p.shard].writer, fmt.Sprintf("%s ALTER TABLE %s AUTO_INCREMENT = %d", ownStatement, m.sqlName(p), highest))
+			err = exec(ctx, m.links[p.shard].writer, fmt.Sprintf("%s ALTER TABLE %s AUTO_INCREMENT = %d", schema.OwnStatement, m.sqlName(p), highest))
 		}
 		if err != nil {
 			return err

@@ -51,7 +51,10 @@ type progress struct {
 
 	Copied  map[string]int64   `json:"copied"`  // by shard, the number in its copiedRow
 	Written map[string][]tuple `json:"written"` // by leftover, the strays that have been written directly
+	Deleted map[string][]tuple `json:"deleted"` // by leftover, the rows that are served, though their originals have been deleted directly
 	Doubted map[string]string  `json:"doubted"` // by leftover, why any of its strays may be no copy
+
+	HasHalted bool `json:"has_halted"` // the operator has been told of direct writes
 
 	Estimate int64          `json:"estimate"`
 	Rows     map[verb]int64 `json:"rows"`
@@ -76,7 +79,8 @@ func parseProgress(text string) (p progress, err error) {
 }
 
 func (p *progress) makeMaps() {
-	p.Rows, p.Copied, p.Written, p.Doubted = orEmpty(p.Rows), orEmpty(p.Copied), orEmpty(p.Written), orEmpty(p.Doubted)
+	p.Rows, p.Copied = orEmpty(p.Rows), orEmpty(p.Copied)
+	p.Written, p.Deleted, p.Doubted = orEmpty(p.Written), orEmpty(p.Deleted), orEmpty(p.Doubted)
 }
 
 func orEmpty[K comparable, V any](m map[K]V) map[K]V {

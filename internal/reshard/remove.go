@@ -20,6 +20,31 @@ type stray struct {
 	digest  string
 }
 
+// strayOf takes the exports of a row's primary key, and its digest.
+func (t *table) strayOf(cells []wire.Value) stray {
+	return stray{tupleOf(t.primary, cells), string(cells[len(t.primary)].Data)}
+}
+
+// removeStale deletes the copies in some regions, which are to be made again. Like removeKnownCopies, it reads the logs in between.
+func (m *mover) removeStale(ctx context.Context, t *table, regions ...region) error {
+	copies := map[*leftover][]stray{}
+	targets := keep(m.leftovers, func(l *leftover) bool { return l.table == t && slices.Contains(t.targets, l.place) })
+	for _, l := range targets {
+		for _, r := range regions {
+			some, err := m.readStrays(ctx, l, r)
+			if err != nil {
+				return err
+			}
+			copies[l] = append(copies[l], some...)
+		}
+	}
+	err := m.checkUnwritten(ctx, keep(targets, func(l *leftover) bool { return copies[l] != nil }))
+	for i := 0; err == nil && i < len(targets); i++ {
+		err = m.deleteUnchanged(ctx, targets[i], copies[targets[i]])
+	}
+	return err
+}
+
 // removeKnownCopies deletes those of a region's strays that are known to be copies, and returns how many they were.
 // It reads the logs between reading the rows and deleting them as they were read, so no direct write can slip through.
 func (m *mover) removeKnownCopies(ctx context.Context, leftovers []*leftover, r region) (removed int64, err error) {
@@ -45,7 +70,7 @@ func (m *mover) removeKnownCopies(ctx context.Context, leftovers []*leftover, r 
 func (m *mover) readStrays(ctx context.Context, l *leftover, r region) (strays []stray, err error) {
 	t := l.table
 	err = m.eachStray(ctx, t, l.place, r, exports(t.primary)+", "+schema.Digest(t.stored), func(cells []wire.Value) error {
-		strays = append(strays, stray{tupleOf(t.primary, cells), string(cells[len(t.primary)].Data)})
+		strays = append(strays, t.strayOf(cells))
 		return nil
 	})
 	return strays, err
@@ -75,12 +100,7 @@ func (m *mover) removeCopies(ctx context.Context, l *leftover, strays []stray) (
 			copies = append(copies, s)
 		}
 	}
-	for some := range slices.Chunk(copies, rowsPerCondition) {
-		if err := m.deleteUnchanged(ctx, l, some); err != nil {
-			return nil, err
-		}
-	}
-	return kept, nil
+	return kept, m.deleteUnchanged(ctx, l, copies)
 }
 
 func primariesOf(strays []stray) (primaries []tuple) {
@@ -94,30 +114,45 @@ func primariesOf(strays []stray) (primaries []tuple) {
 func (m *mover) servedDigests(ctx context.Context, t *table, rows []tuple) (map[string]bool, error) {
 	digests := map[string]bool{}
 	for _, condition := range conditions(t.primary, rows) {
-		for _, p := range t.own.places {
-			query := "SELECT " + schema.Digest(t.stored) + " FROM " + m.sqlName(p) + " WHERE " + condition + " AND NOT (" + t.own.foreignAt(p) + ")"
-			err := scan(ctx, m.links[p.shard].reader, query, func(cells []wire.Value) error {
-				digests[string(cells[0].Data)] = true
-				return nil
-			})
-			if err != nil {
-				return nil, err
-			}
+		if err := m.eachServed(ctx, t, t.own.places, condition, schema.Digest(t.stored), func(cells []wire.Value) {
+			digests[string(cells[0].Data)] = true
+		}); err != nil {
+			return nil, err
 		}
 	}
 	return digests, nil
 }
 
+// eachServed visits the rows that statements find at some places under a condition.
+func (m *mover) eachServed(ctx context.Context, t *table, places []place, condition, selected string, visit func(cells []wire.Value)) error {
+	for _, p := range places {
+		query := "SELECT " + selected + " FROM " + m.sqlName(p) + " WHERE " + condition + " AND NOT (" + t.own.foreignAt(p) + ")"
+		if err := scan(ctx, m.links[p.shard].reader, query, func(cells []wire.Value) error {
+			visit(cells)
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // deleteUnchanged deletes some strays, and returns errChanged unless all were still as they had been read.
+// So it never deletes a client's row that has taken a stray's primary key since.
 func (m *mover) deleteUnchanged(ctx context.Context, l *leftover, strays []stray) error {
-	digests := make([]string, len(strays))
-	for i, s := range strays {
-		digests[i] = sqltext.QuoteText(s.digest)
-	}
 	t := l.table
-	deleted, err := m.delete(ctx, l.place, conditions(t.primary, primariesOf(strays))[0]+" AND "+schema.Digest(t.stored)+" IN ("+strings.Join(digests, ",")+")")
-	if err == nil && deleted < int64(len(strays)) {
-		return errChanged
+	for some := range slices.Chunk(strays, rowsPerCondition) {
+		digests := make([]string, len(some))
+		for i, s := range some {
+			digests[i] = sqltext.QuoteText(s.digest)
+		}
+		deleted, err := m.delete(ctx, l.place, conditions(t.primary, primariesOf(some))[0]+" AND "+schema.Digest(t.stored)+" IN ("+strings.Join(digests, ",")+")")
+		if err != nil {
+			return err
+		}
+		if deleted < int64(len(some)) {
+			return errChanged
+		}
 	}
-	return err
+	return nil
 }

@@ -8,11 +8,9 @@ import (
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 )
-
-// ownStatement starts DDL that followers need not suspect.
-const ownStatement = "/* shardgate */"
 
 var xaStatement = regexp.MustCompile(`^XA (START|END|COMMIT|ROLLBACK) X'(\w*)',X'(\w*)'`)
 
@@ -22,7 +20,7 @@ func (f *follower) noteStatement(database string, text []byte) {
 		f.noteXA(string(match[1]), strings.ToLower(string(match[2])+string(match[3])))
 		return
 	}
-	if bytes.HasPrefix(text, []byte(ownStatement)) {
+	if bytes.HasPrefix(text, []byte(schema.OwnStatement)) {
 		return
 	}
 	var s sqltext.Statement
@@ -47,6 +45,7 @@ func (f *follower) noteStatement(database string, text []byte) {
 		case w == nil:
 		case s.Is(0, "INSERT", "REPLACE", "UPDATE", "WITH", "SET"): // the name may be a view's
 			f.suspectAll()
+			w.doubtIfUnused(f.current)
 		case s.Is(start-1, "TABLE", "EXISTS", "TO"): // DDL can put other rows under the name
 			f.suspects = true
 			w.doubtStrays(f.current)

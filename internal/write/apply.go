@@ -201,7 +201,7 @@ func (c *rowChanges) send(conn *backend.Conn, site schema.Site, exact backend.Ne
 	if c.Table.Rule.Global {
 		return pastBlockers(conn, c.cluster, c.Table, wire.Query{SQL: []byte(anyOf(rows))}, store)
 	}
-	return pastDuplicates(conn, c.Table, site, c.clashes(rows), store)
+	return confirmDuplicate(conn, c.Table, site, false, pastDuplicates(conn, c.Table, site, c.clashes(rows), store))
 }
 
 func (c *rowChanges) applyTo(conn *backend.Conn, site schema.Site, exact backend.Need) (deleted uint64, err error) {

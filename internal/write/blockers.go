@@ -41,7 +41,7 @@ type blockade struct {
 	evicted  bool
 }
 
-// lift deletes the strays that refer to some rows of a global table, or to those of another that a change of these cascades to.
+// lift evicts the strays that refer to some rows of a global table, or to those of another that a change of these cascades to.
 // path has the tables that led here.
 func (b *blockade) lift(parent *schema.Table, condition wire.Query, path []*schema.Table) error {
 	for child, key := range b.database.References(parent.Name()) {

@@ -2,6 +2,7 @@ package write
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -12,35 +13,13 @@ import (
 	"shardgate/internal/wire"
 )
 
-// During a move, a shard's own constraints see its strays. One that is in a write's way is deleted, and the write is
-// sent again. After the switch that stray was of no use; before it, the mover reads of the deletion, and copies the row anew.
+// During a move, a shard's own constraints see its strays. One that is in a write's way is evicted, and the write is
+// sent again. Before the switch, the mover reads of that, and copies the row anew.
 
 // maxEvictions bounds how often one write is sent.
 const maxEvictions = 1000
 
 const maxGuesses = 64
-
-// evict deletes the strays that meet a condition at a site, and reports whether there were any.
-func evict(conn *backend.Conn, t *schema.Table, site schema.Site, condition wire.Query) (bool, error) {
-	if !t.Strays.Has(site.Shard) {
-		return false, nil
-	}
-	// The failed write has a shared lock on its rival already. A stronger one, on a row that is no stray, could deadlock.
-	if result, err := conn.Fetch(ofStrays("SELECT 1", t, site, condition, "LIMIT 1 LOCK IN SHARE MODE")); len(result.Rows) == 0 {
-		if !conn.Lost() && wire.Code(err) != mysql.ER_LOCK_DEADLOCK { // a value that the column cannot be compared with, and so no stray's
-			err = nil
-		}
-		return false, err
-	}
-	// Strays that refer to them stay.
-	restore, err := conn.Override(map[string]string{"foreign_key_checks": "0", "sql_safe_updates": "0"})
-	if err != nil {
-		return false, err
-	}
-	_, err = conn.Fetch(ofStrays("DELETE", t, site, condition, ""))
-	found := err == nil && conn.End.AffectedRows > 0
-	return found, cmp.Or(err, restore())
-}
 
 func ofStrays(verb string, t *schema.Table, site schema.Site, condition wire.Query, tail string) wire.Query {
 	return about(verb, t, site, condition, "NOT ("+t.OwnsAt(site, "")+")", tail)
@@ -61,7 +40,7 @@ func pastDuplicates(conn *backend.Conn, t *schema.Table, site schema.Site, clash
 	}
 }
 
-// evictFirst deletes the strays of the first condition that has any.
+// evictFirst evicts the strays of the first condition that has any.
 func evictFirst(conn *backend.Conn, t *schema.Table, site schema.Site, conditions []wire.Query) (bool, error) {
 	for _, condition := range conditions {
 		if len(condition.SQL) == 0 {
@@ -72,6 +51,32 @@ func evictFirst(conn *backend.Conn, t *schema.Table, site schema.Site, condition
 		}
 	}
 	return false, nil
+}
+
+// confirmDuplicate returns a write's error, unless that is of a duplicate which may be a stray's, in a value that only the server knows.
+// Those of an upsert's assignments are such values.
+func confirmDuplicate(conn *backend.Conn, t *schema.Table, site schema.Site, isUpsert bool, err error) error {
+	if wire.Code(err) != mysql.ER_DUP_ENTRY || !t.Strays.Has(site.Shard) {
+		return err
+	}
+	message, uniques := wire.AsError(err).Message, t.LooseUniques()
+	i := slices.IndexFunc(uniques, func(unique schema.Unique) bool { return namesKey(message, unique.Name) })
+	if i < 0 || !isUpsert && !isComputed(t.Definition, uniques[i]) {
+		return err
+	}
+	for _, guess := range guessesFrom(t, entryIn(message)) {
+		own, failure := conn.Fetch(about("SELECT 1", t, site, guess, t.NotStray(site, ""), "LIMIT 1 "+shareLock))
+		if failure = unlessIncomparable(conn, failure); failure != nil || len(own.Rows) > 0 {
+			return cmp.Or(failure, err)
+		}
+	}
+	return wire.Refuse("this value of the key "+uniques[i].Name+" now",
+		t.Name()+" is being resharded, and the row that has the value may belong to another shard", "wait until SHOW RESHARD says done or cancelled")
+}
+
+// isComputed reports whether a unique key has an expression or a generated column.
+func isComputed(d *schema.Definition, unique schema.Unique) bool {
+	return unique.Partial && unique.Prefixes == nil || len(plan.KeyOf(d, unique).Parts) < len(unique.Columns)+len(unique.Prefixes)
 }
 
 // guessesFrom returns conditions for a row that has an entry, as a server writes it, in a unique key. They are for values that
@@ -132,13 +137,14 @@ func (in *insertion) clearOfStrays(conn *backend.Conn, part *plan.Part, send fun
 // pastDuplicates takes back the rows that RETURNING has relayed before it sends a part again.
 func (in *insertion) pastDuplicates(conn *backend.Conn, part *plan.Part, send func() error) error {
 	sequence := in.Client.Sequence()
-	return pastDuplicates(conn, in.Table, part.Site, part.Clashes, func() error {
+	err := pastDuplicates(conn, in.Table, part.Site, part.Clashes, func() error {
 		if in.HasRows && !in.Client.Rewind(sequence) {
 			return errMetStray(in.Table)
 		}
 		in.HasRows, in.Sent = false, 0
 		return send()
 	})
+	return confirmDuplicate(conn, in.Table, part.Site, in.Upsert, err)
 }
 
 func errMetStray(t *schema.Table) error {

@@ -1,4 +1,4 @@
-// Package write runs the statements that change rows or tables.
+// Package write runs the statements that change rows.
 //
 // A change of rows is atomic over its shards, and visits them one at a time in their
 // order, so that two such statements cannot deadlock where one server would not.

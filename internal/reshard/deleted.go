@@ -1,0 +1,81 @@
+package reshard
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"shardgate/internal/wire"
+)
+
+// After the switch, a program that deletes an original on its shard directly takes the row for gone, and the proxies serve it still.
+// FINISH halts at such rows too.
+
+// untold stands in the progress for deleted rows that it does not list.
+const untold tuple = ""
+
+// listDirectDeletes takes the deletions of strays from the changes, and puts those whose rows are still served in the progress.
+func (m *mover) listDirectDeletes(ctx context.Context, l *leftover) error {
+	rows, isChanged := m.changed[l.deleted]
+	if !isChanged {
+		return nil
+	}
+	served, err := m.stillServed(ctx, l, slices.Collect(maps.Keys(rows)))
+	if err != nil {
+		return err
+	}
+	if m.HasHalted { // the operator was told to delete those that were written directly
+		served = slices.DeleteFunc(served, func(row tuple) bool { return slices.Contains(m.Written[l.name], row) })
+	}
+	all := slices.Compact(slices.Sorted(slices.Values(append(served, m.Deleted[l.name]...))))
+	if rows == nil || len(all) > maxWritten {
+		all = []tuple{untold}
+	}
+	if len(all) > 0 {
+		m.warnOfDirectWrites(l)
+		m.Deleted[l.name] = all
+	}
+	delete(m.changed, l.deleted)
+	return nil
+}
+
+// stillServed returns those of some primary keys that statements find elsewhere, and that a leftover has neither in its place nor among its evicted rows.
+func (m *mover) stillServed(ctx context.Context, l *leftover, rows []tuple) (served []tuple, err error) {
+	t := l.table
+	elsewhere := keep(t.own.places, func(p place) bool { return p != l.place })
+	for _, condition := range conditions(t.primary, rows) {
+		present, err := m.strayKeys(ctx, l, condition)
+		if err != nil {
+			return nil, err
+		}
+		if err := m.eachServed(ctx, t, elsewhere, condition, exports(t.primary), func(cells []wire.Value) {
+			if row := tupleOf(t.primary, cells); !slices.Contains(present, row) {
+				served = append(served, row)
+			}
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return served, nil
+}
+
+// settleDirectDeletes halts at the rows that were deleted from a leftover directly, unless they have been deleted through a proxy too.
+func (m *mover) settleDirectDeletes(ctx context.Context, l *leftover) error {
+	const advice = "Delete them through the proxy, or let them stay with RESHARD DISCARD; then RESHARD FINISH"
+	subject := "rows that were deleted from table " + l.place.name + " on shard " + m.From.Shards[l.shard] + " directly"
+	if slices.Contains(m.Deleted[l.name], untold) {
+		return halt{fmt.Errorf("%s may still be served, and they are kept. They are too many to list, or the binary log does not name them. "+
+			"Delete any such through the proxy; then RESHARD DISCARD and RESHARD FINISH", subject)}
+	}
+	rows, err := m.stillServed(ctx, l, m.Deleted[l.name])
+	if err != nil {
+		return err
+	}
+	if rows == nil {
+		delete(m.Deleted, l.name)
+		return nil
+	}
+	m.Deleted[l.name] = rows
+	return halt{fmt.Errorf("%s are still served, and they are kept. %s. They include those with %w", subject, advice, l.table.describeFirst(rows))}
+}

@@ -1,0 +1,89 @@
+package reshard
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/schema"
+	"shardgate/internal/wire"
+)
+
+// A stray that is in the way of a client's write is moved to a table beside its own, which the shard has from the first
+// such write. One that was written directly halts the move there, as it would have in its place.
+
+// evictedFrom returns where a shard keeps a table's evicted rows.
+func evictedFrom(t *table, shard int) place { return place{shard, t.own.EvictedName()} }
+
+// readEvicted returns those of a leftover's evicted rows that meet a condition.
+func (m *mover) readEvicted(ctx context.Context, l *leftover, condition string) (rows []stray, err error) {
+	t := l.table
+	query := "SELECT " + exports(t.primary) + ", " + schema.Digest(t.stored) + " FROM " + m.sqlName(evictedFrom(t, l.shard)) + " WHERE " + condition
+	err = scan(ctx, m.links[l.shard].writer, query, func(cells []wire.Value) error {
+		rows = append(rows, t.strayOf(cells))
+		return nil
+	})
+	return rows, unlessAbsent(err)
+}
+
+func unlessAbsent(err error) error {
+	if backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE {
+		return nil
+	}
+	return err
+}
+
+// checkEvicted halts at the evicted rows that meet a condition, and differ from those served.
+func (m *mover) checkEvicted(ctx context.Context, l *leftover, condition, reason string) error {
+	rows, err := m.readEvicted(ctx, l, condition)
+	if err != nil {
+		return err
+	}
+	served, err := m.servedDigests(ctx, l.table, primariesOf(rows))
+	if rows = keep(rows, func(s stray) bool { return !served[s.digest] }); err != nil || rows == nil {
+		return err
+	}
+	return m.haltAt(l.table, evictedFrom(l.table, l.shard), primariesOf(rows), reason+", and were taken out of "+l.place.name+" to make room for others")
+}
+
+// dropEvicted takes the last look for direct writes, and then drops the tables of evicted rows, unless they have grown since.
+func (m *mover) dropEvicted(ctx context.Context) error {
+	counts := map[place]int{}
+	for _, t := range m.tables {
+		for shard := range m.Shards {
+			if p := evictedFrom(t, shard); m.links[shard] != nil {
+				n, err := m.countRows(ctx, p)
+				if err == nil {
+					counts[p] = n
+				} else if unlessAbsent(err) != nil {
+					return err
+				}
+			}
+		}
+	}
+	if err := m.checkDirectWrites(ctx); err != nil {
+		return err
+	}
+	if err := m.checkDoubted(ctx); err != nil {
+		return err
+	}
+	for p, checked := range counts {
+		if err := m.drop(ctx, p, func() error {
+			n, err := m.countRows(ctx, p)
+			if n > checked {
+				return cmp.Or(err, errChanged)
+			}
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *mover) countRows(ctx context.Context, p place) (n int, err error) {
+	err = m.links[p.shard].writer.QueryRowContext(ctx, "SELECT COUNT(*) FROM "+m.sqlName(p)).Scan(&n)
+	return n, err
+}
