@@ -49,7 +49,7 @@ func (s *scatter) newOrder(keys []plan.SortKey, columns []wire.Column, hidden in
 		}
 		if collation != "" && collation != "binary" {
 			var err error
-			if k.padding, err = s.Cluster().Padding(collation, s.streams[0].conn.Shard); err != nil {
+			if k.padding, err = s.Cluster().Padding(s.Tx.Context(), collation, s.streams[0].conn.Shard); err != nil {
 				return nil, err
 			}
 			if key.Form == plan.Untyped {

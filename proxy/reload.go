@@ -73,7 +73,7 @@ func (s *Server) try(next, reached *conf.Config, judge func(trial *backend.Fleet
 	// Without a shard that the record has, the database is not served at all. So a backend that is down is then no fault, as at a start.
 	isNeeded := s.catalog.Lacks(func() *conf.Config { return next })
 	for _, fault := range unusable(s.fleet.Untried(trial)) {
-		if !isNeeded || isRefusal(fault) {
+		if !isNeeded || backend.IsRefusal(fault) {
 			faults = append(faults, fault)
 		}
 	}
@@ -86,9 +86,6 @@ func (s *Server) try(next, reached *conf.Config, judge func(trial *backend.Fleet
 	readsplit.Open(next.ReplicaReads, trial, slog.New(slog.DiscardHandler)).Close() // which finds the primaries
 	return judge(trial)
 }
-
-// isRefusal reports whether a server has answered a login, rather than being down.
-func isRefusal(err error) bool { return wire.Code(err) != 0 && backend.Blame(err) == nil }
 
 // unusable logs in to the backends side by side, as each that is frozen takes seconds.
 func unusable(backends []*backend.Backend) []error {

@@ -71,6 +71,7 @@ func (c *client) run(s *sqltext.Statement, database string, params []wire.Value,
 		}
 		return err
 	})
+	c.job.Held.Streak.EndStatement(err)
 	end := backend.Now()
 	_ = c.show(nil, end) // only an idle session is dismissed
 	c.observe(s, end-start, err)

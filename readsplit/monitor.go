@@ -124,7 +124,7 @@ func (m *monitor) probe() {
 		for _, member := range m.members {
 			member.forgetProgress()
 		}
-		h = health{fault: err, doubted: timedOut && hadConn || !timedOut && wire.Code(err) != 0 && backend.Blame(err) == nil}
+		h = health{fault: err, doubted: timedOut && hadConn || !timedOut && backend.IsRefusal(err)}
 	}
 	if err == nil && last.wentSilent {
 		m.server.DistrustIdle()

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -220,5 +221,48 @@ func TestIDsThatNeedNoCheckAreWrittenWithoutOne(t *testing.T) {
 				t.Errorf("%s has sent %s", statement, sent)
 			}
 		}
+	})
+}
+
+func TestManyIDsMeetARivalThatIsBeingDeleted(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, ticketsRule)
+		g, network := c.serveThrough()
+		loader := g.connect()
+		loader.exec(tickets)
+		rival := c.shard(0) // as another proxy would write to it
+		sprung := network.set("INSERT", false, func(*link) { rival.exec("INSERT INTO t VALUES (1, 0, 0)", "BEGIN", "DELETE FROM t WHERE id = 1") })
+		reply := loader.start("INSERT INTO t" + valuesUpTo(400, "#, #, 0"))
+		<-sprung
+		c.awaitsRowLock("SELECT")
+		rival.exec("ROLLBACK")
+		equal(t, errorNumber(<-reply), 1062)
+		loader.expect("1", "SELECT COUNT(*) FROM t")
+	})
+}
+
+func TestAnIDIsLookedForOnTheNewPrimary(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		servers := s.spares(t, 2)
+		old, successor := servers[0], servers[1]
+		must(t, successor.Follow(t.Context(), old))
+		c := s.cluster(t, ticketsRule, s.servers[0], old)
+		c.replicas = map[*sandbox.Server][]*sandbox.Server{old: {successor}}
+		g, network := c.serveThrough()
+		app := g.connect()
+		app.exec(tickets)
+		for id, rows := range []string{" VALUES (1, 0, 0)", valuesUpTo(100, "1 + #, 0, 0")} {
+			must(t, successor.AwaitReplicated(t.Context(), old))
+			rival := connect(t, successor.DSN(c.schema(1))) // as a proxy would that has heard of the change
+			// The network stands still meanwhile, so this one cannot hear.
+			network.set("INSERT", false, func(*link) {
+				must(t, errors.Join(old.Demote(t.Context()), successor.AwaitReplicated(t.Context(), old), successor.Promote(t.Context())))
+				rival.exec(fmt.Sprintf("INSERT INTO t VALUES (%d, 1, 0)", id+1))
+			})
+			app.fails(1062, "INSERT INTO t"+rows)
+			must(t, old.Follow(t.Context(), successor))
+			old, successor = successor, old
+		}
+		app.expect("1 1; 2 1", "SELECT id, k FROM t ORDER BY id FOR UPDATE")
 	})
 }

@@ -24,6 +24,8 @@ type network struct {
 	links    map[*link]bool
 	trap     *trap
 	commands []string // that were sent on connections to a shard, as opposed to control connections
+
+	overhears bool // commands has those of control connections too
 }
 
 type link struct {
@@ -185,7 +187,7 @@ func (n *network) relayCommands(l *link) {
 		text := payload.String()[min(1, payload.Len()):]
 		pooled = pooled || strings.HasPrefix(text, "SELECT cluster, shard, IF(gate")
 		n.pass(func() {
-			if pooled {
+			if pooled || n.overhears {
 				n.commands = append(n.commands, text)
 			}
 			if t := n.trap; t != nil && (pooled || t.anywhere) && !l.muted.Load() && strings.HasPrefix(text, t.prefix) {

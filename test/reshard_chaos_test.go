@@ -19,8 +19,8 @@ import (
 
 const (
 	stormTimeout = 10 * time.Second // of a statement
-	stormGrace   = 5 * time.Second  // for stopping it on a busy machine
-	fullFaults   = 210              // as in make chaos, which has time for every round
+
+	fullFaults = 210 // as in make chaos, which has time for every round
 )
 
 var (
@@ -78,7 +78,7 @@ func (s *storm) run(t *testing.T, on *site) {
 	equal(t, s.ask(s.proxies[0], "CHECK SHARDS"), "")
 	slowest := time.Duration(s.slowest.Load())
 	t.Log("the slowest statement took", slowest)
-	equal(t, slowest < stormTimeout+stormGrace, true)
+	equal(t, slowest < stormTimeout+chaosGrace, true)
 }
 
 func (s *storm) setUp(t *testing.T, on *site) {

@@ -194,3 +194,16 @@ func TestKillAndTheTimeOutEndEveryWait(t *testing.T) {
 		c.awaitPrepared(0)
 	})
 }
+
+func TestALoginEndsWithItsStatement(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c, n := s.cluster(t, bankTable).openBank(), newNetwork(t)
+		c.extra = "limits: {statement_timeout: 1s}"
+		g, err := c.tryServe(strings.ReplaceAll(n.reroute(c.yaml(), c.backends()...), c.schema(1), c.schema(1)+"?timeout=1h"))
+		must(t, err)
+		defer n.do(n.mend)
+		app := g.connect("clientFoundRows=true") // for which the pool has no connection
+		n.do(n.freeze)
+		equal(t, errorNumber(replyTo(t, app.start("UPDATE t SET balance = 0 WHERE id = 1"))), 3024)
+	})
+}

@@ -9,6 +9,9 @@ import (
 	"shardgate/internal/guard"
 )
 
+// killPatience is how long a step that has ended waits for the answer to a KILL QUERY.
+const killPatience = time.Second
+
 // A cancellation keeps sending KILL QUERY for one connection of a step, which may have further queries, until the step has ended.
 // Each connection has its own, so that a frozen server delays no other.
 type cancellation struct {
@@ -69,7 +72,10 @@ func endCancellations(all []*cancellation) {
 		if isClosedAnyway || c.forbid() {
 			continue
 		}
-		<-c.stopped
+		select {
+		case <-c.stopped:
+		case <-time.After(killPatience):
+		}
 		if !c.forbid() {
 			c.conn.Close()
 		}

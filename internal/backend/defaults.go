@@ -57,7 +57,7 @@ type sample struct {
 }
 
 func (b *Backend) sample(collation string) (s sample, err error) {
-	c, err := b.logIn(false, collation)
+	c, err := b.logIn(context.Background(), false, collation)
 	if err != nil {
 		return s, err
 	}

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -17,11 +18,15 @@ const BootQuery = `SELECT HEX(CRC32(CONCAT_WS(' ', @@server_id, UNIX_TIMESTAMP()
 	FROM information_schema.GLOBAL_STATUS WHERE VARIABLE_NAME = 'UPTIME' LIMIT 1`
 
 // Dial makes a connection that is not in the pool, with neutral variables. If the server answered, but refused, the error is a *wire.Error.
-func (b *Backend) Dial(foundRows bool) (*Conn, error) {
-	c, err := b.logIn(foundRows, ownCollation)
+func (b *Backend) Dial(foundRows bool) (*Conn, error) { return b.dial(context.Background(), foundRows) }
+
+// dial gives up when ctx ends.
+func (b *Backend) dial(ctx context.Context, foundRows bool) (*Conn, error) {
+	c, err := b.logIn(ctx, foundRows, ownCollation)
 	if err != nil {
 		return nil, err
 	}
+	defer c.socket.closeWith(ctx)()
 	for _, step := range []func() error{c.reset, c.learnServer, c.introduce} {
 		if err := step(); err != nil {
 			c.wire.Close()

@@ -25,6 +25,9 @@ func Blame(err error) *Backend {
 	return f.backend
 }
 
+// IsRefusal reports whether an error is the answer of a server that is up.
+func IsRefusal(err error) bool { return wire.Code(err) != 0 && Blame(err) == nil }
+
 // Unavailable is the error for a statement that was not sent, because the backend cannot be used.
 func (b *Backend) Unavailable(cause error) error {
 	return fault{backend: b, reply: wire.Errorf(mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE,

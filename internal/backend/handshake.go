@@ -23,12 +23,12 @@ const largestPacket = 1 << 30
 const ownCollation = "utf8mb4_general_ci"
 
 // logIn returns a connection as its server has made it, with the deadline of the login.
-func (b *Backend) logIn(foundRows bool, collation string) (*Conn, error) {
+func (b *Backend) logIn(ctx context.Context, foundRows bool, collation string) (*Conn, error) {
 	c := &Conn{Backend: b, Shard: b.Shard, login: b.login.Load(), foundRows: foundRows, settings: session.None}
 	dsn := c.login.dsn
-	err := c.shakeHands(collation, dsn.TLS)
+	err := c.shakeHands(ctx, collation, dsn.TLS)
 	if errors.Is(err, driver.ErrNoTLS) && dsn.AllowFallbackToPlaintext {
-		err = c.shakeHands(collation, nil)
+		err = c.shakeHands(ctx, collation, nil)
 	}
 	if refusal, ok := errors.AsType[*mysql.MyError](err); ok {
 		return nil, wire.Errorf(refusal.Code, "%s", refusal.Message)
@@ -39,14 +39,15 @@ func (b *Backend) logIn(foundRows bool, collation string) (*Conn, error) {
 }
 
 // shakeHands has go-mysql log in, and keeps only the socket.
-func (c *Conn) shakeHands(collation string, tlsConfig *tls.Config) (err error) {
+func (c *Conn) shakeHands(ctx context.Context, collation string, tlsConfig *tls.Config) (err error) {
 	dsn := c.login.dsn
-	ctx, cancel := context.WithTimeout(context.Background(), dsn.Timeout)
+	dialing, cancel := context.WithTimeout(ctx, dsn.Timeout)
 	defer cancel()
-	c.socket, err = c.Backend.Server.connect(ctx, dsn.Net, "")
+	c.socket, err = c.Backend.Server.connect(dialing, dsn.Net, "")
 	if err != nil {
 		return err
 	}
+	defer c.socket.closeWith(ctx)()
 	c.wire = wire.NewConn(c.socket, largestPacket)
 	c.wire.SetDeadline(time.Now().Add(dsn.Timeout))
 	watched := &handshake{Conn: c.socket, dsn: dsn}

@@ -66,12 +66,10 @@ func (b *Backend) connection(need Need, take func(*Backend, Need) *Conn, forget 
 		fresh := c == nil
 		if fresh {
 			var err error
-			c, err = b.Dial(need.FoundRows)
-			if b.Server.down.Store(err != nil); err != nil {
+			if c, err = b.dialFor(need); err != nil {
 				forget()
-				return nil, b.Unavailable(err)
+				return nil, err
 			}
-			c.lendTo(need.Stop)
 		}
 		err := c.wipe(need.Settings)
 		if err == nil {
@@ -90,6 +88,20 @@ func (b *Backend) connection(need Need, take func(*Backend, Need) *Conn, forget 
 			return nil, err
 		}
 	}
+}
+
+// dialFor makes a connection for a borrower. A login that the borrower's Stop has ended says nothing of the server.
+func (b *Backend) dialFor(need Need) (*Conn, error) {
+	c, err := b.dial(need.Stop.Context(), need.FoundRows)
+	if stopped := need.Stop.Err(); err != nil && stopped != nil {
+		return nil, stopped
+	}
+	b.Server.down.Store(err != nil)
+	if err != nil {
+		return nil, b.Unavailable(err)
+	}
+	c.lendTo(need.Stop)
+	return c, nil
 }
 
 // Release gives a connection back. It must be outside any transaction, or closed.

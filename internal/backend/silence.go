@@ -21,7 +21,7 @@ const (
 	orphanLife      = 10 * time.Minute        // for which a server that cannot be reached is tried
 
 	// unconfirmedLimit is how long a stopped statement waits for a server that does not even say that it is at work.
-	unconfirmedLimit = 2 * time.Second
+	unconfirmedLimit = time.Second
 )
 
 // A stall is a wait on a socket during which nothing has moved, or a socket that is an orphan.

@@ -76,6 +76,11 @@ func (s *socket) Close() error {
 	return s.systemConn.Close()
 }
 
+// closeWith closes the socket if ctx ends before stop is called.
+func (s *socket) closeWith(ctx context.Context) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = s.Close() }) // its user finds out
+}
+
 // cut closes the socket, unless it has read or written since it had the given activity.
 func (s *socket) cut(activity uint64) {
 	isUnchanged := s.activity.CompareAndSwap(activity, activity|wasCut)

@@ -91,7 +91,7 @@ func (p *Profile) charsetFor(collation byte) map[string]string {
 // Padding returns the weight with which a collation fills up the shorter of two strings
 // before comparing them, which is empty if it does not. It refuses a collation whose order
 // does not follow from WEIGHT_STRING.
-func (c *Cluster) Padding(collation string, shard *backend.Shard) ([]byte, error) {
+func (c *Cluster) Padding(ctx context.Context, collation string, shard *backend.Shard) ([]byte, error) {
 	p := c.keeper.catalog.Profile()
 	if known, ok := p.paddings.Load(collation); ok {
 		return known.([]byte), nil
@@ -100,7 +100,7 @@ func (c *Cluster) Padding(collation string, shard *backend.Shard) ([]byte, error
 	text := func(s string) string {
 		return fmt.Sprintf("CONVERT('%s' USING %s) COLLATE %s", s, sqltext.QuoteName(charset), sqltext.QuoteName(collation))
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	var pads, oneLevel bool
 	var space []byte

@@ -15,6 +15,7 @@ import (
 type Held struct {
 	schema.Own
 	Lockers []*backend.Conn // that hold the locks of its LOCK TABLES
+	Streak  Streak
 
 	names     []string // of the named locks that it may have, as the server knows them
 	untracked bool     // it may have others too

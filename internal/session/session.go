@@ -94,3 +94,11 @@ func (s *State) MayUse(database string) bool {
 func (s *State) Denied(database string) error {
 	return wire.Errorf(mysql.ER_DBACCESS_DENIED_ERROR, "Access denied for user '%s'@'%%' to database '%s'", s.User.Name, database)
 }
+
+// Override gives the session other values of some variables, until restore is called. What it sets meanwhile stays.
+func (s *State) Override(changes map[string]string) (restore func()) {
+	before := s.Settings
+	during := before.With(changes)
+	s.Settings = during
+	return func() { s.Settings = s.Settings.Undo(before, during) }
+}

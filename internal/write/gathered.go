@@ -21,7 +21,7 @@ const maxInsertBytes = 4 << 20
 // has the workbench work out what the statement does, and then does that on the shards.
 func Gathered(j *job.Job, g *plan.Gather) error {
 	if mayUseBulkMode(j.Session) {
-		defer checkUniqueKeys(j)()
+		defer j.Session.Override(uniqueChecks)()
 	}
 	if g.Into != nil {
 		return j.Tx.Together(func() error { return insertGathered(j, g) })
@@ -84,11 +84,7 @@ func insertBatches(j *job.Job, into *plan.Into, batches [][]byte, records int) e
 		} else if err != nil {
 			return err
 		}
-		if len(j.Info) > 0 {
-			duplicates += parseInfo(j.Info)[1]
-		} else if j.AffectedRows != 1 { // a server counts nothing for a single row
-			duplicates++
-		}
+		duplicates += Duplicates(j)
 		if affected += j.AffectedRows; generatedID == 0 {
 			if insertID = j.InsertID; j.Session.LastInsertID != earlierID {
 				generatedID = j.Session.LastInsertID

@@ -37,9 +37,10 @@ type progress struct {
 // Insert runs an INSERT or REPLACE into a sharded or global table.
 func Insert(j *job.Job, p *plan.Insert) error {
 	if mayUseBulkMode(j.Session) {
-		defer checkUniqueKeys(j)()
+		defer j.Session.Override(uniqueChecks)()
 	}
-	in := insertion{Job: j, Insert: p}
+	in, streak := insertion{Job: j, Insert: p}, j.Held.Streak
+	j.Held.Streak = job.Streak{}
 	err := in.divide()
 	switch {
 	case err != nil:
@@ -47,7 +48,7 @@ func Insert(j *job.Job, p *plan.Insert) error {
 		err = in.toGlobal()
 	case in.Batch.Claims != nil:
 		copied := in // so that other inserts need not put it on the heap
-		err = copied.withClaims()
+		err = copied.withClaims(streak)
 		in.storedID = copied.storedID
 	default:
 		err = in.toShards(nil)
@@ -108,7 +109,8 @@ func (in *insertion) toGlobal() error {
 // toShards sends all the rows in one step. Unless check is nil, it follows the write, and can still undo it.
 func (in *insertion) toShards(check func() error) error {
 	use := in.late.use()
-	cannotYield := in.IDKeys != nil && (in.Replace || in.Upsert) && !in.canRenumber()
+	generates := in.IDKeys != nil && in.Batch.Claims == nil
+	cannotYield := generates && (in.Replace || in.Upsert) && !in.canRenumber()
 	if check != nil || cannotYield || in.Clashes != nil && in.OutlivesDuplicates() {
 		use = xa.Atomic
 	}
@@ -125,7 +127,7 @@ func (in *insertion) toShards(check func() error) error {
 	case err != nil:
 	case check != nil:
 		err = check()
-	case in.IDKeys != nil:
+	case generates:
 		err = in.yield(conns)
 	}
 	if err == nil && len(conns) > 1 {

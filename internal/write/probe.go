@@ -7,12 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
-
-	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
@@ -20,7 +16,6 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
-	"shardgate/internal/wire"
 )
 
 const (
@@ -152,8 +147,6 @@ func (p *probe) canHave(site schema.Site, claim *plan.Claim) bool {
 // nowhere is the site of a claim that is looked for everywhere.
 var nowhere = schema.Site{Shard: -1}
 
-func (p *probe) pool(site schema.Site) *sql.DB { return p.shards[site.Shard].Primary().Probes }
-
 func (p *probe) lookUp(ctx context.Context, sites []schema.Site) error {
 	var group []lookup
 	for _, site := range sites {
@@ -172,7 +165,10 @@ func (p *probe) lookUp(ctx context.Context, sites []schema.Site) error {
 	if leaves && !l.isOwned {
 		return nil
 	}
-	if done, err := p.inRange(ctx, l); done || err != nil || leaves {
+	switch done, err := p.inRange(ctx, l); {
+	case err == nil && done && p.written:
+		return p.ask(ctx, l.site, nil, nil)
+	case err != nil || done || leaves:
 		return err
 	}
 	for ids := range slices.Chunk(l.ids, idsPerQuery) {
@@ -184,7 +180,8 @@ func (p *probe) lookUp(ctx context.Context, sites []schema.Site) error {
 }
 
 // inRange reads all the ids between a lookup's first and last, unless they are too many or one is locked. After the write,
-// the statement's own rows are locked. Among those it reads without locks, which shows what has been inserted since the first look.
+// the statement's own rows are locked. Among those it reads without locks, which shows what has been inserted since the first look,
+// and then what has been committed, which shows the rows that are being deleted.
 func (p *probe) inRange(ctx context.Context, l lookup) (done bool, err error) {
 	p.mu.Lock()
 	wasScanned := p.scanned[l.site]
@@ -194,17 +191,19 @@ func (p *probe) inRange(ctx context.Context, l lookup) (done bool, err error) {
 	}
 	name, most := sqltext.QuoteName(p.column.Name), 2*len(p.claims)
 	condition := fmt.Sprintf("%s BETWEEN %s AND %s", name, p.column.AppendID(nil, l.ids[0]), p.column.AppendID(nil, l.ids[len(l.ids)-1]))
-	query := "SELECT " + name + p.from(l.site, condition) + " ORDER BY " + name + " LIMIT " + strconv.Itoa(most)
-	if !p.written || !l.isOwned {
-		query += withoutWaiting
-	}
-	var count int
-	err = p.eachID(ctx, l.site, query, func(id schema.ID) {
+	query, count := p.inOrder(l.site, condition, most), 0
+	visit := func(id schema.ID) {
 		count++
 		if _, wanted := slices.BinarySearch(l.ids, id); wanted {
 			p.note(l.site, id)
 		}
-	})
+	}
+	if !p.written || !l.isOwned {
+		err = p.eachID(ctx, p.pool(l.site), query+withoutWaiting, visit)
+	} else if err = p.eachID(ctx, p.pool(l.site), query, visit); err == nil && count < most {
+		count = 0
+		err = p.eachCommittedID(ctx, l.site, query, visit)
+	}
 	if isBusy(err) || err == nil && count == most {
 		return false, nil
 	}
@@ -223,10 +222,7 @@ func (p *probe) inLists(ctx context.Context, group []lookup) error {
 	for i, l := range group {
 		selects[i] = fmt.Sprintf("(SELECT %d, %s%s%s)", i, sqltext.QuoteName(p.column.Name), p.from(l.site, idIn(p.column, l.ids)), withoutWaiting)
 	}
-	err := backend.EachRow(ctx, p.pool(group[0].site), strings.Join(selects, " UNION ALL "), nil, func(row []string) {
-		i, _ := strconv.Atoi(row[0]) // it is the query's own
-		p.note(group[i].site, p.column.ParseID([]byte(row[1])))
-	})
+	err := p.ask(ctx, group[0].site, selects, func(i int, id schema.ID) { p.note(group[i].site, id) })
 	switch l, half := group[0], len(group)/2; {
 	case !isBusy(err):
 		return err
@@ -254,7 +250,7 @@ func (p *probe) mayHalve(site schema.Site) bool {
 // amongLocked finds the rows that a plain read shows, and then those that are being deleted.
 func (p *probe) amongLocked(ctx context.Context, l lookup) error {
 	seen := map[schema.ID]bool{}
-	err := p.eachID(ctx, l.site, "SELECT "+sqltext.QuoteName(p.column.Name)+p.from(l.site, idIn(p.column, l.ids)), func(id schema.ID) { seen[id] = true })
+	err := p.eachID(ctx, p.pool(l.site), "SELECT "+sqltext.QuoteName(p.column.Name)+p.from(l.site, idIn(p.column, l.ids)), func(id schema.ID) { seen[id] = true })
 	if isBusy(err) { // the table itself is locked, which the session must wait for
 		p.note(l.site, l.ids...)
 		return nil
@@ -269,50 +265,10 @@ func (p *probe) amongLocked(ctx context.Context, l lookup) error {
 	return err
 }
 
-func (p *probe) from(site schema.Site, condition string) string {
-	table := p.shards[site.Shard].Table(p.table.NameAt(site))
-	keys := p.table.IDKeys()
-	startsWithID := func(key schema.Unique) bool { return !key.Partial && strings.EqualFold(key.Columns[0], p.column.Name) }
-	if i := slices.IndexFunc(keys, startsWithID); i >= 0 { // a server may prefer to scan a small table, and then meets every lock in it
-		table += " FORCE INDEX (" + sqltext.QuoteName(keys[i].Name) + ")"
-	}
-	return " FROM " + table + " WHERE " + condition + " AND " + p.table.NotStray(site, "")
-}
-
-// eachID visits the result of a query for ids, which may be long.
-func (p *probe) eachID(ctx context.Context, site schema.Site, query string, visit func(schema.ID)) error {
-	rows, err := p.pool(site).QueryContext(ctx, query)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for digits := (sql.RawBytes{}); rows.Next(); {
-		if err := rows.Scan(&digits); err != nil {
-			return err
-		}
-		visit(p.column.ParseID(digits))
-	}
-	return rows.Err()
-}
-
 func (p *probe) note(site schema.Site, ids ...schema.ID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(ids) > 0 { // an entry alone would count as a suspect
 		p.found[site] = append(p.found[site], ids...)
 	}
-}
-
-func isBusy(err error) bool {
-	code := backend.ErrorNumber(err)
-	return code == wire.CodeLockNowait || code == mysql.ER_LOCK_WAIT_TIMEOUT || code == mysql.ER_LOCK_DEADLOCK
-}
-
-func idIn(column *schema.Column, ids []schema.ID) string {
-	condition := append(sqltext.AppendName(nil, column.Name), " IN "...)
-	separator := byte('(')
-	for _, id := range ids {
-		condition, separator = column.AppendID(append(condition, separator), id), ','
-	}
-	return string(append(condition, ')'))
 }

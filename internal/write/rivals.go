@@ -9,6 +9,7 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/gather"
+	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
@@ -22,8 +23,11 @@ import (
 var noForeignKeyChecks = map[string]string{"foreign_key_checks": "0"}
 
 // withClaims runs an INSERT that gives ids.
-func (in *insertion) withClaims() error {
+func (in *insertion) withClaims(streak job.Streak) error {
 	in.FixClock()
+	if in.holdsTable() {
+		return in.underLock(streak)
+	}
 	return untilUnraced(in.Job, func(isFirst bool) error {
 		in.progress = progress{}
 		claims := in.Batch.Claims
@@ -336,10 +340,7 @@ func (s *stretch) sendUnchecked(i int) error {
 	if err := s.sendUpTo(i); err != nil {
 		return err
 	}
-	before := s.Session.Settings
-	unchecked := before.With(noForeignKeyChecks)
-	s.Session.Settings = unchecked
-	defer func() { s.Session.Settings = s.Session.Settings.Undo(before, unchecked) }()
+	defer s.Session.Override(noForeignKeyChecks)()
 	return s.sendUpTo(i + 1)
 }
 

@@ -71,6 +71,7 @@ func numberedInserts(ctx context.Context, r *rig) error {
 	}{
 		{"A server's dump", dumpOf(1), dumpRows, dumpRows + 1, minDumpRatio},
 		{"A cluster's dump, shard after shard", dumpOf(shards), dumpRows, dumpRows + 1, minDumpRatio},
+		{"A dump with one row to a statement", dumpByRow(), generatedRows, generatedRows + 1, minDumpRatio},
 		{"Generated, one to a statement", singleRows, generatedRows, 1, minGeneratedRatio},
 	} {
 		var trials []trial
@@ -115,6 +116,15 @@ func (r *rig) intoNumbered(statements []string, rows, next int) load {
 		}
 		return float64(rows), 1000 * float64(rows) / millis, s.close()
 	}
+}
+
+// dumpByRow returns what mysqldump writes with --skip-extended-insert.
+func dumpByRow() []string {
+	statements := []string{"LOCK TABLES numbered WRITE"}
+	for id := 1; id <= generatedRows; id++ {
+		statements = append(statements, fmt.Sprintf("INSERT INTO numbered VALUES (%d,%d,'%-80d.')", id, id*7919%100_000, id))
+	}
+	return append(statements, "UNLOCK TABLES")
 }
 
 // dumpOf returns the INSERTs of a dump that has read some shards one after another.

@@ -1,0 +1,91 @@
+package write
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+)
+
+var errDemoted = errors.New("its primary has been made read-only")
+
+func (p *probe) pool(site schema.Site) *sql.DB { return p.shards[site.Shard].Primary().Probes }
+
+// inOrder returns a query for the first ids at a site that meet a condition.
+func (p *probe) inOrder(site schema.Site, condition string, limit int) string {
+	name := sqltext.QuoteName(p.column.Name)
+	return "SELECT " + name + p.from(site, condition) + " ORDER BY " + name + " LIMIT " + strconv.Itoa(limit)
+}
+
+func (p *probe) from(site schema.Site, condition string) string {
+	table := p.shards[site.Shard].Table(p.table.NameAt(site))
+	keys := p.table.IDKeys()
+	startsWithID := func(key schema.Unique) bool { return !key.Partial && strings.EqualFold(key.Columns[0], p.column.Name) }
+	if i := slices.IndexFunc(keys, startsWithID); i >= 0 { // a server may prefer to scan a small table, and then meets every lock in it
+		table += " FORCE INDEX (" + sqltext.QuoteName(keys[i].Name) + ")"
+	}
+	return " FROM " + table + " WHERE " + condition + " AND " + p.table.NotStray(site, "")
+}
+
+// ask runs some selects of their own number and an id as one query. It fails if the server is no longer a primary, and so may lack the newest ids.
+func (p *probe) ask(ctx context.Context, site schema.Site, selects []string, visit func(number int, id schema.ID)) error {
+	var demotion error
+	query := strings.Join(append(selects, "(SELECT NULL, NULL FROM DUAL WHERE NOT "+backend.Writable+")"), " UNION ALL ")
+	err := backend.EachRow(ctx, p.pool(site), query, nil, func(row []string) {
+		if number, err := strconv.Atoi(row[0]); err == nil {
+			visit(number, p.column.ParseID([]byte(row[1])))
+		} else {
+			demotion = errDemoted
+		}
+	})
+	return cmp.Or(err, demotion)
+}
+
+// eachID visits the result of a query for ids, which may be long.
+func (p *probe) eachID(ctx context.Context, on backend.Querier, query string, visit func(schema.ID)) error {
+	rows, err := on.QueryContext(ctx, query)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for digits := (sql.RawBytes{}); rows.Next(); {
+		if err := rows.Scan(&digits); err != nil {
+			return err
+		}
+		visit(p.column.ParseID(digits))
+	}
+	return rows.Err()
+}
+
+// eachCommittedID is eachID for the rows as they were last committed.
+func (p *probe) eachCommittedID(ctx context.Context, site schema.Site, query string, visit func(schema.ID)) error {
+	tx, err := p.pool(site).BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	if err != nil {
+		return err
+	}
+	return cmp.Or(p.eachID(ctx, tx, query, visit), tx.Rollback())
+}
+
+func isBusy(err error) bool {
+	code := backend.ErrorNumber(err)
+	return code == wire.CodeLockNowait || code == mysql.ER_LOCK_WAIT_TIMEOUT || code == mysql.ER_LOCK_DEADLOCK
+}
+
+func idIn(column *schema.Column, ids []schema.ID) string {
+	condition := append(sqltext.AppendName(nil, column.Name), " IN "...)
+	separator := byte('(')
+	for _, id := range ids {
+		condition, separator = column.AppendID(append(condition, separator), id), ','
+	}
+	return string(append(condition, ')'))
+}
