@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -60,13 +61,18 @@ var storedKinds = []storedKind{
 	{"unlisted", "", "INT", "n", true},
 }
 
-func storedRules() (rules string) {
-	for _, kind := range storedKinds {
+// fewKinds save time where the mover's progress is at stake, which has the same form for every kind.
+var fewKinds = slices.DeleteFunc(slices.Clone(storedKinds), func(kind storedKind) bool {
+	return !slices.Contains([]string{"by_mod", "by_hash", "split_mod", "everywhere", "unlisted"}, kind.name)
+})
+
+func storedRules(kinds []storedKind) (rules string) {
+	for _, kind := range kinds {
 		if kind.rule != "" {
 			rules += kind.name + ": " + kind.rule + "\n"
 		}
 	}
-	return rules + bankTable
+	return rules + "many: {key: id, algorithm: mod}\n" + bankTable
 }
 
 // A release is an earlier build, which runs as a process and reaches its servers through a network.
@@ -106,15 +112,16 @@ func (r *release) twin() *twin {
 }
 
 // storeKinds adds the rows with the numbers from first to last to every table.
-func (w *twin) storeKinds(first, last int) {
-	for _, kind := range storedKinds {
+func (w *twin) storeKinds(kinds []storedKind, first, last int) {
+	for _, kind := range kinds {
 		w.agree(fmt.Sprintf("INSERT INTO %s (k, n) SELECT %s, n FROM numbers WHERE n BETWEEN %d AND %d", kind.name, kind.value, first, last))
 	}
 }
 
 // compareKinds reads every table whole, and then each row by its key, which asks only the place that the rule gives.
-func (w *twin) compareKinds(oracle *client) {
-	for _, kind := range storedKinds {
+func (w *twin) compareKinds(kinds []storedKind, oracle *client) {
+	w.agree("SELECT * FROM many ORDER BY id")
+	for _, kind := range kinds {
 		w.agree("SELECT k, n, v FROM " + kind.name + " ORDER BY n")
 		for lookup := range strings.SplitSeq(oracle.text("SELECT CONCAT('k = ', QUOTE(k), ' AND n = ', n) FROM "+kind.name), "; ") {
 			w.agree("SELECT v FROM " + kind.name + " WHERE " + lookup)
@@ -124,34 +131,91 @@ func (w *twin) compareKinds(oracle *client) {
 
 func TestWhatTheFirstReleaseStoredOpensWhole(t *testing.T) {
 	program := buildRelease(t, firstRelease)
+	decided, undecided := step{"COMMIT", true, true}, step{"COMMIT", false, false}
 	onBoth(t, func(t *testing.T, s *site) {
-		for state, commitStopsAt := range map[string]step{"paused": {"COMMIT", true, true}, "switched": {"COMMIT", false, false}} {
+		for state, commitStopsAt := range map[string]step{"copying": decided, "ready": undecided, "paused": decided, "switched": undecided} {
 			t.Run(state, func(t *testing.T) { upgradeInAMove(s.cluster(t, ""), program, state, commitStopsAt) })
 		}
 	})
 }
 
+// muteAfter silences the connection that sends the last of some statements, once they have come in their order and it has been run.
+func (n *network) muteAfter(prefixes ...string) (sprung <-chan struct{}) {
+	last := &trap{prefix: prefixes[len(prefixes)-1], after: true, spring: (*link).mute, sprung: make(chan struct{}), anywhere: true}
+	first := last
+	for _, prefix := range slices.Backward(prefixes[:len(prefixes)-1]) {
+		next := first
+		first = &trap{prefix: prefix, spring: func(*link) { n.trap = next }, sprung: make(chan struct{}), anywhere: true}
+	}
+	n.do(func() { n.trap = first })
+	return last.sprung
+}
+
+// stopMoveIn starts a move, and keeps it in a state. A mover that is at work there hangs on a silent connection, and copies nothing more.
+func (r *release) stopMoveIn(state string, ops *client) {
+	await := func(sprung <-chan struct{}) { eventually(r.T, func() error { return errorUnless(hasSprung(sprung)) }) }
+	if state == "copying" {
+		copies := fmt.Sprintf("/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ INSERT INTO `%s`.`many`", r.schema(3))
+		nextChunk := fmt.Sprintf("SELECT CAST(`id` AS BINARY) FROM `%s`.`many` WHERE `id` > ", r.schema(0))
+		hung := r.network.muteAfter(copies, nextChunk, copies, "COMMIT")
+		ops.exec("RESHARD START")
+		await(hung)
+	} else {
+		ops.exec("RESHARD START")
+		ops.reaches("ready")
+	}
+	switch state {
+	case "ready":
+		await(r.network.muteAfter(fmt.Sprintf("INSERT INTO `%s`.`_shardgate_move`", r.schema(0))))
+	case "paused":
+		ops.exec("RESHARD PAUSE")
+	case "switched":
+		ops.exec("RESHARD SWITCH")
+	}
+	ops.reaches(state)
+}
+
+// checkLeftUndone makes sure that the new shard has none of the last writes, and that a move which was copying
+// has stopped in the middle of a table, with some copies beyond those that its progress tells of.
+func (c *cluster) checkLeftUndone(state string) {
+	added := c.shard(3)
+	added.expect("1 0 0", "SELECT COUNT(*) > 0, SUM(n > 30), SUM(v) FROM by_mod")
+	added.expect("0", "SELECT SUM(v) FROM many")
+	if state == "copying" {
+		rest := c.shard(0).text("SELECT JSON_UNQUOTE(JSON_EXTRACT(CONVERT(value USING utf8mb4), '$.cursor')) FROM _shardgate_move WHERE name = 'progress'")
+		added.expect("1 1", fmt.Sprintf("SELECT SUM(%s) > 0, COUNT(*) < %d FROM many", rest, manyRows/4))
+		added.expect("0", "SELECT COUNT(*) FROM part01")
+	}
+}
+
+// manyRows are more than the first release copies in one chunk.
+const manyRows = 40 * 60
+
 func upgradeInAMove(c *cluster, program, state string, stop step) {
-	before, after := placement{shards: "0 1*2 2", tables: storedRules()}, placement{shards: "0 1*2 2 3", tables: storedRules()}
+	kinds, isAtWork := storedKinds, state == "copying" || state == "ready"
+	if isAtWork {
+		kinds = fewKinds
+	}
+	before, after := placement{shards: "0 1*2 2", tables: storedRules(kinds)}, placement{shards: "0 1*2 2 3", tables: storedRules(kinds)}
 	old := c.serveRelease(program, before)
 	stored, ops, oracle := old.twin(), connect(c.T, old.dsn), connect(c.T, c.oracleDSN())
 	stored.agree("CREATE TABLE numbers (n INT PRIMARY KEY)", "CREATE TABLE t (id INT PRIMARY KEY, balance INT NOT NULL)",
 		"INSERT INTO numbers WITH RECURSIVE r (n) AS (SELECT 1 UNION SELECT n + 1 FROM r WHERE n < 60) SELECT n FROM r",
-		"INSERT INTO t VALUES (0, 100), (1, 100), (2, 100), (3, 100)")
-	for _, kind := range storedKinds {
+		"INSERT INTO t VALUES (0, 100), (1, 100), (2, 100), (3, 100)",
+		"CREATE TABLE many (id INT PRIMARY KEY, v INT NOT NULL)",
+		fmt.Sprint("INSERT INTO many SELECT a.n * 60 + b.n - 60, 0 FROM numbers a, numbers b WHERE a.n * 60 <= ", manyRows))
+	for _, kind := range kinds {
 		id := map[bool]string{true: "id INT AUTO_INCREMENT, UNIQUE (id),"}[kind.counted]
 		stored.agree(fmt.Sprintf("CREATE TABLE %s (%s k %s NOT NULL, n INT NOT NULL, v INT DEFAULT 0, PRIMARY KEY (k, n))", kind.name, id, kind.key))
 	}
-	stored.storeKinds(1, 30)
+	stored.storeKinds(kinds, 1, 30)
 	ops.exec("CREATE VIEW seen AS SELECT COUNT(*) AS n FROM by_mod", "CREATE PROCEDURE counted() SELECT COUNT(*) FROM unlisted")
 
 	old.save(after)
-	ops.exec("RESHARD START")
-	ops.reaches("ready")
-	ops.exec(map[string]string{"paused": "RESHARD PAUSE", "switched": "RESHARD SWITCH"}[state])
-	ops.reaches(state)
-	stored.storeKinds(31, 40)
-	for _, kind := range storedKinds {
+	old.stopMoveIn(state, ops)
+	stored.storeKinds(kinds, 31, 40)
+	stored.agree("UPDATE many SET v = id WHERE id % 5 = 0", "DELETE FROM many WHERE id % 7 = 0", "INSERT INTO many VALUES (-1, 1), (-2, 2), (9999, 3)")
+	for _, kind := range kinds {
 		stored.agree("UPDATE "+kind.name+" SET v = n WHERE n % 2 = 0", "DELETE FROM "+kind.name+" WHERE n % 7 = 0")
 	}
 	// Only the counter remembers this id: the shards' own stay below it.
@@ -164,6 +228,9 @@ func upgradeInAMove(c *cluster, program, state string, stop step) {
 	<-sprung
 	old.Kill()
 	c.awaitPrepared(2)
+	if isAtWork {
+		c.checkLeftUndone(state)
+	}
 
 	_, _, err := admin.Check(c.Context(), c.load(c.yamlOf(after)))
 	must(c.T, err)
@@ -172,19 +239,23 @@ func upgradeInAMove(c *cluster, program, state string, stop step) {
 	ops = g.admin()
 	ops.expect(stop.balances(), balances+" FOR UPDATE")
 	c.awaitPrepared(0)
-	ops.reaches(state)
-	today.compareKinds(oracle)
-	today.storeKinds(41, 50)
+	if state != "copying" { // which goes on by itself
+		ops.reaches(state)
+	}
+	today.compareKinds(kinds, oracle)
+	today.storeKinds(kinds, 41, 50)
 
 	if state == "paused" {
 		ops.exec("RESHARD RESUME")
+	}
+	if state != "switched" {
 		ops.reaches("ready")
 		ops.exec("RESHARD SWITCH")
 	}
 	ops.exec("RESHARD FINISH")
 	ops.reaches("done")
-	today.storeKinds(51, 60)
-	today.compareKinds(oracle)
+	today.storeKinds(kinds, 51, 60)
+	today.compareKinds(kinds, oracle)
 	ops.expect("", "CHECK SHARDS")
 	ops.expect(stop.balances(), balances)
 	ops.expect(oracle.text("SELECT COUNT(*) FROM by_mod"), "SELECT n FROM seen")
