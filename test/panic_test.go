@@ -27,7 +27,12 @@ func (l faultyLog) Handle(_ context.Context, r slog.Record) error {
 
 // It runs alone, since all proxies of a process share the count of such panics.
 func TestAPanicInBackgroundWorkIsSurvived(t *testing.T) {
-	s := sites[1].start(t)
+	for _, s := range sites {
+		t.Run(string(s.flavor), func(t *testing.T) { survivePanicOfMonitor(t, s.start(t)) })
+	}
+}
+
+func survivePanicOfMonitor(t *testing.T, s *site) {
 	server := s.spare(t)
 	c := s.cluster(t, "t: {key: id, algorithm: mod}", server, s.servers[0])
 	log := faultyLog{slog.NewTextHandler(io.Discard, nil), "a server does not answer", new(atomic.Bool)}
