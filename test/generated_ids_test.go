@@ -2,8 +2,13 @@ package test
 
 import (
 	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"shardgate/internal/sandbox"
 )
 
 func TestGeneratedIDsFollowTheStepAndTheOffset(t *testing.T) {
@@ -21,9 +26,47 @@ func TestGeneratedIDsFollowTheStepAndTheOffset(t *testing.T) {
 }
 
 // The home shard has a server of its own here, which is restarted as if it had lost its last commits.
+// forgetfulSpare starts a server that keeps its last commits in its own memory, where a kill loses them.
+func (s *site) forgetfulSpare(t *testing.T, options ...string) *sandbox.Server {
+	options = append(options, "--skip-log-bin", "--innodb-flush-log-at-trx-commit=0", "--innodb-flush-log-at-timeout=2700")
+	if s.flavor == sandbox.MySQL {
+		return s.spares(t, 1, append(options, "--innodb-log-writer-threads=OFF")...)[0]
+	}
+
+	// MariaDB maps its redo log into memory if that is in /dev/shm, as TMPDIR may be, and then loses nothing.
+	server := s.spares(t, 1, options...)[0]
+	server.Kill()
+	onDisk, err := os.MkdirTemp("/var/tmp", "shardgate")
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(onDisk) })
+	redo := filepath.Join(filepath.Dir(server.Socket()), "data", "ib_logfile0")
+	must(t, exec.CommandContext(t.Context(), "mv", redo, onDisk).Run())
+	must(t, os.Symlink(filepath.Join(onDisk, "ib_logfile0"), redo))
+	must(t, server.Restart(t.Context()))
+	return server
+}
+
+// loseCounter crashes the home shard just after an insert on another, and returns the highest id of that.
+// It tries again if the server has happened to write its log between the two.
+func (c *cluster) loseCounter(inserter *client) (last int64) {
+	home := c.shards[0]
+	eventually(c.T, func() error {
+		root(c.T, home).exec("SET GLOBAL innodb_flush_log_at_trx_commit = 1", "FLUSH ENGINE LOGS", "SET GLOBAL innodb_flush_log_at_trx_commit = 0")
+		if err := inserter.try("INSERT INTO t (k) VALUES (1)" + strings.Repeat(", (1)", 99)); err != nil {
+			return err
+		}
+		home.Kill()
+		must(c.T, home.Restart(c.Context()))
+		_, err := fmt.Sscan(c.shard(1).text("SELECT MAX(id) FROM t"), &last)
+		must(c.T, err)
+		return errorUnless(c.shard(0).text("SELECT last_id < ? FROM _shardgate_sequences", last) == "1")
+	})
+	return last
+}
+
 func TestNoIDRepeatsAfterTheCounterGoesBack(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
-		home := s.spares(t, 1, "--auto-increment-increment=3")[0]
+		home := s.forgetfulSpare(t, "--auto-increment-increment=3")
 		cluster := s.cluster(t, ticketsRule, home, s.servers[0])
 		toOther := newNetwork(t)
 		g, err := cluster.tryServe(toOther.reroute(cluster.yaml(), s.servers[0]))
@@ -35,14 +78,8 @@ func TestNoIDRepeatsAfterTheCounterGoesBack(t *testing.T) {
 		c.expect("3", "SELECT @@auto_increment_increment") // from which a driver computes the keys of a batch
 		c.expect(fmt.Sprint(first, "; ", first+3, "; ", first+6), "SELECT id FROM t ORDER BY id")
 
-		other, counters := cluster.serve().connect(), cluster.shard(0)
-		id, holder, _ := strings.Cut(counters.text("SELECT last_id, holder FROM _shardgate_sequences"), " ")
-		last := other.insert("INSERT INTO t (k) VALUES (1)"+strings.Repeat(", (1)", 99)) + 99*3
-		counters.exec(fmt.Sprintf("UPDATE _shardgate_sequences SET last_id = %s, holder = '%s'", id, holder))
-		root(t, home).exec("FLUSH ENGINE LOGS")
-		home.Kill()
-		must(t, home.Restart(t.Context()))
-
+		other := cluster.serve().connect()
+		last := cluster.loseCounter(other)
 		toOther.do(toOther.die)
 		c.sees("1", "SELECT COUNT(*) FROM t WHERE k = 0")
 		c.fails(1429, "INSERT INTO t (k) VALUES (0)", "every shard")
