@@ -33,6 +33,9 @@ func (c *client) act() (err error) {
 	} else {
 		err = c.dispatch()
 	}
+	if err == nil && j.Plan.Awaits != nil {
+		err = j.ConfirmTables()
+	}
 	countSkipped(j)
 	return j.LogicalOutcome(err)
 }

@@ -116,7 +116,7 @@ func (t *Transaction) Savepoint(verb plan.SavepointVerb, name string) error {
 		return wire.Errorf(mysql.ER_OUT_OF_RESOURCES, "A transaction can have %d savepoints; release some", maxSavepoints)
 	}
 	if err := broadcast(t.branches, toAll(string(verb)+sqltext.QuoteName(name))); err != nil {
-		t.doom(err)
+		t.Doom(err)
 		return err
 	}
 	switch {

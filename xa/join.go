@@ -16,7 +16,7 @@ import (
 func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) (err error) {
 	s := &t.statement
 	if slices.ContainsFunc(t.branches, func(b branch) bool { return b.conn.IsFenced() }) {
-		t.doom(errors.New("the placement of rows has changed since it began"))
+		t.Doom(errors.New("the placement of rows has changed since it began"))
 	}
 	if t.doomed != nil && s.use > Peek {
 		return t.doomed
@@ -52,7 +52,7 @@ func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) (err e
 		if !b.replica && b.conn.Backend != shard.Primary() {
 			s.conns = s.conns[:0]
 			cause := t.checkWritable(b.conn)
-			if t.doom(cause); t.attempt.untouched { // so nothing is lost, and the statement can run again
+			if t.Doom(cause); t.attempt.untouched { // so nothing is lost, and the statement can run again
 				return cause
 			}
 			return t.doomed
@@ -87,7 +87,7 @@ func (t *Transaction) numberBranches() error {
 		if b := &t.branches[i]; b.locks && !b.numbered && b.conn.Boot != "" {
 			if err := b.conn.Exec("SELECT id FROM " + backend.RecordTable + " WHERE id = 0 LIMIT 1 FOR UPDATE"); err != nil {
 				t.statement.conns = t.statement.conns[:0]
-				t.doom(err)
+				t.Doom(err)
 				return err
 			}
 			b.numbered = true

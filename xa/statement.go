@@ -223,12 +223,12 @@ func (t *Transaction) undo(cause error) {
 		isSound = isSound && lost == nil && !hasEnded
 	}
 	if !isSound {
-		t.doom(cause)
+		t.Doom(cause)
 	}
 }
 
-// doom rolls back, but keeps the session in its transaction, so that what follows cannot run in autocommit.
-func (t *Transaction) doom(cause error) {
+// Doom rolls back, but keeps the session in its transaction, so that what follows cannot run in autocommit.
+func (t *Transaction) Doom(cause error) {
 	t.Rollback()
 	t.session.InTransaction = true
 	t.doomed = wire.Errorf(mysql.ER_XA_RBROLLBACK, "The transaction has been rolled back; send ROLLBACK and run it again. Cause: %v", cause)

@@ -25,12 +25,13 @@ type Kind string
 
 // The values of Kind.
 const (
-	Misplaced Kind = "misplaced"
-	Duplicate Kind = "duplicate"
-	Differs   Kind = "copy differs"
-	Orphan    Kind = "orphan"
-	Drift     Kind = "schema drift"
-	Unusable  Kind = "unusable"
+	Misplaced  Kind = "misplaced"
+	Duplicate  Kind = "duplicate"
+	Differs    Kind = "copy differs"
+	Orphan     Kind = "orphan"
+	Drift      Kind = "schema drift"
+	Unusable   Kind = "unusable"
+	Unfinished Kind = "unfinished change"
 )
 
 // MaxPerKind is how many faults of one kind are looked for in a table.
@@ -77,6 +78,11 @@ type tableCopy struct {
 // Tables names the tables that any shard has or, unless only is empty, that one.
 func Tables(ctx context.Context, cluster *catalog.Cluster, only string) ([]string, error) {
 	names := map[string]string{}
+	for name := range cluster.Latest().Changing() { // which no shard may have
+		if name.Database == cluster.Database.Name && (only == "" || strings.EqualFold(name.Table, only)) {
+			names[name.Table] = name.Table
+		}
+	}
 	for _, shard := range cluster.Shards {
 		if err := backend.EachRow(ctx, shard.Control(), "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_TYPE <> 'VIEW'",
 			[]any{shard.Primary().Schema}, func(row []string) {
@@ -114,7 +120,8 @@ func Table(ctx context.Context, cluster *catalog.Cluster, name string) (Report, 
 func (a *audit) run(ctx context.Context) error {
 	a.readers = &readers{}
 	defer a.close()
-	for _, step := range []func(context.Context) error{a.checkSchema, a.findCopies, a.checkPlaces, a.checkUniques, a.checkGlobal, a.checkOrphans} {
+	steps := []func(context.Context) error{a.checkFinished, a.checkSchema, a.findCopies, a.checkPlaces, a.checkUniques, a.checkGlobal, a.checkOrphans}
+	for _, step := range steps {
 		if err := step(ctx); err != nil && !errors.Is(err, errCut) {
 			return err
 		}

@@ -48,6 +48,8 @@ type Catalog struct {
 	traits  atomic.Pointer[traits] // of the first server that was reached
 	doubts  doubts
 
+	sightings sightings
+
 	publishing sync.Mutex
 	recording  *semaphore.Weighted // one change of a record at a time, as each holds a control connection
 }
@@ -55,9 +57,10 @@ type Catalog struct {
 // Snapshot is the catalog at one moment, and the plans made from it.
 type Snapshot struct {
 	schema.Catalog
-	Version  uint64
-	Plans    *plan.Cache
-	clusters map[*schema.Database]*Cluster
+	Version   uint64
+	Plans     *plan.Cache
+	clusters  map[*schema.Database]*Cluster
+	sightings *sightings
 }
 
 // Cluster returns the shards of one of the snapshot's databases.
@@ -174,7 +177,7 @@ func (c *Catalog) publish() { c.publishAfter(func(uint64) {}) }
 func (c *Catalog) publishAfter(change func(version uint64)) {
 	c.publishing.Lock()
 	defer c.publishing.Unlock()
-	next := &Snapshot{Plans: plan.NewCache(), clusters: map[*schema.Database]*Cluster{}}
+	next := &Snapshot{Plans: plan.NewCache(), clusters: map[*schema.Database]*Cluster{}, sightings: &c.sightings}
 	if last := c.current.Load(); last != nil {
 		next.Version = last.Version + 1
 	}

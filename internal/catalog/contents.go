@@ -51,6 +51,9 @@ func (s *survey) readContents(ctx context.Context) error {
 	if err == nil {
 		err = s.readLocks(ctx)
 	}
+	if err == nil {
+		err = s.readIntents(ctx)
+	}
 	if err != nil {
 		return err
 	}

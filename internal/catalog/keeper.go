@@ -126,7 +126,9 @@ func (k *keeper) syncInTurn(ctx context.Context, mode syncMode) error {
 	}
 	k.unsettled.Store(s.err != nil || s.waiting)
 	if s.err == nil {
+		k.catalog.sightings.replace(k.file.Name, s.intents.tables, s.intents.began)
 		k.adopt(s)
+		s.removeStaleNotices(ctx)
 	} else if _, isFault := errors.AsType[fault](s.err); isFault {
 		k.disable(s.err)
 		k.catalog.publish()

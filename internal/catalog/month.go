@@ -77,7 +77,8 @@ func (k *keeper) keepMonths(ctx context.Context) {
 		}
 		c := k.cluster.Load()
 		tables := slices.DeleteFunc(slices.Clone(c.Database.Splits), func(t *schema.Table) bool {
-			return !t.ByMonth() || t.Definition == nil || t.Unusable != nil || c.Database.Moving || c == complete && t.Parts() >= monthsDue(t.Rule.Split)
+			isInFlux := c.Database.Moving || k.catalog.sightings.tables()[c.Database.NameOf(t)]
+			return !t.ByMonth() || t.Definition == nil || t.Unusable != nil || isInFlux || c == complete && t.Parts() >= monthsDue(t.Rule.Split)
 		})
 		if pause = monthInterval; len(tables) == 0 {
 			continue

@@ -32,6 +32,7 @@ const (
 	HeartbeatTable = schema.OwnPrefix + "heartbeats"
 	WaitTable      = schema.OwnPrefix + "waits"
 	MoveTable      = schema.OwnPrefix + "move"
+	IntentTable    = schema.OwnPrefix + "intents"
 )
 
 var ownTables = map[string]string{
@@ -61,6 +62,11 @@ var ownTables = map[string]string{
 	MoveTable: `(
 		name  VARBINARY(16) NOT NULL PRIMARY KEY,
 		value LONGBLOB NOT NULL)`,
+	IntentTable: `(
+		name   VARBINARY(256) NOT NULL,
+		maker  VARBINARY(32) NOT NULL,
+		intent LONGBLOB NULL COMMENT 'JSON; NULL for the notice that a change is coming',
+		PRIMARY KEY (name, maker))`,
 	sequence.Table: sequence.Definition,
 }
 
@@ -148,13 +154,19 @@ type fault struct{ error }
 func (f fault) Unwrap() error { return f.error }
 
 func createOwnTables(ctx context.Context, shard *backend.Shard) error {
-	for name, definition := range ownTables {
-		if _, err := shard.Control().ExecContext(ctx,
-			fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s %s ENGINE=InnoDB COMMENT='shardgate format %d'", shard.Table(name), definition, format)); err != nil {
+	for name := range ownTables {
+		err := createOwnTable(ctx, shard, name)
+		if err != nil {
 			return err
 		}
 	}
 	_, err := shard.Control().ExecContext(ctx, "INSERT IGNORE INTO "+shard.Table(GateTable)+" VALUES ('')")
+	return err
+}
+
+func createOwnTable(ctx context.Context, shard *backend.Shard, name string) error {
+	_, err := shard.Control().ExecContext(ctx,
+		fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s %s ENGINE=InnoDB COMMENT='shardgate format %d'", shard.Table(name), ownTables[name], format))
 	return err
 }
 

@@ -141,7 +141,9 @@ func (s *survey) placed(name string, p placement, d *schema.Database) (*schema.T
 }
 
 func (s *survey) disableTable(t *schema.Table, reason error) {
-	s.faults = append(s.faults, fmt.Errorf("table %s.%s: %w", s.file.Name, t.Name(), reason))
+	if !slices.Contains(s.intents.tables, strings.ToLower(t.Name())) { // or no proxy could start, to complete the change
+		s.faults = append(s.faults, fmt.Errorf("table %s.%s: %w", s.file.Name, t.Name(), reason))
+	}
 	if t.Unusable = reason; wire.Code(reason) == 0 {
 		t.Unusable = wire.Errorf(mysql.ER_CRASHED_ON_USAGE, "Table %s cannot be used: %v", t.Name(), reason)
 	}

@@ -33,6 +33,7 @@ type survey struct {
 	next        *record // as it should be
 	fileApplies bool    // next has all the file's rules
 	contents    *contents
+	intents     intentRows
 	database    *schema.Database
 	profile     *Profile
 	move        *Move
@@ -254,7 +255,7 @@ func (s *survey) store(ctx context.Context) error {
 }
 
 func (s *survey) problems() []error {
-	all := slices.Clone(s.faults)
+	all := slices.Concat(s.faults, s.intents.abandoned)
 	for _, member := range s.file.Shards {
 		if err := s.down[member.Name]; err != nil && !slices.Contains(all, err) {
 			all = append(all, fmt.Errorf("%s cannot be reached: %w", s.shards[member.Name], err))

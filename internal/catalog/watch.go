@@ -3,6 +3,7 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -71,13 +72,28 @@ func (k *keeper) hasUnevenTable() bool {
 	return false
 }
 
-// poll returns what the home shard says, or zeros if it cannot be asked.
+// poll returns what the home shard says, or zeros if it cannot be asked. It also notes the tables that are changing.
 func (c *Cluster) poll(ctx context.Context) (revision int64, gate Gate) {
-	if c.Shards != nil {
-		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-		defer cancel()
-		home := c.Shards[schema.Home]
-		_ = home.Control().QueryRowContext(ctx, "SELECT revision, gate FROM "+home.Table(backend.RecordTable)).Scan(&revision, &gate) // the next may do better
+	if c.Shards == nil {
+		return 0, 0
 	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	home, began := c.Shards[schema.Home], time.Now()
+	var changing []string
+	read := func(row []string) {
+		revision, _ = strconv.ParseInt(row[0], 10, 64) // both are BIGINT
+		number, _ := strconv.ParseInt(row[1], 10, 64)
+		gate = Gate(number)
+		if row[2] != "" {
+			changing = append(changing, row[2])
+		}
+	}
+	record := home.Table(backend.RecordTable)
+	err := listAll(ctx, home, "SELECT revision, gate, name FROM "+record+" LEFT JOIN "+home.Table(IntentTable)+" ON TRUE", nil, read)
+	if lacksTable(err) {
+		_ = listAll(ctx, home, "SELECT revision, gate, '' FROM "+record, nil, read) // the next may do better
+	}
+	c.keeper.catalog.sightings.add(c.Database.Name, changing, began)
 	return revision, gate
 }

@@ -170,7 +170,8 @@ func (a *alteration) obstaclesOn(t *target) (names []string, err error) {
 
 // isOnline reports whether the change can do without its hold once it has got that.
 func (a *alteration) isOnline() bool {
-	return a.bans == nil && (len(a.targets) == 1 || a.plan.OnlyIndexes && !a.mayCopy())
+	isAtomic := len(a.targets) == 1 && !a.plan.RestartsIDs
+	return a.bans == nil && a.stored == nil && (isAtomic || a.plan.OnlyIndexes && !a.mayCopy())
 }
 
 func (a *alteration) mayCopy() bool {
@@ -205,21 +206,26 @@ func (a *alteration) apply() (err error) {
 		steps = append(steps, a.stepAt(t, a.plan.Lenient))
 	}
 	if a.isOnline() {
-		a.release()
-		for i := range steps {
-			steps[i].mayLast = true
-		}
-		err = a.applyUnheld(steps)
+		err = a.applyOnline(steps)
 	} else {
-		err = a.applyHeld(steps)
-	}
-	if err == nil && a.plan.NamesKeys {
-		err = a.patiently(func(int) error { return a.onEach(a.targets, a.renameIndexes) })
+		err = a.pledged([]pledge{a.pledge(steps)}, func() error { return a.applyAndConclude(a.plan, steps, a.targets) })
 	}
 	if err == nil {
 		a.countRows()
 	}
 	return err
+}
+
+func (a *alteration) applyOnline(steps []step) error {
+	a.release()
+	for i := range steps {
+		steps[i].mayLast = true
+	}
+	err := a.applyUnheld(steps)
+	if err != nil {
+		return err
+	}
+	return a.conclude(a.plan, a.targets)
 }
 
 // countRows gives the client the rows of the whole table, where a server would count those that it has copied.

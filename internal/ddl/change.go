@@ -2,7 +2,9 @@ package ddl
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -10,6 +12,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/catalog"
 	"shardgate/internal/job"
 	"shardgate/internal/schema"
 	"shardgate/internal/session"
@@ -35,6 +38,14 @@ type change struct {
 	done        []step
 	isCommitted bool      // some table has a change that cannot be undone
 	givesUp     time.Time // on a shard that fails after that; zero until one does
+	isInDoubt   bool      // a shard that is lost may have it
+
+	maker     string            // the change's name in intents
+	notices   map[string]string // the table, by maker
+	isWatched bool              // the proxies may have some table among the changing ones for its sake
+	stored    []pledge
+	inherited map[string]*catalog.Intent // of interrupted changes, by table
+	variables map[string]string          // of the session whose change it completes
 }
 
 // A shardConn is the connection on which DDL or LOCK TABLES works on a shard.
@@ -45,23 +56,40 @@ type shardConn struct {
 	isLocked bool
 }
 
+// A scope is the shards that a change needs.
+type scope struct {
+	shards    schema.ShardSet
+	takesTurn bool // even if that is one shard
+}
+
+// add includes a table. One that is not whole has a gate and may get an intent, which only the change whose turn it is may touch.
+func (s *scope) add(table *schema.Table) {
+	s.shards.Unite(&table.Holders)
+	s.takesTurn = s.takesTurn || !table.Whole()
+}
+
+func scopeOf(table *schema.Table) (s scope) {
+	s.add(table)
+	return s
+}
+
 // changeSchema commits, as DDL does, and calls apply with connections to the shards. Changes
 // to several shards take turns across the cluster, so that all shards get them in one order.
-func changeSchema(j *job.Job, shards schema.ShardSet, wait *time.Duration, apply func(*change) error) error {
+func changeSchema(j *job.Job, s scope, wait *time.Duration, apply func(*change) error) error {
 	err := j.Tx.CommitImplicitly()
 	if err != nil {
 		return err
 	}
-	takesTurn := shards.Len() > 1 || len(j.Plan.Database.Shards) == 1
+	takesTurn := s.takesTurn || s.shards.Len() > 1 || len(j.Plan.Database.Shards) == 1
 	if takesTurn {
-		shards.Add(schema.Home)
+		s.shards.Add(schema.Home)
 	}
-	numbers := shards.Append(nil)
+	numbers := s.shards.Append(nil)
 	conns, err := j.Enter(numbers, xa.Define)
 	if err != nil {
 		return err
 	}
-	c := &change{Job: j, started: time.Now()}
+	c := &change{Job: j, started: time.Now(), maker: rand.Text(), notices: map[string]string{}, inherited: map[string]*catalog.Intent{}}
 	for i, conn := range conns {
 		c.shards = append(c.shards, &shardConn{Conn: conn, number: numbers[i]})
 	}
@@ -75,7 +103,7 @@ func changeSchema(j *job.Job, shards schema.ShardSet, wait *time.Duration, apply
 		conn.Release()
 	}
 	err = j.Tx.Leave(err)
-	if c.done == nil {
+	if c.done == nil && !c.isWatched {
 		return err
 	}
 	if unheard := announce(j); unheard != nil {
@@ -151,6 +179,7 @@ func (c *change) adapt(on *shardConn, changes map[string]string) error {
 func (c *change) asClient(on *shardConn, wait time.Duration) error {
 	seconds := strconv.Itoa(max(1, int(wait.Seconds())))
 	changes := map[string]string{"lock_wait_timeout": seconds, "innodb_lock_wait_timeout": seconds}
+	maps.Copy(changes, c.variables)
 	changes["sql_quote_show_create"] = "1" // by which a server writes out the text of a view
 	if c.Statement.Dialect.MariaDB && c.isCommitted {
 		changes["max_statement_time"] = "0"

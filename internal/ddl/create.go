@@ -3,6 +3,7 @@ package ddl
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,9 +26,26 @@ func (c *change) create(d *plan.Define, targets []*target) error {
 	if err != nil {
 		return err
 	}
+	if d.Fill != nil || !slices.ContainsFunc(targets, (*target).exists) { // its completion drops the table, so that must be new
+		err = c.store([]pledge{c.pledgeFor("CREATE", d.Table)})
+	}
+	if err == nil {
+		err = c.createMissing(d, targets)
+	}
+	if err == nil {
+		err = c.restartIDs(d)
+		c.isCommitted = true
+	}
+	if err == nil && d.Fill != nil { // the intent stands until the table is filled
+		return nil
+	}
+	return c.settle(err)
+}
+
+func (c *change) createMissing(d *plan.Define, targets []*target) error {
 	var made []*target
 	var model *target
-	if i := slices.IndexFunc(targets, (*target).exists); i >= 0 { // an earlier statement has failed halfway
+	if i := slices.IndexFunc(targets, (*target).exists); i >= 0 {
 		model = targets[i]
 	}
 	for _, t := range targets {
@@ -70,7 +88,7 @@ func (c *change) createAt(t *target, d *plan.Define) (isMade bool, err error) {
 	s := c.stepAt(t, sql)
 	err = c.runUnheld(s)
 	if err != nil && t.on.Lost() {
-		err = c.carryOn(s, err)
+		err = c.resolve(s, err)
 	}
 	if err != nil {
 		return false, c.explain(err, []step{s})
@@ -83,6 +101,10 @@ func (c *change) createAt(t *target, d *plan.Define) (isMade bool, err error) {
 
 // dropMade undoes the making of tables, and returns the cause, with any that remain.
 func (c *change) dropMade(made []*target, cause error) error {
+	err := checkStanding(c.Job, c.stored...)
+	if errors.Is(err, errSuperseded) {
+		return err
+	}
 	var left []step
 	for _, t := range made {
 		s := step{on: t.on, table: t.name, query: wire.Query{SQL: []byte("DROP TABLE IF EXISTS " + sqltext.QuoteName(t.name))}}
@@ -94,6 +116,7 @@ func (c *change) dropMade(made []*target, cause error) error {
 	if left == nil {
 		return cause
 	}
+	c.isInDoubt = true
 	e := *wire.AsError(cause)
 	e.Message = fmt.Sprintf("%s. The new table is left on %s; run the statement again, or drop it", e.Message, c.places(left))
 	return &e

@@ -12,27 +12,37 @@ import (
 
 // Define runs DDL on every shard that holds a table.
 func Define(j *job.Job, d *plan.Define) error {
-	if d.Fill != nil {
+	intent, err := knownIntent(j, d.Table)
+	switch {
+	case err != nil:
+		return err
+	case intent != nil && d.Verb == plan.Create && completes(j.Statement, d, intent):
+		return createAnew(j, d, intent)
+	case d.Fill != nil:
 		return createAndFill(j, d)
-	}
-	return define(j, d)
-}
-
-func define(j *job.Job, d *plan.Define) error {
-	if d.Table.Temporary {
+	case d.Table.Temporary:
 		return defineTemporary(j, d)
 	}
-	return changeSchema(j, d.Table.Holders, d.Wait, func(c *change) (err error) {
-		if d.Table.Whole() {
-			err = c.defineWhole(d)
-		} else {
-			err = c.defineEverywhere(d)
-		}
-		for _, warning := range d.LeftOut {
-			c.warn(warning)
-		}
+	return changeSchema(j, scopeOf(d.Table), d.Wait, func(c *change) error { return c.define(d) })
+}
+
+// define runs the statement without any filling.
+func (c *change) define(d *plan.Define) error {
+	intent, err := c.inherit(d.Table)
+	switch {
+	case err != nil:
 		return err
-	})
+	case intent != nil && (d.Verb == plan.Create || !completes(c.Statement, d, intent)):
+		return intent.Refusal()
+	case d.Table.Whole():
+		err = c.defineWhole(d)
+	default:
+		err = c.defineEverywhere(d, intent != nil)
+	}
+	for _, warning := range d.LeftOut {
+		c.warn(warning)
+	}
+	return err
 }
 
 func (c *change) defineWhole(d *plan.Define) error {
@@ -43,7 +53,9 @@ func (c *change) defineWhole(d *plan.Define) error {
 	}
 	s := step{on: on, table: d.Name, query: cloned(c.QueryOn(on.Conn, sql))}
 	s.mayLast = d.Verb == plan.Alter && d.Table.ViewText == ""
-	if !d.ReadsRows {
+	if d.Fill != nil {
+		return c.createWholeToFill(d, s)
+	} else if !d.ReadsRows {
 		return c.runUnheld(s)
 	}
 	return c.stoppable(func() error { // with the session's own patience for the locks of rows
@@ -58,7 +70,7 @@ func (c *change) defineWhole(d *plan.Define) error {
 	})
 }
 
-func (c *change) defineEverywhere(d *plan.Define) error {
+func (c *change) defineEverywhere(d *plan.Define, isUnfinished bool) error {
 	targets, err := c.targetsOf(d.Table, d.Name)
 	if err == nil && d.Verb != plan.Create {
 		err = c.checkAllExist(targets, d.Name)
@@ -73,21 +85,16 @@ func (c *change) defineEverywhere(d *plan.Define) error {
 		c.done = nil
 		return err
 	case d.Verb == plan.Create:
-		err = c.create(d, targets)
+		return c.create(d, targets)
 	case d.Verb == plan.Truncate:
-		err = c.truncate(targets)
-	default:
-		err = c.alter(d, targets)
+		return c.truncate(d, targets)
+	case isUnfinished:
+		return c.completeAlter(d, targets)
 	}
-	if err != nil || !d.RestartsIDs {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
-	defer cancel()
-	return sequence.Restart(ctx, c.shards[schema.Home].Shard, d.Name)
+	return c.alter(d, targets)
 }
 
-func (c *change) truncate(targets []*target) error {
+func (c *change) truncate(d *plan.Define, targets []*target) error {
 	err := c.findRelatives(targets, nil)
 	if err == nil {
 		err = c.take(c.planHold(targets, false))
@@ -96,11 +103,53 @@ func (c *change) truncate(targets []*target) error {
 		return err
 	}
 	defer c.release()
+	targets = withFirst(targets, func(t *target) bool { return t.children != nil })
 	var steps []step
-	for _, t := range withFirst(targets, func(t *target) bool { return t.children != nil }) {
+	for _, t := range targets {
 		s := c.stepAt(t, c.Plan.Direct)
 		s.hasHappened = nil
 		steps = append(steps, s)
 	}
-	return c.applyHeld(steps)
+	if c.checksKeys && targets[0].children != nil {
+		steps, err = c.meetRefusal(steps)
+	}
+	if err != nil {
+		return err
+	}
+	return c.pledged([]pledge{c.pledgeFor("TRUNCATE", d.Table)}, func() error { return c.applyAndConclude(d, steps, targets) })
+}
+
+func (c *change) applyAndConclude(d *plan.Define, steps []step, targets []*target) error {
+	err := c.applyHeld(steps)
+	if err != nil {
+		return err
+	}
+	return c.conclude(d, targets)
+}
+
+// conclude does what remains once every target has the change.
+func (c *change) conclude(d *plan.Define, targets []*target) (err error) {
+	if d.NamesKeys {
+		err = c.patiently(func(int) error { return c.onEach(targets, c.renameIndexes) })
+	}
+	if err != nil {
+		return err
+	}
+	return c.restartIDs(d)
+}
+
+func (c *change) restartIDs(d *plan.Define) error {
+	if !d.RestartsIDs {
+		return nil
+	}
+	return persistently(func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
+		defer cancel()
+		home := c.shards[schema.Home].Shard
+		err := sequence.Restart(ctx, home, d.Name)
+		if err != nil {
+			return home.Unavailable(err)
+		}
+		return nil
+	})
 }

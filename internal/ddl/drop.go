@@ -15,17 +15,16 @@ import (
 	"shardgate/internal/wire"
 )
 
-// Drop drops tables from the shards that have them. A table exists as long as any shard has it,
-// so running the statement again completes one that has lost a shard halfway.
+// Drop drops tables from the shards that have them. A table exists as long as any shard has it, or it has an intent.
 func Drop(j *job.Job, d *plan.Drop) error {
 	if d.Temporary {
 		return dropTemporary(j, d.IfExists, d.Names...)
 	}
-	var holders schema.ShardSet
+	var s scope
 	lasting := &plan.Drop{IfExists: d.IfExists}
 	for i, t := range d.Tables {
 		if !t.Temporary {
-			holders.Unite(&t.Holders)
+			s.add(t)
 			lasting.Tables, lasting.Names = append(lasting.Tables, t), append(lasting.Names, d.Names[i])
 		} else if err := dropTemporary(j, false, d.Names[i]); err != nil {
 			return err
@@ -34,37 +33,62 @@ func Drop(j *job.Job, d *plan.Drop) error {
 	if d = lasting; d.Tables == nil {
 		return j.Tx.CommitImplicitly()
 	}
-	return changeSchema(j, holders, nil, func(c *change) error {
-		present, missing, err := c.findTables(d)
-		if err != nil {
-			return err
-		}
-		var unknown *wire.Error
-		if missing != nil {
-			unknown = wire.Errorf(mysql.ER_BAD_TABLE_ERROR, "Unknown table '%s'", strings.Join(missing, ","))
-			if !d.IfExists && !j.Statement.Dialect.MariaDB { // MariaDB drops the others all the same
-				return unknown
-			}
-		}
-		if err := c.dropAll(present); err != nil {
-			return err
-		}
+	return changeSchema(j, s, nil, func(c *change) error {
 		for _, t := range d.Tables {
-			delete(j.Held.Locked, j.Plan.Database.NameOf(t))
-		}
-		switch {
-		case missing == nil:
-		case !d.IfExists:
-			return unknown
-		case j.Statement.Dialect.MariaDB:
-			j.Diagnostics.Add(session.Condition{Level: "Note", Code: unknown.Code, Message: unknown.Message})
-		default:
-			for _, name := range missing {
-				j.Diagnostics.Add(session.Condition{Level: "Note", Code: unknown.Code, Message: "Unknown table '" + name + "'"})
+			_, err := c.inherit(t)
+			if err != nil {
+				return err
 			}
 		}
-		return nil
+		return c.drop(d)
 	})
+}
+
+func (c *change) drop(d *plan.Drop) error {
+	present, missing, err := c.findTables(d)
+	if err != nil {
+		return err
+	}
+	var unknown *wire.Error
+	if missing != nil {
+		unknown = wire.Errorf(mysql.ER_BAD_TABLE_ERROR, "Unknown table '%s'", strings.Join(missing, ","))
+		if !d.IfExists && !c.Statement.Dialect.MariaDB { // MariaDB drops the others all the same
+			return unknown
+		}
+	}
+	err = c.dropAll(present)
+	if err == nil {
+		err = c.removeInherited(d.Tables)
+	}
+	if err != nil {
+		return err
+	}
+	for _, t := range d.Tables {
+		delete(c.Held.Locked, c.Plan.Database.NameOf(t))
+	}
+	switch {
+	case missing == nil:
+	case !d.IfExists:
+		return unknown
+	case c.Statement.Dialect.MariaDB:
+		c.Diagnostics.Add(session.Condition{Level: "Note", Code: unknown.Code, Message: unknown.Message})
+	default:
+		for _, name := range missing {
+			c.Diagnostics.Add(session.Condition{Level: "Note", Code: unknown.Code, Message: "Unknown table '" + name + "'"})
+		}
+	}
+	return nil
+}
+
+// removeInherited removes the intents of tables that are gone.
+func (c *change) removeInherited(tables []*schema.Table) (err error) {
+	for _, t := range tables {
+		if intent := c.inherited[strings.ToLower(t.Name())]; intent != nil && err == nil {
+			c.isWatched = true
+			err = removeIntent(c.Job, pledge{intent, t.Holders})
+		}
+	}
+	return err
 }
 
 // findTables returns the physical tables that there are of each table, and the tables that no shard has.
@@ -75,10 +99,10 @@ func (c *change) findTables(d *plan.Drop) (present [][]*target, missing []string
 			return nil, nil, err
 		}
 		targets = slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() })
-		if len(targets) == 0 {
-			missing = append(missing, c.Plan.Database.Name+"."+d.Names[n])
-		} else {
+		if len(targets) > 0 {
 			present = append(present, targets)
+		} else if c.inherited[strings.ToLower(table.Name())] == nil {
+			missing = append(missing, c.Plan.Database.Name+"."+d.Names[n])
 		}
 	}
 	return present, missing, nil
@@ -120,14 +144,24 @@ func (c *change) dropAll(tables [][]*target) error {
 }
 
 // dropTogether starts with a shard on which a foreign key forbids it, if there is one. Those of the tables that are gone by then do not.
-func (c *change) dropTogether(targets, gone []*target) error {
+func (c *change) dropTogether(targets, gone []*target) (err error) {
 	isReferredTo := func(t *target) bool {
 		return slices.ContainsFunc(t.children, func(key reference) bool {
 			return !slices.ContainsFunc(gone, func(other *target) bool { return other.on == t.on && strings.EqualFold(other.name, key.child) })
 		})
 	}
 	steps := c.dropSteps(withFirst(targets, isReferredTo))
-	return c.applyHeld(steps)
+	if c.checksKeys && slices.ContainsFunc(targets, isReferredTo) {
+		steps, err = c.meetRefusal(steps)
+	}
+	if err != nil {
+		return err
+	}
+	var pledges []pledge
+	for _, t := range slices.CompactFunc(slices.Clone(targets), func(t, other *target) bool { return t.table == other.table }) {
+		pledges = append(pledges, c.pledgeFor("DROP", t.table))
+	}
+	return c.pledged(pledges, func() error { return c.applyHeld(steps) })
 }
 
 // dropSteps returns one for each shard, in the order in which the targets name them.

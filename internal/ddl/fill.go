@@ -2,8 +2,10 @@ package ddl
 
 import (
 	"strings"
+	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/catalog"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
@@ -16,10 +18,7 @@ import (
 // createAndFill runs a CREATE TABLE ... SELECT that no one shard can.
 func createAndFill(j *job.Job, d *plan.Define) error {
 	if d.Table.Temporary {
-		if err := define(j, d); err != nil {
-			return err
-		}
-		return fillOrDrop(j, d)
+		return createAndFillTemporary(j, d)
 	}
 	err := j.Tx.CommitImplicitly()
 	if err != nil {
@@ -39,14 +38,52 @@ func createAndFill(j *job.Job, d *plan.Define) error {
 	if err != nil {
 		return err
 	}
-	err = define(j, d)
+	j.Gates.Filling = name
+	defer func() { j.Gates.Filling = schema.TableName{} }()
+	var stored []pledge
+	err = changeSchema(j, scopeOf(d.Table), d.Wait, func(c *change) error {
+		err := c.define(d)
+		stored = c.stored
+		return err
+	})
 	openGates(home, schema.NewTables)
+	if err != nil || stored == nil { // or IF NOT EXISTS has found the table
+		return err
+	}
+	return fillOrDrop(j, d, stored[0])
+}
+
+func createAndFillTemporary(j *job.Job, d *plan.Define) error {
+	err := defineTemporary(j, d)
 	if err != nil {
 		return err
 	}
-	j.Gates.Filling = name
-	defer func() { j.Gates.Filling = schema.TableName{} }()
-	return fillOrDrop(j, d)
+	err = fill(j, d)
+	if err != nil {
+		_ = dropTemporary(j, false, d.Name) // err says more
+	}
+	return err
+}
+
+// createWholeToFill makes a table that is whole, under an intent that stands until it is filled.
+func (c *change) createWholeToFill(d *plan.Define, s step) error {
+	var before string
+	err := c.patiently(func(int) (err error) {
+		before, err = c.look(s.on, d.Name)
+		return err
+	})
+	if err == nil && before == "" {
+		err = c.store([]pledge{c.pledgeFor("CREATE", d.Table)})
+		time.Sleep(catalog.NoticeTime) // a proxy needs no catalog to use such a table
+	}
+	if err == nil {
+		err = c.runUnheld(s)
+		c.isInDoubt = s.on.Lost()
+	}
+	if err != nil {
+		return c.settle(err)
+	}
+	return nil
 }
 
 // hideNewTable shuts a table's gate before it is made, so that nobody sees it empty. A proxy
@@ -72,17 +109,16 @@ func hideNewTable(j *job.Job, home *backend.Conn, table string, isWhole bool) er
 }
 
 // fillOrDrop fills a new table. Like a server, it leaves no table if that fails.
-func fillOrDrop(j *job.Job, d *plan.Define) error {
-	err := fill(j, d)
+func fillOrDrop(j *job.Job, d *plan.Define, p pledge) error {
+	err := checkStanding(j, p)
 	if err == nil {
-		return nil
+		err = fill(j, d)
 	}
-	drop := "DROP TEMPORARY TABLE " // which leaves the transaction open
-	if !d.Table.Temporary {
-		j.Tx.Rollback()
-		drop = "DROP TABLE "
+	if err == nil {
+		return removeIntent(j, p)
 	}
-	_ = j.Nested(wire.Query{SQL: []byte(drop + sqltext.QuoteName(j.Plan.Database.Name) + "." + sqltext.QuoteName(d.Name))}) // err says more
+	j.Tx.Rollback()
+	_ = discard(j, d, p.Maker) // err says more, and the intent keeps a table that is left from being used
 	return err
 }
 

@@ -3,6 +3,7 @@ package ddl
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,14 +27,16 @@ type step struct {
 	query wire.Query
 
 	// hasHappened looks whether the step has had its effect, after its reply was lost. It is nil if the step can be repeated.
-	hasHappened func() (bool, error)
-	mayLast     bool   // it works on the rows, beside other sessions
-	copied      uint64 // the rows that it says it has
+	hasHappened   func() (bool, error)
+	mayLast       bool   // it works on the rows, beside other sessions
+	isPreparatory bool   // it is not the client's statement, whose reply is yet to come
+	copied        uint64 // the rows that it says it has
 }
 
 // run runs a step, which waits for a lock no longer than given. The client hears the reply to the first, and further warnings.
 func (c *change) run(s step, wait time.Duration) error {
-	if c.done != nil {
+	hasReplied := slices.ContainsFunc(c.done, func(done step) bool { return !done.isPreparatory })
+	if hasReplied || s.isPreparatory {
 		warnings, err := c.runQuietly(&s, wait)
 		if err == nil {
 			c.noteDone(s, warnings)
@@ -77,13 +80,16 @@ func (c *change) noteDone(s step, warnings session.Diagnostics) {
 
 // applyHeld runs steps whose tables are held: the first alone, and if that succeeds, those of all shards at once.
 func (c *change) applyHeld(steps []step) error {
+	if len(steps) == 0 {
+		return nil
+	}
 	err := c.checkReady()
 	if err != nil {
 		return err
 	}
 	err = c.run(steps[0], longestWait)
 	if err != nil && steps[0].on.Lost() {
-		err = c.carryOn(steps[0], err)
+		err = c.resolve(steps[0], err)
 	}
 	if err != nil {
 		return c.explain(err, steps[:1])
@@ -113,6 +119,14 @@ func (c *change) applyHeld(steps []step) error {
 	return c.explain(cmp.Or(failures...), lacking)
 }
 
+// meetRefusal runs a first step that a foreign key forbids, for the server's own error, and otherwise returns the rest.
+// It needs no intent, and one that it left could never be completed.
+func (c *change) meetRefusal(steps []step) (rest []step, err error) {
+	err = c.run(steps[0], longestWait)
+	c.isCommitted = err == nil
+	return steps[1:], err
+}
+
 // checkReady is the last chance to give a change up.
 func (c *change) checkReady() error {
 	if stopped := c.Tx.Context(); stopped.Err() != nil {
@@ -128,9 +142,19 @@ func (c *change) hasGivenUp() bool {
 	return time.Now().After(c.givesUp)
 }
 
+// resolve is carryOn for a step whose reply was lost, while nothing else stands.
+func (c *change) resolve(s step, failure error) error {
+	failure = c.carryOn(s, failure)
+	c.isInDoubt = mayPass(failure) || errors.Is(failure, errSuperseded)
+	return failure
+}
+
+// mayPass reports whether an error is the fault of a server, or of a lock.
+func mayPass(err error) bool { return backend.Blame(err) != nil || isLockConflict(err) }
+
 // carryOn tries a step again for as long as it fails by its server's fault, or for a lock.
 func (c *change) carryOn(s step, failure error) error {
-	for tries := 0; backend.Blame(failure) != nil || isLockConflict(failure); tries++ {
+	for tries := 0; mayPass(failure); tries++ {
 		if c.hasGivenUp() {
 			break
 		}
@@ -146,8 +170,8 @@ func (c *change) retry(s step) (err error) {
 	if s.on.Lost() || s.on.Backend != s.on.Shard.Primary() {
 		err = c.reconnect(s.on)
 	}
-	if err == nil && s.hasHappened != nil && !s.on.isLocked { // the lock also waits for the step, if its server is still at it
-		err = cmp.Or(c.adapt(s.on, ownVariables(c.Statement.Dialect)), s.on.lock())
+	if err == nil && !s.on.isLocked {
+		err = c.holdAgain(s.on)
 	}
 	hasHappened := false
 	if err == nil && s.hasHappened != nil {
@@ -160,6 +184,20 @@ func (c *change) retry(s step) (err error) {
 		return nil
 	}
 	return c.run(s, time.Second)
+}
+
+// holdAgain takes the locks that were lost with a connection, which also waits for a step that its server is still at.
+// Whoever takes a change over needs those locks too, so nobody can once this has found that nobody has.
+func (c *change) holdAgain(on *shardConn) error {
+	err := cmp.Or(c.adapt(on, ownVariables(c.Statement.Dialect)), on.lock())
+	if err != nil && wire.Code(err) != mysql.ER_NO_SUCH_TABLE { // as after DROP
+		return err
+	}
+	err = checkStanding(c.Job, c.stored...)
+	if err != nil {
+		unlockAll([]*shardConn{on})
+	}
+	return err
 }
 
 // reconnect replaces a connection, and ends it on its server too, which may not have noticed the loss.
@@ -178,7 +216,7 @@ func (c *change) reconnect(on *shardConn) error {
 
 // explain adds to an error what stands, unless that is nothing.
 func (c *change) explain(err error, lacking []step) error {
-	if err == nil || !c.isCommitted && !lacking[0].on.Lost() {
+	if err == nil || errors.Is(err, errSuperseded) || !c.isCommitted && !c.isInDoubt && !lacking[0].on.Lost() {
 		return err
 	}
 	e := *wire.AsError(err)

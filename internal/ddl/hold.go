@@ -70,7 +70,10 @@ func (on *shardConn) addLock(table, mode string) {
 }
 
 // A hold is the logical tables whose gates a change closes while it locks their physical ones.
-type hold struct{ changed, related []string }
+type hold struct {
+	changed, related []string
+	watched          []string // those that are to get an intent, also if the session has their gates already
+}
 
 // planHold lists the locks for some targets. DDL that makes foreign keys anew, or drops them, also locks the tables at their
 // other ends, so those are held too. On MySQL, any DDL locks a table's children.
@@ -78,7 +81,9 @@ func (c *change) planHold(targets []*target, remakesKeys bool) (h hold) {
 	for _, t := range targets {
 		t.on.addLock(t.name, "WRITE")
 		h.changed = c.withGate(h.changed, t.name)
+		h.watched = append(h.watched, c.logicalName(t.name).Table)
 	}
+	h.watched = slices.Compact(h.watched)
 	for _, t := range targets {
 		for _, relative := range t.relatives() {
 			isChild := slices.ContainsFunc(t.children, func(key reference) bool { return key.child == relative })
@@ -122,7 +127,7 @@ func (c *change) take(h hold) error {
 	})
 }
 
-// tryToTake tells the proxies of its gates only from the second round on. Most tables are free at once, but a
+// tryToTake has the proxies read the catalog for its gates only from the second round on. Most tables are free at once, but a
 // busy one never is: some transaction always has it on one shard, and wants it on another that is locked already.
 func (c *change) tryToTake(h hold, round int) error {
 	home := c.shards[0].Conn
@@ -134,6 +139,10 @@ func (c *change) tryToTake(h hold, round int) error {
 			err = nil
 		}
 	}
+	var heard time.Time
+	if err == nil {
+		heard, err = c.notify(h.watched)
+	}
 	if err == nil && round > 0 {
 		err = announce(c.Job)
 	}
@@ -143,7 +152,12 @@ func (c *change) tryToTake(h hold, round int) error {
 	if err != nil {
 		return err
 	}
-	return lockAllWithin(c.shards, min(round, maxLockRetries), func() bool { return c.isOverdue() || c.Tx.Context().Err() != nil })
+	time.Sleep(time.Until(heard))
+	err = lockAllWithin(c.shards, min(round, maxLockRetries), func() bool { return c.isOverdue() || c.Tx.Context().Err() != nil })
+	if err == nil {
+		shutGates(home, h.changed...)
+	}
+	return err
 }
 
 // release ends a hold, if there is one.
@@ -151,18 +165,21 @@ func (c *change) release() {
 	unlockAll(c.shards)
 	openGates(c.shards[0].Conn, c.gates...)
 	c.gates = nil
+	c.withdrawNotices()
 }
 
 // awaitIdle waits until a table can be held, for a statement that would otherwise queue for it with everybody else behind.
 func awaitIdle(j *job.Job, table *schema.Table) error {
 	shards := table.Holders
 	shards.Add(schema.Home)
-	return changeSchema(j, shards, nil, func(c *change) error {
+	return changeSchema(j, scope{shards: shards}, nil, func(c *change) error {
 		targets, err := c.targetsOf(table, table.Name())
 		if err != nil {
 			return err
 		}
 		defer c.release()
-		return c.take(c.planHold(slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() }), false))
+		h := c.planHold(slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() }), false)
+		h.watched = nil
+		return c.take(h)
 	})
 }

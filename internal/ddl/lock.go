@@ -42,6 +42,9 @@ func LockTables(j *job.Job, l *plan.LockTables) error {
 		}
 		return true, err
 	})
+	if err == nil {
+		err = locker.checkFinished()
+	}
 	if err != nil {
 		j.UnlockTables()
 		return err
@@ -183,4 +186,20 @@ func (l *tableLocker) checkUnclaimed(on *shardConn) error {
 		return nil
 	}
 	return takeNamed(on.Conn, strings.Join(tests, " AND "))
+}
+
+// checkFinished refuses a table whose change was interrupted, since the holder of a lock passes no gate. None can be under way now.
+func (l *tableLocker) checkFinished() error {
+	for _, lock := range l.locks {
+		if !mayHaveIntent(l.Job, lock.Table) {
+			continue
+		}
+		intent, err := l.Cluster().Intents().Find(l.Tx.Context(), strings.ToLower(lock.Table.Name()))
+		if err != nil {
+			return err
+		} else if intent != nil {
+			return intent.Refusal()
+		}
+	}
+	return nil
 }

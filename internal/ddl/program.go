@@ -19,7 +19,7 @@ func Program(j *job.Job, p *plan.Program) error {
 	if p.Purges {
 		shards = j.Plan.Database.All
 	}
-	return changeSchema(j, shards, nil, func(c *change) error {
+	return changeSchema(j, scope{shards: shards}, nil, func(c *change) error {
 		steps, earlier, err := c.programSteps(p)
 		if err != nil {
 			return err
@@ -37,7 +37,8 @@ func Program(j *job.Job, p *plan.Program) error {
 // A storedProgram is one as SHOW CREATE gives it.
 type storedProgram struct{ mode, text, charset, collation string }
 
-// programSteps returns the steps, and the program of that name on each shard that has one.
+// programSteps returns the steps, and the program of that name on each shard that has one. All but one shard
+// lose the old program first, so that an interrupted statement leaves it missing on some shards, but never different.
 func (c *change) programSteps(p *plan.Program) (steps []step, earlier map[*shardConn]*storedProgram, err error) {
 	earlier = map[*shardConn]*storedProgram{}
 	var purges []step
@@ -51,16 +52,17 @@ func (c *change) programSteps(p *plan.Program) (steps []step, earlier map[*shard
 		if err == nil && p.HasText && p.Shards.Has(on.number) {
 			err = c.checkHomeCollation(on, p)
 		}
-		switch {
-		case err != nil:
+		if err != nil {
 			return nil, nil, err
-		case p.Shards.Has(on.number):
+		}
+		if p.Shards.Has(on.number) {
 			steps = append(steps, step{on: on, query: cloned(c.Query(c.Plan.Direct, 0))})
-		case p.Purges && earlier[on] != nil:
-			purges = append(purges, step{on: on, query: wire.Query{SQL: []byte(dropProgram(p))}})
+		}
+		if p.Purges && earlier[on] != nil && on.number != p.Shards.First() {
+			purges = append(purges, step{on: on, query: wire.Query{SQL: []byte(dropProgram(p))}, isPreparatory: true})
 		}
 	}
-	return slices.Concat(steps, purges), earlier, nil
+	return slices.Concat(purges, steps), earlier, nil
 }
 
 func dropProgram(p *plan.Program) string {

@@ -26,6 +26,9 @@ func (a *alteration) holdAndRehearse() error {
 		on.locks = nil
 	}
 	h := a.planHold(a.targets, a.remakesKeys())
+	if a.isOnline() {
+		h.watched = nil
+	}
 	copies, statements := map[*target]*scratch{}, map[*target]string{}
 	for _, t := range doubtful {
 		if !t.hasRows {

@@ -17,6 +17,7 @@ import (
 
 // A target is one of the physical tables that DDL is for.
 type target struct {
+	table  *schema.Table
 	on     *shardConn
 	site   schema.Site
 	name   string
@@ -43,7 +44,7 @@ func (c *change) targetsOf(table *schema.Table, spelled string) ([]*target, erro
 
 func (c *change) targetsOn(on *shardConn, table *schema.Table, spelled string) (targets []*target, err error) {
 	for part := 0; table.Holders.Has(on.number) && (part < table.Parts() || table.ByMonth() && part < schema.MaxParts); part++ {
-		t := &target{on: on, site: schema.Site{Shard: on.number, Part: part}, name: spelled}
+		t := &target{table: table, on: on, site: schema.Site{Shard: on.number, Part: part}, name: spelled}
 		if table.Split != nil {
 			t.name = table.NameAt(t.site)
 		}

@@ -1,7 +1,7 @@
 package job
 
 import (
-	"context"
+	"cmp"
 	"slices"
 	"strconv"
 	"time"
@@ -21,11 +21,8 @@ import (
 // the table wait in their proxies, which learn from the catalog which gates to look at. A second named lock
 // leaves the gate ajar, for the transactions that the session is waiting for: they must be able to end.
 
-const (
-	// GatePause is the time between two looks at a gate.
-	GatePause   = 50 * time.Millisecond
-	gateTimeout = time.Minute // for one look
-)
+// GatePause is the time between two looks at a gate.
+const GatePause = 50 * time.Millisecond
 
 // ErrLockTimeout ends a wait that has lasted for the session's lock_wait_timeout.
 var ErrLockTimeout = wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "Lock wait timeout exceeded; try restarting transaction")
@@ -37,20 +34,21 @@ func GateLock(home *backend.Shard, table string) string {
 
 // AjarLock returns SQL for the name of the lock that leaves a table's gate ajar.
 func AjarLock(home *backend.Shard, table string) string {
-	return sqltext.QuoteText(schema.LockName(home.Identity().Cluster, table) + ":ajar")
+	return sqltext.QuoteText(schema.AjarLockName(home.Identity().Cluster, table))
 }
 
 // Gates is where a session stands towards the gates of tables.
 type Gates struct {
 	Filling schema.TableName // the table that the running statement has made, and whose gate it has
 
-	began  *catalog.Snapshot  // when the transaction began
-	passed []schema.TableName // the gates that it has found open since
+	began    *catalog.Snapshot  // when the transaction began
+	changing catalog.Changing   // then
+	passed   []schema.TableName // the gates that it has found open since
 }
 
 // isInside reports whether the transaction may have come to a table before its gate was closed.
 func (g *Gates) isInside(name schema.TableName) bool {
-	return g.began == nil || !mayBeLocked(g.began, name) || slices.Contains(g.passed, name)
+	return g.began == nil || !mayBeLocked(g.began, name) && !g.changing[name] || slices.Contains(g.passed, name)
 }
 
 func mayBeLocked(s *catalog.Snapshot, name schema.TableName) bool {
@@ -60,10 +58,14 @@ func mayBeLocked(s *catalog.Snapshot, name schema.TableName) bool {
 
 // AwaitTables waits until the gates of the plan's tables are open. It precedes a statement.
 func (j *Job) AwaitTables() error {
+	changing := j.Snapshot.Changing()
 	if !j.Tx.HasBranches() {
-		j.Gates.began, j.Gates.passed = j.Snapshot, j.Gates.passed[:0]
+		j.Gates.began, j.Gates.changing, j.Gates.passed = j.Snapshot, changing, j.Gates.passed[:0]
 	}
-	if !slices.ContainsFunc(j.Plan.Awaits, plan.LockedName.MayBeLocked) {
+	mayBeClosed := func(table plan.LockedName) bool {
+		return table.MayBeLocked() || changing != nil && changing[table.Name()]
+	}
+	if !slices.ContainsFunc(j.Plan.Awaits, mayBeClosed) {
 		return nil
 	}
 	return j.Patiently(GatePause, j.PassGates)
@@ -93,35 +95,40 @@ func (j *Job) enterPastGates(shards []*backend.Shard, use xa.Use) ([]*backend.Co
 // PassGates reports whether no gate is in the statement's way. It asks only about those that the catalog names.
 func (j *Job) PassGates() (bool, error) {
 	latest := j.Cluster().Latest()
+	changing := latest.Changing()
 	for _, awaited := range j.Plan.Awaits {
-		if latest == j.Snapshot && !awaited.MayBeLocked() {
+		if latest == j.Snapshot && changing == nil && !awaited.MayBeLocked() {
 			continue
 		}
-		name := schema.TableName{Database: awaited.Database.Name, Table: awaited.Table}
-		if !mayBeLocked(latest, name) || name == j.Gates.Filling {
+		name := awaited.Name()
+		if !mayBeLocked(latest, name) && !changing[name] || !j.heeds(awaited) {
 			continue
 		}
-		passes, err := j.passGate(latest.Cluster(latest.Database(name.Database)).Shards[schema.Home], name)
-		if !passes {
-			return false, err
+		intents := j.Snapshot.Cluster(awaited.Database).Intents()
+		passes, err := j.passGate(intents, name)
+		if passes && latest.Changing()[name] {
+			passes, err = j.passIntent(intents, name)
+		}
+		if err != nil {
+			return false, cmp.Or(j.Tx.CheckTime(), err)
+		} else if !passes {
+			return false, nil
 		}
 	}
 	return true, nil
 }
 
-func (j *Job) passGate(home *backend.Shard, name schema.TableName) (bool, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), gateTimeout)
-	defer cancel()
-	var isOpen, isAjar bool
-	query := "SELECT IS_FREE_LOCK(" + GateLock(home, name.Table) + "), NOT IS_FREE_LOCK(" + AjarLock(home, name.Table) + ")"
-	err := home.Control().QueryRowContext(ctx, query).Scan(&isOpen, &isAjar)
-	if err != nil {
-		return false, home.Unavailable(err)
-	}
-	if isOpen && !j.Gates.isInside(name) {
+// heeds reports whether a table's gate and its intent concern the statement.
+func (j *Job) heeds(table plan.LockedName) bool {
+	return table.Database.Unavailable == nil && table.Name() != j.Gates.Filling
+}
+
+func (j *Job) passGate(intents catalog.Intents, name schema.TableName) (bool, error) {
+	gate, err := intents.GateOf(j.Tx.Context(), name.Table)
+	if gate == catalog.GateOpen && !j.Gates.isInside(name) {
 		j.Gates.passed = append(j.Gates.passed, name)
 	}
-	return isOpen || isAjar && j.Gates.isInside(name), nil
+	return gate == catalog.GateOpen || gate == catalog.GateAjar && j.Gates.isInside(name), err
 }
 
 // LockDeadline returns a test of whether the session's lock_wait_timeout has passed since now.

@@ -46,6 +46,11 @@ type LockedName struct {
 	Table    string // in lower case
 }
 
+// Name returns the same without a catalog.
+func (n LockedName) Name() schema.TableName {
+	return schema.TableName{Database: n.Database.Name, Table: n.Table}
+}
+
 // MayBeLocked reports whether some session had the table's gate when the catalog was read.
 func (n LockedName) MayBeLocked() bool { return n.Database.Locked[n.Table] }
 

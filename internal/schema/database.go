@@ -53,6 +53,9 @@ func LockName(cluster, table string) string {
 	return fmt.Sprintf("shardgate:table:%.20x", sha256.Sum256([]byte(cluster+table)))
 }
 
+// AjarLockName returns the named lock by which that session lets the transactions end that it is waiting for.
+func AjarLockName(cluster, table string) string { return LockName(cluster, table) + ":ajar" }
+
 // NewTables stands, in LockName, for all the tables that the catalog does not have yet.
 const NewTables = ""
 

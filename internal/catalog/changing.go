@@ -1,0 +1,131 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/guard"
+	"shardgate/internal/schema"
+)
+
+// Changing is the tables that may have an [Intent]. It is immutable, and nil nearly always.
+type Changing map[schema.TableName]bool
+
+// Changing returns what is known now, not when the snapshot was made: it comes with each poll, and waits for no survey.
+func (s *Snapshot) Changing() Changing { return s.sightings.tables() }
+
+// sightings has the tables that were seen in IntentTable. A poll only adds to them, since it asks only the home shard.
+type sightings struct {
+	mu      sync.Mutex
+	seen    map[schema.TableName]time.Time // when the latest look that found the table began
+	current atomic.Pointer[Changing]
+}
+
+func (s *sightings) tables() Changing {
+	if tables := s.current.Load(); tables != nil {
+		return *tables
+	}
+	return nil
+}
+
+// add takes up what a look at a database has found.
+func (s *sightings) add(database string, tables []string, began time.Time) {
+	if tables == nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.seen == nil {
+		s.seen = map[schema.TableName]time.Time{}
+	}
+	for _, table := range tables {
+		if name := (schema.TableName{Database: database, Table: table}); s.seen[name].Before(began) {
+			s.seen[name] = began
+		}
+	}
+	s.publish()
+}
+
+// replace is add for a look at all the shards, after which what it has not found is forgotten.
+func (s *sightings) replace(database string, tables []string, began time.Time) {
+	s.add(database, tables, began)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.seen, func(name schema.TableName, at time.Time) bool { return name.Database == database && at.Before(began) })
+	s.publish()
+}
+
+func (s *sightings) publish() {
+	if len(s.seen) == 0 {
+		s.current.Store(nil)
+		return
+	}
+	tables := Changing{}
+	for name := range s.seen {
+		tables[name] = true
+	}
+	s.current.Store(&tables)
+}
+
+// intentRows is what a survey has found in IntentTable.
+type intentRows struct {
+	began     time.Time
+	tables    []string
+	notices   map[string]string // the table, by maker
+	abandoned []error
+}
+
+// readIntents follows the reading of the tables, so that a table which is still being made is known as such.
+func (s *survey) readIntents(ctx context.Context) error {
+	s.intents = intentRows{began: time.Now(), notices: map[string]string{}}
+	var mu sync.Mutex
+	errs := guard.Each(s.up(), func(_ int, shard *backend.Shard) error {
+		err := listAll(ctx, shard, "SELECT name, maker, intent IS NULL FROM "+shard.Table(IntentTable), nil, func(row []string) {
+			mu.Lock()
+			defer mu.Unlock()
+			s.intents.tables = append(s.intents.tables, row[0])
+			if row[2] == "1" {
+				s.intents.notices[row[1]] = row[0]
+			}
+		})
+		if lacksTable(err) {
+			return nil
+		}
+		return err
+	})
+	slices.Sort(s.intents.tables)
+	s.intents.tables = slices.Compact(s.intents.tables)
+	if s.mayRecord() {
+		s.findAbandoned(ctx)
+	}
+	return errors.Join(errs...)
+}
+
+func (s *survey) findAbandoned(ctx context.Context) {
+	for _, table := range s.intents.tables {
+		intent, _, _ := s.intentAccess().Abandoned(ctx, table) // a shard that fails is reported otherwise
+		if intent != nil {
+			s.intents.abandoned = append(s.intents.abandoned, fmt.Errorf("database %s: %s", s.file.Name, intent.Explanation()))
+		}
+	}
+}
+
+// intentAccess needs the home shard to be up.
+func (s *survey) intentAccess() Intents { return Intents{s.next.Cluster, s.up()} }
+
+// removeStaleNotices deletes the notices of makers that have died before they stored an intent.
+func (s *survey) removeStaleNotices(ctx context.Context) {
+	for maker, table := range s.intents.notices {
+		gate, _ := s.intentAccess().GateOf(ctx, table)
+		if gate == GateOpen && s.mayRecord() {
+			_ = s.intentAccess().Remove(schema.Only(schema.Home), table, maker) // the next survey tries again
+		}
+	}
+}
