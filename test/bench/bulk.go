@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,8 +19,6 @@ const (
 	minDumpRatio       = 0.8
 	minGeneratedRatio  = 0.9
 )
-
-var against = flag.String("against", "", "another build of shardgate, with which the benchmark ids compares")
 
 // bulkInserts compares one large INSERT into a sharded table with the same into a plain one.
 func bulkInserts(ctx context.Context, r *rig) error {
@@ -53,13 +50,9 @@ func bulkInserts(ctx context.Context, r *rig) error {
 
 // numberedInserts measures writes to a table whose id is not its shard key, so that the ids of a dump must be checked on every shard.
 func numberedInserts(ctx context.Context, r *rig) error {
-	var endpoints []*endpoint
-	for i, program := range slices.DeleteFunc([]string{*binary, *against}, func(program string) bool { return program == "" }) {
-		e, err := r.serveNumbered(ctx, program, fmt.Sprint("numbered", i))
-		if err != nil {
-			return err
-		}
-		endpoints = append(endpoints, e)
+	endpoints, err := r.serveBuilds(ctx, "numbered", "numbered: {key: owner, algorithm: mod}")
+	if err != nil {
+		return err
 	}
 	singleRows := slices.Repeat([]string{"INSERT INTO numbered (owner, body) VALUES (1, 'a')"}, generatedRows)
 	fmt.Println("\n| Ids that are not the shard key | Rows a second | With the other build | Ratio |\n|---|---|---|---|")
@@ -91,16 +84,6 @@ func numberedInserts(ctx context.Context, r *rig) error {
 		r.require(ratio >= c.least, "%s: %.2f of the other build's rate", c.name, ratio)
 	}
 	return nil
-}
-
-// serveNumbered starts a build of shardgate on databases of its own.
-func (r *rig) serveNumbered(ctx context.Context, program, prefix string) (*endpoint, error) {
-	if err := r.recreate(ctx, prefix, shards); err != nil {
-		return nil, err
-	}
-	defer func(usual string) { *binary = usual }(*binary)
-	*binary = program
-	return r.serve(ctx, "", r.layout(prefix, shards, "numbered: {key: owner, algorithm: mod}"))
 }
 
 // intoNumbered returns the load that fills a new table, whose counter starts at next.

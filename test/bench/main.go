@@ -37,6 +37,7 @@ var benchmarks = []struct {
 	run  func(context.Context, *rig) error
 }{
 	{"point", pointSelects},
+	{"builds", againstBuild},
 	{"connections", connections},
 	{"prepare", preparingEachTime},
 	{"spider", againstSpider},
