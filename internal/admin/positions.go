@@ -22,9 +22,11 @@ func ShowPositions(j *job.Job, fleet *backend.Fleet) error {
 	shards := fleet.Shards()
 	var rows [][]string
 	err := interruptibly(j, func(ctx context.Context) error {
-		return xa.BetweenCommits(ctx, shards, func(ctx context.Context) (err error) {
-			rows, err = readPositions(ctx, shards)
-			return err
+		return betweenChanges(ctx, j.Snapshot, func() error {
+			return xa.BetweenCommits(ctx, shards, func(ctx context.Context) (err error) {
+				rows, err = readPositions(ctx, shards)
+				return err
+			})
 		})
 	})
 	if err != nil {
