@@ -103,6 +103,14 @@ type Load struct {
 	Columns []*schema.Column // that the fields go to; nil for a variable
 	Replace bool
 	Values  []Template // for each column of Head; a LoadedField piece stands for the field at Span.From
+
+	Variables []LoadedVariable
+}
+
+// A LoadedVariable is a user variable that takes a field of each line.
+type LoadedVariable struct {
+	Name  Template
+	Field int
 }
 
 // LoadFormat says how a file is divided.

@@ -78,6 +78,8 @@ func (s *State) Variable(name string) (value string, isOwn bool) {
 		return "", true
 	case "error_count", "warning_count": // SHOW has just cleared them
 		return "0", true
+	case DatabaseCharset, "collation_database":
+		return "binary", s.LoadsBinary
 	}
 	if IsTimeOut(name) {
 		return s.Settings.Value(name), true

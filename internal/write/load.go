@@ -34,11 +34,12 @@ type loading struct {
 	lines, inserted int
 	affected        uint64
 	firstID         uint64
+	variables       []loadedValue // as the last line has left them
 }
 
 // Load asks the client for its file, and reads that to the end whatever happens.
 func Load(j *job.Job, load *plan.Load) (err error) {
-	l := &loading{Job: j, Load: load, charset: load.Charset}
+	l := &loading{Job: j, Load: load, charset: load.Charset, variables: make([]loadedValue, len(load.Variables))}
 	if l.charset == "" && j.Session.LoadsBinary {
 		l.charset = "binary"
 	}
@@ -98,9 +99,10 @@ func (l *loading) insertLines(file *delimited) error {
 		if fields, hadMore, err = file.line(fields[:0], len(l.Columns)); err != nil {
 			return err
 		} else if len(fields) == 0 {
-			return l.flush()
+			return l.finish()
 		}
 		l.lines++
+		l.keepVariables(fields)
 		if err := l.checkWidth(len(fields), hadMore); err != nil {
 			return err
 		}
@@ -110,6 +112,13 @@ func (l *loading) insertLines(file *delimited) error {
 			}
 		}
 	}
+}
+
+func (l *loading) finish() error {
+	if err := l.flush(); err != nil {
+		return err
+	}
+	return l.setVariables()
 }
 
 func (l *loading) checkWidth(n int, hadMore bool) error {

@@ -1,0 +1,27 @@
+package test
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestLoadDataLeavesItsLastLineInItsVariables(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		s.setGlobal(t, "local_infile = ON")
+		g := s.cluster(t, "t: {key: id, algorithm: mod}").serve()
+		w := g.twin()
+		w.agree("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "SET @a = 'before', @b = 'before'")
+		for _, load := range [][2]string{{"", ""}, {"1\tx\ty\n2\té\t\\N\n", ""}, {"3\tx\ty\n4\t\n", ""}, {"5\t\xe9\t'\n", " CHARACTER SET latin1"}} {
+			w.alike(file(t, load[0])+"INTO TABLE t"+load[1]+" (id, @a, @`b`) SET n = CHAR_LENGTH(@a)", "SELECT ROW_COUNT()",
+				"SELECT LEFT(HEX(@a), 9), LEFT(HEX(@b), 9), IF(@a IS NULL, NULL, CHARSET(@a))", "SELECT * FROM t")
+		}
+
+		c := g.connect()
+		c.exec(file(t, "6\t"+strings.Repeat("x", 2<<20)+"\tshort\n") + "INTO TABLE t (id, @a, @b) SET n = LENGTH(@a)")
+		equal(t, strings.Contains(c.text("SHOW WARNINGS"), "too long to stay in its variable"), true)
+		c.expect("2097152 NULL short", "SELECT n, @a, @b FROM t WHERE id = 6")
+
+		c.exec("SET @@character_set_database = binary")
+		c.expect("character_set_database binary; collation_database binary", "SHOW VARIABLES LIKE 'c%_database'")
+	})
+}
