@@ -49,8 +49,8 @@ func (p *planner) namedLock(function string, call sqltext.Span) {
 		} else {
 			p.leaves().TakesOthers = true
 		}
-	case "IS_USED_LOCK": // which gives the id of a backend connection
-		value = plan.Join(wrap("CAST(CASE ", value, " WHEN 0 THEN NULL"), plan.Template{{Kind: plan.LockHolders}}, wrap(" ELSE ", value, " END AS UNSIGNED)"))
+	case "IS_USED_LOCK": // which gives the id of a backend connection; that of another proxy is raised above any session's
+		value = plan.Join(wrap("CAST(CASE ", value, " WHEN 0 THEN NULL"), plan.Template{{Kind: plan.LockHolders}}, wrap(" ELSE ", value, " + (1 << 32) END AS UNSIGNED)"))
 	case "RELEASE_ALL_LOCKS": // among which is the connection's own
 		value = wrap("(", value, " - 1)")
 	}
