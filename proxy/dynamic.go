@@ -1,16 +1,15 @@
 package proxy
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/catalog"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
+	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 	"shardgate/xa"
@@ -65,7 +64,7 @@ func (c *client) prepareFrom(source sqltext.Span) (*preparedStatement, error) {
 	return s, nil
 }
 
-// executeNamed runs EXECUTE. The client expects rows as text, so the values are written into the statement.
+// executeNamed runs EXECUTE. Its values stay parameters, whose types differ from those of literals, but the rows come as text.
 func (c *client) executeNamed(e *plan.Execute) (err error) {
 	s := c.prepared.byName[e.Name]
 	if !e.Text.Empty() {
@@ -82,35 +81,43 @@ func (c *client) executeNamed(e *plan.Execute) (err error) {
 	case !s.suits(c.currentDialect()):
 		return errOtherMode
 	}
-	values, err := literalsOf(&c.job, e.Using)
+	arguments, err := argumentsOf(&c.job, e.Using)
 	if err != nil {
 		return err
 	}
 	size := len(s.text.Text)
-	for _, value := range values {
-		size += len(value)
+	for _, a := range arguments {
+		size += len(a.Data) + len(a.sql)
 	}
-	if err := c.job.Memory.Reserve(3 * size); err != nil { // the values, and the text as it grows
+	if err := c.job.Memory.Reserve(5 * size); err != nil { // the values, and their hexadecimal text as it grows
 		return err
 	}
 	var q wire.Query
 	var done int32
 	for i, marker := range s.text.Markers {
+		sql := arguments[i].sql
 		if s.text.Is(0, "CALL") && c.job.Statement.At(e.Using[i].From).Kind == sqltext.UserVariable { // which may be an OUT parameter
-			values[i] = string(c.job.Statement.Source(e.Using[i]))
+			sql = string(c.job.Statement.Source(e.Using[i]))
 		}
-		if next := bytes.TrimLeft(s.text.Text[marker+1:], " \t\r\n"); len(next) > 0 && (next[0] == '\'' || next[0] == '"') { // an alias, which would continue a string
-			values[i] = "(" + values[i] + ")"
+		if sql == "" {
+			q.Params = append(q.Params, arguments[i].Value)
+			continue
 		}
-		q.SQL, done = fmt.Appendf(q.SQL, "%s %s ", s.text.Text[done:marker], values[i]), marker+1
+		q.SQL, done = fmt.Appendf(q.SQL, "%s %s ", s.text.Text[done:marker], sql), marker+1
 	}
 	q.SQL = append(q.SQL, s.text.Text[done:]...)
 	c.database, c.job.Described = s.database, s.columns
 	return c.within(q, c.act)
 }
 
-// literalsOf has a server compute values, and returns them in a form that can lead to a shard.
-func literalsOf(j *job.Job, values []sqltext.Span) ([]string, error) {
+// An argument is a value that EXECUTE passes.
+type argument struct {
+	wire.Value
+	sql string // stands in the parameter's place, if that cannot carry the value
+}
+
+// argumentsOf has a server compute values.
+func argumentsOf(j *job.Job, values []sqltext.Span) ([]argument, error) {
 	if values == nil {
 		return nil, nil
 	}
@@ -123,25 +130,35 @@ func literalsOf(j *job.Job, values []sqltext.Span) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	result, err := conns[0].Fetch(j.Query(plan.Join(sql, plan.SQL(" LIMIT 1")), 0))
+	q := j.Query(plan.Join(sql, plan.SQL(" LIMIT 1")), 0)
+	q.Prepared, q.Once = true, true // so that the cells have the form of parameters
+	result, err := conns[0].Fetch(q)
 	if err = j.Tx.Leave(err); err != nil {
 		return nil, err
 	}
-	var literals []string
+	var arguments []argument
 	for cells := range slices.Chunk(result.Rows[0], 3) {
-		text, charset := string(cells[1].Data), string(cells[2].Data)
-		switch class := wire.ClassOf(cells[0].Type); {
-		case cells[0].Null:
-			text = "NULL"
-		case class == wire.Float && !strings.Contains(text, "e"):
-			text += "e0"
-		case class == wire.Integer || class == wire.Decimal || class == wire.Float:
-		case class != wire.Bytes || charset == j.Session.Settings.Charset && j.Session.Settings.KeepsBytes:
-			text = string(j.Statement.Dialect.AppendQuoted(nil, cells[1].Data))
-		default:
-			text = "_" + charset + " " + sqltext.QuoteBytes(cells[1].Data)
-		}
-		literals = append(literals, text)
+		arguments = append(arguments, newArgument(cells[0], cells[1].Data, string(cells[2].Data), j.Session.Settings))
 	}
-	return literals, nil
+	return arguments, nil
+}
+
+// newArgument takes a cell with its bytes and their character set. A parameter is a binary string, or one in the client's character set.
+func newArgument(cell wire.Value, data []byte, charset string, settings *session.Settings) argument {
+	switch {
+	case cell.Null:
+		return argument{Value: wire.Value{Type: mysql.MYSQL_TYPE_NULL, Null: true, Packed: true}}
+	case cell.Type == mysql.MYSQL_TYPE_INT24:
+		cell.Type = mysql.MYSQL_TYPE_LONG
+	case cell.Type == mysql.MYSQL_TYPE_YEAR:
+		cell.Type = mysql.MYSQL_TYPE_SHORT
+	case wire.ClassOf(cell.Type) != wire.Bytes:
+	case charset == "binary":
+		cell = wire.Value{Type: mysql.MYSQL_TYPE_BLOB, Packed: true, Data: data}
+	case charset == settings.Charset && settings.KeepsBytes:
+		cell = wire.Value{Type: mysql.MYSQL_TYPE_VAR_STRING, Packed: true, Data: data}
+	default:
+		return argument{sql: "(_" + charset + " " + sqltext.QuoteBytes(data) + ")"}
+	}
+	return argument{Value: cell}
 }

@@ -187,6 +187,9 @@ func (c *Conn) buffer(q wire.Query) error {
 	if q.Prepared {
 		return c.execute(q)
 	}
+	if len(q.Params) > 0 {
+		return c.executeInSQL(q)
+	}
 	c.command(mysql.COM_QUERY, q.SQL)
 	return nil
 }
