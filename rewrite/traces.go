@@ -50,7 +50,8 @@ func (p *planner) namedLock(function string, call sqltext.Span) {
 			p.leaves().TakesOthers = true
 		}
 	case "IS_USED_LOCK": // which gives the id of a backend connection; that of another proxy is raised above any session's
-		value = plan.Join(wrap("CAST(CASE ", value, " WHEN 0 THEN NULL"), plan.Template{{Kind: plan.LockHolders}}, wrap(" ELSE ", value, " + (1 << 32) END AS UNSIGNED)"))
+		elsewhere := wrap(" ELSE ", value, " + (1 << 32) END AS UNSIGNED)")
+		value = plan.Join(wrap("CAST(CASE ", value, " WHEN 0 THEN NULL"), plan.Template{{Kind: plan.LockHolders}}, elsewhere)
 	case "RELEASE_ALL_LOCKS": // among which is the connection's own
 		value = wrap("(", value, " - 1)")
 	}

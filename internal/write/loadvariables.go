@@ -47,9 +47,8 @@ func (l *loading) setVariables() error {
 			value = "NULL"
 		}
 		if l.variables[i].isTooLong {
-			l.Diagnostics.Add(session.Condition{
-				Level: "Warning", Code: mysql.ER_NOT_SUPPORTED_YET, Message: "A field of the last line is loaded, but too long to stay in its variable, which is now NULL",
-			})
+			const message = "A field of the last line is loaded, but too long to stay in its variable, which is now NULL"
+			l.Diagnostics.Add(session.Condition{Level: "Warning", Code: mysql.ER_NOT_SUPPORTED_YET, Message: message})
 		}
 		q.SQL, lead = append(q.SQL, lead...), ", "
 		l.Append(&q, v.Name)
