@@ -191,7 +191,8 @@ func deathsInAlter(t *testing.T, s *site, program string) {
 		c.exec(statements...)
 		oracle.exec(statements...)
 	}
-	both(`CREATE TABLE t (id INT PRIMARY KEY, a INT DEFAULT 1, b INT DEFAULT 2, name VARCHAR(9) COLLATE utf8mb4_bin DEFAULT 'long', CONSTRAINT few CHECK (id < 50))
+	both(`CREATE TABLE t (id INT PRIMARY KEY, a INT DEFAULT 1, b INT DEFAULT 2, name VARCHAR(9) COLLATE utf8mb4_bin DEFAULT 'long',
+		CONSTRAINT few CHECK (id < 50))
 		PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (3), PARTITION mid VALUES LESS THAN (5), PARTITION high VALUES LESS THAN MAXVALUE)`,
 		fillsBoth, "INSERT INTO t (id) VALUES (5), (6)")
 	const alters = "ALTER TABLE t "
