@@ -109,3 +109,44 @@ func TestAStrayPassesForNoDuplicateInAComputedKey(t *testing.T) {
 		ops.fails(1062, "INSERT INTO t (id) VALUES (1)")
 	})
 }
+
+func TestRowsThatClientsMoveAreNoDirectWrites(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		takesNoClientsWriteForDirect(s.cluster(t, ""), "VARCHAR(20) CHARSET latin1", "'é#'", "CONCAT(owner, 'x')")
+		takesNoClientsWriteForDirect(s.cluster(t, ""), "INT", "#", "IF(owner IS NULL, id, NULL)")
+	})
+}
+
+// takesNoClientsWriteForDirect moves rows onto their own strays, by keys whose shard the binary log does not tell.
+func takesNoClientsWriteForDirect(c *cluster, kind, first, next string) {
+	const tables = "t: {key: owner, algorithm: hash}"
+	g := c.servePlacement(placement{shards: "0 1", tables: tables})
+	g.save(placement{shards: "0*3 1", tables: tables})
+	ops, w := g.admin(), g.twin()
+	change := func() {
+		w.agree("UPDATE t SET owner = "+next, "UPDATE t SET v = v + 1", "UPDATE t SET owner = "+next, "UPDATE t SET v = v + 1")
+	}
+	w.agree("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, owner "+kind+", v INT)", "INSERT INTO t"+valuesUpTo(60, "#, "+first+", 0"))
+	ops.exec("RESHARD START")
+	ops.reaches("ready")
+	change()
+	eventually(c.T, func() error { return ops.try("RESHARD SWITCH") })
+	change()
+	ops.exec("RESHARD FINISH")
+	ops.reaches("done")
+	w.agree("SELECT * FROM t ORDER BY id")
+}
+
+func TestAStrayIsEvictedUnderAnySettings(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g, ops := s.growing(t, "t: {key: id, algorithm: mod, unique: local}")
+		w := g.twin()
+		w.agree("CREATE TABLE t (id INT, at TIMESTAMP DEFAULT '2026-01-01', email VARCHAR(9) UNIQUE, größe ENUM('a'), PRIMARY KEY (id, at))",
+			"INSERT IGNORE INTO t (id, email, größe)"+valuesUpTo(9, "#, '#@x', 'invalid'"))
+		ops.switches()
+		w.agree("SET NAMES latin1, time_zone = '+09:00', sql_mode = 'ANSI,TRADITIONAL', sql_select_limit = 0, sql_safe_updates = 1",
+			"DELETE FROM t WHERE id = 3", "INSERT INTO t (id, email) VALUES (13, '3@x')", "SELECT id, at, email FROM t ORDER BY id LIMIT 20")
+		ops.exec("RESHARD FINISH")
+		ops.reaches("done")
+	})
+}

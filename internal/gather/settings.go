@@ -13,18 +13,25 @@ import (
 const exactModes = "ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO"
 
 // ExactSettings returns a session's settings, changed so that a column's Literal is stored as the value that it was, or is an error.
-func ExactSettings(s *session.Settings) *session.Settings {
-	return s.With(map[string]string{
+func ExactSettings(s *session.Settings) *session.Settings { return s.With(ExactVariables(true)) }
+
+// ExactVariables returns those changes. Unless they are strict, they also let an ENUM's error value be stored.
+func ExactVariables(strict bool) map[string]string {
+	modes := exactModes
+	if strict {
+		modes = "STRICT_ALL_TABLES," + modes
+	}
+	return map[string]string{
 		"character_set_client": "'utf8mb4'", "collation_connection": "'utf8mb4_general_ci'", "time_zone": "'+00:00'",
-		"sql_mode": "'STRICT_ALL_TABLES," + exactModes + "'", "sql_safe_updates": "0",
-	})
+		"sql_mode": "'" + modes + "'", "sql_safe_updates": "0",
+	}
 }
 
 // Store runs a write of Literals under a need with ExactSettings. errorValues counts ENUM's among them:
 // a strict sql_mode rejects those, and any other warns of each.
 func Store(conn *backend.Conn, exact backend.Need, sql string, errorValues int) error {
 	if errorValues > 0 {
-		exact.Settings = exact.Settings.With(map[string]string{"sql_mode": "'" + exactModes + "'"})
+		exact.Settings = exact.Settings.With(ExactVariables(false))
 	}
 	if err := conn.Adapt(exact); err != nil {
 		return err

@@ -33,6 +33,11 @@ func (c changes) add(s *selector, values tuple) {
 	}
 }
 
+func (c changes) has(s *selector) bool {
+	_, isChanged := c[s]
+	return isChanged
+}
+
 func (c changes) absorb(other changes) {
 	for s := range other {
 		c.absorbOne(s, other)

@@ -105,10 +105,8 @@ func (m *mover) checkUntouched(ctx context.Context, l *leftover) error {
 	if _, _, err := m.collect(ctx); err != nil {
 		return err
 	}
-	_, isWritten := m.changed[l.written]
-	_, isDeleted := m.changed[l.deleted]
 	switch {
-	case isWritten || isDeleted:
+	case m.changed.has(l.written) || m.changed.has(l.updated) || m.changed.has(l.deleted):
 		return errChanged
 	case m.isDoubted(l):
 		return m.checkEmpty(ctx, l, cmp.Or(m.Doubted[l.name], "the move had yet to copy any, so only deleting them will do"))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"shardgate/internal/wire"
 )
@@ -26,7 +27,7 @@ func (m *mover) listDirectDeletes(ctx context.Context, l *leftover) error {
 		return err
 	}
 	if m.HasHalted { // the operator was told to delete those that were written directly
-		served = slices.DeleteFunc(served, func(row tuple) bool { return slices.Contains(m.Written[l.name], row) })
+		served = slices.DeleteFunc(served, func(row tuple) bool { return slices.Contains(m.Written[l.name], l.table.primaryOf(row)) })
 	}
 	all := slices.Compact(slices.Sorted(slices.Values(append(served, m.Deleted[l.name]...))))
 	if rows == nil || len(all) > maxWritten {
@@ -40,17 +41,17 @@ func (m *mover) listDirectDeletes(ctx context.Context, l *leftover) error {
 	return nil
 }
 
-// stillServed returns those of some primary keys that statements find elsewhere, and that a leftover has neither in its place nor among its evicted rows.
+// stillServed returns those of some keyed rows that statements find elsewhere, and that a leftover has neither in its place nor among its evicted rows.
 func (m *mover) stillServed(ctx context.Context, l *leftover, rows []tuple) (served []tuple, err error) {
 	t := l.table
 	elsewhere := keep(t.own.places, func(p place) bool { return p != l.place })
-	for _, condition := range conditions(t.primary, rows) {
-		present, err := m.strayKeys(ctx, l, condition)
+	for _, condition := range conditions(t.keyed, rows) {
+		present, err := m.findWritten(ctx, l, condition, true)
 		if err != nil {
 			return nil, err
 		}
-		if err := m.eachServed(ctx, t, elsewhere, condition, exports(t.primary), func(cells []wire.Value) {
-			if row := tupleOf(t.primary, cells); !slices.Contains(present, row) {
+		if err := m.eachServed(ctx, t, elsewhere, condition, exports(t.keyed), func(cells []wire.Value) {
+			if row := tupleOf(t.keyed, cells); !slices.Contains(present, t.primaryOf(row)) {
 				served = append(served, row)
 			}
 		}); err != nil {
@@ -58,6 +59,11 @@ func (m *mover) stillServed(ctx context.Context, l *leftover, rows []tuple) (ser
 		}
 	}
 	return served, nil
+}
+
+// primaryOf returns the primary key with which a keyed row starts.
+func (t *table) primaryOf(keyed tuple) tuple {
+	return tuple(strings.Join(keyed.literals()[:len(t.primary)], "\n") + "\n")
 }
 
 // settleDirectDeletes halts at the rows that were deleted from a leftover directly, unless they have been deleted through a proxy too.

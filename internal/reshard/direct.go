@@ -28,37 +28,39 @@ func (m *mover) listDirectWrites(ctx context.Context) error {
 }
 
 func (m *mover) listWritten(ctx context.Context, l *leftover) error {
-	rows, isChanged := m.changed[l.written]
-	if !isChanged {
-		return nil
-	}
-	written := slices.Clone(m.Written[l.name])
-	for _, condition := range conditions(l.table.primary, slices.Collect(maps.Keys(rows))) {
-		found, err := m.strayKeys(ctx, l, condition)
-		if err != nil {
-			return err
+	for _, s := range []*selector{l.written, l.updated} {
+		rows, isChanged := m.changed[s]
+		if !isChanged {
+			continue
 		}
-		written = append(written, found...)
+		written := slices.Clone(m.Written[l.name])
+		for _, condition := range conditions(s.columns, slices.Collect(maps.Keys(rows))) {
+			found, err := m.findWritten(ctx, l, condition, s == l.written)
+			if err != nil {
+				return err
+			}
+			written = append(written, found...)
+		}
+		slices.Sort(written)
+		switch written = slices.Compact(written); {
+		case rows == nil:
+			m.Doubted[l.name] = "the binary log tells of a change to the table, and not of its rows"
+		case len(written) > maxWritten:
+			m.Doubted[l.name] = fmt.Sprintf("more than %d have been written on the shard directly", maxWritten)
+		case len(written) > 0:
+			m.warnOfDirectWrites(l)
+			m.Written[l.name] = written
+		}
+		delete(m.changed, s)
 	}
-	slices.Sort(written)
-	switch written = slices.Compact(written); {
-	case rows == nil:
-		m.Doubted[l.name] = "the binary log tells of a change to the table, and not of its rows"
-	case len(written) > maxWritten:
-		m.Doubted[l.name] = fmt.Sprintf("more than %d have been written on the shard directly", maxWritten)
-	case len(written) > 0:
-		m.warnOfDirectWrites(l)
-		m.Written[l.name] = written
-	}
-	delete(m.changed, l.written)
 	return nil
 }
 
-// strayKeys returns the primary keys of a leftover's strays that meet a condition. It looks for evicted ones last, so it misses none on its way there.
-func (m *mover) strayKeys(ctx context.Context, l *leftover, condition string) ([]tuple, error) {
+// findWritten returns the primary keys of a leftover's strays that meet a condition. It looks for evicted ones last, so it misses none on its way there.
+func (m *mover) findWritten(ctx context.Context, l *leftover, condition string, orEvicted bool) ([]tuple, error) {
 	strays, err := m.readStrays(ctx, l, region{condition: condition})
-	if err != nil {
-		return nil, err
+	if err != nil || !orEvicted {
+		return primariesOf(strays), err
 	}
 	evicted, err := m.readEvicted(ctx, l, condition)
 	return primariesOf(append(strays, evicted...)), err
@@ -125,6 +127,7 @@ func (m *mover) checkUnwritten(ctx context.Context, leftovers []*leftover) error
 		}
 		for _, l := range here {
 			f.peek(l.written, m.changed)
+			f.peek(l.updated, m.changed)
 			if err := m.listWritten(ctx, l); err != nil {
 				return err
 			}

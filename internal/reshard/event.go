@@ -55,8 +55,13 @@ func (w *watch) noteDirectWrites(c changes, e *replication.RowsEvent, mayBeCasca
 		if isUpdate(e) && (i%2 == 0 || mayBeCascade && w.changesOnly(e, i, w.leftover.cascaded)) {
 			continue
 		}
-		if !w.leftover.isOwn(func(column int) (any, bool) { return w.value(e, i, column) }) {
-			c.add(w.leftover.written, w.tuple(e, i, w.leftover.primary))
+		if w.isOwn(e, i) {
+			continue
+		}
+		if keyed := w.tuple(e, i, w.leftover.keyed); keyed != "" {
+			c.add(w.leftover.written, keyed)
+		} else {
+			c.add(w.leftover.updated, w.tuple(e, i, w.leftover.primary))
 		}
 	}
 }
@@ -67,10 +72,17 @@ func (w *watch) noteDirectDeletes(c changes, e *replication.RowsEvent) {
 		c.add(w.leftover.deleted, "")
 	}
 	for i := range e.Rows {
-		if !w.leftover.isOwn(func(column int) (any, bool) { return w.value(e, i, column) }) {
-			c.add(w.leftover.deleted, w.tuple(e, i, w.leftover.primary))
+		if w.isOwn(e, i) {
+			continue
+		}
+		if keyed := w.tuple(e, i, w.leftover.keyed); keyed != "" {
+			c.add(w.leftover.deleted, keyed)
 		}
 	}
+}
+
+func (w *watch) isOwn(e *replication.RowsEvent, row int) bool {
+	return w.leftover.isOwn(func(column int) (any, bool) { return w.value(e, row, column) })
 }
 
 // doubtStrays is for a change whose rows are not known. Before the switch, verifying the table deals with it.

@@ -24,9 +24,13 @@ func (m *mover) haltAt(t *table, p place, rows []tuple, reason string) error {
 		p.name, m.From.Shards[p.shard], reason, verb, t.describeFirst(rows))}
 }
 
-// describeFirst returns a condition for the first few of some primary keys.
+// describeFirst returns a condition for the first few of some rows, which start with their primary keys.
 func (t *table) describeFirst(rows []tuple) private {
-	return private(conditions(t.primary, rows[:min(len(rows), namedRows)])[0])
+	var primaries []tuple
+	for _, row := range rows[:min(len(rows), namedRows)] {
+		primaries = append(primaries, t.primaryOf(row))
+	}
+	return private(conditions(t.primary, primaries)[0])
 }
 
 // discard forgets the direct writes and doubts that have been found so far, so that those rows count as copies.

@@ -13,19 +13,26 @@ import (
 type leftover struct {
 	place
 	table    *table
-	name     string    // in the progress and in messages
-	written  *selector // for the rows that someone may have written to it directly
-	deleted  *selector // or deleted from it, after the switch
-	switched bool      // its strays are the originals, of which the new places were given copies
+	name     string // in the progress and in messages
+	switched bool   // its strays are the originals, of which the new places were given copies
 
-	primary, keys, cascaded []int // places of columns; the last are those that a foreign key can change
+	// The rows that someone may have written to it directly, or deleted from it after the switch. They are named with
+	// the keys that place them, which tells a stray from a client's row with the same primary key at another time.
+	written, deleted *selector
+	// updated is for a minimal row image, which has only the primary key.
+	updated *selector
+
+	primary, keyed, keys, cascaded []int // places of columns; the last are those that a foreign key can change
 }
 
 func (m *mover) newLeftover(t *table, p place) *leftover {
 	d := t.own.Definition
 	l := &leftover{place: p, table: t, name: m.From.Shards[p.shard] + "." + p.name, switched: m.Switched}
-	l.written, l.deleted = &selector{t, t.primary}, &selector{t, t.primary}
+	l.written, l.deleted, l.updated = &selector{t, t.keyed}, &selector{t, t.keyed}, &selector{t, t.primary}
 	l.primary = ordinals(d, d.Primary...)
+	for _, column := range t.keyed {
+		l.keyed = append(l.keyed, ordinals(d, column.Name)...)
+	}
 	for _, key := range t.own.keys {
 		l.keys = append(l.keys, ordinals(d, key.Name)...)
 	}
@@ -83,8 +90,9 @@ func (l *leftover) isOwn(value func(column int) (any, bool)) bool {
 	}
 	cells := make([]wire.Value, len(l.keys))
 	for i, column := range l.keys {
-		logged, _ := value(column)
-		if cells[i].Data = exportedKey(&l.table.own.Definition.Columns[column], logged); cells[i].Data == nil {
+		logged, known := value(column)
+		cells[i] = wire.Value{Data: exportedKey(&l.table.own.Definition.Columns[column], logged), Null: known && logged == nil}
+		if cells[i].Data == nil && !cells[i].Null {
 			return false
 		}
 	}

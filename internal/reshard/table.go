@@ -71,6 +71,7 @@ func (s side) foreignAt(p place) string {
 type table struct {
 	own, other side
 	primary    []*schema.Column
+	keyed      []*schema.Column // those, and then the others that place a row on its own side
 	stored     []*schema.Column // all but the generated ones
 	computed   []*schema.Column // those that are kept on disk, whose values may depend on the settings of the session that wrote them
 	byPrimary  *selector
@@ -88,6 +89,7 @@ func tablesOf(m *catalog.Move) map[string]*table {
 		}
 		d := t.own.Definition
 		t.primary = columnsOf(d, d.Primary)
+		t.keyed = slices.Concat(t.primary, keep(t.own.KeyColumns(), func(key *schema.Column) bool { return !slices.Contains(t.primary, key) }))
 		t.byPrimary = &selector{t, t.primary}
 		for i := range d.Columns {
 			if !d.Columns[i].Generated {

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/gather"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -19,72 +21,103 @@ import (
 // So a stray that must make room is not simply deleted: it goes to a table without keys, where the mover looks too.
 
 const (
-	straysPerEviction = 1000
+	straysPerEviction = 500
 	createPatience    = 10 * time.Second
 )
 
 // evict takes the strays that meet a condition out of a site, and reports whether there were any.
 func evict(conn *backend.Conn, t *schema.Table, site schema.Site, condition wire.Query) (found bool, err error) {
-	for t.Strays.Has(site.Shard) {
-		// The failed write has a shared lock on its rival already. A stronger one, on a row that is no stray, could deadlock.
-		digest := schema.Digest(t.Definition.EvictedColumns())
-		result, err := conn.Fetch(ofStrays("SELECT "+digest, t, site, condition, fmt.Sprint("LIMIT ", straysPerEviction, " ", shareLock)))
-		if len(result.Rows) == 0 {
-			return found, unlessIncomparable(conn, err)
+	for mayHaveMore := t.Strays.Has(site.Shard); mayHaveMore; {
+		identities, err := findStrays(conn, t, site, condition)
+		if identities == nil {
+			return found, unlessIncomparable(err)
 		}
-		digests := make([]string, len(result.Rows))
-		for i, row := range result.Rows {
-			digests[i] = sqltext.QuoteText(string(row[0].Data))
-		}
-		unchanged := fmt.Sprintf("AND %s IN (%s) LIMIT %d", digest, strings.Join(digests, ", "), len(digests))
-		if err := setAside(conn, t, ofStrays("", t, site, condition, unchanged), len(digests)); err != nil {
+		if err := setAside(conn, t, site, strings.Join(identities, " OR ")); err != nil {
 			return found, err
 		}
-		if found = true; len(digests) < straysPerEviction {
-			break
-		}
+		found, mayHaveMore = true, len(identities) == straysPerEviction
 	}
 	return found, nil
 }
 
-// unlessIncomparable drops the error of a search for a value that its column cannot be compared with, and that no row has therefore.
-func unlessIncomparable(conn *backend.Conn, err error) error {
-	if conn.Lost() || wire.Code(err) == mysql.ER_LOCK_DEADLOCK {
-		return err
+// findStrays returns a condition for each of the first strays that meet one of the session's. They hold under gather.ExactSettings.
+func findStrays(conn *backend.Conn, t *schema.Table, site schema.Site, condition wire.Query) (identities []string, err error) {
+	var exports []string
+	for _, name := range t.Definition.Primary {
+		exports = append(exports, t.Definition.Column(name).Export(sqltext.QuoteName(name), false))
 	}
-	return nil
+	// The failed write has a shared lock on its rival already. A stronger one, on a row that is no stray, could deadlock.
+	result, err := conn.Fetch(ofStrays("SELECT "+strings.Join(exports, ", "), t, site, condition, fmt.Sprint("LIMIT ", straysPerEviction, " ", shareLock)))
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range result.Rows {
+		var equals []string
+		for i, name := range t.Definition.Primary {
+			equals = append(equals, string(t.Definition.Column(name).Literal([]byte(sqltext.QuoteName(name)+" = "), &row[i])))
+		}
+		identities = append(identities, strings.Join(equals, " AND "))
+	}
+	return identities, nil
 }
 
-// setAside moves some rows to the table of evicted ones. from is a statement about them without its verb.
-func setAside(conn *backend.Conn, t *schema.Table, from wire.Query, count int) (err error) {
-	run := func(verb string) error {
-		query := from
-		query.SQL = append([]byte(verb), from.SQL...)
-		_, err := conn.Fetch(query)
-		return err
+// incomparable has the errors of a search for a value that its column cannot hold, besides those of the class 22.
+var incomparable = []uint16{
+	mysql.ER_CANT_AGGREGATE_2COLLATIONS, mysql.ER_CANT_AGGREGATE_3COLLATIONS, mysql.ER_CANT_AGGREGATE_NCOLLATIONS, mysql.ER_INVALID_CHARACTER_STRING,
+	mysql.ER_TRUNCATED_WRONG_VALUE_FOR_FIELD, mysql.ER_WRONG_VALUE,
+	3854, 3988, // MySQL cannot convert a string
+	1977, 4078, // MariaDB cannot convert a character, or compare two types
+}
+
+// unlessIncomparable drops such an error, since no row has that value.
+func unlessIncomparable(err error) error {
+	if err != nil && (slices.Contains(incomparable, wire.Code(err)) || strings.HasPrefix(wire.AsError(err).State, "22")) {
+		return nil
 	}
-	// Strays that refer to them stay.
-	restore, err := conn.Override(map[string]string{"foreign_key_checks": "0", "sql_safe_updates": "0"})
+	return err
+}
+
+// setAside moves the strays that meet a condition to the table of evicted rows.
+// Outside a transaction no lock lasts, so it names them by their digests too, and deletes only what it has kept.
+func setAside(conn *backend.Conn, t *schema.Table, site schema.Site, condition string) (err error) {
+	settings := gather.ExactVariables(false)
+	settings["foreign_key_checks"] = "0" // strays that refer to them stay
+	restore, err := conn.Override(settings)
 	if err != nil {
 		return err
 	}
 	defer func() { err = cmp.Or(err, restore()) }()
-	var names []string
-	for _, column := range t.Definition.EvictedColumns() {
+	run := func(verb, tail string) (backend.Result, error) {
+		return conn.Fetch(ofStrays(verb, t, site, wire.Query{SQL: []byte(condition)}, tail))
+	}
+	columns := t.Definition.EvictedColumns()
+	digest := schema.Digest(columns)
+	found, err := run("SELECT "+digest, allRows+" "+shareLock)
+	if len(found.Rows) == 0 {
+		return err
+	}
+	var names, digests []string
+	for _, column := range columns {
 		names = append(names, column.Name)
 	}
-	// IGNORE keeps a value that the session's sql_mode would not take.
-	keep := "INSERT IGNORE INTO " + sqltext.QuoteName(t.EvictedName()) + " SELECT " + nameList(names) + ", UUID_SHORT()"
-	if err = run(keep); wire.Code(err) == mysql.ER_NO_SUCH_TABLE {
-		err = cmp.Or(createEvicted(conn, t), run(keep))
+	for _, row := range found.Rows {
+		digests = append(digests, sqltext.QuoteText(string(row[0].Data)))
 	}
-	switch {
-	case err != nil:
+	unchanged := "AND " + digest + " IN (" + strings.Join(digests, ", ") + ")"
+	keep := "INSERT INTO " + sqltext.QuoteName(t.EvictedName()) + " SELECT " + nameList(names) + ", UUID_SHORT()"
+	if _, err = run(keep, unchanged); wire.Code(err) == mysql.ER_NO_SUCH_TABLE {
+		if err = createEvicted(conn, t); err == nil {
+			_, err = run(keep, unchanged)
+		}
+	}
+	if err != nil {
 		return err
-	case conn.End.AffectedRows != uint64(count):
+	}
+	if conn.End.AffectedRows != uint64(len(digests)) {
 		return errMetStray(t)
 	}
-	return run("DELETE")
+	_, err = run("DELETE", unchanged)
+	return err
 }
 
 // createEvicted uses a control connection, as DDL would commit the session's transaction.
@@ -98,7 +131,11 @@ func createEvicted(conn *backend.Conn, t *schema.Table) error {
 	}
 	_, err := b.Control.ExecContext(ctx, schema.OwnStatement+" CREATE TABLE IF NOT EXISTS "+b.Table(t.EvictedName())+
 		" ("+columns+schema.OwnPrefix+"number BIGINT UNSIGNED PRIMARY KEY) ENGINE = InnoDB")
-	if err != nil {
+	switch {
+	case backend.ErrorNumber(err) != 0: // such as for a table that has as many columns as one can
+		return wire.Refuse("this write now", fmt.Sprintf("a row of %s that is being moved is in its way, and no table to keep that in can be made (%v)",
+			t.Name(), b.Conceal(err)), afterTheMove)
+	case err != nil:
 		return b.Unavailable(err)
 	}
 	return nil

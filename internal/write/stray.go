@@ -21,6 +21,8 @@ const maxEvictions = 1000
 
 const maxGuesses = 64
 
+const afterTheMove = "wait until SHOW RESHARD says done or cancelled"
+
 func ofStrays(verb string, t *schema.Table, site schema.Site, condition wire.Query, tail string) wire.Query {
 	return about(verb, t, site, condition, "NOT ("+t.OwnsAt(site, "")+")", tail)
 }
@@ -66,12 +68,12 @@ func confirmDuplicate(conn *backend.Conn, t *schema.Table, site schema.Site, isU
 	}
 	for _, guess := range guessesFrom(t, entryIn(message)) {
 		own, failure := conn.Fetch(about("SELECT 1", t, site, guess, t.NotStray(site, ""), "LIMIT 1 "+shareLock))
-		if failure = unlessIncomparable(conn, failure); failure != nil || len(own.Rows) > 0 {
+		if failure = unlessIncomparable(failure); failure != nil || len(own.Rows) > 0 {
 			return cmp.Or(failure, err)
 		}
 	}
 	return wire.Refuse("this value of the key "+uniques[i].Name+" now",
-		t.Name()+" is being resharded, and the row that has the value may belong to another shard", "wait until SHOW RESHARD says done or cancelled")
+		t.Name()+" is being resharded, and the row that has the value may belong to another shard", afterTheMove)
 }
 
 // isComputed reports whether a unique key has an expression or a generated column.

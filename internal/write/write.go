@@ -65,7 +65,7 @@ func Run(j *job.Job, w *plan.Write) error {
 func orGather(j *job.Job, w *plan.Write, err error) error {
 	if w.Clashing != nil && wire.Code(err) == mysql.ER_DUP_ENTRY || w.Global != nil && !w.Returning && mayBeBlocked(j.Plan.Database, err) {
 		return wire.Refuse("this write now", "the database is being resharded, and a row that belongs to another shard may be in its way",
-			"wait until SHOW RESHARD says done or cancelled")
+			afterTheMove)
 	}
 	return err
 }
