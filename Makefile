@@ -14,6 +14,7 @@ LONG := $(LONG)|TestAddingAShard|TestChaosInAMove|TestAMoveThroughChanges|TestAM
 LONG := $(LONG)|TestMovesOfSplitTables|TestOldCopiesAreRemoved|TestAShardThatLacksTheSwitch|TestAShardFromAnOldBackup|TestRestoringToThePositions
 LONG := $(LONG)|TestWhatASessionKeeps|TestACrowdOfLargeStatements|TestADeepPageIsOfOneSnapshot|TestCursorsAndMergesNeedNo
 LONG := $(LONG)|TestAValueOverThePacketLimit|TestDDLOnAShardThatIsSetUp|TestServersThatFoldTableNames|TestAReplicaThatFiltersOut
+LONG := $(LONG)|TestAProxyThatDiesInDDL|TestAShardThatStaysLost|TestAnIDIsLookedFor|TestAPausedMoveKeeps|TestRowsThatClientsMove
 
 .PHONY: build dist demo test test-long test-clients test-deploy test-mysql-8.0 test-mysql-9 lint lint-clients chaos bench fuzz
 

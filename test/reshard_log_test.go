@@ -21,7 +21,9 @@ func TestAMoveOnServersSetUpOtherwise(t *testing.T) {
 			root(t, server).exec("SET GLOBAL " + form)
 			t.Run(fmt.Sprint("cascades in form ", i), func(t *testing.T) { followsCascades(t, s, server) })
 		}
-		t.Run("keys that change", func(t *testing.T) { takesNoClientsWriteForDirect(s.cluster(t, "", server, server, server), "INT", "#", "owner + 1") })
+		t.Run("keys that change", func(t *testing.T) {
+			takesNoClientsWriteForDirect(s.cluster(t, "", server, server, server), "INT", "#", "owner + 1")
+		})
 		t.Run("changes without rows", func(t *testing.T) { doubtsWhatTheLogLacks(t, s, server) })
 		t.Run("a gap in another log", func(t *testing.T) { readsTheLogsThatHaveNoGap(t, s, server) })
 		t.Run("limits and zones", func(t *testing.T) { copiesWholeRows(t, s, server) })
