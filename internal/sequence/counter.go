@@ -28,6 +28,9 @@ const (
 // A counter's holder is the run that wrote it, a colon, and the Sequence's own name.
 const presentRun = "HEX(CRC32(CONCAT_WS(' ', @@server_id, @@hostname, @@port, UUID_SHORT() >> 24)))"
 
+// inFirstSecond is SQL for whether the server has started in this very second. Its next run could then have the same name.
+const inFirstSecond = "(UUID_SHORT() >> 24) & 0xFFFFFFFF = UNIX_TIMESTAMP()"
+
 var errReadOnly = errors.New("its server is read-only")
 
 // A counter is a table's row, with its times relative to the server's clock.
@@ -83,13 +86,21 @@ func (s *Sequence) attempt(ctx context.Context, b *block, r Request) (c counter,
 	return c, done, err
 }
 
-// read returns the table's row, which it makes if there is none.
+// read returns the table's row, which it makes if there is none. It waits out the server's first second.
 func (s *Sequence) read(ctx context.Context, conn *sql.Conn, home *backend.Backend) (c counter, err error) {
-	query := "SELECT last_id, holder, CAST(held_until AS CHAR), " + presentRun + `, TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), held_until),
-		TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), others_until) FROM ` + home.Table(Table) + " WHERE name = ?"
+	query := "SELECT last_id, holder, CAST(held_until AS CHAR), " + presentRun + ", " + inFirstSecond + `,
+		TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), held_until), TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), others_until)
+		FROM ` + home.Table(Table) + " WHERE name = ?"
 	for {
 		var heldMicros, othersMicros int64
-		err = conn.QueryRowContext(ctx, query, s.stored.Name()).Scan(&c.last, &c.holder, &c.heldUntil, &c.run, &heldMicros, &othersMicros)
+		var isEarly bool
+		err = conn.QueryRowContext(ctx, query, s.stored.Name()).Scan(&c.last, &c.holder, &c.heldUntil, &c.run, &isEarly, &heldMicros, &othersMicros)
+		if err == nil && isEarly {
+			if err := s.pause(ctx, hold); err != nil {
+				return c, err
+			}
+			continue
+		}
 		if !errors.Is(err, sql.ErrNoRows) {
 			c.held, c.others = leftOfHold(heldMicros), leftOfHold(othersMicros)
 			return c, err
