@@ -14,7 +14,9 @@ LONG := $(LONG)|TestAddingAShard|TestChaosInAMove|TestAMoveThroughChanges|TestAM
 LONG := $(LONG)|TestMovesOfSplitTables|TestOldCopiesAreRemoved|TestAShardThatLacksTheSwitch|TestAShardFromAnOldBackup|TestRestoringToThePositions
 LONG := $(LONG)|TestWhatASessionKeeps|TestACrowdOfLargeStatements|TestADeepPageIsOfOneSnapshot|TestCursorsAndMergesNeedNo
 LONG := $(LONG)|TestAValueOverThePacketLimit|TestDDLOnAShardThatIsSetUp|TestServersThatFoldTableNames|TestAReplicaThatFiltersOut
-LONG := $(LONG)|TestAProxyThatDiesInDDL|TestAShardThatStaysLost|TestAnIDIsLookedFor|TestAPausedMoveKeeps|TestRowsThatClientsMove
+LONG := $(LONG)|TestAProxyThatDiesInDDL|TestAShardThatStaysLost|TestAnIDIsLookedFor|TestAPausedMoveKeeps|TestRowsThatClientsMove|TestThePeakMemory
+# This one needs 8 GiB of temporary space, and runs in `make chaos`.
+HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 
 .PHONY: build dist demo test test-long test-clients test-deploy test-mysql-8.0 test-mysql-9 lint lint-clients chaos bench fuzz
 
@@ -30,7 +32,7 @@ demo: build
 
 test:
 	@scripts/install.sh mysql mariadb
-	go test -race -timeout 30m -parallel 4 -skip '$(LONG)' ./...
+	go test -race -timeout 30m -parallel 4 -skip '$(LONG)|$(HUGE)' ./...
 
 test-long:
 	@scripts/install.sh mysql mariadb
@@ -70,7 +72,7 @@ lint-clients:
 # For example: make chaos FLAGS='-seed 7 -snapshots cluster'
 chaos:
 	@scripts/install.sh mysql mariadb
-	go test ./test -run Chaos -v -count 1 -timeout 1h -parallel 2 -faults 210 $(FLAGS)
+	go test ./test -run 'Chaos|$(HUGE)' -v -count 1 -timeout 1h -parallel 2 -faults 210 $(FLAGS)
 
 # For example: make bench FLAGS='-server mariadb -only point'
 bench: build

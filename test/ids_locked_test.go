@@ -43,3 +43,24 @@ func TestADumpWithARowToAStatementIsCheckedInFewQueries(t *testing.T) {
 		w.alike("ROLLBACK", "INSERT INTO t VALUES (420, 0, 0)", "UNLOCK TABLES", "SELECT * FROM t ORDER BY id")
 	})
 }
+
+func TestAnIDStaysUniqueWhenItsTableLockIsLost(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g, network := s.cluster(t, ticketsRule).serveThrough()
+		other, blocker := g.connect(), g.shard(1)
+		other.exec(tickets)
+		for id, verb := range map[int]string{10: "INSERT", 20: "INSERT IGNORE"} {
+			holder, locker := g.connect(), make(chan *link, 1)
+			network.set("SELECT TRUE AND GET_LOCK", false, func(l *link) { locker <- l })
+			holder.exec("LOCK TABLES t WRITE")
+			blocker.exec("BEGIN", "SELECT * FROM t FOR UPDATE")
+			late := holder.start(fmt.Sprintf("%s INTO t VALUES (%d, 1, 0)", verb, id))
+			g.awaitsRowLock("INSERT")
+			(<-locker).cut()
+			other.exec(fmt.Sprintf("INSERT INTO t VALUES (%d, 2, 0)", id))
+			blocker.exec("COMMIT")
+			equal(t, errorNumber(<-late), 1205)
+		}
+		other.expect("10 2; 20 2", "SELECT id, k FROM t ORDER BY id")
+	})
+}

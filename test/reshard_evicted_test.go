@@ -70,6 +70,26 @@ func TestFinishStopsAtRowsThatWereDeletedDirectly(t *testing.T) {
 	})
 }
 
+func TestFinishStopsAtDirectStatementsAndTakesItsOwnAdvice(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, "")
+		g := c.servePlacement(placement{shards: "0"})
+		g.save(placement{shards: "0 1", tables: "t: {shard: s1}\nu: {shard: s1}"})
+		ops, old := g.admin(), c.shard(0)
+		ops.exec(directTable, "CREATE TABLE u LIKE t", "INSERT INTO t VALUES (3, 0)", "INSERT INTO u VALUES (1, 0)")
+		ops.switches()
+		old.exec("TRUNCATE u")
+		ops.haltsAt("RESHARD FINISH", "deleted from table u on shard s0")
+		ops.exec("RESHARD DISCARD", "UPDATE t SET v = 1")
+		old.exec("ALTER TABLE t COMMENT 'old'")
+		ops.haltsAt("RESHARD FINISH", "delete them on the shard", "`id` IN (3)")
+		old.exec("DELETE FROM t WHERE id = 3")
+		ops.exec("RESHARD FINISH")
+		ops.reaches("done")
+		ops.expect("3 1; 1 0", "SELECT * FROM t UNION ALL SELECT * FROM u")
+	})
+}
+
 func TestCopyingOverwritesNoDirectWriteOfTheSameMoment(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c, n := s.cluster(t, ""), newNetwork(t)

@@ -37,6 +37,11 @@ func (c *Conn) ConfirmWritable() error {
 	if !c.Backend.Server.IgnoresReadOnly() {
 		return nil
 	}
+	return c.CheckWritable()
+}
+
+// CheckWritable asks whether the server has been demoted, and returns an error if so. No reply may be due.
+func (c *Conn) CheckWritable() error {
 	result, err := c.Fetch(wire.Query{SQL: []byte("SELECT 1 FROM DUAL WHERE " + Writable + " LIMIT 1")})
 	if err == nil && len(result.Rows) == 0 {
 		return c.Backend.ReadOnly(errors.New("its primary has been made read-only"))

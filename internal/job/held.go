@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/plan"
@@ -16,6 +17,8 @@ type Held struct {
 	schema.Own
 	Lockers []*backend.Conn // that hold the locks of its LOCK TABLES
 	Streak  Streak
+
+	confirmed backend.Moment // when the home shard's locker last answered
 
 	names     []string // of the named locks that it may have, as the server knows them
 	untracked bool     // it may have others too
@@ -102,6 +105,22 @@ func (j *Job) UnlockTables() {
 
 // CheckHeld returns an error if something that the session holds has been lost with its connection.
 func (j *Job) CheckHeld() error { return j.Tx.CheckPinned(j.Held.Lockers) }
+
+// confirmInterval is far less than a server takes to miss a silent connection, or a new home shard to allow ids again.
+const confirmInterval = 100 * time.Millisecond
+
+// ConfirmHeld is CheckHeld for a session under LOCK TABLES that has just relied on its locks. At intervals, it also asks their server.
+func (j *Job) ConfirmHeld() error {
+	now, home := backend.Now(), j.Held.Lockers[0]
+	if err := j.CheckHeld(); err != nil || now-j.Held.confirmed < confirmInterval {
+		return err
+	}
+	err := home.CheckWritable()
+	if err == nil {
+		j.Held.confirmed = now
+	}
+	return err
+}
 
 // LetGo ends all that the session holds. It must be outside any transaction.
 func (j *Job) LetGo() {

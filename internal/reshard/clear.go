@@ -20,12 +20,30 @@ func (m *mover) clear(ctx context.Context) error {
 			m.plan(removing)
 		}
 	}
-	for _, step := range []func(context.Context) error{m.checkDirectWrites, m.removeStrays, m.dropEvicted, m.dropTables, m.save} {
+	for _, step := range []func(context.Context) error{m.checkDirectWrites, m.removeStrays, m.checkAndDrop, m.save} {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
 	return m.advance(ctx, catalog.End)
+}
+
+// checkAndDrop takes the last look for direct writes, and drops the tables that only the move needed.
+func (m *mover) checkAndDrop(ctx context.Context) error {
+	evicted, err := m.countEvicted(ctx)
+	if err == nil {
+		err = m.checkDirectWrites(ctx)
+	}
+	if err == nil {
+		err = m.checkDoubted(ctx)
+	}
+	if err == nil {
+		err = m.dropEvicted(ctx, evicted)
+	}
+	if err != nil {
+		return err
+	}
+	return m.dropTables(ctx)
 }
 
 func (m *mover) checkDirectWrites(ctx context.Context) error {

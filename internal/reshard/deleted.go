@@ -19,14 +19,16 @@ const untold tuple = ""
 // listDirectDeletes takes the deletions of strays from the changes, and puts those whose rows are still served in the progress.
 func (m *mover) listDirectDeletes(ctx context.Context, l *leftover) error {
 	rows, isChanged := m.changed[l.deleted]
-	if !isChanged {
+	// The operator has been told to delete the rows at which the move has halted, and those may be any of a doubted leftover.
+	if !isChanged || m.HasHalted && m.Doubted[l.name] != "" {
+		delete(m.changed, l.deleted)
 		return nil
 	}
 	served, err := m.stillServed(ctx, l, slices.Collect(maps.Keys(rows)))
 	if err != nil {
 		return err
 	}
-	if m.HasHalted { // the operator was told to delete those that were written directly
+	if m.HasHalted {
 		served = slices.DeleteFunc(served, func(row tuple) bool { return slices.Contains(m.Written[l.name], l.table.primaryOf(row)) })
 	}
 	all := slices.Compact(slices.Sorted(slices.Values(append(served, m.Deleted[l.name]...))))

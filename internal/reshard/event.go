@@ -69,7 +69,7 @@ func (w *watch) noteDirectWrites(c changes, e *replication.RowsEvent, mayBeCasca
 // noteDirectDeletes adds the rows that an event has deleted from a leftover, unless they surely were no strays.
 func (w *watch) noteDirectDeletes(c changes, e *replication.RowsEvent) {
 	if e.Rows == nil {
-		c.add(w.leftover.deleted, "")
+		w.doubtDeletes(c)
 	}
 	for i := range e.Rows {
 		if w.isOwn(e, i) {
@@ -89,6 +89,13 @@ func (w *watch) isOwn(e *replication.RowsEvent, row int) bool {
 func (w *watch) doubtStrays(c changes) {
 	if w.leftover != nil && w.leftover.switched {
 		c.add(w.leftover.written, "")
+	}
+}
+
+// doubtDeletes is for a deletion whose rows are not known.
+func (w *watch) doubtDeletes(c changes) {
+	if w.leftover != nil && w.leftover.switched {
+		c.add(w.leftover.deleted, "")
 	}
 }
 

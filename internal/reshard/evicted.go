@@ -48,8 +48,8 @@ func (m *mover) checkEvicted(ctx context.Context, l *leftover, condition, reason
 	return m.haltAt(l.table, evictedFrom(l.table, l.shard), primariesOf(rows), reason+", and were taken out of "+l.place.name+" to make room for others")
 }
 
-// dropEvicted takes the last look for direct writes, and then drops the tables of evicted rows, unless they have grown since.
-func (m *mover) dropEvicted(ctx context.Context) error {
+// countEvicted returns how many rows each table of evicted ones has.
+func (m *mover) countEvicted(ctx context.Context) (map[place]int, error) {
 	counts := map[place]int{}
 	for _, t := range m.tables {
 		for shard := range m.Shards {
@@ -58,17 +58,16 @@ func (m *mover) dropEvicted(ctx context.Context) error {
 				if err == nil {
 					counts[p] = n
 				} else if unlessAbsent(err) != nil {
-					return err
+					return nil, err
 				}
 			}
 		}
 	}
-	if err := m.checkDirectWrites(ctx); err != nil {
-		return err
-	}
-	if err := m.checkDoubted(ctx); err != nil {
-		return err
-	}
+	return counts, nil
+}
+
+// dropEvicted drops those tables, unless they have grown since they were counted.
+func (m *mover) dropEvicted(ctx context.Context, counts map[place]int) error {
 	for p, checked := range counts {
 		if err := m.drop(ctx, p, func() error {
 			n, err := m.countRows(ctx, p)

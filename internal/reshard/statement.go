@@ -46,6 +46,9 @@ func (f *follower) noteStatement(database string, text []byte) {
 		case s.Is(0, "INSERT", "REPLACE", "UPDATE", "WITH", "SET"): // the name may be a view's
 			f.suspectAll()
 			w.doubtIfUnused(f.current)
+		case s.Is(0, "DELETE", "TRUNCATE"):
+			f.suspects = true
+			w.doubtDeletes(f.current)
 		case s.Is(start-1, "TABLE", "EXISTS", "TO"): // DDL can put other rows under the name
 			f.suspects = true
 			w.doubtStrays(f.current)

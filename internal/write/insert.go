@@ -51,7 +51,7 @@ func Insert(j *job.Job, p *plan.Insert) error {
 		err = copied.withClaims(streak)
 		in.storedID = copied.storedID
 	default:
-		err = in.toShards(nil)
+		err = in.withoutClaims()
 	}
 	if err == nil && in.storedID != 0 {
 		j.InsertID, j.Session.LastInsertID = in.storedID, in.storedID
@@ -106,12 +106,19 @@ func (in *insertion) toGlobal() error {
 	return err
 }
 
-// toShards sends all the rows in one step. Unless check is nil, it follows the write, and can still undo it.
-func (in *insertion) toShards(check func() error) error {
+// withoutClaims runs an INSERT whose ids are generated, or need no check.
+func (in *insertion) withoutClaims() error {
+	if in.IDKeys == nil {
+		return in.toShards(false, nil)
+	}
+	cannotYield := (in.Replace || in.Upsert) && !in.canRenumber()
+	return in.toShards(cannotYield, in.yield)
+}
+
+// toShards sends all the rows in one step. Unless check is nil, it follows the write, and undoes that by failing if undoable is set.
+func (in *insertion) toShards(undoable bool, check func([]*backend.Conn) error) error {
 	use := in.late.use()
-	generates := in.IDKeys != nil && in.Batch.Claims == nil
-	cannotYield := generates && (in.Replace || in.Upsert) && !in.canRenumber()
-	if check != nil || cannotYield || in.Clashes != nil && in.OutlivesDuplicates() {
+	if undoable || in.Clashes != nil && in.OutlivesDuplicates() {
 		use = xa.Atomic
 	}
 	conns, err := in.enter(use)
@@ -123,12 +130,8 @@ func (in *insertion) toShards(check func() error) error {
 	} else {
 		err = in.relay(conns[0], &in.Batch.Parts[0])
 	}
-	switch {
-	case err != nil:
-	case check != nil:
-		err = check()
-	case generates:
-		err = in.yield(conns)
+	if err == nil && check != nil {
+		err = check(conns)
 	}
 	if err == nil && len(conns) > 1 {
 		err = in.conclude()

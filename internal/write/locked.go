@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"shardgate/internal/backend"
 	"shardgate/internal/guard"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
@@ -41,11 +42,25 @@ func (in *insertion) underLock(before job.Streak) error {
 			return in.Tx.Together(in.amongRivals)
 		}
 	}
-	if err := in.toShards(nil); err != nil {
+	if err := in.toShards(in.OutlivesDuplicates(), func(conns []*backend.Conn) error {
+		if in.ConfirmHeld() == nil {
+			return nil
+		}
+		streak = job.Streak{}
+		return in.checkUnlocked(conns, p)
+	}); err != nil {
 		return err
 	}
 	if !in.Upsert { // which may assign any id
 		in.Held.Streak = streak
+	}
+	return nil
+}
+
+// checkUnlocked is the look after a write during which the lock may have been lost.
+func (in *insertion) checkUnlocked(conns []*backend.Conn, p *probe) error {
+	if err := in.confirm(p); err != nil {
+		return in.withdraw(conns, p.claims, err)
 	}
 	return nil
 }

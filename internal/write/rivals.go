@@ -44,7 +44,7 @@ func (in *insertion) withClaims(streak job.Streak) error {
 				return err
 			}
 			if len(found) == 0 {
-				return in.toShards(func() error { return in.confirm(p) })
+				return in.toShards(true, func([]*backend.Conn) error { return in.confirm(p) })
 			}
 		}
 		return in.Tx.Together(in.amongRivals)
