@@ -79,7 +79,7 @@ func (m *mortal) diesIn(when moment, statements ...string) {
 	m.Helper()
 	outcome := m.freezes(when, statements...)
 	m.dies()
-	<-outcome
+	equal(m.T, <-outcome != nil, true)
 }
 
 // refuses checks that the proxy that has lived on, and the new one, keep every statement from t.
