@@ -15,6 +15,7 @@ LONG := $(LONG)|TestMovesOfSplitTables|TestOldCopiesAreRemoved|TestAShardThatLac
 LONG := $(LONG)|TestWhatASessionKeeps|TestACrowdOfLargeStatements|TestADeepPageIsOfOneSnapshot|TestCursorsAndMergesNeedNo
 LONG := $(LONG)|TestAValueOverThePacketLimit|TestDDLOnAShardThatIsSetUp|TestServersThatFoldTableNames|TestAReplicaThatFiltersOut
 LONG := $(LONG)|TestAProxyThatDiesInDDL|TestAShardThatStaysLost|TestAnIDIsLookedFor|TestAPausedMoveKeeps|TestRowsThatClientsMove|TestThePeakMemory
+LONG := $(LONG)|TestAReadOnAReplicaDoesNot|TestASessionWithTableLocksGives
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 

@@ -152,6 +152,12 @@ func newArgument(cell wire.Value, data []byte, charset string, settings *session
 		cell.Type = mysql.MYSQL_TYPE_LONG
 	case cell.Type == mysql.MYSQL_TYPE_YEAR:
 		cell.Type = mysql.MYSQL_TYPE_SHORT
+	case cell.Type == mysql.MYSQL_TYPE_DATE: // times come only from MariaDB's expressions, and a parameter would lose their precision
+		return argument{sql: "DATE '" + string(data) + "'"}
+	case wire.ClassOf(cell.Type) == wire.DateTime:
+		return argument{sql: "TIMESTAMP '" + string(data) + "'"}
+	case wire.ClassOf(cell.Type) == wire.Duration:
+		return argument{sql: "TIME '" + string(data) + "'"}
 	case wire.ClassOf(cell.Type) != wire.Bytes:
 	case charset == "binary":
 		cell = wire.Value{Type: mysql.MYSQL_TYPE_BLOB, Packed: true, Data: data}

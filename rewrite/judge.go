@@ -2,6 +2,7 @@ package rewrite
 
 import (
 	"slices"
+	"strings"
 
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
@@ -34,6 +35,7 @@ func (p *planner) judgeClauses(define *plan.Define, clauses []sqltext.Span) {
 			define.Constraints = append(define.Constraints, p.Name(i+1))
 		}
 	}
+	define.Renames = p.mentions(all, "RENAME") || slices.ContainsFunc(define.Redefined, func(r plan.Redefinition) bool { return !strings.EqualFold(r.Old, r.New) })
 	computes := p.mentions(all, "AS") && (slices.ContainsFunc(clauses, p.addsIndex) || define.Redefined != nil)
 	define.JudgesRows = define.JudgesRows || computes
 	define.OnlyIndexes = define.OnlyIndexes && !define.JudgesRows

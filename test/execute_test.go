@@ -29,7 +29,7 @@ func TestExecutePassesParametersAndNotLiterals(t *testing.T) {
 			"SET @s = 'b', @n = '2', @d = '2020-01-02', @empty = '', @bytes = X'62', @accent = 'é''\\\\', @latin = _latin1 X'E9'")
 		values := strings.Fields("@i @neg @u @m @whole @f @z @s @n @d @empty @bytes @accent")
 		if s.flavor == sandbox.MariaDB {
-			values = append(values, "DATE '2020-01-02'", "TIME '-30:00:00.5'", "TIMESTAMP '2020-01-02 10:00:00'")
+			values = append(values, "DATE '2020-01-02'", "TIME '-30:00:00.5'", "TIMESTAMP '2020-01-02 10:00:00.500'", "CAST(1.1 AS FLOAT)")
 		}
 		for _, sql := range []string{
 			"SELECT ?", "SELECT ? - 3 AS x", "SELECT n / ? AS x FROM t WHERE id = 1", "SELECT IFNULL(d, ?) AS x FROM t WHERE id = 3",

@@ -3,6 +3,8 @@ package test
 import (
 	"strings"
 	"testing"
+
+	"shardgate/internal/sandbox"
 )
 
 func TestLoadDataLeavesItsLastLineInItsVariables(t *testing.T) {
@@ -14,6 +16,10 @@ func TestLoadDataLeavesItsLastLineInItsVariables(t *testing.T) {
 		for _, load := range [][2]string{{"", ""}, {"1\tx\ty\n2\té\t\\N\n", ""}, {"3\tx\ty\n4\t\n", ""}, {"5\t\xe9\t'\n", " CHARACTER SET latin1"}} {
 			w.alike(file(t, load[0])+"INTO TABLE t"+load[1]+" (id, @a, @`b`) SET n = CHAR_LENGTH(@a)", "SELECT ROW_COUNT()",
 				"SELECT LEFT(HEX(@a), 9), LEFT(HEX(@b), 9), IF(@a IS NULL, NULL, CHARSET(@a))", "SELECT * FROM t")
+		}
+
+		if s.flavor == sandbox.MariaDB { // which takes bytes that are no text
+			w.alike(file(t, "7\t\xff\n")+"INTO TABLE t CHARACTER SET utf8mb4 (id, @a)", "SELECT LEFT(HEX(@a), 9)")
 		}
 
 		c := g.connect()

@@ -89,11 +89,11 @@ func (m *mortal) refuses(remedy string) {
 		for _, sql := range []string{"SELECT COUNT(*) FROM t", "SELECT * FROM t WHERE id = 1", "INSERT INTO t (id) VALUES (40)", "ALTER TABLE t COMMENT 'x'"} {
 			_, err := c.tryText(sql)
 			isGone := errorNumber(err) == 1146 && m.onShards("SHOW TABLES LIKE 't%'")[0] == ""
-			if !isGone && (errorNumber(err) != unusable || !strings.Contains(err.Error(), remedy)) {
-				m.Errorf("%s: got %v; want a refusal that says %q", sql, err, remedy)
+			if !isGone && (errorNumber(err) != unusable || !strings.Contains(err.Error(), "TABLE was interrupted")) {
+				m.Errorf("%s: got %v; want a refusal", sql, err)
 			}
 		}
-		if report := c.text("CHECK SHARDS"); !strings.Contains(report, "t unfinished change") {
+		if report := c.text("CHECK SHARDS"); !strings.Contains(report, "t unfinished change") || !strings.Contains(report, remedy) {
 			m.Errorf("CHECK SHARDS says %q", report)
 		}
 		c.close()
@@ -152,7 +152,7 @@ func deathsInTruncate(t *testing.T, s *site, program string) {
 
 	m.diesIn(moment{"TRUNCATE", 2, false}, "TRUNCATE t")
 	output, err := exec.Command(program, "check", "--config", m.path).CombinedOutput()
-	if err == nil || !strings.Contains(string(output), "TRUNCATE t") {
+	if err == nil || !strings.Contains(string(output), "TRUNCATE TABLE was interrupted") {
 		t.Errorf("check says %q, %v", output, err)
 	}
 	m.shard(0).exec("DELETE FROM _shardgate_intents") // as a failover may
@@ -224,6 +224,12 @@ func deathsInAlter(t *testing.T, s *site, program string) {
 	equal(t, slices.Contains([]uint16{1138, 1265}, errorNumber(c.try(doomed))), true)
 	c.expect("3", "SELECT COUNT(*) FROM t")
 	m.isSound()
+
+	const swaps = alters + "CHANGE b a INT AFTER id, CHANGE a b INT AFTER a" // which leaves the definition as it is
+	c.exec("DROP TABLE t", "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT)", "INSERT INTO t VALUES (1, 1, 2), (2, 1, 2)")
+	m.diesIn(halfway, swaps)
+	c.fails(unusable, swaps, "by hand")
+	equal(t, m.onShards("SELECT a FROM t"), []string{"2", "1"})
 }
 
 func deathsInASplitTable(t *testing.T, s *site, program string) {
@@ -269,11 +275,21 @@ func deathsInCreate(t *testing.T, s *site, program string) {
 		c.exec(create, fillsBoth, "DROP TABLE t")
 		m.isSound()
 	}
+	m.diesIn(moment{"CREATE TABLE t ", 2, true}, create)
+	m.shard(1).exec("CREATE TABLE saved SELECT * FROM _shardgate_intents")
+	c.exec(create, fillsBoth)
+	m.shard(1).exec("INSERT INTO _shardgate_intents SELECT * FROM saved", "DROP TABLE saved") // as a failover may bring it back
+	late := m.serve().connect()
+	late.fails(unusable, "SELECT COUNT(*) FROM t")
+	late.fails(1050, create)
+	late.expect("4", "SELECT COUNT(*) FROM t")
+	c.exec("DROP TABLE t")
+
 	c.exec("CREATE TABLE source (id INT PRIMARY KEY)", "INSERT INTO source VALUES (1), (2), (3)")
 	for _, table := range []string{"t", "whole"} {
 		copies := "CREATE TABLE " + table + " SELECT * FROM source"
 		m.diesIn(moment{"INSERT INTO  `" + table + "`", 1, false}, copies)
-		c.fails(unusable, "SELECT COUNT(*) FROM "+table, copies)
+		c.fails(unusable, "SELECT COUNT(*) FROM "+table)
 		c.exec(copies)
 		c.expect("3", "SELECT COUNT(*) FROM "+table)
 		m.isSound()
@@ -334,7 +350,7 @@ func TestAShardThatStaysLostInTheLastStepOfDDL(t *testing.T) {
 		c.fails(1429, "TRUNCATE t", "succeeded on s0, but not on s1")
 		n.do(restore)
 		c.fails(1430, "SELECT COUNT(*) FROM t", "locks") // under which it would pass no gate
-		other.fails(unusable, "SELECT COUNT(*) FROM t", "TRUNCATE t")
+		other.fails(unusable, "SELECT COUNT(*) FROM t", "TRUNCATE")
 		other.exec("TRUNCATE t")
 		g.connect().sees("0", "SELECT COUNT(*) FROM t")
 	})

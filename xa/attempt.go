@@ -112,6 +112,11 @@ func (t *Transaction) choose(shards []*backend.Shard, objection readsplit.Reason
 	return t.chosen, nil
 }
 
+// UsesReplicas reports whether the client's statement, or its transaction, has read from one.
+func (t *Transaction) UsesReplicas() bool {
+	return len(t.attempt.replicas) > 0 || slices.ContainsFunc(t.branches, func(b branch) bool { return b.replica })
+}
+
 // isReplica is for a connection to one of the backends that choose has just returned.
 func (t *Transaction) isReplica(conn *backend.Conn) bool {
 	return slices.Contains(t.asReplicas, conn.Backend)

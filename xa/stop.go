@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -64,6 +65,15 @@ func (t *Transaction) Exempt() {
 		ctx, cancel := context.WithCancelCause(context.Background())
 		w.exemption = &exemption{ctx, cancel}
 	}
+}
+
+// Resume starts a further part of a statement that was exempt, which KILL can stop again, but the time-out cannot.
+// It returns why the part before has been stopped, if it has.
+func (t *Transaction) Resume() error {
+	const never = backend.Moment(math.MaxInt64) // so it is not overdue
+	stopped := context.Cause(t.Context())
+	t.startClock(never)
+	return stopped
 }
 
 // settle reports whether a client's statement is under way that has been neither stopped nor exempted. The caller does one of these.

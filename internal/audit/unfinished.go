@@ -11,5 +11,5 @@ func (a *audit) checkFinished(ctx context.Context) error {
 	if intent == nil {
 		return err
 	}
-	return a.add(Unfinished, "", "%s", intent.Explanation())
+	return a.add(Unfinished, "", "it was interrupted; complete it by running this again, or drop the table: %s", intent.Statement)
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -18,11 +17,12 @@ func (c *Conn) executeInSQL(q wire.Query) error {
 	c.Spoil() // the statement and the variables stay behind
 	assignments, arguments := []string{"@_shardgate_sql = " + sqltext.QuoteBytes(q.SQL)}, make([]string, len(q.Params))
 	for i := range q.Params {
-		arguments[i] = expressionOf(&q.Params[i])
-		if class := wire.ClassOf(q.Params[i].Type); class != wire.DateTime && class != wire.Duration { // only MariaDB has those, and no variable holds one
-			name := fmt.Sprint("@_shardgate_", i)
-			assignments, arguments[i] = append(assignments, name+" = "+arguments[i]), name
+		if q.Params[i].Type == mysql.MYSQL_TYPE_FLOAT { // which only MariaDB passes, and no variable holds
+			arguments[i] = "CAST(" + expressionOf(&q.Params[i]) + " AS FLOAT)"
+			continue
 		}
+		arguments[i] = fmt.Sprint("@_shardgate_", i)
+		assignments = append(assignments, arguments[i]+" = "+expressionOf(&q.Params[i]))
 	}
 	c.Post("SET "+strings.Join(assignments, ", "), "PREPARE _shardgate FROM @_shardgate_sql")
 	c.scratch = nil
@@ -38,7 +38,7 @@ func (c *Conn) executeInSQL(q wire.Query) error {
 	return nil
 }
 
-// expressionOf returns SQL with a parameter's value and type.
+// expressionOf returns SQL with the value and type of a parameter, which is a number or a string.
 func expressionOf(v *wire.Value) string {
 	if v.Null {
 		return "NULL"
@@ -59,30 +59,9 @@ func expressionOf(v *wire.Value) string {
 		return string(v.Data)
 	case wire.Float:
 		return strconv.FormatFloat(v.Float(), 'e', -1, 64)
-	case wire.DateTime:
-		m := v.Moment()
-		day := fmt.Sprintf("%04d-%02d-%02d", m.Year, m.Month, m.Day)
-		if v.Type == mysql.MYSQL_TYPE_DATE {
-			return "DATE '" + day + "'"
-		}
-		return "TIMESTAMP '" + day + " " + clockText(m.Hour, m.Minute, m.Second, m.Microsecond) + "'"
-	case wire.Duration:
-		d, sign := v.Duration(), ""
-		if d < 0 {
-			d, sign = -d, "-"
-		}
-		return "TIME '" + sign + clockText(int(d/time.Hour), int(d/time.Minute%60), int(d/time.Second%60), int(d%time.Second/time.Microsecond)) + "'"
 	}
 	if v.Type == mysql.MYSQL_TYPE_BLOB {
 		return "_binary " + sqltext.QuoteBytes(v.Data)
 	}
 	return "CAST(" + sqltext.QuoteBytes(v.Data) + " AS CHAR)"
-}
-
-func clockText(hour, minute, second, microsecond int) string {
-	text := fmt.Sprintf("%02d:%02d:%02d", hour, minute, second)
-	if microsecond > 0 {
-		text += strings.TrimRight(fmt.Sprintf(".%06d", microsecond), "0")
-	}
-	return text
 }

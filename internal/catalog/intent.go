@@ -34,18 +34,15 @@ type Intent struct {
 	Variables map[string]string `json:"variables,omitempty"` // those of its session that decide its result, as SQL
 }
 
-// Refusal is the error for a statement on the table. It cuts a long explanation short.
+// Refusal is the error for a statement on the table.
 func (i *Intent) Refusal() error {
 	return wire.Errorf(mysql.ER_CRASHED_ON_USAGE, "%s", i.Explanation())
 }
 
-// Explanation says what has become of the table, and what to do.
+// Explanation says what has become of the table, and what to do. It leaves out the statement, whose values are for admins only.
 func (i *Intent) Explanation() string {
-	remedy := "Drop the table, or complete the change by running this again: " + string(i.Statement)
-	if i.Verb == "DROP" {
-		remedy = "Complete it with DROP TABLE"
-	}
-	return fmt.Sprintf("Table %s cannot be used: its last %s was interrupted, and may have reached only some shards. %s", i.Table, i.Verb, remedy)
+	return fmt.Sprintf("Table %s cannot be used: its last %s TABLE was interrupted, and may have reached only some shards. "+
+		"Run that statement again to complete it; CHECK SHARDS has its text", i.Table, i.Verb)
 }
 
 // Intents is access to the rows of IntentTable, which a cluster lacks until it first needs one.

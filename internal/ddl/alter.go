@@ -26,7 +26,10 @@ func (c *change) alter(d *plan.Define, targets []*target) error {
 	a := &alteration{change: c, plan: d, targets: targets, trials: map[*target]*trial{}}
 	defer a.dropCopies()
 	defer c.release()
-	for _, stage := range []func() error{a.findRows, a.tryOutAll, a.order, a.prove, a.apply} {
+	if err := c.findRows(targets); err != nil {
+		return err
+	}
+	for _, stage := range []func() error{a.tryOutAll, a.order, a.prove, a.apply} {
 		if err := stage(); err != nil {
 			return err
 		}
@@ -34,10 +37,10 @@ func (c *change) alter(d *plan.Define, targets []*target) error {
 	return nil
 }
 
-func (a *alteration) findRows() error {
-	return a.patiently(func(int) error {
-		return a.onEach(a.targets, func(t *target) (err error) {
-			t.hasRows, err = a.hasRowsWhere(t.on, t.name, "TRUE")
+func (c *change) findRows(targets []*target) error {
+	return c.patiently(func(int) error {
+		return c.onEach(targets, func(t *target) (err error) {
+			t.hasRows, err = c.hasRowsWhere(t.on, t.name, "TRUE")
 			return err
 		})
 	})
@@ -205,10 +208,13 @@ func (a *alteration) apply() (err error) {
 	for _, t := range a.targets[1:] {
 		steps = append(steps, a.stepAt(t, a.plan.Lenient))
 	}
+	for i := 0; i < len(steps) && a.plan.Renames && !a.redefines(); i++ {
+		steps[i].hasHappened = func() (bool, error) { return false, untraceable(a.plan) }
+	}
 	if a.isOnline() {
 		err = a.applyOnline(steps)
 	} else {
-		err = a.pledged([]pledge{a.pledge(steps)}, func() error { return a.applyAndConclude(a.plan, steps, a.targets) })
+		err = a.pledged([]pledge{a.pledgeAll(steps)}, func() error { return a.applyAndConclude(a.plan, steps, a.targets) })
 	}
 	if err == nil {
 		a.countRows()

@@ -36,6 +36,7 @@ type change struct {
 	replacement []*backend.Conn // for connections that have been lost
 
 	done        []step
+	hasTurn     bool
 	isCommitted bool      // some table has a change that cannot be undone
 	givesUp     time.Time // on a shard that fails after that; zero until one does
 	isInDoubt   bool      // a shard that is lost may have it
@@ -132,19 +133,6 @@ func (c *change) readSession(wait *time.Duration) error {
 		c.patience = *wait
 	}
 	return nil
-}
-
-func (c *change) inTurn(apply func(*change) error) error {
-	home := c.shards[schema.Home].Conn
-	lock := sqltext.QuoteText(schema.ChangeLockName(home.Shard.Identity().Cluster))
-	defer releaseNamed(home, lock)
-	err := c.patiently(func(int) error { return takeNamed(home, "GET_LOCK("+lock+", 1)") })
-	if isLockConflict(err) {
-		return wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "Lock wait timeout exceeded; another schema change is under way")
-	} else if err != nil {
-		return err
-	}
-	return apply(c)
 }
 
 func (c *change) warn(message string) {

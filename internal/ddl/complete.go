@@ -2,11 +2,14 @@ package ddl
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/catalog"
 	"shardgate/internal/job"
@@ -78,7 +81,8 @@ func createAnew(j *job.Job, d *plan.Define, intent *catalog.Intent) error {
 	return j.Nested(wire.Query{SQL: j.Statement.Source(j.Statement.All()), Params: j.Params, Prepared: j.Prepared})
 }
 
-// discard drops a new table, if it still has the intent of the given maker, and so has never been used.
+// discard drops a new table that still has the intent of the given maker. One with rows loses only the intent:
+// it has been filled, or the intent has come back with a shard that was restored or has failed over.
 func discard(j *job.Job, d *plan.Define, maker string) error {
 	return changeSchema(j, scope{shards: d.Table.Holders, takesTurn: true}, nil, func(c *change) error {
 		intent, err := c.intents().FindOf(context.Background(), strings.ToLower(d.Name), maker)
@@ -86,18 +90,43 @@ func discard(j *job.Job, d *plan.Define, maker string) error {
 			return err
 		}
 		c.inherited[intent.Table] = intent
+		if hasRows, err := c.hasRows(d); hasRows || err != nil {
+			c.isWatched = true
+			return cmp.Or(err, removeIntent(j, pledge{intent, d.Table.Holders}))
+		}
 		return c.drop(&plan.Drop{Tables: []*schema.Table{d.Table}, Names: []string{d.Name}})
 	})
 }
 
+func (c *change) hasRows(d *plan.Define) (bool, error) {
+	targets, err := c.targetsOf(d.Table, d.Name)
+	if err != nil {
+		return false, err
+	}
+	targets = slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() })
+	err = c.findRows(targets)
+	return slices.ContainsFunc(targets, func(t *target) bool { return t.hasRows }), err
+}
+
 func digest(definition string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(definition))) }
 
-// pledge returns the intent of an ALTER, with all that its completion needs.
-func (a *alteration) pledge(steps []step) pledge {
+// redefines reports whether a target's definition tells if it has the change.
+func (a *alteration) redefines() bool {
+	looksUnchanged := func(t *target) bool { return a.trials[t].textAfter == a.trials[t].textBefore }
+	return a.plan.AddedKeys != nil || a.plan.DroppedKeys != nil || !slices.ContainsFunc(a.targets, looksUnchanged)
+}
+
+// untraceable is the error for an interrupted ALTER that leaves the definition as it was, but must not be made twice, as when columns swap their names.
+func untraceable(d *plan.Define) error {
+	return wire.Errorf(mysql.ER_CRASHED_ON_USAGE, "The change renames columns of %s and leaves its definition as it was, so no shard can tell whether "+
+		"it has the change. Make it by hand where it is lacking, and then delete the table's row from %s on every shard", d.Name, catalog.IntentTable)
+}
+
+// pledgeAll returns the intent of an ALTER, with all that its completion needs.
+func (a *alteration) pledgeAll(steps []step) pledge {
 	p := a.pledgeFor("ALTER", a.plan.Table)
 	p.Targets, p.Queries, p.Variables = len(steps), map[string][]byte{}, map[string]string{}
-	looksUnchanged := func(t *target) bool { return a.trials[t].textAfter == a.trials[t].textBefore }
-	p.Redefines = a.plan.AddedKeys != nil || a.plan.DroppedKeys != nil || !slices.ContainsFunc(a.targets, looksUnchanged)
+	p.Redefines = a.redefines()
 	for i, t := range a.targets {
 		p.Queries[t.name] = steps[i].query.SQL
 		if !slices.Contains(p.Before, digest(t.before)) {
@@ -125,6 +154,9 @@ func (c *change) completeAlter(d *plan.Define, targets []*target) error {
 		return err
 	} else if intent == nil { // its maker was only cut off, and has finished
 		return nil
+	}
+	if d.Renames && !intent.Redefines {
+		return untraceable(d)
 	}
 	intent.Maker = c.maker
 	var steps []step

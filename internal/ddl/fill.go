@@ -1,6 +1,7 @@
 package ddl
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -50,7 +51,10 @@ func createAndFill(j *job.Job, d *plan.Define) error {
 	if err != nil || stored == nil { // or IF NOT EXISTS has found the table
 		return err
 	}
-	return fillOrDrop(j, d, stored[0])
+	err = fillOrDrop(j, d, stored[0])
+	openGates(home, name.Table)
+	_ = announce(j) // otherwise the proxies look at the table's gate until their next survey
+	return err
 }
 
 func createAndFillTemporary(j *job.Job, d *plan.Define) error {
@@ -110,13 +114,14 @@ func hideNewTable(j *job.Job, home *backend.Conn, table string, isWhole bool) er
 
 // fillOrDrop fills a new table. Like a server, it leaves no table if that fails.
 func fillOrDrop(j *job.Job, d *plan.Define, p pledge) error {
-	err := checkStanding(j, p)
+	err := cmp.Or(j.Tx.Resume(), checkStanding(j, p))
 	if err == nil {
 		err = fill(j, d)
 	}
 	if err == nil {
 		return removeIntent(j, p)
 	}
+	_ = j.Tx.Resume() // what has stopped the filling must not stop this
 	j.Tx.Rollback()
 	_ = discard(j, d, p.Maker) // err says more, and the intent keeps a table that is left from being used
 	return err

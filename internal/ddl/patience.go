@@ -31,7 +31,12 @@ func (c *change) isOverdue() bool {
 
 // patiently repeats an attempt that fails for a lock, and that has then had no effect. Rounds count from 0.
 func (c *change) patiently(attempt func(round int) error) error {
+	unmark := func() {}
+	defer func() { unmark() }()
 	for round := 0; ; round++ {
+		if round == stalledRounds && c.hasTurn {
+			unmark = c.markStalled()
+		}
 		err := c.stoppable(func() error { return attempt(round) })
 		if !isLockConflict(err) {
 			return err

@@ -72,6 +72,8 @@ func (j *Job) awaitVerdict(intents catalog.Intents, table string) error {
 		switch {
 		case intent != nil:
 			return true, intent.Refusal()
+		case isUnderWay && j.Tx.UsesReplicas(): // on which the maker's locks hold nobody up
+			return true, nil
 		case isUnderWay && j.Session.InTransaction && time.Since(start) > verdictTimeout:
 			return true, ErrLockTimeout
 		}

@@ -44,6 +44,7 @@ type Alteration struct {
 	JudgesRows   bool // rows may defeat it, even if a server does not copy them
 	OnlyIndexes  bool // it changes no answer, so the table need not be held meanwhile
 	TogglesKeys  bool // it is DISABLE KEYS or ENABLE KEYS, which InnoDB ignores
+	Renames      bool // it may give a column another name
 	UsesDefaults bool // its result may depend on the defaults of a database or a server
 
 	Redefined   []Redefinition

@@ -1,6 +1,8 @@
 package write
 
 import (
+	"slices"
+
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/session"
@@ -39,16 +41,24 @@ func (l *loading) setVariables() error {
 	if l.lines == 0 || l.Variables == nil {
 		return nil
 	}
+	if slices.ContainsFunc(l.variables, func(value loadedValue) bool { return value.isTooLong }) {
+		const message = "A field of the last line is loaded, but too long to stay in its variable, which is now NULL"
+		l.Diagnostics.Add(session.Condition{Level: "Warning", Code: mysql.ER_NOT_SUPPORTED_YET, Message: message})
+	}
+	err := l.assignVariables(l.charset)
+	if wire.Code(err) == mysql.ER_INVALID_CHARACTER_STRING { // which a field may be, but no literal
+		return l.assignVariables("binary")
+	}
+	return err
+}
+
+func (l *loading) assignVariables(charset string) error {
 	var q wire.Query
 	lead := "SET "
 	for i, v := range l.Variables {
-		value := "_" + l.charset + " " + sqltext.QuoteBytes(l.variables[i].data)
+		value := "_" + charset + " " + sqltext.QuoteBytes(l.variables[i].data)
 		if l.variables[i].isNull {
 			value = "NULL"
-		}
-		if l.variables[i].isTooLong {
-			const message = "A field of the last line is loaded, but too long to stay in its variable, which is now NULL"
-			l.Diagnostics.Add(session.Condition{Level: "Warning", Code: mysql.ER_NOT_SUPPORTED_YET, Message: message})
 		}
 		q.SQL, lead = append(q.SQL, lead...), ", "
 		l.Append(&q, v.Name)
