@@ -6,7 +6,6 @@ import (
 	"fmt"
 )
 
-// maxCostOverBuild is about what the ratio of a build to itself can come to.
 const maxCostOverBuild = 1.05
 
 var against = flag.String("against", "", "another build of shardgate, with which the benchmarks builds and ids compare")
