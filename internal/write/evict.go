@@ -32,10 +32,11 @@ func evict(conn *backend.Conn, t *schema.Table, site schema.Site, condition wire
 		if identities == nil {
 			return found, unlessIncomparable(err)
 		}
-		if err := setAside(conn, t, site, strings.Join(identities, " OR ")); err != nil {
+		moved, err := setAside(conn, t, site, strings.Join(identities, " OR "))
+		if err != nil {
 			return found, err
 		}
-		found, mayHaveMore = true, len(identities) == straysPerEviction
+		found, mayHaveMore = true, moved && len(identities) == straysPerEviction
 	}
 	return found, nil
 }
@@ -77,14 +78,14 @@ func unlessIncomparable(err error) error {
 	return err
 }
 
-// setAside moves the strays that meet a condition to the table of evicted rows.
+// setAside moves the strays that meet a condition to the table of evicted rows, and reports whether any was left.
 // Outside a transaction no lock lasts, so it names them by their digests too, and deletes only what it has kept.
-func setAside(conn *backend.Conn, t *schema.Table, site schema.Site, condition string) (err error) {
+func setAside(conn *backend.Conn, t *schema.Table, site schema.Site, condition string) (moved bool, err error) {
 	settings := gather.ExactVariables(false)
 	settings["foreign_key_checks"] = "0" // strays that refer to them stay
 	restore, err := conn.Override(settings)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer func() { err = cmp.Or(err, restore()) }()
 	run := func(verb, tail string) (backend.Result, error) {
@@ -94,7 +95,7 @@ func setAside(conn *backend.Conn, t *schema.Table, site schema.Site, condition s
 	digest := schema.Digest(columns)
 	found, err := run("SELECT "+digest, allRows+" "+shareLock)
 	if len(found.Rows) == 0 {
-		return err
+		return false, err
 	}
 	var names, digests []string
 	for _, column := range columns {
@@ -111,13 +112,13 @@ func setAside(conn *backend.Conn, t *schema.Table, site schema.Site, condition s
 		}
 	}
 	if err != nil {
-		return err
+		return false, err
 	}
 	if conn.End.AffectedRows != uint64(len(digests)) {
-		return errMetStray(t)
+		return false, errMetStray(t)
 	}
 	_, err = run("DELETE", unchanged)
-	return err
+	return true, err
 }
 
 // createEvicted uses a control connection, as DDL would commit the session's transaction.
