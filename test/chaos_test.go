@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -211,6 +212,30 @@ func (c *chaos) awaitEveryClient(p *process) {
 	})
 }
 
+// awaitSilentLocks waits until a proxy has ended the transactions of its silent connections. Once it is killed, nobody would.
+func (c *chaos) awaitSilentLocks(p *process) {
+	ports := []string{"''"}
+	p.network.do(func() {
+		for l := range p.network.links {
+			if l.muted.Load() {
+				ports = append(ports, fmt.Sprintf("'%d'", l.server.LocalAddr().(*net.TCPAddr).Port))
+			}
+		}
+	})
+	query := "SELECT COUNT(*) FROM information_schema.INNODB_TRX JOIN information_schema.PROCESSLIST ON ID = trx_mysql_thread_id " +
+		"WHERE SUBSTRING_INDEX(HOST, ':', -1) IN (" + strings.Join(ports, ", ") + ") AND trx_started < NOW() - INTERVAL 1 SECOND"
+	for _, server := range c.servers {
+		eventually(c.T, func() (err error) {
+			var open int
+			if err = server.Root.QueryRow(query).Scan(&open); open > 0 {
+				time.Sleep(200 * time.Millisecond) // a server refreshes that table only when nobody has read it for a while
+				return fmt.Errorf("%d silent connections keep their transactions", open)
+			}
+			return err
+		})
+	}
+}
+
 func (c *chaos) keepSumming(ctx context.Context) {
 	for i := 0; ctx.Err() == nil; i++ {
 		var sum int
@@ -241,8 +266,8 @@ func (c *chaos) causeFault(turn int) string {
 		{"SIGSTOP of a shard", func(*link) { server.Process().Freeze() }, func() { time.Sleep(pause); server.Process().Thaw() }},
 		{"one connection cut", (*link).cut, func() {}},
 		{"all of a proxy's connections cut", func(*link) { p.network.cutAll() }, func() {}},
-		{"one connection silent", (*link).mute, func() { c.awaitEveryClient(p) }},
-		{"all of a proxy's connections silent", func(*link) { p.network.muteAll() }, func() { c.awaitEveryClient(p) }},
+		{"one connection silent", (*link).mute, func() { c.awaitEveryClient(p); c.awaitSilentLocks(p) }},
+		{"all of a proxy's connections silent", func(*link) { p.network.muteAll() }, func() { c.awaitEveryClient(p); c.awaitSilentLocks(p) }},
 	}
 	kind, at := kinds[turn%len(kinds)], append([]step{{prefix: "UPDATE", after: true}}, steps...)[c.random.IntN(len(steps)+1)]
 	select {
