@@ -15,7 +15,11 @@ LONG := $(LONG)|TestMovesOfSplitTables|TestOldCopiesAreRemoved|TestAShardThatLac
 LONG := $(LONG)|TestWhatASessionKeeps|TestACrowdOfLargeStatements|TestADeepPageIsOfOneSnapshot|TestCursorsAndMergesNeedNo
 LONG := $(LONG)|TestAValueOverThePacketLimit|TestDDLOnAShardThatIsSetUp|TestServersThatFoldTableNames|TestAReplicaThatFiltersOut
 LONG := $(LONG)|TestAProxyThatDiesInDDL|TestAShardThatStaysLost|TestAnIDIsLookedFor|TestAPausedMoveKeeps|TestRowsThatClientsMove|TestThePeakMemory
-LONG := $(LONG)|TestAReadOnAReplicaDoesNot|TestASessionWithTableLocksGives
+LONG := $(LONG)|TestAReadOnAReplicaDoesNot|TestASessionWithTableLocksGives|TestPacketsOver16MB|TestAnAlterThatOneShardsRows
+LONG := $(LONG)|TestSQLPastTheLimits|TestAFrozenPrimaryIsReplaced|TestGeneratedGroups|TestReadsOutliveTheirReplica|TestNoReadIsOlderThan
+LONG := $(LONG)|TestRecoveryLeaves|TestSessionsHaveTheHomeShards|TestServesWhileOneShardAtATime|TestASlowCommitIsLeftAlone|TestDecisionsAreKept
+LONG := $(LONG)|TestKillAndTheTimeOutEnd|TestClientsThatStallInALarge|TestCheckShardsRaisesNoFalse|TestAProxyTakesUpANewShard
+LONG := $(LONG)|TestServersWithFiltersAndLimits|TestADemotionThatWaits|TestASplitByMonthMakes|TestRulesThatWouldStrand
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 
