@@ -11,6 +11,9 @@ import (
 // Writable is an SQL condition that holds on a server that takes writes. A reader of Aurora has only innodb_read_only.
 const Writable = "(CONCAT(@@read_only) IN ('0', 'OFF') AND CONCAT(@@innodb_read_only) IN ('0', 'OFF'))"
 
+// ErrDemoted is why a shard cannot be used when its server is no longer Writable.
+var ErrDemoted = errors.New("its primary has been made read-only")
+
 // readOnlyOverride matches a line of SHOW GRANTS with a privilege that lets its holder write in spite of read_only.
 var readOnlyOverride = regexp.MustCompile(`^GRANT (.*, ?)?(ALL PRIVILEGES|SUPER|READ_ONLY ADMIN|CONNECTION_ADMIN)(,.*)? ON \*\.\* TO `)
 
@@ -44,7 +47,7 @@ func (c *Conn) ConfirmWritable() error {
 func (c *Conn) CheckWritable() error {
 	result, err := c.Fetch(wire.Query{SQL: []byte("SELECT 1 FROM DUAL WHERE " + Writable + " LIMIT 1")})
 	if err == nil && len(result.Rows) == 0 {
-		return c.Backend.ReadOnly(errors.New("its primary has been made read-only"))
+		return c.Backend.ReadOnly(ErrDemoted)
 	}
 	return err
 }

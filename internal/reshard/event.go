@@ -42,7 +42,7 @@ func (w *watch) note(c changes, e *replication.RowsEvent) {
 // MySQL 9.6 and later log what a foreign key has done, in a statement that has changed another table too.
 func (w *watch) noteDirectWrites(c changes, e *replication.RowsEvent, mayBeCascade bool) {
 	if isDelete(e) {
-		if w.leftover.switched && (!mayBeCascade || !w.leftover.cascadesDeletes()) {
+		if w.leftover.switched && (!mayBeCascade || !w.leftover.table.own.Definition.CascadesDeletes()) {
 			w.noteDirectDeletes(c, e)
 		}
 		return

@@ -25,9 +25,6 @@ func (m *mover) startFollowing(ctx context.Context) error {
 		}
 	}
 	if !canResume && err == nil {
-		err = m.readBacklog(ctx)
-	}
-	if !canResume && err == nil {
 		err = m.startAfresh(ctx)
 	}
 	watches := m.withLeftovers(m.watches())
@@ -128,6 +125,9 @@ func (m *mover) withLeftovers(all map[place]*watch) map[place]*watch {
 
 // startAfresh takes positions between commits, so that no branch is prepared before them and committed after.
 func (m *mover) startAfresh(ctx context.Context) error {
+	if err := m.readBacklog(ctx); err != nil {
+		return err
+	}
 	positions := map[*link]position{}
 	if err := xa.BetweenCommits(ctx, m.serving(), func(context.Context) (err error) {
 		for _, l := range m.links.distinct() {

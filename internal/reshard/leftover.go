@@ -77,11 +77,6 @@ func (m *mover) findLeftovers(ctx context.Context) error {
 	return nil
 }
 
-// cascadesDeletes reports whether a foreign key can delete its rows.
-func (l *leftover) cascadesDeletes() bool {
-	return slices.ContainsFunc(l.table.own.Definition.ForeignKeys, func(key schema.ForeignKey) bool { return key.Deletes })
-}
-
 // isOwn reports whether a row of the binary log surely belongs at the place, and so is no stray. Asking the server would
 // cost a read for each of the clients' writes.
 func (l *leftover) isOwn(value func(column int) (any, bool)) bool {

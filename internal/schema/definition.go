@@ -67,6 +67,11 @@ func (d *Definition) Column(name string) *Column {
 	return d.find(func(c *Column) bool { return strings.EqualFold(c.Name, name) })
 }
 
+// CascadesDeletes reports whether a foreign key can delete the table's rows.
+func (d *Definition) CascadesDeletes() bool {
+	return slices.ContainsFunc(d.ForeignKeys, func(key ForeignKey) bool { return key.Deletes })
+}
+
 // AutoIncrement returns the AUTO_INCREMENT column, or nil. d may be nil.
 func (d *Definition) AutoIncrement() *Column {
 	return d.find(func(c *Column) bool { return c.AutoIncrement })

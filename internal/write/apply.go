@@ -219,7 +219,8 @@ func (c *rowChanges) applyTo(conn *backend.Conn, site schema.Site, exact backend
 		}
 		switch n := uint64(len(rows)); rows[0].verb {
 		case deleting:
-			if deleted += conn.End.AffectedRows; conn.End.AffectedRows != n && !c.cascadesWithin() {
+			deleted += conn.End.AffectedRows
+			if conn.End.AffectedRows != n && !c.Table.Definition.CascadesDeletes() { // which may have deleted some before their turn
 				return 0, c.errMissing(conn)
 			}
 		case updating:
@@ -229,11 +230,6 @@ func (c *rowChanges) applyTo(conn *backend.Conn, site schema.Site, exact backend
 		}
 	}
 	return deleted, nil
-}
-
-// cascadesWithin reports whether a foreign key may have deleted some of the table's rows before their turn.
-func (c *rowChanges) cascadesWithin() bool {
-	return slices.ContainsFunc(c.Table.Definition.ForeignKeys, func(key schema.ForeignKey) bool { return key.Deletes })
 }
 
 func (c *rowChanges) errMissing(conn *backend.Conn) error {

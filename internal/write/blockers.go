@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -46,7 +45,7 @@ type blockade struct {
 func (b *blockade) lift(parent *schema.Table, condition wire.Query, path []*schema.Table) error {
 	for child, key := range b.database.References(parent.Name()) {
 		rows := wire.Query{Params: condition.Params, SQL: fmt.Appendf(nil, "(%s) IN (SELECT %s FROM %s WHERE %s)",
-			nameList(key.Columns), nameList(key.ParentColumns), sqltext.QuoteName(parent.Name()), condition.SQL)}
+			sqltext.QuoteNames(key.Columns), sqltext.QuoteNames(key.ParentColumns), sqltext.QuoteName(parent.Name()), condition.SQL)}
 		for part := range child.Parts() {
 			found, err := evict(b.conn, child, schema.Site{Shard: b.shard, Part: part}, rows)
 			if err != nil {
@@ -61,12 +60,4 @@ func (b *blockade) lift(parent *schema.Table, condition wire.Query, path []*sche
 		}
 	}
 	return nil
-}
-
-func nameList(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = sqltext.QuoteName(name)
-	}
-	return strings.Join(quoted, ", ")
 }

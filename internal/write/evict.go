@@ -105,7 +105,7 @@ func setAside(conn *backend.Conn, t *schema.Table, site schema.Site, condition s
 		digests = append(digests, sqltext.QuoteText(string(row[0].Data)))
 	}
 	unchanged := "AND " + digest + " IN (" + strings.Join(digests, ", ") + ")"
-	keep := "INSERT INTO " + sqltext.QuoteName(t.EvictedName()) + " SELECT " + nameList(names) + ", UUID_SHORT()"
+	keep := "INSERT INTO " + sqltext.QuoteName(t.EvictedName()) + " SELECT " + sqltext.QuoteNames(names) + ", UUID_SHORT()"
 	if _, err = run(keep, unchanged); wire.Code(err) == mysql.ER_NO_SUCH_TABLE {
 		if err = createEvicted(conn, t); err == nil {
 			_, err = run(keep, unchanged)

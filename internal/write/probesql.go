@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,8 +15,6 @@ import (
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
-
-var errDemoted = errors.New("its primary has been made read-only")
 
 func (p *probe) pool(site schema.Site) *sql.DB { return p.shards[site.Shard].Primary().Probes }
 
@@ -45,7 +42,7 @@ func (p *probe) ask(ctx context.Context, site schema.Site, selects []string, vis
 		if number, err := strconv.Atoi(row[0]); err == nil {
 			visit(number, p.column.ParseID([]byte(row[1])))
 		} else {
-			demotion = errDemoted
+			demotion = backend.ErrDemoted
 		}
 	})
 	return cmp.Or(err, demotion)
