@@ -1,6 +1,7 @@
 package reshard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,8 +54,10 @@ func (l *link) openLog(ctx context.Context, from position, wanted func(*replicat
 		return nil
 	}
 	syncer := replication.NewBinlogSyncer(config)
+	var reading guard.Group
 	s := &stream{ended: make(chan error, 1), close: func() {
 		hangUp()
+		reading.Wait() // the library's Close would race with its reader, once the connection is closed
 		syncer.Close()
 	}}
 	events, err := syncer.StartSync(mysql.Position{Name: from.File, Pos: from.Offset})
@@ -62,9 +65,9 @@ func (l *link) openLog(ctx context.Context, from position, wanted func(*replicat
 		s.close()
 		return nil, l.explain(err)
 	}
-	guard.Go(func() {
-		_, err := events.GetEvent(ctx) // the events go to the handler
-		s.ended <- l.explain(err)
+	reading.Go(func() {
+		_, err := events.GetEvent(context.WithoutCancel(ctx)) // the events go to the handler
+		s.ended <- l.explain(cmp.Or(ctx.Err(), err))
 	})
 	return s, nil
 }
