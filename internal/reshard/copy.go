@@ -2,6 +2,7 @@ package reshard
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,17 +24,39 @@ const headBytes = 64 << 10
 const withoutWaiting = "/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
 
 // delete deletes the rows that a condition names by their primary keys, and returns how many they were.
-func (m *mover) delete(ctx context.Context, p place, condition string) (int64, error) {
+func (m *mover) delete(ctx context.Context, t *table, p place, condition string) (deleted int64, err error) {
 	rows := m.sqlName(p) + " FORCE INDEX (PRIMARY) WHERE " + condition // a scan would meet clients' locks
-	return m.change(ctx, p, "SELECT COUNT(*) FROM "+rows+" FOR UPDATE NOWAIT", withoutWaiting+"DELETE FROM "+m.sqlName(p)+" USING "+rows)
+	selected := exports(t.stored)
+	if m.Switched { // no checksum is kept any more
+		selected = "COUNT(*)"
+	}
+	err = m.change(ctx, t, p, func(writer *sql.Conn) (sum checksum, err error) {
+		if err := scan(ctx, writer, "SELECT "+selected+" FROM "+rows+" FOR UPDATE NOWAIT", sum.visit); err != nil {
+			return 0, err
+		}
+		result, err := writer.ExecContext(ctx, withoutWaiting+"DELETE FROM "+m.sqlName(p)+" USING "+rows)
+		if err == nil {
+			deleted, err = result.RowsAffected()
+		}
+		return sum, err
+	})
+	return deleted, err
+}
+
+// A batch is the rows that wait to be inserted at one target.
+type batch struct {
+	values []byte // each row's start with a comma
+	sum    checksum
 }
 
 // insert copies a region's rows to their targets, which must not have them.
 func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, err error) {
-	batches, size, subqueries := map[place][]byte{}, 0, 0
+	batches, size, subqueries := map[place]batch{}, 0, 0
 	flush := func() error {
-		for p, batch := range batches {
-			if _, err := m.change(ctx, p, withoutWaiting+"INSERT INTO "+m.sqlName(p)+" ("+names(t.stored)+") VALUES "+string(batch[1:])); err != nil {
+		for p, b := range batches {
+			if err := m.change(ctx, t, p, func(writer *sql.Conn) (checksum, error) {
+				return b.sum, exec(ctx, writer, withoutWaiting+"INSERT INTO "+m.sqlName(p)+" ("+names(t.stored)+") VALUES "+string(b.values[1:]))
+			}); err != nil {
 				return fmt.Errorf("copying rows of %s to shard %s: %w", t.own.Name(), m.Shards[p.shard].Name, err)
 			}
 		}
@@ -42,22 +65,24 @@ func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, e
 		return nil
 	}
 	add := func(target place, cells []wire.Value) error {
-		batch, separator := batches[target], byte('(')
-		batch = append(batch, ',')
+		b, separator := batches[target], byte('(')
+		b.values = append(b.values, ',')
 		for i, column := range t.stored {
 			if err := column.CheckExported(&cells[i]); err != nil {
 				return failf("the row of %s with %w cannot be copied exactly; change its %s, then RESHARD RESUME: %w",
 					t.own.Name(), t.describe(cells), column.Name, private(wire.AsError(err).Message))
 			}
 			subqueries += column.Subqueries(&cells[i])
-			batch, separator = column.Literal(append(batch, separator), &cells[i]), ','
+			b.values, separator = column.Literal(append(b.values, separator), &cells[i]), ','
 		}
-		if l := m.links[target.shard]; len(batch)+headBytes > l.maxPacket {
+		if l := m.links[target.shard]; len(b.values)+headBytes > l.maxPacket {
 			return failf("the row of %s with %w is too large to copy; raise max_allowed_packet on %s to %d, then RESHARD RESUME",
-				t.own.Name(), t.describe(cells), l.backends[0].Server.Addr, len(batch)+batchBytes+headBytes)
+				t.own.Name(), t.describe(cells), l.backends[0].Server.Addr, len(b.values)+batchBytes+headBytes)
 		}
-		size += len(batch) - len(batches[target])
-		batches[target], copied = append(batch, ')'), copied+1
+		size += len(b.values) - len(batches[target].values)
+		b.values = append(b.values, ')')
+		b.sum.toggle(cells)
+		batches[target], copied = b, copied+1
 		if size >= batchBytes || subqueries >= schema.MaxSubqueries {
 			return flush()
 		}
@@ -72,12 +97,12 @@ func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, e
 	return copied, err
 }
 
-// change runs statements in a transaction that starts with a mark, by which followers know to skip it.
-// It returns how many rows the last has changed.
+// change does some work in a transaction that starts with a mark, by which followers know to skip it.
+// The work returns the checksum of the rows that it has inserted or deleted.
 //
 // In a deadlock a server may pick a client as the victim, so the mover waits for no lock where it can avoid that.
 // MySQL has no INSERT that does not wait; rows in the order of their keys at least cannot cross a client's scan.
-func (m *mover) change(ctx context.Context, p place, statements ...string) (changed int64, err error) {
+func (m *mover) change(ctx context.Context, t *table, p place, work func(writer *sql.Conn) (checksum, error)) (err error) {
 	writer, shard, row := m.links[p.shard].writer, m.Shards[p.shard], copiedRow
 	if m.wish.isEnding() {
 		row = markRow
@@ -88,28 +113,28 @@ func (m *mover) change(ctx context.Context, p place, statements ...string) (chan
 		}
 	}()
 	if err := exec(ctx, writer, "BEGIN"); err != nil {
-		return 0, err
+		return err
 	}
 	if err := m.writeMark(ctx, writer, shard.Primary(), row); err != nil {
-		return 0, err
+		return err
 	}
-	for _, statement := range statements {
-		result, err := writer.ExecContext(ctx, statement)
-		if err != nil {
-			return 0, err
-		}
-		changed, _ = result.RowsAffected() // the driver always knows
+	sum, err := work(writer)
+	if err == nil && !m.Switched {
+		err = m.updateChecksum(ctx, t, p.shard, sum)
+	}
+	if err != nil {
+		return err
 	}
 	if err := m.CheckPrimary(ctx, writer, shard); err != nil {
-		return 0, err
+		return err
 	}
 	if err := exec(ctx, writer, "COMMIT"); err != nil {
-		return 0, err
+		return err
 	}
 	if row == copiedRow {
 		m.Copied[shard.Name] = m.mark.Number
 	}
-	return changed, nil
+	return nil
 }
 
 // refresh makes the targets' copies of some rows what the sources have now. All go first, as one may be in another's way.

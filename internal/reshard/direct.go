@@ -9,7 +9,7 @@ import (
 
 // No proxy writes to a stray, but a program that is connected to a shard directly can. Then that row is no copy.
 // So from the first copy to the end of the move, the binary logs are read for such writes. A stray is known to be a copy
-// if they tell of none to it, or if it equals the row that statements see.
+// if they tell of none to it, or if it equals the row that statements see. For a gap in a log, see checksum.go.
 
 // maxWritten bounds the rows of a leftover that the progress lists. Past it, all its strays are doubted instead.
 const maxWritten = 1000

@@ -125,9 +125,6 @@ func (m *mover) withLeftovers(all map[place]*watch) map[place]*watch {
 
 // startAfresh takes positions between commits, so that no branch is prepared before them and committed after.
 func (m *mover) startAfresh(ctx context.Context) error {
-	if err := m.readBacklog(ctx); err != nil {
-		return err
-	}
 	positions := map[*link]position{}
 	if err := xa.BetweenCommits(ctx, m.serving(), func(context.Context) (err error) {
 		for _, l := range m.links.distinct() {
@@ -137,6 +134,9 @@ func (m *mover) startAfresh(ctx context.Context) error {
 		}
 		return nil
 	}); err != nil {
+		return err
+	}
+	if err := m.readBacklog(ctx); err != nil {
 		return err
 	}
 	m.doubtAll()

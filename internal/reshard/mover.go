@@ -137,7 +137,7 @@ func (m *mover) resume(ctx context.Context) error {
 	var steps []func(context.Context) error
 	switch {
 	case m.wish == wishDiscard:
-		steps = append(steps, m.discard)
+		steps = append(steps, m.acceptCopies, m.discard)
 	case m.wish == wishCancel:
 		steps = append(steps, m.findLeftovers, m.startWatching, m.clear)
 	case m.wish == wishFinish:
@@ -176,7 +176,9 @@ func (m *mover) takeOver(ctx context.Context) error {
 		}
 	}
 	m.progress, m.tables, m.changed, m.mark, m.chunkRows = p, tablesOf(m.Move), changes{}, firstMark(&p), firstChunkRows
-	m.adoptProgress()
+	if err := m.adoptProgress(ctx); err != nil {
+		return err
+	}
 	if err := m.write(ctx, m.home(), m.Home()); err != nil {
 		return err
 	}
@@ -189,16 +191,21 @@ func (m *mover) takeOver(ctx context.Context) error {
 }
 
 // adoptProgress makes the last mover's progress this one's.
-func (m *mover) adoptProgress() {
-	if m.MoveID == "" && m.Positions != nil && !m.Switched && !m.Clearing { // the first release may have compared only some columns
-		wasReady := m.Ready
-		m.doubtAll()
-		m.Ready = wasReady
+func (m *mover) adoptProgress(ctx context.Context) error {
+	if m.MoveID == "" && m.Positions != nil && !m.Switched { // the first release keeps no checksums, and may have compared only some columns
+		if err := m.acceptCopies(ctx); err != nil {
+			return err
+		}
+		if wasReady := m.Ready; !m.Clearing {
+			m.doubtAll()
+			m.Ready = wasReady
+		}
 	}
 	if m.wish != hasSwitched {
 		m.Halt = notice{}
 	}
 	m.MoveID, m.PastSwitch, m.Note, m.Detail = m.ID, m.Switched, "", ""
+	return nil
 }
 
 // checkPrimaries checks that every server is still its shard's primary, by its own word and by the proxy's, and not past this stage.

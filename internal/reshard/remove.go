@@ -146,7 +146,7 @@ func (m *mover) deleteUnchanged(ctx context.Context, l *leftover, strays []stray
 		for i, s := range some {
 			digests[i] = sqltext.QuoteText(s.digest)
 		}
-		deleted, err := m.delete(ctx, l.place, conditions(t.primary, primariesOf(some))[0]+" AND "+schema.Digest(t.stored)+" IN ("+strings.Join(digests, ",")+")")
+		deleted, err := m.delete(ctx, t, l.place, conditions(t.primary, primariesOf(some))[0]+" AND "+schema.Digest(t.stored)+" IN ("+strings.Join(digests, ",")+")")
 		if err != nil {
 			return err
 		}

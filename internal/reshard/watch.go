@@ -19,6 +19,9 @@ func (m *mover) startWatching(ctx context.Context) error {
 		if err := l.checkLog(ctx); err != nil && (m.Switched || !isLasting(err)) {
 			return err
 		} else if err != nil { // which may be why the move is cancelled
+			if err := m.noteGap(ctx, l, leftovers); err != nil {
+				return err
+			}
 			continue
 		}
 		if err := m.findPosition(ctx, l, leftovers); err != nil {
@@ -31,8 +34,11 @@ func (m *mover) startWatching(ctx context.Context) error {
 	return nil
 }
 
-// readBacklog lists the direct writes that the logs still tell of, before a move that has met a gap in one follows them from their ends.
+// readBacklog finds the direct writes up to now, for a move that is about to follow the logs from later positions than it has.
 func (m *mover) readBacklog(ctx context.Context) error {
+	if m.Positions == nil {
+		return m.doubtChanged(ctx, m.leftovers)
+	}
 	defer m.stopFollowing()
 	if err := m.startWatching(ctx); err != nil {
 		return err
@@ -40,7 +46,7 @@ func (m *mover) readBacklog(ctx context.Context) error {
 	return m.watchUpToNow(ctx)
 }
 
-// findPosition makes a link's position one that its server has. If that leaves a gap after the switch, the strays are doubted.
+// findPosition makes a link's position one that its server has.
 func (m *mover) findPosition(ctx context.Context, l *link, leftovers []*leftover) error {
 	saved := m.positionOf(l)
 	if usable, err := l.canResume(ctx, saved); usable || err != nil {
@@ -48,9 +54,8 @@ func (m *mover) findPosition(ctx context.Context, l *link, leftovers []*leftover
 	}
 	from, err := l.translate(ctx, saved)
 	if err == nil && from.File == "" {
-		from, err = l.end(ctx)
-		for i := 0; err == nil && m.Switched && i < len(leftovers); i++ {
-			m.Doubted[leftovers[i].name] = "the binary log of " + l.backends[0].Server.Addr + " does not reach back to the switch"
+		if from, err = l.end(ctx); err == nil {
+			err = m.noteGap(ctx, l, leftovers)
 		}
 	}
 	if err == nil {
@@ -58,6 +63,17 @@ func (m *mover) findPosition(ctx context.Context, l *link, leftovers []*leftover
 		m.Clearing = false // the server may have strays again that were deleted
 	}
 	return err
+}
+
+// noteGap doubts the strays that may have been written directly while a link's log was not read.
+func (m *mover) noteGap(ctx context.Context, l *link, leftovers []*leftover) error {
+	if !m.Switched {
+		return m.doubtChanged(ctx, leftovers)
+	}
+	for _, left := range leftovers {
+		m.Doubted[left.name] = "the binary log of " + l.backends[0].Server.Addr + " does not reach back to the switch"
+	}
+	return nil
 }
 
 // doubtOriginals doubts the strays of a switched move whose copies cannot be relied on.
