@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -186,36 +187,19 @@ func TestOfRacersForAnIDOneSucceeds(t *testing.T) {
 	})
 }
 
-func TestAGeneratedIDThatIsStoredLateYieldsToAGivenOne(t *testing.T) {
-	onBoth(t, func(t *testing.T, s *site) {
-		c := s.cluster(t, "t: {key: k, algorithm: mod}\nowners: {key: k, algorithm: mod}")
-		first := c.serve()
-		blocker, generator := first.connect(), first.connect()
-		blocker.exec("CREATE TABLE owners (k INT PRIMARY KEY)", "INSERT INTO owners VALUES (1), (2)",
-			strings.TrimSuffix(tickets, ")")+", FOREIGN KEY (k) REFERENCES owners (k))")
-		for _, giver := range []*client{first.connect(), c.serve().connect()} {
-			next := generator.insert("INSERT INTO t (k) VALUES (1)") + 1
-			blocker.exec("BEGIN", "SELECT * FROM owners WHERE k = 1 FOR UPDATE")
-			late := generator.start("INSERT INTO t (k, v) VALUES (1, 1), (1, 2)")
-			c.awaitsRowLock("INSERT")
-			giver.exec(fmt.Sprintf("INSERT INTO t VALUES (%d, 2, 0)", next+1)) // that of the row which is not stored yet
-			blocker.exec("COMMIT")
-			must(t, <-late)
-			generator.expect("1 0; 2 1", "SELECT v, id - LAST_INSERT_ID() FROM t WHERE v > 0 ORDER BY v")
-			generator.expect("4 4", "SELECT COUNT(*), COUNT(DISTINCT id) FROM t")
-			generator.exec("DELETE FROM t")
-		}
-	})
-}
-
 func TestIDsThatNeedNoCheckAreWrittenWithoutOne(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g, network := s.cluster(t, ticketsRule+"\nkeyed: {key: id, algorithm: mod}").serveThrough()
 		c := g.connect()
 		c.exec(tickets, strings.Replace(tickets, " t ", " keyed ", 1), "INSERT INTO t VALUES (1, 1, 1)", "INSERT INTO keyed VALUES (9, 1, 1)")
-		for _, statement := range []string{
-			"INSERT INTO t (k) VALUES (1)", "INSERT INTO keyed VALUES (5, 1, 1)", "UPDATE t SET id = 1, v = 2 WHERE k = 1 AND id = 1",
-		} {
+		eventually(t, func() error { // once the proxy is busy with them
+			for range 10 {
+				c.exec("INSERT INTO t (k) VALUES (1)")
+			}
+			sent := network.sent(func() { c.exec("INSERT INTO t (k) VALUES (1)") })
+			return errorUnless(!slices.Contains(sent, "BEGIN"))
+		})
+		for _, statement := range []string{"INSERT INTO keyed (k) VALUES (1)", "INSERT INTO keyed VALUES (5, 1, 1)", "UPDATE t SET id = 1, v = 2 WHERE k = 1 AND id = 1"} {
 			sent := strings.Join(network.sent(func() { c.exec(statement) }), "; ")
 			if strings.Contains(sent, "BEGIN") {
 				t.Errorf("%s has sent %s", statement, sent)

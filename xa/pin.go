@@ -25,6 +25,9 @@ func (t *Transaction) Pin(shard *backend.Shard, catalog uint64) (*backend.Conn, 
 	return conn, conn.KeepOwnLock(true)
 }
 
+// HasPinned reports whether the session keeps a connection.
+func (t *Transaction) HasPinned() bool { return t.pinned != nil }
+
 func (t *Transaction) pinnedOn(shard *backend.Shard) *backend.Conn {
 	if i := slices.IndexFunc(t.pinned, func(conn *backend.Conn) bool { return conn.Shard == shard }); i >= 0 {
 		return t.pinned[i]

@@ -49,6 +49,7 @@ type Catalog struct {
 	doubts  doubts
 
 	sightings sightings
+	poster    *sequence.Poster
 
 	publishing sync.Mutex
 	recording  *semaphore.Weighted // one change of a record at a time, as each holds a control connection
@@ -81,7 +82,7 @@ func (c *Cluster) Sequence(t *schema.Table) *sequence.Sequence {
 	s, ok := c.sequences.Load(t)
 	if !ok {
 		_, greatest := t.Definition.AutoIncrement().Limits()
-		s, _ = c.sequences.LoadOrStore(t, sequence.New(t, c.Shards, greatest))
+		s, _ = c.sequences.LoadOrStore(t, sequence.New(t, c.Shards, greatest, c.keeper.catalog.poster))
 	}
 	return s.(*sequence.Sequence)
 }
@@ -95,6 +96,9 @@ func (c *Cluster) Announce(ctx context.Context) error {
 
 func newCatalog(config *conf.Config, fleet *backend.Fleet, log *slog.Logger) *Catalog {
 	c := &Catalog{log: log, recording: semaphore.NewWeighted(1)}
+	c.poster = sequence.NewPoster(func(ctx context.Context, home *backend.Shard) error {
+		return createOwnTable(ctx, home, sequence.PendingTable)
+	})
 	var keepers []*keeper
 	for _, d := range config.Databases {
 		keepers = append(keepers, newKeeper(c, d, fleet))
@@ -133,6 +137,7 @@ func (c *Catalog) Watch(ctx context.Context) {
 			}
 		}
 	}
+	c.poster.Stop()
 }
 
 // Current returns the latest snapshot. If a schema change is known to be loading, it waits for that.

@@ -67,7 +67,8 @@ var ownTables = map[string]string{
 		maker  VARBINARY(32) NOT NULL,
 		intent LONGBLOB NULL COMMENT 'JSON; NULL for the notice that a change is coming',
 		PRIMARY KEY (name, maker))`,
-	sequence.Table: sequence.Definition,
+	sequence.Table:        sequence.Definition,
+	sequence.PendingTable: sequence.PendingDefinition,
 }
 
 // A record is what every shard stores about its cluster.

@@ -18,6 +18,7 @@ type block struct {
 	// From othersDone on, no other proxy generates an id up to end. That is true already up to settled.
 	othersDone backend.Moment
 	settled    uint64
+	view       view
 
 	// The counter has been checked against the shards under this run of the home server, and this tenure of the shard.
 	run      string

@@ -4,7 +4,7 @@
 // and may use the block only for a short lease. An id that a client gives explicitly
 // raises the counter first, and waits out other proxies' leases on lower ids; so once
 // it is stored, no proxy generates it or anything below it. An id that was handed out
-// before, and is stored late, is [IDs.Contested].
+// before, and is stored late, is [IDs.Contested], or else its statement has a [Ticket].
 //
 // The row names the run of the server that wrote it. Under any other run it may have
 // gone back, and is not used until it has been checked against every shard.
@@ -38,6 +38,7 @@ type Sequence struct {
 	greatest uint64           // that the column can hold
 	holder   string           // tells this Sequence's leases from others'
 	loose    bool             // no server would notice an id that is stored twice
+	poster   *Poster
 
 	turn         chan struct{} // is full while someone renews the block
 	highestGiven atomic.Uint64 // of the ids that clients have given, and that may have been handed out before
@@ -45,6 +46,7 @@ type Sequence struct {
 	mu       sync.Mutex // is never held across I/O
 	block    block
 	renewing bool // the block must not be used, as its rest may go into the next
+	pending  pending
 }
 
 // Request is what a statement needs of the counter.
@@ -52,11 +54,13 @@ type Request struct {
 	Count        uint64 // of new ids
 	Step, Offset uint64 // auto_increment_increment and auto_increment_offset, if there are new ids
 	Given        uint64 // the highest id that the client itself gives, or zero
+	WantsTicket  bool   // it would commit by itself
 }
 
 // IDs are the new ids of a statement.
 type IDs struct {
 	First, Step uint64
+	Ticket      *Ticket // nil unless one was wanted, and can be had
 
 	sequence *Sequence
 	tenancy  *tenancy
@@ -69,8 +73,11 @@ func (ids IDs) Contested() bool {
 }
 
 // New returns the sequence of a table that all the shards hold.
-func New(t *schema.Table, shards []*backend.Shard, greatest uint64) *Sequence {
-	return &Sequence{stored: t, shards: shards, greatest: greatest, holder: rand.Text()[:20], loose: t.IDKeys() != nil, turn: make(chan struct{}, 1)}
+func New(t *schema.Table, shards []*backend.Shard, greatest uint64, poster *Poster) *Sequence {
+	return &Sequence{
+		stored: t, shards: shards, greatest: greatest, holder: rand.Text()[:20], loose: t.IDKeys() != nil, poster: poster,
+		turn: make(chan struct{}, 1), pending: pending{statements: map[*Ticket]bool{}, from: noID},
+	}
 }
 
 // Statement is the client's statement that ids are for. Its context is asked for only if there is a wait.
@@ -140,6 +147,9 @@ func (s *Sequence) cut(r Request, now backend.Moment) grant {
 	g := grant{IDs: IDs{First: first, Step: r.Step, sequence: s, tenancy: b.tenancy}, run: b.run}
 	if r.Given > b.settled {
 		g.wait = b.othersDone - now
+	}
+	if r.WantsTicket && r.Given == 0 && s.loose && now < b.expires {
+		g.Ticket = s.issue(span{first, last}, now)
 	}
 	return g
 }

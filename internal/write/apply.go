@@ -171,7 +171,7 @@ func (c *rowChanges) apply() (deleted uint64, err error) {
 
 // applyClaims is apply for an UPDATE whose rows must not come to equal those of other sites.
 func (c *rowChanges) applyClaims() (err error) {
-	p := newProbe(c.job, c.Table, c.cluster.Shards, c.claims)
+	p := newProbe(c.job, c.Table, c.cluster, c.claims)
 	if p.known, err = p.run(); err != nil {
 		return err
 	}

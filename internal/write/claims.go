@@ -81,7 +81,7 @@ func (p *probe) atSites(sites []schema.Site, use xa.Use, work func(*backend.Conn
 	}
 	shards := make([]*backend.Shard, len(sites))
 	for i, site := range sites {
-		shards[i] = p.shards[site.Shard]
+		shards[i] = p.cluster.Shards[site.Shard]
 	}
 	shards = slices.Compact(shards)
 	conns, err := p.job.EnterShards(shards, use)
@@ -90,7 +90,7 @@ func (p *probe) atSites(sites []schema.Site, use xa.Use, work func(*backend.Conn
 	}
 	for _, site := range sites {
 		if err == nil {
-			err = work(conns[slices.Index(shards, p.shards[site.Shard])], site)
+			err = work(conns[slices.Index(shards, p.cluster.Shards[site.Shard])], site)
 		}
 	}
 	return p.job.Tx.Leave(err)

@@ -100,7 +100,7 @@ func checkAssigned(j *job.Job, claims []plan.Assignment) error {
 	for _, id := range claims {
 		column := id.Table.Definition.AutoIncrement()
 		claim := plan.Claim{ID: column.ID(j.Constant(id.Value).AsInteger()), Site: nowhere}
-		found, err := newProbe(j, id.Table, j.Cluster().Shards, []plan.Claim{claim}).run()
+		found, err := newProbe(j, id.Table, j.Cluster(), []plan.Claim{claim}).run()
 		if err != nil {
 			return err
 		}

@@ -42,11 +42,13 @@ func Insert(j *job.Job, p *plan.Insert) error {
 	in, streak := insertion{Job: j, Insert: p}, j.Held.Streak
 	j.Held.Streak = job.Streak{}
 	err := in.divide()
+	defer in.returnTicket(nil)
 	switch {
 	case err != nil:
 	case p.Table.Rule.Global:
 		err = in.toGlobal()
 	case in.Batch.Claims != nil:
+		in.returnTicket(nil)
 		copied := in // so that other inserts need not put it on the heap
 		err = copied.withClaims(streak)
 		in.storedID = copied.storedID
@@ -77,16 +79,16 @@ func (in *insertion) divide() error {
 		in.late = raises{in.Table: batch.HighestID}
 	} else if batch.NewIDs > 0 || batch.HighestID > 0 {
 		var err error
-		if in.ids, err = in.take(batch.NewIDs, batch.HighestID); err != nil {
+		if in.ids, err = in.take(sequence.Request{Count: batch.NewIDs, Given: batch.HighestID, WantsTicket: batch.NewIDs > 0 && in.mayUseTicket()}); err != nil {
 			return err
 		}
 	}
 	return batch.Divide(in.ids.First, in.ids.Step)
 }
 
-func (in *insertion) take(count, given uint64) (sequence.IDs, error) {
-	settings := in.Session.Settings
-	return take(in.Job, in.Cluster().Sequence(in.Table), sequence.Request{Count: count, Step: settings.IDStep, Offset: settings.IDOffset, Given: given})
+func (in *insertion) take(r sequence.Request) (sequence.IDs, error) {
+	r.Step, r.Offset = in.Session.Settings.IDStep, in.Session.Settings.IDOffset
+	return take(in.Job, in.Cluster().Sequence(in.Table), r)
 }
 
 func (in *insertion) toGlobal() error {
@@ -112,7 +114,7 @@ func (in *insertion) withoutClaims() error {
 		return in.toShards(false, nil)
 	}
 	cannotYield := (in.Replace || in.Upsert) && !in.canRenumber()
-	return in.toShards(cannotYield, in.yield)
+	return in.toShards(cannotYield || in.commitsByItself() && in.ids.Ticket == nil, in.yield)
 }
 
 // toShards sends all the rows in one step. Unless check is nil, it follows the write, and undoes that by failing if undoable is set.
@@ -146,12 +148,20 @@ func (in *insertion) enter(use xa.Use) ([]*backend.Conn, error) {
 		return nil, wire.Refuse("LAST_INSERT_ID(expr) for rows of several shards", "they are not written in the statement's order", "insert the rows one by one")
 	}
 	in.undoable = use == xa.Atomic || len(sites) > 1
+	if in.undoable {
+		in.returnTicket(nil)
+	}
 	return in.EnterSites(sites, use)
 }
 
 // relay sends the one part that has all the rows, whose outcome is the statement's.
 func (in *insertion) relay(conn *backend.Conn, part *plan.Part) error {
-	if err := in.clearOfStrays(conn, part, func() error { return in.Relay(conn, part.Query) }); err != nil {
+	err := in.showTicket(conn)
+	if err == nil {
+		err = in.clearOfStrays(conn, part, func() error { return in.Relay(conn, part.Query) })
+	}
+	in.returnTicket(conn)
+	if err != nil {
 		return err
 	}
 	return in.noteStoredID(conn, part.Site)

@@ -29,6 +29,9 @@ func (in *insertion) underLock(before job.Streak) error {
 	if p.isAtOdds() {
 		return in.Tx.Together(in.amongRivals)
 	}
+	if err := p.awaitPending(); err != nil {
+		return err
+	}
 	streak, err := p.extend(before)
 	if err != nil {
 		return err
@@ -100,7 +103,7 @@ func (p *probe) readAhead(from schema.ID) (ids []schema.ID, err error) {
 	errs := guard.Each(groups, func(i int, group []schema.Site) error {
 		for _, site := range group {
 			if err := p.eachID(ctx, p.pool(site), p.inOrder(site, condition, idsReadAhead), func(id schema.ID) { found[i] = append(found[i], id) }); err != nil {
-				return p.shards[site.Shard].Unavailable(err)
+				return p.cluster.Shards[site.Shard].Unavailable(err)
 			}
 		}
 		return nil

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"shardgate/internal/backend"
+	"shardgate/internal/catalog"
 	"shardgate/internal/guard"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
@@ -43,17 +43,19 @@ func (s suspects) sites() []schema.Site { return slices.SortedFunc(maps.Keys(s),
 // A probe looks for ids at the sites where their rows are not to be stored, at all of them at once. It runs on connections
 // of its own, which never wait and keep no lock. In the session's transaction it would lock the gaps in which others insert.
 type probe struct {
-	job    *job.Job
-	table  *schema.Table
-	column *schema.Column
-	shards []*backend.Shard
-	claims []plan.Claim // by id
+	job     *job.Job
+	table   *schema.Table
+	column  *schema.Column
+	cluster *catalog.Cluster
+	claims  []plan.Claim // by id
 
 	// scanned has the sites at which the range of the ids has few other rows, and had none that was being changed.
 	scanned map[schema.Site]bool
 	known   suspects // which are not looked for again
 	hasty   bool     // of many ids, it looks before the write only for what it could not cheaply see afterwards
 	written bool
+
+	generated bool // the ids are the statement's own, so no other has them pending
 
 	mu       sync.Mutex // while the sites answer, for scanned and these
 	found    suspects
@@ -67,16 +69,19 @@ type lookup struct {
 	isOwned bool // the statement stores other ids there
 }
 
-func newProbe(j *job.Job, t *schema.Table, shards []*backend.Shard, claims []plan.Claim) *probe {
+func newProbe(j *job.Job, t *schema.Table, cluster *catalog.Cluster, claims []plan.Claim) *probe {
 	byID := func(a, b plan.Claim) int { return cmp.Compare(a.ID, b.ID) }
 	if !slices.IsSortedFunc(claims, byID) {
 		claims = slices.SortedFunc(slices.Values(claims), byID)
 	}
-	return &probe{job: j, table: t, column: t.Definition.AutoIncrement(), shards: shards, claims: claims, scanned: map[schema.Site]bool{}}
+	return &probe{job: j, table: t, column: t.Definition.AutoIncrement(), cluster: cluster, claims: claims, scanned: map[schema.Site]bool{}}
 }
 
 // run returns the suspects that are not known already.
 func (p *probe) run() (suspects, error) {
+	if err := p.awaitPending(); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(p.job.Tx.Context(), probePatience)
 	defer cancel()
 	p.found, p.halvings = suspects{}, map[schema.Site]int{}
@@ -87,7 +92,7 @@ func (p *probe) run() (suspects, error) {
 			defer func() { <-turns }()
 		}
 		if err := p.lookUp(ctx, group); err != nil {
-			return p.shards[group[0].Shard].Unavailable(err)
+			return p.cluster.Shards[group[0].Shard].Unavailable(err)
 		}
 		return nil
 	})
@@ -99,6 +104,22 @@ func (p *probe) run() (suspects, error) {
 		p.found[site] = slices.Compact(ids)
 	}
 	return p.found, nil
+}
+
+// awaitPending waits for the statements that have been assigned one of the ids, and commit by themselves.
+func (p *probe) awaitPending() error {
+	if p.generated || p.table.Whole() {
+		return nil
+	}
+	err := p.cluster.Sequence(p.table).AwaitPending(p.job.Tx, func(first, last uint64) bool {
+		from := p.column.ID(schema.Constant{Magnitude: first})
+		i, _ := slices.BinarySearchFunc(p.claims, from, func(claim plan.Claim, id schema.ID) int { return cmp.Compare(claim.ID, id) })
+		return i < len(p.claims) && p.claims[i].ID <= p.column.ID(schema.Constant{Magnitude: last})
+	})
+	if err != nil {
+		return cmp.Or(p.job.Tx.CheckTime(), err)
+	}
+	return nil
 }
 
 // groups returns the sites to ask. For a few ids, those of a server share a query.

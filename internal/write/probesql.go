@@ -16,7 +16,7 @@ import (
 	"shardgate/internal/wire"
 )
 
-func (p *probe) pool(site schema.Site) *sql.DB { return p.shards[site.Shard].Primary().Probes }
+func (p *probe) pool(site schema.Site) *sql.DB { return p.cluster.Shards[site.Shard].Primary().Probes }
 
 // inOrder returns a query for the first ids at a site that meet a condition.
 func (p *probe) inOrder(site schema.Site, condition string, limit int) string {
@@ -25,7 +25,7 @@ func (p *probe) inOrder(site schema.Site, condition string, limit int) string {
 }
 
 func (p *probe) from(site schema.Site, condition string) string {
-	table := p.shards[site.Shard].Table(p.table.NameAt(site))
+	table := p.cluster.Shards[site.Shard].Table(p.table.NameAt(site))
 	keys := p.table.IDKeys()
 	startsWithID := func(key schema.Unique) bool { return !key.Partial && strings.EqualFold(key.Columns[0], p.column.Name) }
 	if i := slices.IndexFunc(keys, startsWithID); i >= 0 { // a server may prefer to scan a small table, and then meets every lock in it

@@ -52,7 +52,7 @@ func (in *insertion) withClaims(streak job.Streak) error {
 }
 
 func (in *insertion) probe(claims []plan.Claim) *probe {
-	return newProbe(in.Job, in.Table, in.Cluster().Shards, claims)
+	return newProbe(in.Job, in.Table, in.Cluster(), claims)
 }
 
 // isAtOdds reports whether the statement itself gives one id to rows of different sites.
