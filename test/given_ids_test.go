@@ -225,6 +225,30 @@ func TestManyIDsMeetARivalThatIsBeingDeleted(t *testing.T) {
 	})
 }
 
+func TestManyIDsMeetARivalThatItsTransactionBringsBack(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, ticketsRule)
+		g, network := c.serveThrough()
+		loader := g.connect()
+		loader.exec(tickets)
+		rival := c.shard(0) // as another proxy would write to it
+		for _, way := range [][2]string{{"DO 0", "#"}, {"BEGIN", "#"}, {"BEGIN", "#0"}} {
+			id := strings.ReplaceAll(way[1], "#", "101")
+			loader.exec(way[0])
+			sprung := network.set("INSERT", false, func(*link) {
+				rival.exec("BEGIN", "INSERT INTO t VALUES ("+id+", 0, 0)", "SAVEPOINT kept", "DELETE FROM t WHERE id = "+id)
+			})
+			reply := loader.start("INSERT INTO t" + valuesUpTo(400, way[1]+", #, 0"))
+			<-sprung
+			c.awaitsRowLock("SELECT")
+			rival.exec("ROLLBACK TO kept", "COMMIT")
+			equal(t, errorNumber(<-reply), 1062)
+			loader.expect("1", "SELECT COUNT(*) FROM t")
+			loader.exec("COMMIT", "TRUNCATE t")
+		}
+	})
+}
+
 func TestAnIDIsLookedForOnTheNewPrimary(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		servers := s.spares(t, 2)

@@ -49,15 +49,14 @@ type probe struct {
 	cluster *catalog.Cluster
 	claims  []plan.Claim // by id
 
-	// scanned has the sites at which the range of the ids has few other rows, and had none that was being changed.
-	scanned map[schema.Site]bool
-	known   suspects // which are not looked for again
-	hasty   bool     // of many ids, it looks before the write only for what it could not cheaply see afterwards
+	free    map[schema.Site]idRange // in which a site has been seen to have only the statement's own rows
+	known   suspects                // which are not looked for again
+	hasty   bool                    // it does not look for many ids before the write
 	written bool
 
 	generated bool // the ids are the statement's own, so no other has them pending
 
-	mu       sync.Mutex // while the sites answer, for scanned and these
+	mu       sync.Mutex // while the sites answer, for these
 	found    suspects
 	halvings map[schema.Site]int
 }
@@ -74,7 +73,7 @@ func newProbe(j *job.Job, t *schema.Table, cluster *catalog.Cluster, claims []pl
 	if !slices.IsSortedFunc(claims, byID) {
 		claims = slices.SortedFunc(slices.Values(claims), byID)
 	}
-	return &probe{job: j, table: t, column: t.Definition.AutoIncrement(), cluster: cluster, claims: claims, scanned: map[schema.Site]bool{}}
+	return &probe{job: j, table: t, column: t.Definition.AutoIncrement(), cluster: cluster, claims: claims}
 }
 
 // run returns the suspects that are not known already.
@@ -141,10 +140,11 @@ func (p *probe) groups() (groups [][]schema.Site) {
 
 func (p *probe) lookupAt(site schema.Site) lookup {
 	l := lookup{site: site}
+	free, hasFree := p.free[site]
 	for i := range p.claims {
 		if claim := &p.claims[i]; claim.Site == site {
 			l.isOwned = true
-		} else if p.canHave(site, claim) && !p.known.has(site, claim.ID) {
+		} else if p.canHave(site, claim) && !p.known.has(site, claim.ID) && (!hasFree || !free.has(claim.ID)) {
 			l.ids = append(l.ids, claim.ID)
 		}
 	}
@@ -179,18 +179,26 @@ func (p *probe) lookUp(ctx context.Context, sites []schema.Site) error {
 		return nil
 	}
 	l := group[0]
-	if len(l.ids) < manyIDs {
+	switch free, hasFree := p.free[l.site]; {
+	case len(l.ids) < manyIDs:
 		return p.inLists(ctx, group)
-	}
-	leaves := p.hasty && !p.written
-	if leaves && !l.isOwned {
+	case p.hasty && !p.written:
 		return nil
+	case hasFree: // its own rows all lie between the two halves
+		i, _ := slices.BinarySearch(l.ids, free.first)
+		return cmp.Or(p.lookUpMany(ctx, lookup{site: l.site, ids: l.ids[:i]}), p.lookUpMany(ctx, lookup{site: l.site, ids: l.ids[i:]}))
 	}
-	switch done, err := p.inRange(ctx, l); {
-	case err == nil && done && p.written:
-		return p.ask(ctx, l.site, nil, nil)
-	case err != nil || done || leaves:
-		return err
+	return p.lookUpMany(ctx, l)
+}
+
+func (p *probe) lookUpMany(ctx context.Context, l lookup) error {
+	if len(l.ids) >= manyIDs && (!p.written || !l.isOwned) { // or its own rows are in the range, locked
+		switch done, err := p.inRange(ctx, l); {
+		case err == nil && done && p.written:
+			return p.ask(ctx, l.site, nil, nil)
+		case err != nil || done:
+			return err
+		}
 	}
 	for ids := range slices.Chunk(l.ids, idsPerQuery) {
 		if err := p.inLists(ctx, []lookup{{site: l.site, ids: ids}}); err != nil {
@@ -200,41 +208,19 @@ func (p *probe) lookUp(ctx context.Context, sites []schema.Site) error {
 	return nil
 }
 
-// inRange reads all the ids between a lookup's first and last, unless they are too many or one is locked. After the write,
-// the statement's own rows are locked. Among those it reads without locks, which shows what has been inserted since the first look,
-// and then what has been committed, which shows the rows that are being deleted.
+// inRange reads all the ids between a lookup's first and last, unless they are too many or one is locked.
 func (p *probe) inRange(ctx context.Context, l lookup) (done bool, err error) {
-	p.mu.Lock()
-	wasScanned := p.scanned[l.site]
-	p.mu.Unlock()
-	if p.written && l.isOwned && !wasScanned {
-		return false, nil
-	}
-	name, most := sqltext.QuoteName(p.column.Name), 2*len(p.claims)
-	condition := fmt.Sprintf("%s BETWEEN %s AND %s", name, p.column.AppendID(nil, l.ids[0]), p.column.AppendID(nil, l.ids[len(l.ids)-1]))
-	query, count := p.inOrder(l.site, condition, most), 0
-	visit := func(id schema.ID) {
+	count, most := 0, 2*len(p.claims)
+	err = p.eachID(ctx, p.pool(l.site), p.inOrder(l.site, p.between(l.ids[0], l.ids[len(l.ids)-1]), most)+withoutWaiting, func(id schema.ID) {
 		count++
 		if _, wanted := slices.BinarySearch(l.ids, id); wanted {
 			p.note(l.site, id)
 		}
-	}
-	if !p.written || !l.isOwned {
-		err = p.eachID(ctx, p.pool(l.site), query+withoutWaiting, visit)
-	} else if err = p.eachID(ctx, p.pool(l.site), query, visit); err == nil && count < most {
-		count = 0
-		err = p.eachCommittedID(ctx, l.site, query, visit)
-	}
-	if isBusy(err) || err == nil && count == most {
+	})
+	if isBusy(err) {
 		return false, nil
 	}
-	if err != nil {
-		return false, err
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.scanned[l.site] = true
-	return true, nil
+	return count < most, err
 }
 
 // inLists looks for exactly the given ids. A locked row fails the query without saying which it is, so that is then asked again in halves.

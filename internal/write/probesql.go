@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +23,10 @@ func (p *probe) pool(site schema.Site) *sql.DB { return p.cluster.Shards[site.Sh
 func (p *probe) inOrder(site schema.Site, condition string, limit int) string {
 	name := sqltext.QuoteName(p.column.Name)
 	return "SELECT " + name + p.from(site, condition) + " ORDER BY " + name + " LIMIT " + strconv.Itoa(limit)
+}
+
+func (p *probe) between(first, last schema.ID) string {
+	return fmt.Sprintf("%s BETWEEN %s AND %s", sqltext.QuoteName(p.column.Name), p.column.AppendID(nil, first), p.column.AppendID(nil, last))
 }
 
 func (p *probe) from(site schema.Site, condition string) string {
@@ -49,7 +54,7 @@ func (p *probe) ask(ctx context.Context, site schema.Site, selects []string, vis
 }
 
 // eachID visits the result of a query for ids, which may be long.
-func (p *probe) eachID(ctx context.Context, on backend.Querier, query string, visit func(schema.ID)) error {
+func (p *probe) eachID(ctx context.Context, on *sql.DB, query string, visit func(schema.ID)) error {
 	rows, err := on.QueryContext(ctx, query)
 	if err != nil {
 		return err
@@ -62,15 +67,6 @@ func (p *probe) eachID(ctx context.Context, on backend.Querier, query string, vi
 		visit(p.column.ParseID(digits))
 	}
 	return rows.Err()
-}
-
-// eachCommittedID is eachID for the rows as they were last committed.
-func (p *probe) eachCommittedID(ctx context.Context, site schema.Site, query string, visit func(schema.ID)) error {
-	tx, err := p.pool(site).BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
-	if err != nil {
-		return err
-	}
-	return cmp.Or(p.eachID(ctx, tx, query, visit), tx.Rollback())
 }
 
 func isBusy(err error) bool {

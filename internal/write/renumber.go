@@ -89,9 +89,6 @@ func (in *insertion) generatedClaims() (claims []plan.Claim) {
 func (in *insertion) contested(claims []plan.Claim) ([]plan.Claim, error) {
 	p := in.probe(claims)
 	p.written, p.generated = true, true
-	for _, site := range in.Table.Sites() {
-		p.scanned[site] = true // the ids are new
-	}
 	found, err := p.run()
 	if err != nil {
 		return claims, err

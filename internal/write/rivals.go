@@ -44,10 +44,31 @@ func (in *insertion) withClaims(streak job.Streak) error {
 				return err
 			}
 			if len(found) == 0 {
-				return in.toShards(true, func([]*backend.Conn) error { return in.confirm(p) })
+				return in.toShardsChecked(p)
 			}
 		}
 		return in.Tx.Together(in.amongRivals)
+	})
+}
+
+// toShardsChecked writes rows for which no rival has been found, and looks again.
+func (in *insertion) toShardsChecked(p *probe) error {
+	looksItself := in.mayLockGaps(p.claims)
+	return in.toShards(true, func(conns []*backend.Conn) error {
+		if !looksItself {
+			return in.confirm(p)
+		}
+		err := in.raiseAgain()
+		if err == nil {
+			err = p.awaitPending()
+		}
+		if err == nil {
+			err = p.lookAmongOwn(conns, in.Batch.Parts)
+		}
+		if err != nil {
+			return err
+		}
+		return p.recheck()
 	})
 }
 
@@ -65,14 +86,20 @@ func (p *probe) isAtOdds() bool {
 	return false
 }
 
-// confirm follows the write. The counter must be raised before the last look, and may have gone back since it first was.
+// confirm follows the write.
 func (in *insertion) confirm(p *probe) error {
-	if in.AffectedRows > 0 || in.Returning {
-		if err := raise(in.Job, in.Cluster(), in.Table, in.Batch.HighestID); err != nil {
-			return err
-		}
+	if err := in.raiseAgain(); err != nil {
+		return err
 	}
 	return p.recheck()
+}
+
+// raiseAgain precedes the last look, since the counter may have gone back since it was raised.
+func (in *insertion) raiseAgain() error {
+	if in.AffectedRows == 0 && !in.Returning {
+		return nil
+	}
+	return raise(in.Job, in.Cluster(), in.Table, in.Batch.HighestID)
 }
 
 // amongRivals sends the rows in stretches, in none of which two are each other's rivals.

@@ -1,0 +1,64 @@
+package write
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/wire"
+)
+
+// Many ids are cheapest to look for as a range. After the write, that range has the statement's own rows, whose locks
+// would fail a probe. So the session reads between them itself, where the gaps that this locks keep nobody waiting.
+
+// An idRange is the ids from one to another.
+type idRange struct{ first, last schema.ID }
+
+func (r idRange) has(id schema.ID) bool { return r.first <= id && id <= r.last }
+
+// mayLockGaps holds if the locks end with the statement, or if the gaps have room only for the statement's own ids.
+func (in *insertion) mayLockGaps(claims []plan.Claim) bool {
+	if len(claims) < manyIDs || in.Ignore || in.Upsert { // which may not store the rows at which the reading is to stop
+		return false
+	}
+	d := in.Table.Definition
+	isDense := claims[len(claims)-1].ID-claims[0].ID < schema.ID(len(claims))
+	isPrimary := len(d.Primary) == 1 && d.Column(d.Primary[0]) == d.AutoIncrement() // in which no gap before the first is locked
+	return isDense && isPrimary || in.commitsByItself()
+}
+
+// lookAmongOwn reads each part's site from its first id to its last, and leaves the probe only the ids that it has not seen to be free.
+func (p *probe) lookAmongOwn(conns []*backend.Conn, parts []plan.Part) (failure error) {
+	own := map[schema.Site][]schema.ID{}
+	for _, claim := range p.claims {
+		own[claim.Site] = append(own[claim.Site], claim.ID)
+	}
+	for i, part := range parts {
+		ids := own[part.Site]
+		conns[i].Post(p.inOrder(part.Site, p.between(ids[0], ids[len(ids)-1]), len(ids)) + withoutWaiting)
+	}
+	p.free = map[schema.Site]idRange{}
+	var busy []*backend.Conn
+	for i, part := range parts {
+		ids := own[part.Site]
+		result, err := conns[i].ReadResult(false)
+		switch code := wire.Code(err); {
+		case code == wire.CodeLockNowait || code == mysql.ER_LOCK_WAIT_TIMEOUT:
+			busy = append(busy, conns[i])
+		case err != nil:
+			failure = cmp.Or(failure, err)
+		case slices.EqualFunc(result.Rows, ids, func(row []wire.Value, id schema.ID) bool { return p.column.ParseID(row[0].Data) == id }):
+			p.free[part.Site] = idRange{ids[0], ids[len(ids)-1]}
+		}
+	}
+	for _, conn := range busy { // some settings make a server end the transaction for that
+		if failure = cmp.Or(failure, conn.Ping()); failure == nil && conn.End.Status&mysql.SERVER_STATUS_IN_TRANS == 0 {
+			failure = errRace.final
+		}
+	}
+	return failure
+}
