@@ -7,12 +7,9 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/catalog"
-	"shardgate/internal/job"
 	"shardgate/internal/plan"
-	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
-	"shardgate/xa"
 )
 
 // prepareNamed runs PREPARE or DEALLOCATE PREPARE.
@@ -108,63 +105,4 @@ func (c *client) executeNamed(e *plan.Execute) (err error) {
 	q.SQL = append(q.SQL, s.text.Text[done:]...)
 	c.database, c.job.Described = s.database, s.columns
 	return c.within(q, c.act)
-}
-
-// An argument is a value that EXECUTE passes.
-type argument struct {
-	wire.Value
-	sql string // stands in the parameter's place, if that cannot carry the value
-}
-
-// argumentsOf has a server compute values.
-func argumentsOf(j *job.Job, values []sqltext.Span) ([]argument, error) {
-	if values == nil {
-		return nil, nil
-	}
-	sql, lead := plan.Template{}, "SELECT"
-	for _, value := range values {
-		v := plan.Source(value)
-		sql, lead = plan.Join(sql, plan.SQL("%s (", lead), v, plan.SQL("), CAST(("), v, plan.SQL(") AS BINARY), CAST(CHARSET(("), v, plan.SQL(")) AS BINARY)")), ","
-	}
-	conns, err := j.Enter(nil, xa.Peek)
-	if err != nil {
-		return nil, err
-	}
-	q := j.Query(plan.Join(sql, plan.SQL(" LIMIT 1")), 0)
-	q.Prepared, q.Once = true, true // so that the cells have the form of parameters
-	result, err := conns[0].Fetch(q)
-	if err = j.Tx.Leave(err); err != nil {
-		return nil, err
-	}
-	var arguments []argument
-	for cells := range slices.Chunk(result.Rows[0], 3) {
-		arguments = append(arguments, newArgument(cells[0], cells[1].Data, string(cells[2].Data), j.Session.Settings))
-	}
-	return arguments, nil
-}
-
-// newArgument takes a cell with its bytes and their character set. A parameter is a binary string, or one in the client's character set.
-func newArgument(cell wire.Value, data []byte, charset string, settings *session.Settings) argument {
-	switch {
-	case cell.Null:
-		return argument{Value: wire.Value{Type: mysql.MYSQL_TYPE_NULL, Null: true, Packed: true}}
-	case cell.Type == mysql.MYSQL_TYPE_INT24:
-		cell.Type = mysql.MYSQL_TYPE_LONG
-	case cell.Type == mysql.MYSQL_TYPE_YEAR:
-		cell.Type = mysql.MYSQL_TYPE_SHORT
-	case cell.Type == mysql.MYSQL_TYPE_DATE: // times come only from MariaDB's expressions, and a parameter would lose their precision
-		return argument{sql: "DATE '" + string(data) + "'"}
-	case wire.ClassOf(cell.Type) == wire.DateTime:
-		return argument{sql: "TIMESTAMP '" + string(data) + "'"}
-	case wire.ClassOf(cell.Type) == wire.Duration:
-		return argument{sql: "TIME '" + string(data) + "'"}
-	case wire.ClassOf(cell.Type) != wire.Bytes:
-	case charset == "binary":
-		cell = wire.Value{Type: mysql.MYSQL_TYPE_BLOB, Packed: true, Data: data}
-	case charset == settings.Charset && settings.KeepsBytes:
-		cell = wire.Value{Type: mysql.MYSQL_TYPE_VAR_STRING, Packed: true, Data: data}
-	default:
-		return argument{sql: "(_" + charset + " " + sqltext.QuoteBytes(data) + ")"}
-	}
-	return argument{Value: cell}
 }

@@ -40,6 +40,15 @@ func TestExecutePassesParametersAndNotLiterals(t *testing.T) {
 			}
 		}
 
+		strs := []string{"'é' COLLATE utf8mb4_bin", "_latin1 X'E9' COLLATE latin1_bin", "CONVERT('é' USING utf16)", "'B' COLLATE utf8mb4_unicode_ci"}
+		for _, connection := range []string{"latin1_german1_ci", "utf8mb4_general_ci"} {
+			for _, value := range strs {
+				w.alike("SET collation_connection = utf8mb4_general_ci", "SET @v = "+value, "SET collation_connection = "+connection)
+				w.execute("SELECT COLLATION(?) AS c, HEX(?) AS h, ? = UPPER(?) AS same FROM t WHERE id = 1", "@v, @v, @v, @v")
+				w.execute("SELECT id, ? = 'b' AS same FROM t WHERE s <> ? ORDER BY id", "@v, @v")
+			}
+		}
+
 		w.alike("CREATE TEMPORARY TABLE own (n INT)", "BEGIN")
 		for _, run := range [][2]string{
 			{"SELECT a.id, b.n + ? AS x FROM t a JOIN t b ON a.n = b.id + 6 WHERE b.s <> ? ORDER BY a.id", "@m, @s"},

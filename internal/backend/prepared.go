@@ -53,6 +53,9 @@ func (c *Conn) describe(q wire.Query) (*Statement, error) {
 }
 
 func (c *Conn) execute(q wire.Query) error {
+	if err := checkCollations(q.Params); err != nil {
+		return err
+	}
 	s, err := c.prepare(q)
 	if err != nil {
 		return err

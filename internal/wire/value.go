@@ -11,11 +11,12 @@ import (
 
 // Value is a parameter, or a cell of a row.
 type Value struct {
-	Type     byte
-	Unsigned bool
-	Null     bool
-	Packed   bool   // Data is in the binary protocol's encoding, not text
-	Data     []byte // without its length
+	Type      byte
+	Unsigned  bool
+	Null      bool
+	Packed    bool      // Data is in the binary protocol's encoding, not text
+	Collation Collation // of a string parameter that does not have the connection's; only SQL can pass that
+	Data      []byte    // without its length
 }
 
 // Class groups the protocol's types by how their values are encoded and compared.
