@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -20,7 +21,7 @@ import (
 // act runs the bound plan.
 func (c *client) act() (err error) {
 	j := &c.job
-	if err := checkFound(j); err != nil {
+	if err := cmp.Or(checkFound(j), j.CheckVariables()); err != nil {
 		return err
 	}
 	if j.Plan.Awaits != nil {

@@ -129,7 +129,7 @@ func (r *loadReader) values(load *plan.Load, d *schema.Definition) error {
 		if r.At(target.From).Kind == sqltext.UserVariable {
 			_, name := r.Variable(target.From)
 			fields[name] = n
-			load.Variables = append(load.Variables, plan.LoadedVariable{Name: plan.Source(target), Field: n})
+			load.Variables = append(load.Variables, plan.LoadedVariable{Name: plan.Source(target), Key: "@" + name, Field: n})
 		} else if column == nil {
 			return wire.Errorf(mysql.ER_BAD_FIELD_ERROR, "Unknown column '%s' in 'field list'", r.Name(target.To-1))
 		}

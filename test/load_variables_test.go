@@ -24,8 +24,16 @@ func TestLoadDataLeavesItsLastLineInItsVariables(t *testing.T) {
 
 		c := g.connect()
 		c.exec(file(t, "6\t"+strings.Repeat("x", 2<<20)+"\tshort\n") + "INTO TABLE t (id, @a, @b) SET n = LENGTH(@a)")
-		equal(t, strings.Contains(c.text("SHOW WARNINGS"), "too long to stay in its variable"), true)
-		c.expect("2097152 NULL short", "SELECT n, @a, @b FROM t WHERE id = 6")
+		c.expect("2097152 short", "SELECT n, @b FROM t WHERE id = 6")
+		for _, reader := range []string{"SELECT @a", "SET @b = 1, @c = (1, @A = 1) = (1, 1)", "INSERT INTO t (id, n) VALUES (8, 1), (9, 2), (10, LENGTH(@a))"} {
+			c.fails(1235, reader, "reading @a")
+		}
+		c.exec("SET @b = 1, @a = 'anew'")
+		c.expect("anew", "SELECT @a")
+		c.exec("CREATE PROCEDURE measure() SELECT LENGTH(@a)")
+		c.fails(1235, file(t, "11\t"+strings.Repeat("x", 2<<20)+"\n")+"INTO TABLE t (id, @a)", "variables")
+		c = g.connect() // the driver has given up the last
+		c.expect("0", "SELECT COUNT(*) FROM t WHERE id = 11")
 
 		c.exec("SET @@character_set_database = binary")
 		c.expect("character_set_database binary; collation_database binary", "SHOW VARIABLES LIKE 'c%_database'")

@@ -110,6 +110,7 @@ type Load struct {
 // A LoadedVariable is a user variable that takes a field of each line.
 type LoadedVariable struct {
 	Name  Template
+	Key   string // as in the session's settings
 	Field int
 }
 

@@ -29,8 +29,13 @@ type Settings struct {
 	Isolation     string // such as "READ COMMITTED"
 	ReadOnly      bool   // its transactions are, unless they say otherwise
 
+	Dropped []string // the user variables that have the value TooLong
+
 	IDStep, IDOffset uint64 // auto_increment_increment and auto_increment_offset; both at least 1
 }
+
+// TooLong is the value of a user variable whose own was too long to keep. No statement may read it.
+const TooLong = "NULL /* too long */"
 
 // None is the settings of a connection that does the proxy's own work.
 var None = NewDefaults(nil, nil, "").Settings()
@@ -52,6 +57,11 @@ func (s *Settings) With(changes map[string]string) *Settings {
 		next.Mode |= sqltext.GBK
 	} else if strings.HasPrefix(next.Charset, "utf8") {
 		next.Mode |= sqltext.UTF8
+	}
+	for name, value := range next.values {
+		if value == TooLong {
+			next.Dropped = append(next.Dropped, name)
+		}
 	}
 	next.SelectLimit, next.MaxSortLength = next.number("sql_select_limit", math.MaxUint64), int(next.number("max_sort_length", 1024))
 	next.IDStep, next.IDOffset = next.number("auto_increment_increment", 1), next.number("auto_increment_offset", 1)

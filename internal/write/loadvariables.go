@@ -1,11 +1,8 @@
 package write
 
 import (
-	"slices"
-
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
@@ -41,13 +38,14 @@ func (l *loading) setVariables() error {
 	if l.lines == 0 || l.Variables == nil {
 		return nil
 	}
-	if slices.ContainsFunc(l.variables, func(value loadedValue) bool { return value.isTooLong }) {
-		const message = "A field of the last line is loaded, but too long to stay in its variable, which is now NULL"
-		l.Diagnostics.Add(session.Condition{Level: "Warning", Code: mysql.ER_NOT_SUPPORTED_YET, Message: message})
-	}
 	err := l.assignVariables(l.charset)
 	if wire.Code(err) == mysql.ER_INVALID_CHARACTER_STRING { // which a field may be, but no literal
-		return l.assignVariables("binary")
+		err = l.assignVariables("binary")
+	}
+	for i := 0; err == nil && i < len(l.variables); i++ {
+		if l.variables[i].isTooLong {
+			err = l.DropVariable(l.Variables[i].Key)
+		}
 	}
 	return err
 }
