@@ -112,6 +112,7 @@ func TestAProxyThatDiesInDDL(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, *site, string){
 			"truncate": deathsInTruncate, "queue": deathWithAQueue, "alter": deathsInAlter, "split": deathsInASplitTable,
 			"drop": deathsInDrop, "create": deathsInCreate, "program": deathsInAProgram, "thaw": thawAfterCompletion,
+			"cut off": deathUnseenByHome,
 		} {
 			t.Run(name, func(t *testing.T) { test(t, s, program) })
 		}
@@ -139,7 +140,7 @@ func deathsInTruncate(t *testing.T, s *site, program string) {
 
 	for _, when := range []moment{
 		{"TRUNCATE", 2, false}, {"TRUNCATE", 1, false}, {"TRUNCATE", 2, true},
-		{fmt.Sprintf(storesIntent, m.schema(1)), 1, false}, {fmt.Sprintf(removesIntent, m.schema(0)), 1, false},
+		{fmt.Sprintf(storesIntent, m.schema(1)), 2, false}, {fmt.Sprintf(removesIntent, m.schema(0)), 1, false},
 	} {
 		m.diesIn(when, "TRUNCATE t")
 		m.refuses("TRUNCATE t")
@@ -159,6 +160,24 @@ func deathsInTruncate(t *testing.T, s *site, program string) {
 	m.refuses("TRUNCATE t")
 	c.exec("DROP TABLE t")
 	m.isSound()
+}
+
+// deathUnseenByHome has a proxy that hears nothing from the home shard, and still reaches the other.
+func deathUnseenByHome(t *testing.T, s *site, program string) {
+	m := s.twoShards(t, tByMod).mortal(program)
+	m.connect().exec("CREATE TABLE t (id INT PRIMARY KEY)", fillsBoth)
+	toHome := newNetwork(t)
+	g, err := m.tryServe(toHome.reroute(m.yaml(), s.servers[0]))
+	must(t, err)
+	t.Cleanup(func() { toHome.do(toHome.die) })
+	c := g.connect()
+	c.expect("1", "SELECT * FROM t WHERE id = 1")
+	toHome.do(toHome.freeze)
+	m.diesIn(moment{"TRUNCATE", 2, false}, "TRUNCATE t")
+	reply := c.start("SELECT * FROM t WHERE id = 1")
+	m.refuses("TRUNCATE t")
+	toHome.do(toHome.die)
+	mentions(t, <-reply, "s0")
 }
 
 // deathWithAQueue has statements wait at the gate, and others for the servers' locks, when those come free.

@@ -133,6 +133,7 @@ func (c *Catalog) Watch(ctx context.Context) {
 			if !watched[k] {
 				watched[k] = true
 				crew.Go(k.watch)
+				crew.Go(k.watchInHomesPlace)
 				crew.Go(k.keepMonths)
 			}
 		}

@@ -21,7 +21,7 @@ type Changing map[schema.TableName]bool
 // Changing returns what is known now, not when the snapshot was made: it comes with each poll, and waits for no survey.
 func (s *Snapshot) Changing() Changing { return s.sightings.tables() }
 
-// sightings has the tables that were seen in IntentTable. A poll only adds to them, since it asks only the home shard.
+// sightings has the tables that were seen in IntentTable. A poll only adds to them, since it asks only one shard.
 type sightings struct {
 	mu      sync.Mutex
 	seen    map[schema.TableName]time.Time // when the latest look that found the table began
@@ -72,6 +72,40 @@ func (s *sightings) publish() {
 		tables[name] = true
 	}
 	s.current.Store(&tables)
+}
+
+// watchInHomesPlace has the other shards, in turn, tell which tables are changing while the home shard does not.
+func (k *keeper) watchInHomesPlace(ctx context.Context) {
+	var asking sync.Map // by shard
+	var asks guard.Group
+	defer asks.Wait()
+	for turn := 0; ctx.Err() == nil; time.Sleep(pollInterval / 2) {
+		cluster := k.cluster.Load()
+		if len(cluster.Shards) < 2 || backend.Now()-backend.Moment(k.polled.Load()) < NoticeTime*2/3 {
+			continue
+		}
+		for range cluster.Shards[1:] {
+			turn = turn%(len(cluster.Shards)-1) + 1
+			shard := cluster.Shards[turn]
+			if _, isBusy := asking.Load(shard); !isBusy && shard.SeemsUp() {
+				asking.Store(shard, true)
+				asks.Go(func() {
+					defer asking.Delete(shard)
+					cluster.pollChanging(ctx, shard)
+				})
+				break
+			}
+		}
+	}
+}
+
+func (c *Cluster) pollChanging(ctx context.Context, shard *backend.Shard) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var tables []string
+	began := time.Now()
+	_ = listAll(ctx, shard, "SELECT name FROM "+shard.Table(IntentTable), nil, func(row []string) { tables = append(tables, row[0]) }) // the next may do better
+	c.keeper.catalog.sightings.add(c.Database.Name, tables, began)
 }
 
 // intentRows is what a survey has found in IntentTable.
@@ -125,7 +159,7 @@ func (s *survey) removeStaleNotices(ctx context.Context) {
 	for maker, table := range s.intents.notices {
 		gate, _ := s.intentAccess().GateOf(ctx, table)
 		if gate == GateOpen && s.mayRecord() {
-			_ = s.intentAccess().Remove(schema.Only(schema.Home), table, maker) // the next survey tries again
+			s.intentAccess().RemoveNotice(table, maker)
 		}
 	}
 }

@@ -48,7 +48,7 @@ func (i *Intent) Explanation() string {
 // Intents is access to the rows of IntentTable, which a cluster lacks until it first needs one.
 //
 // An intent is on the home shard and on each that holds the table, so that no lost shard hides it, and counts while any has it.
-// A row without an intent is a notice, on the home shard only: it has the proxies watch a table before it gets one.
+// A row without an intent is a notice: it has the proxies watch a table before it gets one.
 type Intents struct {
 	cluster string
 	shards  []*backend.Shard // the home shard first
@@ -60,8 +60,24 @@ func (c *Cluster) Intents() Intents {
 }
 
 // Notify stores a notice for a table whose gate the caller has. Within NoticeTime, every proxy has the table among the [Changing].
+// The other shards that are up get it too, for proxies that are cut off from the home shard.
 func (in Intents) Notify(table, maker string) error {
-	return storeIntent(in.shards[schema.Home], table, maker, nil)
+	return in.onAllThatAreUp(func(shard *backend.Shard) error { return storeIntent(shard, table, maker, nil) })
+}
+
+// RemoveNotice undoes Notify. What it leaves, a later survey removes.
+func (in Intents) RemoveNotice(table, maker string) {
+	_ = in.onAllThatAreUp(func(shard *backend.Shard) error { return deleteIntents(shard, "name = ? AND maker = ?", table, maker) })
+}
+
+// onAllThatAreUp works on the shards at once, and returns the outcome on the home shard.
+func (in Intents) onAllThatAreUp(work func(*backend.Shard) error) error {
+	return guard.Each(in.shards, func(i int, shard *backend.Shard) error {
+		if i != schema.Home && !shard.SeemsUp() {
+			return nil
+		}
+		return work(shard)
+	})[schema.Home]
 }
 
 // Store makes an intent durable.
@@ -78,7 +94,7 @@ func (in Intents) Store(holders schema.ShardSet, intent *Intent) error {
 	return in.onOthers(holders, store)
 }
 
-// Remove deletes one maker's intent or notice. The home shard's goes last, so that the table is not used while a shard that is down has one.
+// Remove deletes one maker's intent. The home shard's goes last, so that the table is not used while a shard that is down has one.
 func (in Intents) Remove(holders schema.ShardSet, table, maker string) error {
 	return in.delete(holders, "name = ? AND maker = ?", table, maker)
 }
@@ -89,20 +105,22 @@ func (in Intents) Supersede(holders schema.ShardSet, intent *Intent) error {
 }
 
 func (in Intents) delete(holders schema.ShardSet, condition string, args ...any) error {
-	remove := func(shard *backend.Shard) error {
-		ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
-		defer cancel()
-		_, err := shard.Control().ExecContext(ctx, "DELETE FROM "+shard.Table(IntentTable)+" WHERE "+condition, args...)
-		if err != nil && !lacksTable(err) {
-			return shard.Unavailable(err)
-		}
-		return nil
-	}
+	remove := func(shard *backend.Shard) error { return deleteIntents(shard, condition, args...) }
 	err := in.onOthers(holders, remove)
 	if err != nil {
 		return err
 	}
 	return remove(in.shards[schema.Home])
+}
+
+func deleteIntents(shard *backend.Shard, condition string, args ...any) error {
+	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
+	defer cancel()
+	_, err := shard.Control().ExecContext(ctx, "DELETE FROM "+shard.Table(IntentTable)+" WHERE "+condition, args...)
+	if err != nil && !lacksTable(err) {
+		return shard.Unavailable(err)
+	}
+	return nil
 }
 
 // onOthers works on all of some shards at once, but for the home shard.

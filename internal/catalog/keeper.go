@@ -27,7 +27,8 @@ type keeper struct {
 	cluster   atomic.Pointer[Cluster]
 	sessions  atomic.Pointer[sessionDefaults]
 	revision  atomic.Int64
-	unsettled atomic.Bool // something is waiting for a shard to come up
+	polled    atomic.Int64 // when the last poll that the home shard has answered began, as a backend.Moment
+	unsettled atomic.Bool  // something is waiting for a shard to come up
 	announced atomic.Pointer[time.Time]
 	lacks     atomic.Pointer[string] // a shard that the record names, and the file does not
 

@@ -95,5 +95,8 @@ func (c *Cluster) poll(ctx context.Context) (revision int64, gate Gate) {
 		_ = listAll(ctx, home, "SELECT revision, gate, '' FROM "+record, nil, read) // the next may do better
 	}
 	c.keeper.catalog.sightings.add(c.Database.Name, changing, began)
+	if revision > 0 {
+		c.keeper.polled.Store(int64(backend.Now() - time.Since(began)))
+	}
 	return revision, gate
 }

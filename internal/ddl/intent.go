@@ -52,7 +52,7 @@ func (c *change) notify(tables []string) (heard time.Time, err error) {
 
 func (c *change) withdrawNotices() {
 	for maker, table := range c.notices {
-		_ = c.intents().Remove(schema.Only(schema.Home), table, maker) // the next survey removes one that is left
+		c.intents().RemoveNotice(table, maker)
 	}
 	clear(c.notices)
 }
