@@ -31,8 +31,8 @@ const (
 	accounts = 40
 
 	chaosTimeout = 4 * time.Second // limits.statement_timeout
-	// chaosGrace is how much later the reply may come, as a server is given a second to confirm that it is undoing the statement.
-	chaosGrace = 2 * time.Second
+	// chaosGrace is how much later the reply may come, as a server is given half a second to confirm that it is undoing the statement.
+	chaosGrace = time.Second
 )
 
 // A chaos is transfers through two proxy processes, while they, their shards and their connections fail.

@@ -10,7 +10,7 @@ import (
 )
 
 // killPatience is how long a step that has ended waits for the answer to a KILL QUERY.
-const killPatience = time.Second
+const killPatience = stopPatience
 
 // A cancellation keeps sending KILL QUERY for one connection of a step, which may have further queries, until the step has ended.
 // Each connection has its own, so that a frozen server delays no other.
