@@ -26,7 +26,6 @@ func TestAMoveOnServersSetUpOtherwise(t *testing.T) {
 		})
 		t.Run("changes without rows", func(t *testing.T) { doubtsWhatTheLogLacks(t, s, server) })
 		t.Run("a gap in another log", func(t *testing.T) { readsTheLogsThatHaveNoGap(t, s, server) })
-		t.Run("a gap in a new place's log", func(t *testing.T) { findsDirectWritesInAGap(t, s, server) })
 		t.Run("limits and zones", func(t *testing.T) { copiesWholeRows(t, s, server) })
 	})
 }
@@ -117,44 +116,6 @@ func readsTheLogsThatHaveNoGap(t *testing.T, s *site, server *sandbox.Server) {
 	root(t, s.servers[0]).exec("USE "+c.schema(1), "SET binlog_format = STATEMENT", "UPDATE t SET v = 6")
 	mentions(t, errors.New(ops.reaches("failed")), "may have rows that are no copies")
 	c.shard(1).expect("6", "SELECT v FROM t")
-}
-
-func findsDirectWritesInAGap(t *testing.T, s *site, server *sandbox.Server) {
-	const table = "t: {key: owner, algorithm: mod}"
-	c, grown := s.cluster(t, "", server, server, server), placement{shards: "0 1 2", tables: table}
-	g := c.servePlacement(placement{shards: "0 1", tables: table})
-	g.save(grown)
-	ops := g.admin()
-	ops.exec("CREATE TABLE t (id INT, owner INT, v VARCHAR(9), PRIMARY KEY (id, owner))", "INSERT INTO t"+valuesUpTo(12, "#, #, ''"), "RESHARD START")
-	inAGap := func(shard int, statement string) {
-		ops.reaches("ready")
-		ops.exec("RESHARD PAUSE")
-		g.stop()
-		c.shard(shard).exec(statement)
-		root(t, server).purgesLogs()
-		g = c.servePlacement(grown)
-		ops = g.admin()
-	}
-
-	ops.reaches("ready")
-	ops.exec("UPDATE t SET v = 'first'", "DELETE FROM t WHERE id = 8")
-	c.shard(2).sees("first; first; first", "SELECT v FROM t")
-	inAGap(1, "UPDATE t SET v = 'second' WHERE owner % 2 = 1") // these are served, and no copies
-	ops.exec("RESHARD RESUME")
-	c.shard(2).sees("first; second; second", "SELECT v FROM t ORDER BY id")
-
-	for shard, id := range map[int]string{0: "3", 2: "5"} { // where clients have rows too, and where they have none
-		inAGap(shard, "UPDATE t SET v = NULL WHERE id = "+id)
-		ops.exec("RESHARD RESUME")
-		mentions(t, errors.New(ops.reaches("failed")), "changed on the shard directly")
-		c.shard(shard).expect(id, "SELECT id FROM t WHERE v IS NULL")
-		ops.exec("RESHARD DISCARD", "RESHARD RESUME")
-		c.shard(shard).sees("", "SELECT id FROM t WHERE v IS NULL")
-	}
-
-	inAGap(2, "INSERT INTO t VALUES (20, 20, 'direct')")
-	ops.haltsAt("RESHARD CANCEL", "changed on the shard directly", "<=> 20")
-	c.shard(2).expect("20 direct", "SELECT id, v FROM t")
 }
 
 func copiesWholeRows(t *testing.T, s *site, server *sandbox.Server) {

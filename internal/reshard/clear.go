@@ -108,6 +108,9 @@ func (m *mover) dropTables(ctx context.Context) error {
 		}
 	}
 	m.stopFollowing()
+	if err := m.dropReceiptTables(ctx); err != nil {
+		return err
+	}
 	for i := len(m.serving()); i < len(m.Shards); i++ {
 		if m.links[i] == nil {
 			m.Parting = fmt.Sprintf("%s could not be reached, and keeps its tables; drop them by hand", m.Shards[i])
@@ -124,7 +127,7 @@ func (m *mover) checkUntouched(ctx context.Context, l *leftover) error {
 		return err
 	}
 	switch {
-	case m.changed.has(l.written) || m.changed.has(l.updated) || m.changed.has(l.deleted):
+	case m.changed.has(l.written) || m.changed.has(l.updated) || m.changed.has(l.deleted) || m.changed.has(l.untold):
 		return errChanged
 	case m.isDoubted(l):
 		return m.checkEmpty(ctx, l, cmp.Or(m.Doubted[l.name], "the move had yet to copy any, so only deleting them will do"))

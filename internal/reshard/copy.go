@@ -26,27 +26,48 @@ const withoutWaiting = "/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
 // delete deletes the rows that a condition names by their primary keys, and returns how many they were.
 func (m *mover) delete(ctx context.Context, t *table, p place, condition string) (deleted int64, err error) {
 	rows := m.sqlName(p) + " FORCE INDEX (PRIMARY) WHERE " + condition // a scan would meet clients' locks
-	selected := exports(t.stored)
-	if m.Switched { // no checksum is kept any more
-		selected = "COUNT(*)"
-	}
-	err = m.change(ctx, t, p, func(writer *sql.Conn) (sum checksum, err error) {
-		if err := scan(ctx, writer, "SELECT "+selected+" FROM "+rows+" FOR UPDATE NOWAIT", sum.visit); err != nil {
-			return 0, err
+	err = m.change(ctx, p, func(writer *sql.Conn) error {
+		if err := m.lockToDelete(ctx, t, p.shard, rows); err != nil {
+			return err
 		}
 		result, err := writer.ExecContext(ctx, withoutWaiting+"DELETE FROM "+m.sqlName(p)+" USING "+rows)
 		if err == nil {
 			deleted, err = result.RowsAffected()
 		}
-		return sum, err
+		return err
 	})
 	return deleted, err
+}
+
+// lockToDelete locks some rows, and writes their receipt if the move keeps any.
+func (m *mover) lockToDelete(ctx context.Context, t *table, shard int, rows string) error {
+	writer, locked := m.links[shard].writer, " FROM "+rows+" FOR UPDATE NOWAIT"
+	if m.Switched || m.Positions == nil {
+		return exec(ctx, writer, "SELECT COUNT(*)"+locked)
+	}
+	r := receipt{deleted: true}
+	if err := scan(ctx, writer, "SELECT "+exports(t.stored)+locked, func(cells []wire.Value) error {
+		r.add(cells)
+		return nil
+	}); err != nil {
+		return err
+	}
+	return m.writeReceipt(ctx, t, shard, r)
 }
 
 // A batch is the rows that wait to be inserted at one target.
 type batch struct {
 	values []byte // each row's start with a comma
-	sum    checksum
+	receipt
+}
+
+func (m *mover) insertBatch(ctx context.Context, t *table, p place, b batch) error {
+	return m.change(ctx, p, func(writer *sql.Conn) error {
+		if err := exec(ctx, writer, withoutWaiting+"INSERT INTO "+m.sqlName(p)+" ("+names(t.stored)+") VALUES "+string(b.values[1:])); err != nil {
+			return err
+		}
+		return m.writeReceipt(ctx, t, p.shard, b.receipt)
+	})
 }
 
 // insert copies a region's rows to their targets, which must not have them.
@@ -54,9 +75,7 @@ func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, e
 	batches, size, subqueries := map[place]batch{}, 0, 0
 	flush := func() error {
 		for p, b := range batches {
-			if err := m.change(ctx, t, p, func(writer *sql.Conn) (checksum, error) {
-				return b.sum, exec(ctx, writer, withoutWaiting+"INSERT INTO "+m.sqlName(p)+" ("+names(t.stored)+") VALUES "+string(b.values[1:]))
-			}); err != nil {
+			if err := m.insertBatch(ctx, t, p, b); err != nil {
 				return fmt.Errorf("copying rows of %s to shard %s: %w", t.own.Name(), m.Shards[p.shard].Name, err)
 			}
 		}
@@ -81,7 +100,7 @@ func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, e
 		}
 		size += len(b.values) - len(batches[target].values)
 		b.values = append(b.values, ')')
-		b.sum.toggle(cells)
+		b.add(cells)
 		batches[target], copied = b, copied+1
 		if size >= batchBytes || subqueries >= schema.MaxSubqueries {
 			return flush()
@@ -98,11 +117,10 @@ func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, e
 }
 
 // change does some work in a transaction that starts with a mark, by which followers know to skip it.
-// The work returns the checksum of the rows that it has inserted or deleted.
 //
 // In a deadlock a server may pick a client as the victim, so the mover waits for no lock where it can avoid that.
 // MySQL has no INSERT that does not wait; rows in the order of their keys at least cannot cross a client's scan.
-func (m *mover) change(ctx context.Context, t *table, p place, work func(writer *sql.Conn) (checksum, error)) (err error) {
+func (m *mover) change(ctx context.Context, p place, work func(writer *sql.Conn) error) (err error) {
 	writer, shard, row := m.links[p.shard].writer, m.Shards[p.shard], copiedRow
 	if m.wish.isEnding() {
 		row = markRow
@@ -118,11 +136,8 @@ func (m *mover) change(ctx context.Context, t *table, p place, work func(writer 
 	if err := m.writeMark(ctx, writer, shard.Primary(), row); err != nil {
 		return err
 	}
-	sum, err := work(writer)
-	if err == nil && !m.Switched {
-		err = m.updateChecksum(ctx, t, p.shard, sum)
-	}
-	if err != nil {
+	number := m.mark.Number
+	if err := work(writer); err != nil {
 		return err
 	}
 	if err := m.CheckPrimary(ctx, writer, shard); err != nil {
@@ -132,7 +147,7 @@ func (m *mover) change(ctx context.Context, t *table, p place, work func(writer 
 		return err
 	}
 	if row == copiedRow {
-		m.Copied[shard.Name] = m.mark.Number
+		m.Copied[shard.Name] = number
 	}
 	return nil
 }

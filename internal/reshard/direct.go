@@ -9,7 +9,7 @@ import (
 
 // No proxy writes to a stray, but a program that is connected to a shard directly can. Then that row is no copy.
 // So from the first copy to the end of the move, the binary logs are read for such writes. A stray is known to be a copy
-// if they tell of none to it, or if it equals the row that statements see. For a gap in a log, see checksum.go.
+// if they tell of none to it, or if it equals the row that statements see. For what a log does not tell, see receipt.go.
 
 // maxWritten bounds the rows of a leftover that the progress lists. Past it, all its strays are doubted instead.
 const maxWritten = 1000
@@ -28,12 +28,18 @@ func (m *mover) listDirectWrites(ctx context.Context) error {
 }
 
 func (m *mover) listWritten(ctx context.Context, l *leftover) error {
+	if m.changed.has(l.untold) {
+		if err := m.audit(ctx, []*leftover{l}); err != nil {
+			return err
+		}
+		delete(m.changed, l.untold)
+	}
 	for _, s := range []*selector{l.written, l.updated} {
 		rows, isChanged := m.changed[s]
 		if !isChanged {
 			continue
 		}
-		written := slices.Clone(m.Written[l.name])
+		var written []tuple
 		for _, condition := range conditions(s.columns, slices.Collect(maps.Keys(rows))) {
 			found, err := m.findWritten(ctx, l, condition, s == l.written)
 			if err != nil {
@@ -41,19 +47,23 @@ func (m *mover) listWritten(ctx context.Context, l *leftover) error {
 			}
 			written = append(written, found...)
 		}
-		slices.Sort(written)
-		switch written = slices.Compact(written); {
-		case rows == nil:
+		if rows == nil {
 			m.Doubted[l.name] = "the binary log tells of a change to the table, and not of its rows"
-		case len(written) > maxWritten:
-			m.Doubted[l.name] = fmt.Sprintf("more than %d have been written on the shard directly", maxWritten)
-		case len(written) > 0:
-			m.warnOfDirectWrites(l)
-			m.Written[l.name] = written
 		}
+		m.addWritten(l, written)
 		delete(m.changed, s)
 	}
 	return nil
+}
+
+func (m *mover) addWritten(l *leftover, rows []tuple) {
+	switch all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(m.Written[l.name], rows)))); {
+	case len(all) > maxWritten:
+		m.Doubted[l.name] = fmt.Sprintf("more than %d have been written on the shard directly", maxWritten)
+	case len(all) > 0:
+		m.warnOfDirectWrites(l)
+		m.Written[l.name] = all
+	}
 }
 
 // findWritten returns the primary keys of a leftover's strays that meet a condition. It looks for evicted ones last, so it misses none on its way there.
@@ -128,6 +138,7 @@ func (m *mover) checkUnwritten(ctx context.Context, leftovers []*leftover) error
 		for _, l := range here {
 			f.peek(l.written, m.changed)
 			f.peek(l.updated, m.changed)
+			f.peek(l.untold, m.changed)
 			if err := m.listWritten(ctx, l); err != nil {
 				return err
 			}

@@ -85,10 +85,14 @@ func (w *watch) isOwn(e *replication.RowsEvent, row int) bool {
 	return w.leftover.isOwn(func(column int) (any, bool) { return w.value(e, row, column) })
 }
 
-// doubtStrays is for a change whose rows are not known. Before the switch, verifying the table deals with it.
+// doubtStrays is for a change whose rows are not known.
 func (w *watch) doubtStrays(c changes) {
-	if w.leftover != nil && w.leftover.switched {
-		c.add(w.leftover.written, "")
+	switch l := w.leftover; {
+	case l == nil:
+	case l.switched:
+		c.add(l.written, "")
+	default:
+		c.add(l.untold, "")
 	}
 }
 

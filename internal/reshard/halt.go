@@ -33,6 +33,16 @@ func (t *table) describeFirst(rows []tuple) private {
 	return private(conditions(t.primary, primaries)[0])
 }
 
+// acceptFound has the strays that are given up count as copies, when they are next compared with their receipts.
+func (m *mover) acceptFound(ctx context.Context) error {
+	return m.accept(ctx, func(l *leftover) []string {
+		if m.Doubted[l.name] != "" {
+			return []string{"TRUE"}
+		}
+		return conditions(l.table.primary, m.Written[l.name])
+	})
+}
+
 // discard forgets the direct writes and doubts that have been found so far, so that those rows count as copies.
 func (m *mover) discard(ctx context.Context) error {
 	clear(m.Written)

@@ -21,6 +21,8 @@ type leftover struct {
 	written, deleted *selector
 	// updated is for a minimal row image, which has only the primary key.
 	updated *selector
+	// untold is for a change before the switch whose rows the log does not tell.
+	untold *selector
 
 	primary, keyed, keys, cascaded []int // places of columns; the last are those that a foreign key can change
 }
@@ -29,6 +31,7 @@ func (m *mover) newLeftover(t *table, p place) *leftover {
 	d := t.own.Definition
 	l := &leftover{place: p, table: t, name: m.From.Shards[p.shard] + "." + p.name, switched: m.Switched}
 	l.written, l.deleted, l.updated = &selector{t, t.keyed}, &selector{t, t.keyed}, &selector{t, t.primary}
+	l.untold = &selector{table: t}
 	l.primary = ordinals(d, d.Primary...)
 	for _, column := range t.keyed {
 		l.keyed = append(l.keyed, ordinals(d, column.Name)...)

@@ -137,7 +137,7 @@ func (m *mover) resume(ctx context.Context) error {
 	var steps []func(context.Context) error
 	switch {
 	case m.wish == wishDiscard:
-		steps = append(steps, m.acceptCopies, m.discard)
+		steps = append(steps, m.acceptFound, m.discard)
 	case m.wish == wishCancel:
 		steps = append(steps, m.findLeftovers, m.startWatching, m.clear)
 	case m.wish == wishFinish:
@@ -192,8 +192,8 @@ func (m *mover) takeOver(ctx context.Context) error {
 
 // adoptProgress makes the last mover's progress this one's.
 func (m *mover) adoptProgress(ctx context.Context) error {
-	if m.MoveID == "" && m.Positions != nil && !m.Switched { // the first release keeps no checksums, and may have compared only some columns
-		if err := m.acceptCopies(ctx); err != nil {
+	if m.MoveID == "" && m.Positions != nil && !m.Switched { // the first release writes no receipts, and may have compared only some columns
+		if err := m.accept(ctx, func(*leftover) []string { return []string{"TRUE"} }); err != nil {
 			return err
 		}
 		if wasReady := m.Ready; !m.Clearing {

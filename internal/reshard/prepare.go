@@ -59,7 +59,7 @@ func (m *mover) setUp(ctx context.Context) error {
 		return err
 	}
 	m.Made = true
-	for _, step := range []func(context.Context) error{m.save, m.clearChecksums, m.createTables, m.createPrograms} {
+	for _, step := range []func(context.Context) error{m.save, m.dropReceiptTables, m.makeReceiptTables, m.createTables, m.createPrograms} {
 		if err := step(ctx); err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 	"shardgate/internal/catalog"
 )
 
-// The rows of catalog.MoveTable. Only the marks, and the checksums of checksum.go, are on other shards than home.
+// The rows of catalog.MoveTable. Only the marks are on other shards than home.
 const (
 	wishRow     = "wish"
 	progressRow = "progress"

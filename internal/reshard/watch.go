@@ -37,7 +37,7 @@ func (m *mover) startWatching(ctx context.Context) error {
 // readBacklog finds the direct writes up to now, for a move that is about to follow the logs from later positions than it has.
 func (m *mover) readBacklog(ctx context.Context) error {
 	if m.Positions == nil {
-		return m.doubtChanged(ctx, m.leftovers)
+		return m.audit(ctx, m.leftovers)
 	}
 	defer m.stopFollowing()
 	if err := m.startWatching(ctx); err != nil {
@@ -65,10 +65,10 @@ func (m *mover) findPosition(ctx context.Context, l *link, leftovers []*leftover
 	return err
 }
 
-// noteGap doubts the strays that may have been written directly while a link's log was not read.
+// noteGap finds the strays that were written directly while a link's log was not read, or after the switch doubts them all.
 func (m *mover) noteGap(ctx context.Context, l *link, leftovers []*leftover) error {
 	if !m.Switched {
-		return m.doubtChanged(ctx, leftovers)
+		return m.audit(ctx, leftovers)
 	}
 	for _, left := range leftovers {
 		m.Doubted[left.name] = "the binary log of " + l.backends[0].Server.Addr + " does not reach back to the switch"
