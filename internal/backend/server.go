@@ -19,6 +19,7 @@ type Server struct {
 	open       atomic.Int64 // of the pool, or being opened
 	lent       atomic.Int32
 	down       atomic.Bool
+	heard      atomic.Int64 // the Moment at which it last answered on a control connection
 	silent     atomic.Bool
 	distrusts  atomic.Int32 // calls of DistrustIdle that are under way
 	privileged atomic.Bool  // see IgnoresReadOnly

@@ -20,8 +20,8 @@ const (
 	silenceLimit    = 1900 * time.Millisecond // over which the server must have been found idle: three inquiries
 	orphanLife      = 10 * time.Minute        // for which a server that cannot be reached is tried
 
-	// unconfirmedLimit is how long a server has to say that it is at work for a statement, before that is cut if it has been stopped.
-	unconfirmedLimit = 500 * time.Millisecond
+	// unconfirmedLimit is how long a server that is asked about a statement may send nothing at all, before that is cut if it has been stopped.
+	unconfirmedLimit = controlPatience + silenceTick
 )
 
 // A stall is a wait on a socket during which nothing has moved, or a socket that is an orphan.
@@ -32,7 +32,7 @@ type stall struct {
 	isOrphan                bool
 
 	firstIdle, lastIdle Moment // of the latest inquiries in a row that have found the server idle
-	questioned          Moment // since when the server has been due to say that it is at work; zero if it has
+	dueSince            Moment // since when the server has been due to say that it is at work; zero if it has
 }
 
 func (st *stall) idleFor() time.Duration { return st.lastIdle - st.firstIdle }
@@ -112,7 +112,7 @@ func (w *silenceWatch) cutStopped() {
 		if st.isOrphan || pulled == 0 || now-st.since < silenceTick {
 			continue
 		}
-		if now-pulled >= patience || st.questioned != 0 && now-st.questioned >= unconfirmedLimit {
+		if now-pulled >= patience || st.dueSince != 0 && now-max(st.dueSince, Moment(w.heard.Load())) >= unconfirmedLimit {
 			st.cut(st.seenActivity)
 		}
 	}
@@ -131,8 +131,8 @@ func (w *silenceWatch) inquire() {
 		return now-max(st.since, w.asked) >= inquiryInterval-silenceTick/2
 	}
 	for _, st := range stalls {
-		if st.questioned == 0 && isDue(st) {
-			st.questioned = now
+		if st.dueSince == 0 && isDue(st) {
+			st.dueSince = now
 		}
 	}
 	if w.asking || !slices.ContainsFunc(stalls, isDue) {
@@ -159,7 +159,7 @@ func (w *silenceWatch) judge(findings []finding) {
 		case f.state == unknown:
 			st.firstIdle, st.lastIdle = 0, 0
 		case f.state == atWork:
-			st.firstIdle, st.lastIdle, st.questioned = 0, 0, 0
+			st.firstIdle, st.lastIdle, st.dueSince = 0, 0, 0
 		case f.state == gone && st.isOrphan:
 			delete(w.stalls, st.socket)
 		case st.firstIdle == 0:

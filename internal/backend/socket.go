@@ -22,13 +22,14 @@ var errCut = errors.New("it did not answer in time")
 // A socket is known to its Server for as long as it is open. It counts its reads and writes, for the silence watch.
 type socket struct {
 	systemConn
-	raw      syscall.RawConn
-	server   *Server
-	lock     atomic.Value // the name of its connection's epoch lock, as a string
-	peer     atomic.Pointer[peer]
-	stop     atomic.Pointer[Stop] // of its last borrower
-	activity atomic.Uint64
-	timedOut atomic.Bool // a read or write has missed its deadline
+	raw       syscall.RawConn
+	server    *Server
+	isControl bool
+	lock      atomic.Value // the name of its connection's epoch lock, as a string
+	peer      atomic.Pointer[peer]
+	stop      atomic.Pointer[Stop] // of its last borrower
+	activity  atomic.Uint64
+	timedOut  atomic.Bool // a read or write has missed its deadline
 }
 
 type systemConn interface {
@@ -50,7 +51,7 @@ func (s *Server) connect(ctx context.Context, network, identity string) (*socket
 	if err != nil {
 		return nil, err
 	}
-	tracked := &socket{systemConn: conn.(systemConn), server: s}
+	tracked := &socket{systemConn: conn.(systemConn), server: s, isControl: identity == ofControl}
 	if tracked.raw, err = tracked.systemConn.SyscallConn(); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
@@ -110,6 +111,9 @@ func (s *socket) end(err error) error {
 func (s *socket) Read(p []byte) (int, error) {
 	s.begin(0)
 	n, err := s.systemConn.Read(p)
+	if n > 0 && s.isControl {
+		s.server.heard.Store(int64(Now()))
+	}
 	return n, s.end(err)
 }
 
