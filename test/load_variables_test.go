@@ -25,15 +25,15 @@ func TestLoadDataLeavesItsLastLineInItsVariables(t *testing.T) {
 		c := g.connect()
 		c.exec(file(t, "6\t"+strings.Repeat("x", 2<<20)+"\tshort\n") + "INTO TABLE t (id, @a, @b) SET n = LENGTH(@a)")
 		c.expect("2097152 short", "SELECT n, @b FROM t WHERE id = 6")
-		for _, reader := range []string{"SELECT @a", "SET @b = 1, @c = (1, @A = 1) = (1, 1)", "INSERT INTO t (id, n) VALUES (8, 1), (9, 2), (10, LENGTH(@a))"} {
-			c.fails(1235, reader, "reading @a")
+		g.connect().exec("CREATE PROCEDURE measure() SELECT LENGTH(@a)")
+		for _, reader := range []string{
+			"SELECT @a", "SET @b = 1, @c = (1, @A = 1) = (1, 1)", "INSERT INTO t (id, n) VALUES (8, 1), (9, 2), (10, LENGTH(@a))",
+			"SELECT n INTO @a FROM t WHERE id = 999", "CALL measure()",
+		} {
+			c.fails(1235, reader, "may read @a")
 		}
-		c.exec("SET @b = 1, @a = 'anew'")
-		c.expect("anew", "SELECT @a")
-		c.exec("CREATE PROCEDURE measure() SELECT LENGTH(@a)")
-		c.fails(1235, file(t, "11\t"+strings.Repeat("x", 2<<20)+"\n")+"INTO TABLE t (id, @a)", "variables")
-		c = g.connect() // the driver has given up the last
-		c.expect("0", "SELECT COUNT(*) FROM t WHERE id = 11")
+		c.exec(file(t, "11\t"+strings.Repeat("x", 2<<20)+"\n")+"INTO TABLE t (id, @a) SET n = 1", "SET @b = 1, @a = 'anew'")
+		c.expect("4", "CALL measure()")
 
 		c.exec("SET @@character_set_database = binary")
 		c.expect("character_set_database binary; collation_database binary", "SHOW VARIABLES LIKE 'c%_database'")

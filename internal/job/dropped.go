@@ -2,63 +2,64 @@ package job
 
 import (
 	"slices"
+	"strings"
 
 	"shardgate/internal/plan"
-	"shardgate/internal/session"
+	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
-// DropVariable notes that a user variable has a value which is too long to keep. Nothing could stop stored code from reading it.
-func (j *Job) DropVariable(name string) error {
-	for _, d := range j.Snapshot.Databases {
-		for _, program := range d.Programs {
-			var s sqltext.Statement
-			if s.Read([]byte(program.Text), sqltext.Dialect{MariaDB: j.Session.MariaDB, Mode: program.Mode}) == nil && firstRead(&s, []string{name}) != "" {
-				return session.ErrTooLarge
-			}
-		}
-	}
-	j.Session.Settings = j.Session.Settings.With(map[string]string{name: session.TooLong})
-	return nil
-}
-
-// CheckVariables refuses a statement that would read such a variable.
+// CheckVariables refuses a statement that may read a user variable whose value the session has dropped.
 func (j *Job) CheckVariables() error {
-	dropped := j.Session.Settings.Dropped
-	if dropped == nil {
-		return nil
-	}
 	if _, assignsThem := j.Plan.Action.(*plan.Load); assignsThem {
 		return nil
 	}
-	if name := firstRead(j.Statement, dropped); name != "" {
-		return wire.Refuse("reading "+name+" now", "LOAD DATA has left more in it than a session keeps", "read the value from its table, or set the variable anew")
+	for _, name := range j.Session.Settings.Dropped {
+		if mayRead(j.Statement, name) || j.mayRunReaderOf(name) {
+			return wire.Refuse("this statement now", "it may read "+name+", in which LOAD DATA has left more than a session keeps", "SET that variable anew first")
+		}
 	}
 	return nil
 }
 
-// firstRead returns the first of some user variables that a statement may read, or "".
-func firstRead(s *sqltext.Statement, names []string) string {
+// mayRead holds wherever a statement names a variable, but as the target of SET. Other assignments may find no row.
+func mayRead(s *sqltext.Statement, variable string) bool {
+	var items []sqltext.Span
+	if s.Is(0, "SET") {
+		items = s.Split(sqltext.Span{From: 1, To: len(s.Tokens)})
+	}
 	for i, token := range s.Tokens {
 		if token.Kind != sqltext.UserVariable {
 			continue
 		}
-		if _, name := s.Variable(i); slices.Contains(names, "@"+name) && !isAssigned(s, i) {
-			return "@" + name
+		if _, name := s.Variable(i); "@"+name == variable && !slices.ContainsFunc(items, func(item sqltext.Span) bool { return item.From == i }) {
+			return true
 		}
 	}
-	return ""
+	return false
 }
 
-// isAssigned reports whether the user variable at token i surely gets a value there.
-func isAssigned(s *sqltext.Statement, i int) bool {
-	startsItem := func(item sqltext.Span) bool { return item.From == i }
-	if s.Is(i+1, ":=") || s.Is(0, "SET") && s.Is(i+1, "=") && slices.ContainsFunc(s.Split(sqltext.Span{From: 1, To: len(s.Tokens)}), startsItem) {
-		return true
+// mayRunReaderOf holds if some stored program of the database names a variable, and the statement may run any.
+func (j *Job) mayRunReaderOf(variable string) bool {
+	d, s := j.Plan.Database, j.Statement
+	if d == nil {
+		return false
 	}
-	for s.Is(i-1, ",") && s.At(i-2).Kind == sqltext.UserVariable {
-		i -= 2
+	var hasReader bool
+	var entries []string // the names through which a statement reaches a program
+	for name, program := range d.Programs {
+		var body sqltext.Statement
+		err := body.Read([]byte(program.Text), sqltext.Dialect{MariaDB: j.Session.MariaDB, Mode: program.Mode})
+		hasReader, entries = hasReader || err != nil || mayRead(&body, variable), append(entries, name.Name, program.Table)
 	}
-	return s.Is(i-1, "INTO")
+	for i := 0; hasReader && i < len(s.Tokens); i++ {
+		if !s.IsName(i) {
+			continue
+		}
+		if t := d.Tables[strings.ToLower(s.Name(i))]; schema.IndexOf(entries, s.Name(i)) >= 0 || t != nil && t.ViewText != "" {
+			return true
+		}
+	}
+	return false
 }

@@ -29,13 +29,13 @@ type Settings struct {
 	Isolation     string // such as "READ COMMITTED"
 	ReadOnly      bool   // its transactions are, unless they say otherwise
 
-	Dropped []string // the user variables that have the value TooLong
+	Dropped []string // the user variables that have the value DroppedValue
 
 	IDStep, IDOffset uint64 // auto_increment_increment and auto_increment_offset; both at least 1
 }
 
-// TooLong is the value of a user variable whose own was too long to keep. No statement may read it.
-const TooLong = "NULL /* too long */"
+// DroppedValue is the value of a user variable whose own was too long to keep. No statement may read it.
+const DroppedValue = "NULL /* too long */"
 
 // None is the settings of a connection that does the proxy's own work.
 var None = NewDefaults(nil, nil, "").Settings()
@@ -59,7 +59,7 @@ func (s *Settings) With(changes map[string]string) *Settings {
 		next.Mode |= sqltext.UTF8
 	}
 	for name, value := range next.values {
-		if value == TooLong {
+		if value == DroppedValue {
 			next.Dropped = append(next.Dropped, name)
 		}
 	}

@@ -3,6 +3,7 @@ package write
 import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
@@ -44,7 +45,7 @@ func (l *loading) setVariables() error {
 	}
 	for i := 0; err == nil && i < len(l.variables); i++ {
 		if l.variables[i].isTooLong {
-			err = l.DropVariable(l.Variables[i].Key)
+			l.Session.Settings = l.Session.Settings.With(map[string]string{l.Variables[i].Key: session.DroppedValue})
 		}
 	}
 	return err
