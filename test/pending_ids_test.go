@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"shardgate/internal/sandbox"
 )
 
 // A holdup is an INSERT of two rows with generated ids, which waits for a lock when it has stored the first.
@@ -71,23 +73,53 @@ func TestAGeneratedIDThatIsStoredLateYieldsToAGivenOne(t *testing.T) {
 	})
 }
 
-func TestAGivenIDWaitsForAnInsertThatCommitsByItself(t *testing.T) {
+func TestAnInsertThatCommitsByItselfMakesWayForAGivenID(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c, g := s.ownedTickets(t)
-		givers := []*gate{g, c.serve()}
-		h := c.holdUpWhenBusy(g.connect())
-		var replies []<-chan error
-		for i, giver := range givers {
-			replies = append(replies, giver.connect().start("INSERT INTO t VALUES ("+h.id+", 2, 0)"))
-			giver.connect().exec(fmt.Sprintf("INSERT INTO t VALUES (%d, 2, 0)", 1_000_000+i)) // no other id has to wait
-		}
-		g.connect().expect("2", "SELECT COUNT(*) FROM t WHERE k = 2")
-		h.blocker.exec("COMMIT")
-		must(t, <-h.reply)
-		for _, reply := range replies {
-			equal(t, errorNumber(<-reply), 1062)
+		generator := g.connect()
+		for _, giver := range []*client{g.connect(), c.serve().connect()} {
+			h := c.holdUpWhenBusy(generator)
+			giver.exec("INSERT INTO t VALUES (" + h.id + ", 2, 0)")
+			h.blocker.exec("COMMIT")
+			must(t, <-h.reply)
+			generator.expect("1 0; 2 1", "SELECT v, id - LAST_INSERT_ID() FROM t WHERE v > 0 ORDER BY v")
+			generator.expect("0", "SELECT v FROM t WHERE id = "+h.id)
+			generator.exec("DELETE FROM t")
 		}
 		c.shard(0).sees("", "SELECT * FROM _shardgate_pending_ids")
+	})
+}
+
+func TestAHomeShardThatTakesNoWritesIsNotTakenForADeadProxy(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		home := s.spare(t)
+		c := s.cluster(t, ticketsRule, home, s.servers[1])
+		g, giver, backup := c.serve(), c.serve().connect(), c.shard(0)
+		generator := g.connect()
+		generator.exec(tickets)
+		giver.exec("INSERT INTO t VALUES (1, 1, 1)")
+		backup.exec("BEGIN")
+		eventually(t, func() error {
+			backup.exec("COMMIT", "BEGIN")
+			for range 50 {
+				generator.exec("INSERT INTO t (k) VALUES (1)")
+			}
+			return errorUnless(backup.text("SELECT COUNT(*) FROM _shardgate_pending_ids FOR UPDATE") == "1") // so that it cannot be renewed
+		})
+		generator.exec("BEGIN", "UPDATE t SET v = 2 WHERE k = 1 AND id = 1")
+		giver.fails(1205, "INSERT INTO t VALUES (1000000, 1, 0)", "has yet to store it")
+		backup.exec("COMMIT")
+		giver.exec("INSERT INTO t VALUES (1000000, 1, 0)")
+		generator.exec("COMMIT")
+	})
+}
+
+func TestManyGivenIDsLockNoGapBeyondThemselves(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := s.cluster(t, ticketsRule).serve()
+		loader, other := g.connect(), g.connect()
+		loader.exec(tickets, "BEGIN", "REPLACE INTO t"+valuesUpTo(400, "#, #, 0")+", (5, 5, 1)")
+		other.exec("SET innodb_lock_wait_timeout = 1", "INSERT INTO t (k) VALUES (0), (1), (2), (3)")
 	})
 }
 
@@ -120,5 +152,28 @@ func TestAnIDStaysUniqueWhenTheInsertThatGeneratedItLosesItsConnection(t *testin
 		giver.exec("INSERT INTO t VALUES (" + h.id + ", 2, 0)")
 		h.blocker.exec("COMMIT")
 		giver.expect("0", "SELECT COUNT(*) FROM t WHERE v > 0 FOR UPDATE")
+	})
+}
+
+func TestAnIDIsRefusedWhileAnotherAccountMayBeStoringIt(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c, _ := s.ownedTickets(t)
+		account := c.name + "@'127.0.0.1'"
+		for _, server := range s.servers {
+			r := root(t, server)
+			r.exec("CREATE USER "+account+" IDENTIFIED BY '"+s.box.Password+"'", "GRANT ALL ON `"+c.name+"\\_%`.* TO "+account)
+			if s.flavor == sandbox.MySQL {
+				r.exec("GRANT XA_RECOVER_ADMIN ON *.* TO " + account)
+			}
+		}
+		other, err := c.tryServe(strings.ReplaceAll(c.yaml(), `"`+sandbox.User+":", `"`+c.name+":"))
+		must(t, err)
+		g, network := c.serveThrough()
+		h := c.holdUpWhenBusy(g.connect())
+		network.do(network.die)
+		giver, insert := other.connect(), "INSERT INTO t VALUES ("+h.id+", 2, 0)"
+		giver.fails(1429, insert, "another account")
+		h.blocker.exec("COMMIT")
+		eventually(t, func() error { return errorUnless(errorNumber(giver.try(insert)) == 1062) })
 	})
 }

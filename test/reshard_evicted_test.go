@@ -101,7 +101,8 @@ func TestCopyingOverwritesNoDirectWriteOfTheSameMoment(t *testing.T) {
 		must(t, os.WriteFile(g.path, []byte(yaml("0 1")), 0o600))
 		ops, target := g.admin(), c.shard(1)
 		ops.exec(directTable, "INSERT INTO t VALUES (1, 0)", "RESHARD START")
-		for _, moment := range []string{"SELECT CAST(`id` AS BINARY)", "FOR UPDATE NOWAIT"} { // as it reads the copy, and as it deletes it
+		const readsCopy = "SELECT CAST(`id` AS BINARY)"
+		for _, moment := range []string{readsCopy, readsCopy + ", CAST(`v` AS BINARY) FROM `" + c.schema(1)} { // the second locks it, to delete it
 			ops.reaches("ready")
 			target.sees(ops.text("SELECT v FROM t"), "SELECT v FROM t")
 			var written error

@@ -49,7 +49,7 @@ type Conn struct {
 	foundRows bool
 	outer     bool // it was lent with one of the outer slots
 	confirmed standings
-	tagged    bool
+	tag       string
 	settings  *session.Settings
 	catalog   uint64
 	prepared  statementCache

@@ -113,7 +113,9 @@ func (c *Conn) IsFenced() bool {
 // KeepOwnLock takes the epoch lock again, once, after the client's SQL has had its way with named locks.
 func (c *Conn) KeepOwnLock(releasesAll bool) error {
 	name := c.socket.lockName()
-	c.tagged = c.tagged && !releasesAll
+	if releasesAll {
+		c.tag = ""
+	}
 	switch {
 	case name == "" && releasesAll:
 		return c.Exec(Do("RELEASE_ALL_LOCKS()"))

@@ -96,7 +96,7 @@ func (c *Cluster) Announce(ctx context.Context) error {
 
 func newCatalog(config *conf.Config, fleet *backend.Fleet, log *slog.Logger) *Catalog {
 	c := &Catalog{log: log, recording: semaphore.NewWeighted(1)}
-	c.poster = sequence.NewPoster(func(ctx context.Context, home *backend.Shard) error {
+	c.poster = sequence.NewPoster(log, func(ctx context.Context, home *backend.Shard) error {
 		return createOwnTable(ctx, home, sequence.PendingTable)
 	})
 	var keepers []*keeper
@@ -133,7 +133,7 @@ func (c *Catalog) Watch(ctx context.Context) {
 			if !watched[k] {
 				watched[k] = true
 				crew.Go(k.watch)
-				crew.Go(k.watchInHomesPlace)
+				crew.Go(k.pollOtherShards)
 				crew.Go(k.keepMonths)
 			}
 		}

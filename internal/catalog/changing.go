@@ -74,8 +74,8 @@ func (s *sightings) publish() {
 	s.current.Store(&tables)
 }
 
-// watchInHomesPlace has the other shards, in turn, tell which tables are changing while the home shard does not.
-func (k *keeper) watchInHomesPlace(ctx context.Context) {
+// pollOtherShards has the shards on other servers, in turn, tell which tables are changing while the home shard does not.
+func (k *keeper) pollOtherShards(ctx context.Context) {
 	var asking sync.Map // by shard
 	var asks guard.Group
 	defer asks.Wait()
@@ -87,7 +87,7 @@ func (k *keeper) watchInHomesPlace(ctx context.Context) {
 		for range cluster.Shards[1:] {
 			turn = turn%(len(cluster.Shards)-1) + 1
 			shard := cluster.Shards[turn]
-			if _, isBusy := asking.Load(shard); !isBusy && shard.SeemsUp() {
+			if _, isBusy := asking.Load(shard); !isBusy && shard.SeemsUp() && shard.Primary().Server != cluster.Shards[schema.Home].Primary().Server {
 				asking.Store(shard, true)
 				asks.Go(func() {
 					defer asking.Delete(shard)

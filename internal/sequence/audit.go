@@ -65,7 +65,7 @@ func (s *Sequence) resolve(ctx context.Context, b *block, c *counter, d doubt) e
 	if d == setBack && c.isInherited() {
 		floor += s.margin(floor)
 	}
-	*b = block{run: c.run, tenure: c.tenure, floor: floor, resolved: d}
+	*b = block{run: c.run, tenure: c.tenure, floor: floor, resolved: d, resets: b.resets + 1}
 	return nil
 }
 

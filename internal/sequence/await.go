@@ -18,7 +18,8 @@ import (
 
 const (
 	awaitPause      = 20 * time.Millisecond
-	pendingPatience = 2 * backend.Leash // no longer, since the statement that it waits for may be waiting for its locks
+	pendingPatience = 2 * backend.Leash
+	maxStall        = time.Second // between two writes, for the home shard to count as taking them
 )
 
 var errPending = wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT,
@@ -31,14 +32,18 @@ type Given func(first, last uint64) bool
 type view struct {
 	upTo     uint64         // no id up to here has become pending since
 	read     backend.Moment // when the reading began
-	postings []sighting
+	postings []foreign
 }
 
-type sighting struct {
+// A foreign is another sequence's posting.
+type foreign struct {
 	posting
 	holder string
 	since  backend.Moment // it has had its beat
 }
+
+// A run is the time from one write of the home shard's to another, with no stall in between.
+type run struct{ began, ended backend.Moment }
 
 // AwaitPending returns when no statement that commits by itself can still store an id that a client gives.
 // The counter must have been raised to those ids.
@@ -49,65 +54,85 @@ func (s *Sequence) AwaitPending(statement Statement, given Given) error {
 	ctx, cancel := context.WithTimeout(statement.Context(), patience)
 	defer cancel()
 	for start := time.Now(); time.Since(start) < pendingPatience; time.Sleep(awaitPause) {
-		if err := s.lookAgain(ctx, given); err != nil || s.isClear(given) {
+		if err := s.lookAgain(ctx, given, time.Since(start) > recallAfter); err != nil || s.isClear(given) {
 			return err
 		}
 	}
 	return errPending
 }
 
+// isClear also recalls this sequence's own tickets that are in the way.
 func (s *Sequence) isClear(given Given) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for ticket := range s.pending.statements {
+	isClear := true
+	for ticket := range s.pending.tickets {
 		if given(ticket.First, ticket.Last) {
-			return false
+			ticket.recall()
+			isClear = false
 		}
 	}
 	v, settled := s.block.view, s.block.settled
 	isUnread := v.upTo < settled && given(v.upTo+1, settled)
-	return !isUnread && len(v.inTheWayOf(given)) == 0
+	return isClear && !isUnread && !slices.ContainsFunc(v.postings, func(p foreign) bool { return v.inTheWay(p, given) != nil })
 }
 
-func (v view) inTheWayOf(given Given) (found []sighting) {
-	for _, p := range v.postings {
-		if slices.ContainsFunc(p.Spans, func(ids span) bool { return ids.First <= v.upTo && given(ids.First, min(ids.Last, v.upTo)) }) {
-			found = append(found, p)
+// inTheWay returns the first of a posting's spans that has a given id, or nil.
+func (v view) inTheWay(p foreign, given Given) *span {
+	for _, ids := range p.Spans {
+		if ids.First <= v.upTo && given(ids.First, min(ids.Last, v.upTo)) {
+			return &ids
 		}
 	}
-	return found
+	return nil
 }
 
-// lookAgain reads the postings, and takes down those in the way whose proxies have stopped renewing them.
-func (s *Sequence) lookAgain(ctx context.Context, given Given) error {
-	s.mu.Lock()
-	last, next := s.block.view, view{upTo: s.block.settled, read: backend.Now()}
-	s.mu.Unlock()
-	var err error
-	if next.postings, err = s.readPostings(ctx, last); err != nil {
-		return s.unavailable(err)
+// lookAgain brings the view up to date, and with insists acts on the postings in the way. Those who wait take turns, and share a reading.
+func (s *Sequence) lookAgain(ctx context.Context, given Given, insists bool) error {
+	asked := backend.Now()
+	select {
+	case s.looking <- struct{}{}:
+		defer func() { <-s.looking }()
+	case <-ctx.Done():
+		return s.unavailable(ctx.Err())
 	}
-	s.mu.Lock()
-	if b := &s.block; b.settled >= next.upTo && b.view.read < next.read {
-		b.view = next
-	}
-	s.mu.Unlock()
-	for _, p := range next.inTheWayOf(given) {
-		if next.read-p.since > backend.Leash {
-			err = cmp.Or(err, s.takeDown(ctx, p))
+	v, err := s.viewSince(ctx, asked)
+	for _, p := range v.postings {
+		if ids := v.inTheWay(p, given); ids != nil && insists && err == nil {
+			err = s.insist(ctx, p, ids.First, v.read)
 		}
 	}
 	return err
 }
 
-func (s *Sequence) readPostings(ctx context.Context, last view) (all []sighting, err error) {
+// viewSince returns a view that is no older than a moment.
+func (s *Sequence) viewSince(ctx context.Context, moment backend.Moment) (next view, err error) {
+	s.mu.Lock()
+	last, resets := s.block.view, s.block.resets
+	next = view{upTo: s.block.settled, read: backend.Now()}
+	s.mu.Unlock()
+	if last.read >= moment {
+		return last, nil
+	}
+	if next.postings, err = s.readPostings(ctx, last); err != nil {
+		return view{}, s.unavailable(err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.block.resets == resets {
+		s.block.view = next
+	}
+	return next, nil
+}
+
+func (s *Sequence) readPostings(ctx context.Context, last view) (all []foreign, err error) {
 	home := s.shards[schema.Home].Primary()
 	var damage error
 	err = backend.EachRow(ctx, home.Control, "SELECT holder, posting FROM "+home.Table(PendingTable)+" WHERE name = ? AND holder <> ?",
 		[]any{s.stored.Name(), s.holder}, func(row []string) {
-			p := sighting{holder: row[0], since: backend.Now()}
+			p := foreign{holder: row[0], since: backend.Now()}
 			damage = errors.Join(damage, json.Unmarshal([]byte(row[1]), &p.posting))
-			if i := slices.IndexFunc(last.postings, func(old sighting) bool { return old.holder == p.holder && old.Beat == p.Beat }); i >= 0 {
+			if i := slices.IndexFunc(last.postings, func(old foreign) bool { return old.holder == p.holder && old.Beat == p.Beat }); i >= 0 {
 				p.since = last.postings[i].since
 			}
 			all = append(all, p)
@@ -115,9 +140,25 @@ func (s *Sequence) readPostings(ctx context.Context, last view) (all []sighting,
 	return all, cmp.Or(unlessAbsent(err), damage)
 }
 
+// insist asks a posting's proxy to recall a ticket. If that proxy is silent, though the home shard takes writes, it takes the posting down.
+func (s *Sequence) insist(ctx context.Context, p foreign, wanted uint64, read backend.Moment) error {
+	if now := backend.Now(); now-s.writable.ended > postInterval {
+		home := s.shards[schema.Home].Primary()
+		_, err := home.Leashed.ExecContext(ctx, "UPDATE "+home.Table(PendingTable)+" SET wanted = ? WHERE name = ? AND holder = ?", wanted, s.stored.Name(), p.holder)
+		if now = backend.Now(); err != nil || now-s.writable.ended > maxStall {
+			s.writable.began = now
+		}
+		s.writable.ended = now
+	}
+	if read-p.since > backend.Leash && read-s.writable.began > maxStall {
+		return s.takeDown(ctx, p)
+	}
+	return nil
+}
+
 // takeDown ends the connections on which a silent proxy may still store its ids. If it wakes up, it finds that its term is over.
-func (s *Sequence) takeDown(ctx context.Context, p sighting) error {
-	errs := guard.Each(s.stored.Holders.Append(nil), func(_, shard int) error { return s.shards[shard].EndTagged(ctx, p.Proxy, 0) })
+func (s *Sequence) takeDown(ctx context.Context, p foreign) error {
+	errs := guard.Each(s.stored.Holders.Append(nil), func(_, shard int) error { return s.shards[shard].EndTagged(ctx, p.Proxy) })
 	if err := cmp.Or(errs...); err != nil {
 		return err
 	}

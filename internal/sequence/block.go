@@ -24,6 +24,7 @@ type block struct {
 	run      string
 	tenure   uint64
 	floor    uint64 // the highest id that may be in use, by that check
+	resets   int    // how many such checks it has had
 	resolved doubt  // by that check, unless a block has been taken since
 }
 

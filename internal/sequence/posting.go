@@ -1,11 +1,14 @@
 package sequence
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -17,8 +20,8 @@ import (
 )
 
 // An INSERT with generated ids can be stored late, as behind a lock, when a client has given one of them meanwhile.
-// In a transaction it can still yield. One that commits by itself cannot, if its proxy dies, so it needs its ids to be
-// pending: a proxy that is busy generating ids posts them on the home shard, ahead of time, and whoever gives one waits; see await.go.
+// In a transaction it can still yield. One that commits by itself cannot, if its proxy dies. So it needs a [Ticket],
+// which a proxy issues only for ids that it has posted on the home shard, and whoever gives such an id waits; see await.go.
 
 // PendingTable is the name of the table of postings, and PendingDefinition what follows it in CREATE TABLE.
 const (
@@ -28,28 +31,31 @@ const (
 		holder     VARBINARY(32) NOT NULL,
 		posting    LONGBLOB NOT NULL COMMENT 'JSON',
 		written_at DATETIME NOT NULL COMMENT 'UTC',
+		wanted     BIGINT UNSIGNED NOT NULL DEFAULT 0 COMMENT 'the first id of a statement for which a client is waiting',
 		PRIMARY KEY (name, holder))`
 )
 
 const (
-	postInterval = 100 * time.Millisecond
-	linger       = 300 * time.Millisecond // after its lease, for which a proxy expects to take another block
-	postPatience = 10 * time.Minute       // for which a server that cannot be reached is tried
-	noID         = math.MaxUint64
-)
+	postInterval   = 100 * time.Millisecond
+	beatInterval   = time.Second            // at which a posting is written even if it has not changed
+	linger         = 400 * time.Millisecond // for which a busy proxy expects to generate more ids
+	recallAfter    = 500 * time.Millisecond
+	outagePatience = 10 * time.Minute // for which a server that cannot be reached is tried
 
-var errLapsed = errors.New("this proxy could not tell it in time which ids it is storing")
+	beyondAll = math.MaxUint64 // ids
+)
 
 // A Poster is what the sequences of one proxy share.
 type Poster struct {
 	name      string // in the tags of its connections
 	crew      *guard.Crew
+	log       *slog.Logger
 	makeTable func(context.Context, *backend.Shard) error
 }
 
 // NewPoster returns one that calls makeTable for a home shard which lacks PendingTable. Stop must follow.
-func NewPoster(makeTable func(context.Context, *backend.Shard) error) *Poster {
-	return &Poster{name: rand.Text()[:20], crew: guard.NewCrew(context.Background()), makeTable: makeTable}
+func NewPoster(log *slog.Logger, makeTable func(context.Context, *backend.Shard) error) *Poster {
+	return &Poster{name: rand.Text()[:20], crew: guard.NewCrew(context.Background()), log: log, makeTable: makeTable}
 }
 
 // Stop takes the postings down, so that nobody has to wait for them.
@@ -61,100 +67,55 @@ type span struct {
 	Last  uint64 `json:"last"`
 }
 
-// A posting is the ids that one Sequence may be storing.
+// A posting is the ids that one Sequence may be storing: those of its tickets, and while it is busy all from its next on.
 type posting struct {
 	Proxy string `json:"proxy"`
 	Beat  int64  `json:"beat"` // changes each time
 	Spans []span `json:"spans"`
 }
 
-// pending is a Sequence's own posting. Its mutex guards it.
+// pending is the state of a Sequence's own posting. Its mutex guards it.
 type pending struct {
-	statements map[*Ticket]bool
-	from       uint64 // the ids from here on are posted
-	term       *term
-	isPosting  bool
+	tickets   map[*Ticket]bool
+	from      uint64 // the ids from here on are posted
+	term      *term
+	busyUntil backend.Moment
+	isPosting bool
 }
 
-// A term is a time in which a posting has been renewed so often that nobody can have taken it for a dead proxy's.
+// A term is a time in which a posting has been written so often that nobody can have taken it for a dead proxy's.
 type term struct {
 	until atomic.Int64 // a backend.Moment
 }
 
 func (t *term) lasts(at backend.Moment) bool { return t != nil && at < backend.Moment(t.until.Load()) }
 
-// A Ticket lets one statement with generated ids commit by itself. Return must follow.
-type Ticket struct {
-	span
-	sequence *Sequence
-	term     *term
-}
-
-// issue returns a ticket for new ids if they are posted, and otherwise sees to that for later ones, if those seem to be coming.
-// It needs the mutex.
-func (s *Sequence) issue(ids span, now backend.Moment) *Ticket {
-	p := &s.pending
-	if !p.isPosting && s.block.spare > 0 {
-		p.isPosting = true
-		s.poster.crew.Go(s.keepPosted)
-	}
-	if ids.First < p.from || !p.term.lasts(now+backend.Leash/2) {
-		return nil
-	}
-	ticket := &Ticket{ids, s, p.term}
-	p.statements[ticket] = true
-	return ticket
-}
-
-// Show precedes the statement on its connection. If the proxy stalls after this, others end that connection before they give its ids.
-func (t *Ticket) Show(conn *backend.Conn) error {
-	if err := conn.Tag(t.sequence.poster.name); err != nil {
-		return err
-	}
-	if !t.term.lasts(backend.Now()) {
-		return t.sequence.unavailable(errLapsed)
-	}
-	return nil
-}
-
-// Return says that the statement is over, or will not commit by itself. It does nothing for nil, or the second time.
-func (t *Ticket) Return() {
-	if t != nil {
-		t.sequence.mu.Lock()
-		defer t.sequence.mu.Unlock()
-		delete(t.sequence.pending.statements, t)
-	}
-}
-
-// ReturnAfter is Return for a statement whose connection has been lost, and which its server may still be running.
-func (t *Ticket) ReturnAfter(conn *backend.Conn) {
-	poster, shard, id := t.sequence.poster, conn.Shard, conn.ID
-	poster.crew.Go(func(ctx context.Context) {
-		limited, cancel := context.WithTimeout(ctx, postPatience)
-		defer cancel()
-		for limited.Err() == nil && shard.EndTagged(limited, poster.name, id) != nil {
-			time.Sleep(postInterval)
-		}
-		if ctx.Err() == nil { // or else the posting stays, for another proxy to settle
-			t.Return()
-		}
-	})
-}
-
 // keepPosted renews the posting for as long as it has ids, and then takes it down.
 func (s *Sequence) keepPosted(ctx context.Context) {
-	for succeeded := time.Now(); ; {
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.pending.isPosting = false
+	}()
+	var standing posting
+	for written, hasWarned := backend.Now(), false; ; {
 		isStopping := ctx.Err() != nil
 		next, from := s.nextPosting(isStopping)
-		began := backend.Now()
-		err := s.post(context.WithoutCancel(ctx), next)
-		if err == nil {
-			succeeded = time.Now()
+		var err error
+		if next.Spans == nil || !slices.Equal(next.Spans, standing.Spans) || backend.Now()-written > beatInterval {
+			if standing, err = (posting{}), s.post(context.WithoutCancel(ctx), next); err == nil {
+				standing, written = next, backend.Moment(next.Beat)
+				s.notePosted(written, from)
+			}
 		}
-		isOver := isStopping || next.Spans == nil && (err == nil || time.Since(succeeded) > postPatience)
-		if s.notePosted(err == nil, began, from, isOver); isOver {
+		if isStopping || next.Spans == nil && (err == nil || backend.Now()-written > outagePatience) {
 			return
 		}
+		if err != nil && !hasWarned && backend.Now()-written > backend.Leash {
+			hasWarned = true
+			s.poster.log.Warn("generated ids cannot be posted, so their INSERTs run in transactions", "table", s.stored.Name(), "reason", s.unavailable(err))
+		}
+		s.recallWanted(ctx)
 		select {
 		case <-ctx.Done():
 		case <-time.After(postInterval):
@@ -167,35 +128,33 @@ func (s *Sequence) nextPosting(isStopping bool) (next posting, from uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := backend.Now()
-	next, from = posting{Proxy: s.poster.name, Beat: int64(now)}, noID
-	for ticket := range s.pending.statements {
+	next, from = posting{Proxy: s.poster.name, Beat: int64(now)}, beyondAll
+	for ticket := range s.pending.tickets {
 		next.Spans = append(next.Spans, ticket.span)
 	}
-	if b := &s.block; !isStopping && now < b.expires+linger && b.used < noID {
-		from = b.used + 1
-		next.Spans = append(next.Spans, span{from, noID})
+	slices.SortFunc(next.Spans, func(a, b span) int { return cmp.Compare(a.First, b.First) })
+	if !isStopping && now < s.pending.busyUntil && s.block.used < beyondAll {
+		from = s.block.used + 1
+		next.Spans = append(next.Spans, span{from, beyondAll})
 	}
 	s.pending.from = max(s.pending.from, from) // until it is known which of the two postings stands
 	return next, from
 }
 
-func (s *Sequence) notePosted(succeeded bool, began backend.Moment, from uint64, isOver bool) {
+func (s *Sequence) notePosted(began backend.Moment, from uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := &s.pending
-	if succeeded {
-		if !p.term.lasts(backend.Now()) {
-			p.term = &term{}
-		}
-		p.term.until.Store(int64(began + backend.Leash))
-		p.from = from
+	if !p.term.lasts(backend.Now()) {
+		p.term = &term{}
 	}
-	p.isPosting = !isOver
+	p.term.until.Store(int64(began + backend.Leash))
+	p.from = from
 }
 
 // post stores a posting, or deletes it if it has no ids. Those that dead proxies left long ago go with it.
 func (s *Sequence) post(ctx context.Context, p posting) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	home := s.shards[schema.Home]
 	primary := home.Primary()
@@ -208,12 +167,38 @@ func (s *Sequence) post(ctx context.Context, p posting) error {
 	if err != nil {
 		return err
 	}
-	_, err = primary.Leashed.ExecContext(ctx, "INSERT INTO "+primary.Table(PendingTable)+" VALUES (IF("+backend.Writable+", ?, NULL), ?, ?, UTC_TIMESTAMP())"+
+	_, err = primary.Leashed.ExecContext(ctx, "INSERT INTO "+primary.Table(PendingTable)+" VALUES (IF("+backend.Writable+", ?, NULL), ?, ?, UTC_TIMESTAMP(), 0)"+
 		" ON DUPLICATE KEY UPDATE posting = VALUES(posting), written_at = VALUES(written_at)", s.stored.Name(), s.holder, body)
 	if backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE { // as in a cluster of the first release
 		return errors.Join(err, s.poster.makeTable(ctx, home))
 	}
 	return err
+}
+
+// recallWanted recalls the ticket for which a client of another proxy is waiting. It asks only if one is old enough.
+func (s *Sequence) recallWanted(ctx context.Context) {
+	var old []*Ticket
+	s.mu.Lock()
+	for ticket := range s.pending.tickets {
+		if !ticket.isRecalled && backend.Now()-ticket.issued > recallAfter {
+			old = append(old, ticket)
+		}
+	}
+	s.mu.Unlock()
+	if old == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	var wanted uint64
+	home := s.shards[schema.Home].Primary()
+	query := "SELECT wanted FROM " + home.Table(PendingTable) + " WHERE name = ? AND holder = ?"
+	_ = home.Leashed.QueryRowContext(ctx, query, s.stored.Name(), s.holder).Scan(&wanted) // the next round asks again
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.IndexFunc(old, func(t *Ticket) bool { return t.First == wanted }); i >= 0 {
+		old[i].recall()
+	}
 }
 
 func unlessAbsent(err error) error {

@@ -41,6 +41,8 @@ type Sequence struct {
 	poster   *Poster
 
 	turn         chan struct{} // is full while someone renews the block
+	looking      chan struct{} // is full while someone looks at the postings
+	writable     run           // the latest; only whoever is looking uses it
 	highestGiven atomic.Uint64 // of the ids that clients have given, and that may have been handed out before
 
 	mu       sync.Mutex // is never held across I/O
@@ -76,7 +78,7 @@ func (ids IDs) Contested() bool {
 func New(t *schema.Table, shards []*backend.Shard, greatest uint64, poster *Poster) *Sequence {
 	return &Sequence{
 		stored: t, shards: shards, greatest: greatest, holder: rand.Text()[:20], loose: t.IDKeys() != nil, poster: poster,
-		turn: make(chan struct{}, 1), pending: pending{statements: map[*Ticket]bool{}, from: noID},
+		turn: make(chan struct{}, 1), looking: make(chan struct{}, 1), pending: pending{tickets: map[*Ticket]bool{}, from: beyondAll},
 	}
 }
 
@@ -182,6 +184,9 @@ func (s *Sequence) fromNewBlock(ctx context.Context, r Request) (grant, error) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if next.resets == s.block.resets { // these may have moved on meanwhile
+		next.settled, next.view = s.block.settled, s.block.view
+	}
 	s.block, s.renewing = next, false
 	if err != nil {
 		return grant{}, err

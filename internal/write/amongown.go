@@ -15,6 +15,8 @@ import (
 // Many ids are cheapest to look for as a range. After the write, that range has the statement's own rows, whose locks
 // would fail a probe. So the session reads between them itself, where the gaps that this locks keep nobody waiting.
 
+var errTransactionEnded = wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "Another transaction is writing one of these ids; try restarting transaction")
+
 // An idRange is the ids from one to another.
 type idRange struct{ first, last schema.ID }
 
@@ -26,7 +28,10 @@ func (in *insertion) mayLockGaps(claims []plan.Claim) bool {
 		return false
 	}
 	d := in.Table.Definition
-	isDense := claims[len(claims)-1].ID-claims[0].ID < schema.ID(len(claims))
+	isDense := true
+	for i := 1; i < len(claims); i++ {
+		isDense = isDense && claims[i].ID-claims[i-1].ID <= 1
+	}
 	isPrimary := len(d.Primary) == 1 && d.Column(d.Primary[0]) == d.AutoIncrement() // in which no gap before the first is locked
 	return isDense && isPrimary || in.commitsByItself()
 }
@@ -36,6 +41,9 @@ func (p *probe) lookAmongOwn(conns []*backend.Conn, parts []plan.Part) (failure 
 	own := map[schema.Site][]schema.ID{}
 	for _, claim := range p.claims {
 		own[claim.Site] = append(own[claim.Site], claim.ID)
+	}
+	for site, ids := range own {
+		own[site] = slices.Compact(ids) // REPLACE may give one twice
 	}
 	for i, part := range parts {
 		ids := own[part.Site]
@@ -57,7 +65,7 @@ func (p *probe) lookAmongOwn(conns []*backend.Conn, parts []plan.Part) (failure 
 	}
 	for _, conn := range busy { // some settings make a server end the transaction for that
 		if failure = cmp.Or(failure, conn.Ping()); failure == nil && conn.End.Status&mysql.SERVER_STATUS_IN_TRANS == 0 {
-			failure = errRace.final
+			failure = errTransactionEnded
 		}
 	}
 	return failure

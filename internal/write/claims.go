@@ -20,12 +20,12 @@ import (
 
 // An id that a client gives must be unique over all sites, which no server sees. A write of such ids:
 //
-//  1. probes the other sites for them;
+//  1. waits for any INSERT that has been assigned one and commits by itself, and probes the other sites for them;
 //  2. locks the suspects in its own transaction, and so waits for whoever is writing them, as it would on one server;
 //  3. writes;
 //  4. probes again. Of two writes of one id, at least the later sees the other's row here. It is undone, and starts again.
 //
-// Without suspects, it locks nothing but its own rows.
+// Without suspects, it locks nothing but its own rows, and for many ids the gaps between those; see amongown.go.
 
 const (
 	maxRaces     = 20

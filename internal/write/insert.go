@@ -42,13 +42,13 @@ func Insert(j *job.Job, p *plan.Insert) error {
 	in, streak := insertion{Job: j, Insert: p}, j.Held.Streak
 	j.Held.Streak = job.Streak{}
 	err := in.divide()
-	defer in.returnTicket(nil)
+	defer in.returnTicket()
 	switch {
 	case err != nil:
 	case p.Table.Rule.Global:
 		err = in.toGlobal()
 	case in.Batch.Claims != nil:
-		in.returnTicket(nil)
+		in.returnTicket()
 		copied := in // so that other inserts need not put it on the heap
 		err = copied.withClaims(streak)
 		in.storedID = copied.storedID
@@ -149,18 +149,16 @@ func (in *insertion) enter(use xa.Use) ([]*backend.Conn, error) {
 	}
 	in.undoable = use == xa.Atomic || len(sites) > 1
 	if in.undoable {
-		in.returnTicket(nil)
+		in.returnTicket()
 	}
 	return in.EnterSites(sites, use)
 }
 
 // relay sends the one part that has all the rows, whose outcome is the statement's.
 func (in *insertion) relay(conn *backend.Conn, part *plan.Part) error {
-	err := in.showTicket(conn)
-	if err == nil {
-		err = in.clearOfStrays(conn, part, func() error { return in.Relay(conn, part.Query) })
-	}
-	in.returnTicket(conn)
+	err := in.underTicket(conn, func() error {
+		return in.clearOfStrays(conn, part, func() error { return in.Relay(conn, part.Query) })
+	})
 	if err != nil {
 		return err
 	}

@@ -17,32 +17,6 @@ import (
 
 // Generated ids are written without a look at the other sites. If that takes long, as behind a lock, a client
 // may give one of them meanwhile, and find no row. So the late statement looks, and yields: before its client hears of them, its rows get other ids.
-// A statement that commits by itself could be left undone by its proxy's death, so it runs in a transaction unless it has a ticket,
-// which makes such a client wait.
-
-func (in *insertion) commitsByItself() bool {
-	return in.Session.Autocommit && !in.Session.InTransaction
-}
-
-// mayUseTicket leaves out the sessions that would notice one more named lock on their connections.
-func (in *insertion) mayUseTicket() bool { return in.commitsByItself() && !in.Tx.HasPinned() }
-
-func (in *insertion) showTicket(conn *backend.Conn) error {
-	if in.ids.Ticket == nil {
-		return nil
-	}
-	return in.ids.Ticket.Show(conn)
-}
-
-// returnTicket takes the connection on which the statement has been sent, if any.
-func (in *insertion) returnTicket(conn *backend.Conn) {
-	if ticket := in.ids.Ticket; ticket != nil && conn != nil && (conn.Lost() || conn.Busy()) {
-		ticket.ReturnAfter(conn)
-	} else {
-		ticket.Return()
-	}
-	in.ids.Ticket = nil
-}
 
 // yield follows the write of rows whose ids are all generated.
 func (in *insertion) yield(conns []*backend.Conn) error {

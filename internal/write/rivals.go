@@ -2,6 +2,7 @@ package write
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -53,7 +54,7 @@ func (in *insertion) withClaims(streak job.Streak) error {
 
 // toShardsChecked writes rows for which no rival has been found, and looks again.
 func (in *insertion) toShardsChecked(p *probe) error {
-	looksItself := in.mayLockGaps(p.claims)
+	looksItself, canStartAgain := p.hasty && in.mayLockGaps(p.claims), in.commitsByItself()
 	return in.toShards(true, func(conns []*backend.Conn) error {
 		if !looksItself {
 			return in.confirm(p)
@@ -65,7 +66,9 @@ func (in *insertion) toShardsChecked(p *probe) error {
 		if err == nil {
 			err = p.lookAmongOwn(conns, in.Batch.Parts)
 		}
-		if err != nil {
+		if errors.Is(err, errTransactionEnded) && canStartAgain {
+			return errRace
+		} else if err != nil {
 			return err
 		}
 		return p.recheck()
