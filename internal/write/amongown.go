@@ -42,17 +42,22 @@ func (p *probe) lookAmongOwn(conns []*backend.Conn, parts []plan.Part) (failure 
 	for _, claim := range p.claims {
 		own[claim.Site] = append(own[claim.Site], claim.ID)
 	}
-	for site, ids := range own {
-		own[site] = slices.Compact(ids) // REPLACE may give one twice
-	}
-	for i, part := range parts {
-		ids := own[part.Site]
-		conns[i].Post(p.inOrder(part.Site, p.between(ids[0], ids[len(ids)-1]), len(ids)) + withoutWaiting)
-	}
 	p.free = map[schema.Site]idRange{}
-	var busy []*backend.Conn
+	var asked []int
 	for i, part := range parts {
-		ids := own[part.Site]
+		ids := slices.Compact(own[part.Site]) // REPLACE may give one twice
+		r := idRange{ids[0], ids[len(ids)-1]}
+		if !slices.ContainsFunc(p.claims, func(claim plan.Claim) bool { return claim.Site != part.Site && r.has(claim.ID) }) {
+			p.free[part.Site] = r
+			continue
+		}
+		conns[i].Post(p.inOrder(part.Site, p.between(r.first, r.last), len(ids)) + withoutWaiting)
+		own[part.Site], asked = ids, append(asked, i)
+	}
+	var busy []*backend.Conn
+	for _, i := range asked {
+		site := parts[i].Site
+		ids := own[site]
 		result, err := conns[i].ReadResult(false)
 		switch code := wire.Code(err); {
 		case code == wire.CodeLockNowait || code == mysql.ER_LOCK_WAIT_TIMEOUT:
@@ -60,7 +65,7 @@ func (p *probe) lookAmongOwn(conns []*backend.Conn, parts []plan.Part) (failure 
 		case err != nil:
 			failure = cmp.Or(failure, err)
 		case slices.EqualFunc(result.Rows, ids, func(row []wire.Value, id schema.ID) bool { return p.column.ParseID(row[0].Data) == id }):
-			p.free[part.Site] = idRange{ids[0], ids[len(ids)-1]}
+			p.free[site] = idRange{ids[0], ids[len(ids)-1]}
 		}
 	}
 	for _, conn := range busy { // some settings make a server end the transaction for that

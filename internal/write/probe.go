@@ -49,7 +49,7 @@ type probe struct {
 	cluster *catalog.Cluster
 	claims  []plan.Claim // by id
 
-	free    map[schema.Site]idRange // in which a site has been seen to have only the statement's own rows
+	free    map[schema.Site]idRange // around a site's own rows, in which it is known to have none of the other ids
 	known   suspects                // which are not looked for again
 	hasty   bool                    // it does not look for many ids before the write
 	written bool
