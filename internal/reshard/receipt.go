@@ -102,8 +102,12 @@ func (m *mover) onReceiptTables(ctx context.Context, format string) error {
 	return nil
 }
 
+// givesCopiesTo holds after the switch too.
 func (m *mover) givesCopiesTo(shard int) bool {
-	return slices.ContainsFunc(m.Tables, func(name string) bool { return m.To.Tables[name].Holders.Has(shard) })
+	return slices.ContainsFunc(m.Tables, func(name string) bool {
+		t := m.tables[name]
+		return m.Switched && t.own.Holders.Has(shard) || slices.ContainsFunc(t.targets, func(p place) bool { return p.shard == shard })
+	})
 }
 
 // acceptStrays writes receipts for those of a leftover's strays, evicted ones too, that meet a condition. They then count as copies.
