@@ -93,6 +93,13 @@ func keepsWritesOfAGap(m *gappyMove) {
 	m.shard(0).sees("", "SELECT id FROM t WHERE v IS NULL")
 	m.shard(2).sees("", "SELECT id FROM t WHERE v IS NULL")
 
+	m.inAGap(2, "INSERT INTO t"+valuesUpTo(1001, "100#, NULL, 0")) // too many to list
+	m.ops.exec("RESHARD RESUME")
+	mentions(m.T, errors.New(m.ops.reaches("failed")), "more than 1000")
+	m.ops.exec("RESHARD DISCARD")
+	m.shard(2).expect("1005", "SELECT SUM(LENGTH(hashes)) DIV 8 FROM _shardgate_receipts WHERE name = 't'")
+	m.ops.exec("RESHARD RESUME")
+
 	m.inAGap(2, "INSERT INTO t VALUES (20, NULL, 9)")
 	m.ops.haltsAt("RESHARD CANCEL", "`id` IN (20)")
 	m.shard(2).expect("9", "SELECT v FROM t WHERE id = 20")

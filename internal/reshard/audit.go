@@ -2,7 +2,6 @@ package reshard
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"shardgate/internal/wire"
@@ -12,11 +11,9 @@ import (
 // Only the buckets that differ are then compared row by row. Most that do lack a copy, which harms nobody.
 
 const (
-	buckets        = 1 << 16
-	maxAuditedRows = 2_000_000 // in the buckets that differ
+	buckets         = 1 << 16
+	receiptsPerPass = 2_000_000
 )
-
-var errManyDiffer = errors.New("too many differ from what the move has copied")
 
 // audit lists as written directly those of some leftovers' strays for which no receipt stands.
 func (m *mover) audit(ctx context.Context, leftovers []*leftover) error {
@@ -25,12 +22,12 @@ func (m *mover) audit(ctx context.Context, leftovers []*leftover) error {
 		if slices.Contains(done, l) {
 			continue
 		}
-		group := keep(m.leftovers, func(other *leftover) bool { return other.table == l.table && other.shard == l.shard })
+		group := m.sharingReceipts(l)
 		done = append(done, group...)
 		found, err := m.findUnreceipted(ctx, group)
 		for _, l := range group {
 			switch {
-			case errors.Is(err, errManyDiffer), err != nil && isLasting(err) && m.wish.isEnding(): // which must end even so
+			case err != nil && isLasting(err) && m.wish.isEnding(): // which must end even so
 				m.Doubted[l.name] = "the binary log does not tell which were written directly, and they cannot be compared with what the move has copied"
 			case err != nil:
 				return err
@@ -42,27 +39,50 @@ func (m *mover) audit(ctx context.Context, leftovers []*leftover) error {
 	return nil
 }
 
+// sharingReceipts returns the leftovers of the same table and shard as one.
+func (m *mover) sharingReceipts(l *leftover) []*leftover {
+	return keep(m.leftovers, func(other *leftover) bool { return other.table == l.table && other.shard == l.shard })
+}
+
+// A bucket is the hashes that leave one remainder.
+type bucket struct {
+	balance  uint64 // the sum of the receipts', less that of the strays'
+	receipts int
+}
+
 // findUnreceipted takes the leftovers of one table and shard.
 func (m *mover) findUnreceipted(ctx context.Context, group []*leftover) (map[*leftover][]tuple, error) {
-	t, shard, balance := group[0].table, group[0].shard, make([]uint64, buckets)
-	err := m.eachReceipted(ctx, t, shard, func(hash uint64, deleted bool) {
-		if deleted {
-			balance[hash%buckets] -= hash
+	all, found := make([]bucket, buckets), map[*leftover][]tuple{}
+	err := m.eachReceipted(ctx, group[0].table, group[0].shard, func(hash uint64, deleted bool) {
+		if b := &all[hash%buckets]; deleted {
+			b.balance -= hash
 		} else {
-			balance[hash%buckets] += hash
+			b.balance, b.receipts = b.balance+hash, b.receipts+1
 		}
 	})
 	if err == nil {
-		err = m.eachHashed(ctx, group, func(_ *leftover, _ []wire.Value, hash uint64) { balance[hash%buckets] -= hash })
+		err = m.eachHashed(ctx, group, func(_ *leftover, _ []wire.Value, hash uint64) { all[hash%buckets].balance -= hash })
 	}
-	if err != nil || slices.Max(balance) == 0 {
-		return nil, err
+	for next := 0; err == nil && next < buckets; {
+		chosen := map[uint64]bool{}
+		for held := 0; next < buckets && held < receiptsPerPass; next++ {
+			if all[next].balance != 0 {
+				chosen[uint64(next)], held = true, held+all[next].receipts
+			}
+		}
+		if len(chosen) > 0 {
+			err = m.compareBuckets(ctx, group, chosen, found)
+		}
 	}
+	return found, err
+}
 
-	copies, isFull := map[uint64]int32{}, false
-	if err := m.eachReceipted(ctx, t, shard, func(hash uint64, deleted bool) {
-		switch isFull = isFull || len(copies) == maxAuditedRows; {
-		case balance[hash%buckets] == 0 || isFull:
+// compareBuckets adds to found the strays of some buckets that have no receipt.
+func (m *mover) compareBuckets(ctx context.Context, group []*leftover, chosen map[uint64]bool, found map[*leftover][]tuple) error {
+	t, copies := group[0].table, map[uint64]int32{}
+	if err := m.eachReceipted(ctx, t, group[0].shard, func(hash uint64, deleted bool) {
+		switch {
+		case !chosen[hash%buckets]:
 		case !deleted:
 			copies[hash]++
 		case copies[hash] > 1:
@@ -71,14 +91,10 @@ func (m *mover) findUnreceipted(ctx context.Context, group []*leftover) (map[*le
 			delete(copies, hash)
 		}
 	}); err != nil {
-		return nil, err
+		return err
 	}
-	if isFull {
-		return nil, errManyDiffer
-	}
-	found := map[*leftover][]tuple{}
-	return found, m.eachHashed(ctx, group, func(l *leftover, primary []wire.Value, hash uint64) {
-		if balance[hash%buckets] != 0 && copies[hash] == 0 && len(found[l]) <= maxWritten {
+	return m.eachHashed(ctx, group, func(l *leftover, primary []wire.Value, hash uint64) {
+		if chosen[hash%buckets] && copies[hash] == 0 && len(found[l]) <= maxWritten {
 			found[l] = append(found[l], tupleOf(t.primary, primary))
 		}
 	})

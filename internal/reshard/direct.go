@@ -97,7 +97,10 @@ func (m *mover) settleDirectWrites(ctx context.Context) error {
 }
 
 func (m *mover) settleWritten(ctx context.Context, l *leftover) error {
-	const reason = "they have been written on the shard directly"
+	reason := "they have been written on the shard directly"
+	if l.cascaded != nil && !m.Switched {
+		reason += ", or changed by a foreign key while the log was not read"
+	}
 	var kept []tuple
 	for _, condition := range conditions(l.table.primary, m.Written[l.name]) {
 		strays, err := m.readStrays(ctx, l, region{condition: condition})

@@ -37,7 +37,7 @@ func (t *table) describeFirst(rows []tuple) private {
 func (m *mover) acceptFound(ctx context.Context) error {
 	return m.accept(ctx, func(l *leftover) []string {
 		if m.Doubted[l.name] != "" {
-			return []string{"TRUE"}
+			return allStrays
 		}
 		return conditions(l.table.primary, m.Written[l.name])
 	})

@@ -193,7 +193,7 @@ func (m *mover) takeOver(ctx context.Context) error {
 // adoptProgress makes the last mover's progress this one's.
 func (m *mover) adoptProgress(ctx context.Context) error {
 	if m.MoveID == "" && m.Positions != nil && !m.Switched { // the first release writes no receipts, and may have compared only some columns
-		if err := m.accept(ctx, func(*leftover) []string { return []string{"TRUE"} }); err != nil {
+		if err := m.accept(ctx, func(*leftover) []string { return allStrays }); err != nil {
 			return err
 		}
 		if wasReady := m.Ready; !m.Clearing {

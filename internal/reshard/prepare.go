@@ -38,6 +38,9 @@ func (m *mover) prepare(ctx context.Context) (err error) {
 	if err == nil {
 		err = m.findLeftovers(ctx)
 	}
+	if err == nil {
+		err = m.makeReceiptTables(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -59,7 +62,7 @@ func (m *mover) setUp(ctx context.Context) error {
 		return err
 	}
 	m.Made = true
-	for _, step := range []func(context.Context) error{m.save, m.dropReceiptTables, m.makeReceiptTables, m.createTables, m.createPrograms} {
+	for _, step := range []func(context.Context) error{m.save, m.dropReceiptTables, m.createTables, m.createPrograms} {
 		if err := step(ctx); err != nil {
 			return err
 		}

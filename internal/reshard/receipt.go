@@ -131,6 +131,8 @@ func (m *mover) acceptStrays(ctx context.Context, l *leftover, condition string)
 	return m.writeReceipt(ctx, t, l.shard, r)
 }
 
+var allStrays = []string{"TRUE"}
+
 // accept is acceptStrays for the conditions that each leftover has. One that was altered directly is reported elsewhere.
 func (m *mover) accept(ctx context.Context, conditionsOf func(*leftover) []string) error {
 	if m.Switched || m.Positions == nil {
@@ -143,6 +145,13 @@ func (m *mover) accept(ctx context.Context, conditionsOf func(*leftover) []strin
 		return err
 	}
 	for _, l := range m.leftovers {
+		group := m.sharingReceipts(l)
+		if l == group[0] && !slices.ContainsFunc(group, func(l *leftover) bool { return !slices.Equal(conditionsOf(l), allStrays) }) {
+			forget := "DELETE FROM " + m.Shards[l.shard].Table(receiptTable) + " WHERE name = " + sqltext.QuoteText(l.table.own.Name())
+			if err := exec(ctx, m.links[l.shard].writer, forget); err != nil { // or each copy would count twice, which slows an audit
+				return err
+			}
+		}
 		for _, condition := range conditionsOf(l) {
 			if err := m.acceptStrays(ctx, l, condition); err != nil && !isLasting(err) {
 				return err
