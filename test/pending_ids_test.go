@@ -48,7 +48,7 @@ func (c *cluster) holdUpWhenBusy(generator *client) (h holdup) {
 func (s *site) ownedTickets(t *testing.T) (*cluster, *gate) {
 	c := s.cluster(t, "t: {key: k, algorithm: mod}\nowners: {key: k, algorithm: mod}")
 	g := c.serve()
-	g.connect().exec("CREATE TABLE owners (k INT PRIMARY KEY)", "INSERT INTO owners VALUES (1), (2), (3)",
+	g.connect().exec("CREATE TABLE owners (k INT PRIMARY KEY)", "INSERT INTO owners VALUES (1), (2), (3), (5)",
 		strings.TrimSuffix(tickets, ")")+", FOREIGN KEY (k) REFERENCES owners (k))")
 	return c, g
 }
@@ -87,6 +87,38 @@ func TestAnInsertThatCommitsByItselfMakesWayForAGivenID(t *testing.T) {
 			generator.exec("DELETE FROM t")
 		}
 		c.shard(0).sees("", "SELECT * FROM _shardgate_pending_ids")
+	})
+}
+
+func TestAnInsertThatCommitsByItselfMakesWayWithManyOthers(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		const many = 45
+		c, g := s.ownedTickets(t)
+		giver, busy, blocker := c.serve().connect(), g.connect(), c.shard(1)
+		var generators []*client
+		for range many {
+			generators = append(generators, g.connect())
+		}
+		blocker.exec("BEGIN", "SELECT * FROM owners WHERE k = 1 FOR UPDATE")
+		for range 100 {
+			busy.exec("INSERT INTO t (k) VALUES (3)")
+		}
+		last := busy.insert("INSERT INTO t (k) VALUES (3)")
+		var replies []<-chan error
+		for _, generator := range generators { // each sends one row back before it waits, on MariaDB
+			replies = append(replies, generator.start("INSERT INTO t (k, v) VALUES (5, 1), (1, 1), (1, 1) /*M! RETURNING id */"))
+		}
+		blocker.sees(fmt.Sprint(many), "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE DB = DATABASE() AND INFO LIKE 'INSERT%'")
+		giver.exec("INSERT INTO t" + valuesUpTo(many, fmt.Sprint(last, " + 3 * #, 2, 0")))
+		blocker.exec("COMMIT")
+		stored := 0
+		for _, reply := range replies {
+			if err := <-reply; errorNumber(err) != 1062 { // as one gets that has run in a transaction, and has returned its ids
+				must(t, err)
+				stored += 3
+			}
+		}
+		busy.expect(fmt.Sprint(0, stored), "SELECT COUNT(*) - COUNT(DISTINCT id), SUM(v) FROM t")
 	})
 }
 

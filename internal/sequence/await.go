@@ -77,14 +77,14 @@ func (s *Sequence) isClear(given Given) bool {
 	return isClear && !isUnread && !slices.ContainsFunc(v.postings, func(p foreign) bool { return v.inTheWay(p, given) != nil })
 }
 
-// inTheWay returns the first of a posting's spans that has a given id, or nil.
-func (v view) inTheWay(p foreign, given Given) *span {
+// inTheWay returns those of a posting's spans that have a given id.
+func (v view) inTheWay(p foreign, given Given) (spans []span) {
 	for _, ids := range p.Spans {
 		if ids.First <= v.upTo && given(ids.First, min(ids.Last, v.upTo)) {
-			return &ids
+			spans = append(spans, ids)
 		}
 	}
-	return nil
+	return spans
 }
 
 // lookAgain brings the view up to date, and with insists acts on the postings in the way. Those who wait take turns, and share a reading.
@@ -98,8 +98,8 @@ func (s *Sequence) lookAgain(ctx context.Context, given Given, insists bool) err
 	}
 	v, err := s.viewSince(ctx, asked)
 	for _, p := range v.postings {
-		if ids := v.inTheWay(p, given); ids != nil && insists && err == nil {
-			err = s.insist(ctx, p, ids.First, v.read)
+		if spans := v.inTheWay(p, given); spans != nil && insists && err == nil {
+			err = s.insist(ctx, p, spans, v.read)
 		}
 	}
 	return err
@@ -140,11 +140,12 @@ func (s *Sequence) readPostings(ctx context.Context, last view) (all []foreign, 
 	return all, cmp.Or(unlessAbsent(err), damage)
 }
 
-// insist asks a posting's proxy to recall a ticket. If that proxy is silent, though the home shard takes writes, it takes the posting down.
-func (s *Sequence) insist(ctx context.Context, p foreign, wanted uint64, read backend.Moment) error {
+// insist asks a posting's proxy to recall some tickets. If that proxy is silent, though the home shard takes writes, it takes the posting down.
+func (s *Sequence) insist(ctx context.Context, p foreign, wanted []span, read backend.Moment) error {
 	if now := backend.Now(); now-s.writable.ended > postInterval {
 		home := s.shards[schema.Home].Primary()
-		_, err := home.Leashed.ExecContext(ctx, "UPDATE "+home.Table(PendingTable)+" SET wanted = ? WHERE name = ? AND holder = ?", wanted, s.stored.Name(), p.holder)
+		body, _ := json.Marshal(wanted) // it is numbers
+		_, err := home.Leashed.ExecContext(ctx, "UPDATE "+home.Table(PendingTable)+" SET wanted = ? WHERE name = ? AND holder = ?", body, s.stored.Name(), p.holder)
 		if now = backend.Now(); err != nil || now-s.writable.ended > maxStall {
 			s.writable.began = now
 		}

@@ -31,7 +31,7 @@ const (
 		holder     VARBINARY(32) NOT NULL,
 		posting    LONGBLOB NOT NULL COMMENT 'JSON',
 		written_at DATETIME NOT NULL COMMENT 'UTC',
-		wanted     BIGINT UNSIGNED NOT NULL DEFAULT 0 COMMENT 'the first id of a statement for which a client is waiting',
+		wanted     LONGBLOB NULL COMMENT 'JSON: the spans for which a client is waiting',
 		PRIMARY KEY (name, holder))`
 )
 
@@ -167,7 +167,7 @@ func (s *Sequence) post(ctx context.Context, p posting) error {
 	if err != nil {
 		return err
 	}
-	_, err = primary.Leashed.ExecContext(ctx, "INSERT INTO "+primary.Table(PendingTable)+" VALUES (IF("+backend.Writable+", ?, NULL), ?, ?, UTC_TIMESTAMP(), 0)"+
+	_, err = primary.Leashed.ExecContext(ctx, "INSERT INTO "+primary.Table(PendingTable)+" VALUES (IF("+backend.Writable+", ?, NULL), ?, ?, UTC_TIMESTAMP(), NULL)"+
 		" ON DUPLICATE KEY UPDATE posting = VALUES(posting), written_at = VALUES(written_at)", s.stored.Name(), s.holder, body)
 	if backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE { // as in a cluster of the first release
 		return errors.Join(err, s.poster.makeTable(ctx, home))
@@ -175,7 +175,7 @@ func (s *Sequence) post(ctx context.Context, p posting) error {
 	return err
 }
 
-// recallWanted recalls the ticket for which a client of another proxy is waiting. It asks only if one is old enough.
+// recallWanted recalls the tickets for which a client of another proxy is waiting. It asks only if one is old enough.
 func (s *Sequence) recallWanted(ctx context.Context) {
 	var old []*Ticket
 	s.mu.Lock()
@@ -190,14 +190,19 @@ func (s *Sequence) recallWanted(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	var wanted uint64
+	var body []byte
+	var wanted []span
 	home := s.shards[schema.Home].Primary()
 	query := "SELECT wanted FROM " + home.Table(PendingTable) + " WHERE name = ? AND holder = ?"
-	_ = home.Leashed.QueryRowContext(ctx, query, s.stored.Name(), s.holder).Scan(&wanted) // the next round asks again
+	if home.Leashed.QueryRowContext(ctx, query, s.stored.Name(), s.holder).Scan(&body) != nil || json.Unmarshal(body, &wanted) != nil {
+		return // the next round asks again
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if i := slices.IndexFunc(old, func(t *Ticket) bool { return t.First == wanted }); i >= 0 {
-		old[i].recall()
+	for _, ticket := range old {
+		if slices.Contains(wanted, ticket.span) {
+			ticket.recall()
+		}
 	}
 }
 

@@ -25,6 +25,11 @@ func (in *insertion) returnTicket() {
 	in.ids.Ticket = nil
 }
 
+// mayHaveReturnedAll reports whether RETURNING has sent so many rows that the statement may be over.
+func (in *insertion) mayHaveReturnedAll() bool {
+	return in.Sent > 0 && (in.Ignore || in.Upsert || int(in.Sent) >= in.Batch.Rows)
+}
+
 // underTicket sends the statement, under its ticket if it has one.
 func (in *insertion) underTicket(conn *backend.Conn, send func() error) error {
 	ticket := in.ids.Ticket
@@ -38,7 +43,7 @@ func (in *insertion) underTicket(conn *backend.Conn, send func() error) error {
 	}
 	err := send()
 	in.ids.Ticket = nil
-	if !ticket.Detach(conn) || wire.Code(err) != mysql.ER_QUERY_INTERRUPTED || in.Tx.CheckTime() != nil || in.Sent > 0 {
+	if !ticket.Detach(conn) || wire.Code(err) != mysql.ER_QUERY_INTERRUPTED || in.Tx.CheckTime() != nil || in.mayHaveReturnedAll() {
 		return err
 	}
 	if in.AffectedRows > 0 { // only the reading of its warnings was stopped
