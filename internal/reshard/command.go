@@ -65,7 +65,11 @@ func (r *Resharder) Command(ctx context.Context, verb string, databases []string
 			if s.State == Failed {
 				_ = writeNote(ctx, s.home.Control(), s.home, notice{}) // otherwise the mover clears it
 			}
-			if err := c.wish.replace(ctx, s.home.Control(), s.home, s.stored); err != nil {
+			err := c.wish.replace(ctx, s.home.Control(), s.home, s.stored)
+			if errors.Is(err, catalog.ErrOvertaken) && s.wish != s.stored { // the mover may just have stored the wish that holds
+				err = c.wish.replace(ctx, s.home.Control(), s.home, s.wish)
+			}
+			if err != nil {
 				return err
 			}
 		}
