@@ -97,7 +97,7 @@ func keepsWritesOfAGap(m *gappyMove) {
 	m.ops.exec("RESHARD RESUME")
 	mentions(m.T, errors.New(m.ops.reaches("failed")), "more than 1000")
 	m.ops.exec("RESHARD DISCARD")
-	m.shard(2).expect("1005", "SELECT SUM(LENGTH(hashes)) DIV 8 FROM _shardgate_receipts WHERE name = 't'")
+	m.shard(2).expect("1005", "SELECT SUM(LENGTH(hashes)) DIV 16 FROM _shardgate_receipts WHERE name = 't'")
 	m.ops.exec("RESHARD RESUME")
 
 	m.inAGap(2, "INSERT INTO t VALUES (20, NULL, 9)")

@@ -3,6 +3,7 @@ package reshard
 import (
 	"context"
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"slices"
 
@@ -23,7 +24,7 @@ const (
 		name    VARBINARY(256) NOT NULL,
 		number  BIGINT NOT NULL,
 		deleted BOOLEAN NOT NULL,
-		hashes  LONGBLOB NOT NULL,
+		hashes  LONGBLOB NOT NULL COMMENT 'in hexadecimal',
 		PRIMARY KEY (name, number)) ENGINE = InnoDB`
 
 	hashBytes        = 8
@@ -58,7 +59,7 @@ func (r *receipt) add(cells []wire.Value) {
 func (m *mover) writeReceipt(ctx context.Context, t *table, shard int, r receipt) error {
 	for hashes := range slices.Chunk(r.hashes, hashesPerReceipt*hashBytes) {
 		m.mark.Number++
-		if err := exec(ctx, m.links[shard].writer, fmt.Sprintf("INSERT INTO %s VALUES (%s, %d, %t, X'%x')",
+		if err := exec(ctx, m.links[shard].writer, fmt.Sprintf("INSERT INTO %s VALUES (%s, %d, %t, '%x')",
 			m.Shards[shard].Table(receiptTable), sqltext.QuoteText(t.own.Name()), m.mark.Number, r.deleted, hashes)); err != nil {
 			return err
 		}
@@ -70,10 +71,11 @@ func (m *mover) writeReceipt(ctx context.Context, t *table, shard int, r receipt
 func (m *mover) eachReceipted(ctx context.Context, t *table, shard int, visit func(hash uint64, deleted bool)) error {
 	query := "SELECT deleted, hashes FROM " + m.Shards[shard].Table(receiptTable) + " WHERE name = " + sqltext.QuoteText(t.own.Name()) + " ORDER BY number"
 	return unlessAbsent(scan(ctx, m.links[shard].writer, query, func(cells []wire.Value) error {
-		for hash := range slices.Chunk(cells[1].Data, hashBytes) {
-			visit(binary.BigEndian.Uint64(hash), string(cells[0].Data) == "1")
+		hashes, err := hex.AppendDecode(nil, cells[1].Data)
+		for ; len(hashes) >= hashBytes; hashes = hashes[hashBytes:] {
+			visit(binary.BigEndian.Uint64(hashes), string(cells[0].Data) == "1")
 		}
-		return nil
+		return err
 	}))
 }
 
