@@ -122,6 +122,37 @@ func TestAnInsertThatCommitsByItselfMakesWayWithManyOthers(t *testing.T) {
 	})
 }
 
+func TestAnInsertThatCommitsByItselfMakesWayThoughAKillIsLost(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c, giver := s.ownedTickets(t)
+		g, network := c.serveThrough()
+		h := c.holdUpWhenBusy(g.connect())
+		lost := network.setAnywhere("KILL QUERY", false, func(l *link) { _ = l.server.Close() })
+		giver.connect().exec("INSERT INTO t VALUES (" + h.id + ", 2, 0)")
+		<-lost
+		h.blocker.exec("COMMIT")
+		must(t, <-h.reply)
+		giver.connect().expect("2 0", "SELECT SUM(v > 0), COUNT(*) - COUNT(DISTINCT id) FROM t")
+	})
+}
+
+func TestGivenIDsWaitForNoOtherRowOfASmallTable(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		for _, keys := range []string{"PRIMARY KEY (id), KEY (k)", "UNIQUE KEY (id), KEY (k)", "PRIMARY KEY (id, v)"} {
+			g := s.cluster(t, ticketsRule).serve()
+			giver, other := g.connect(), g.connect()
+			giver.exec("CREATE TABLE t (id INT AUTO_INCREMENT, k INT, v INT, "+keys+") STATS_AUTO_RECALC = 0",
+				"INSERT INTO t VALUES (1, 1, 0), (2, 1, 0), (3, 1, 0), (4, 1, 0)", "SET innodb_lock_wait_timeout = 1, sql_safe_updates = 1")
+			other.exec("BEGIN", "INSERT INTO t VALUES (1000, 1, 0)")
+			giver.exec("INSERT INTO t" + valuesUpTo(60, "100 + #, 2, 0"))
+			giver.exec("REPLACE INTO t" + valuesUpTo(3, "#, 2, 0"))
+			giver.exec("INSERT IGNORE INTO t" + valuesUpTo(4, "#, 3, 0"))
+			other.exec("COMMIT")
+			giver.expect("1 2; 2 63", "SELECT k, COUNT(*) FROM t GROUP BY k ORDER BY k")
+		}
+	})
+}
+
 func TestAHomeShardThatTakesNoWritesIsNotTakenForADeadProxy(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		home := s.spare(t)

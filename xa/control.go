@@ -3,10 +3,11 @@ package xa
 import (
 	"context"
 	"database/sql"
-	"strings"
+	"slices"
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/sqltext"
 )
 
 func execAll(ctx context.Context, conn *sql.Conn, statements ...string) error {
@@ -32,6 +33,6 @@ func rollBackAndClose(conn *sql.Conn, timeout time.Duration) bool {
 
 // deleteByKey locks only the rows that it deletes. A scan would wait for others', and lock out new ones.
 func deleteByKey(ctx context.Context, conn *sql.Conn, table, key string, values []any) error {
-	_, err := conn.ExecContext(ctx, "DELETE "+table+" FROM "+table+" FORCE INDEX (PRIMARY) WHERE "+key+" IN (?"+strings.Repeat(", ?", len(values)-1)+")", values...)
+	_, err := conn.ExecContext(ctx, "DELETE "+table+" FROM "+sqltext.ByKey(table+" FORCE INDEX (PRIMARY)", key, slices.Repeat([]string{"?"}, len(values))), values...)
 	return err
 }

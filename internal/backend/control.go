@@ -9,6 +9,7 @@ import (
 	"net"
 	"time"
 
+	codes "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-sql-driver/mysql"
 
 	"shardgate/internal/session"
@@ -133,6 +134,17 @@ func EachRow(ctx context.Context, on Querier, query string, args []any, use func
 	}
 	return errors.Join(err, rows.Err())
 }
+
+// UnlessAbsent returns an error of a control connection, or nil if that says that a table does not exist.
+func UnlessAbsent(err error) error {
+	if LacksTable(err) {
+		return nil
+	}
+	return err
+}
+
+// LacksTable reports whether an error of a control connection says that a table does not exist.
+func LacksTable(err error) bool { return ErrorNumber(err) == codes.ER_NO_SUCH_TABLE }
 
 // ErrorNumber returns the number with which a server refused a statement on a control connection, or 0.
 func ErrorNumber(err error) uint16 {

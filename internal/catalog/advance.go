@@ -9,8 +9,6 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/backend"
 )
 
@@ -51,7 +49,7 @@ func (m *Move) CheckPrimary(ctx context.Context, on Session, shard *backend.Shar
 	var epoch int64
 	err := on.QueryRowContext(ctx, "SELECT "+backend.Writable+", IFNULL(MAX(epoch), 0) FROM "+shard.Table(backend.RecordTable)).Scan(&isWritable, &epoch)
 	switch {
-	case backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE && m.record.index(shard.Name) < 0: // DropOwnTables has been there
+	case backend.LacksTable(err) && m.record.index(shard.Name) < 0: // DropOwnTables has been there
 		return nil
 	case err != nil:
 		return err

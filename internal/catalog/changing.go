@@ -129,7 +129,7 @@ func (s *survey) readIntents(ctx context.Context) error {
 				s.intents.notices[row[1]] = row[0]
 			}
 		})
-		if lacksTable(err) {
+		if backend.LacksTable(err) {
 			return nil
 		}
 		return err

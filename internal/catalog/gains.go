@@ -6,8 +6,6 @@ import (
 	"math/big"
 	"slices"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/backend"
 	"shardgate/internal/schema"
 )
@@ -22,7 +20,7 @@ func (s *survey) findLostGains(ctx context.Context, shard *backend.Shard) (flaw 
 			continue
 		}
 		balance, err := s.move.balance(ctx, from, to, index)
-		if backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE || err == nil && balance.Sign() != 0 {
+		if backend.LacksTable(err) || err == nil && balance.Sign() != 0 {
 			return "lacks rows of " + to.Name() + " that a move has brought to it", nil
 		}
 		if err != nil {

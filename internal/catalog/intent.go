@@ -117,7 +117,7 @@ func deleteIntents(shard *backend.Shard, condition string, args ...any) error {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	_, err := shard.Control().ExecContext(ctx, "DELETE FROM "+shard.Table(IntentTable)+" WHERE "+condition, args...)
-	if err != nil && !lacksTable(err) {
+	if err != nil && !backend.LacksTable(err) {
 		return shard.Unavailable(err)
 	}
 	return nil
@@ -134,7 +134,7 @@ func storeIntent(shard *backend.Shard, table, maker string, body []byte) error {
 	defer cancel()
 	insert := "INSERT INTO " + shard.Table(IntentTable) + " VALUES (?, ?, ?) ON DUPLICATE KEY UPDATE intent = VALUES(intent)"
 	_, err := shard.Control().ExecContext(ctx, insert, table, maker, body)
-	if lacksTable(err) {
+	if backend.LacksTable(err) {
 		err = createOwnTable(ctx, shard, IntentTable)
 		if err == nil {
 			_, err = shard.Control().ExecContext(ctx, insert, table, maker, body)
@@ -145,8 +145,6 @@ func storeIntent(shard *backend.Shard, table, maker string, body []byte) error {
 	}
 	return nil
 }
-
-func lacksTable(err error) bool { return backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE }
 
 // Find returns an intent for a table, or nil. It fails only if the home shard cannot be asked.
 func (in Intents) Find(ctx context.Context, table string) (*Intent, error) {
@@ -177,7 +175,7 @@ func readIntent(ctx context.Context, shard *backend.Shard, table, maker string, 
 	err = backend.EachRow(ctx, shard.Control(), query, []any{table, maker}, func(row []string) {
 		intent, body = &Intent{Table: table, Maker: row[0]}, row[1]
 	})
-	if err != nil && !lacksTable(err) {
+	if err != nil && !backend.LacksTable(err) {
 		return nil, shard.Unavailable(err)
 	}
 	if intent != nil && json.Unmarshal([]byte(body), intent) != nil {

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/conf"
 	"shardgate/internal/backend"
 	"shardgate/internal/schema"
@@ -107,7 +105,7 @@ func (c *Cluster) makeMonths(ctx context.Context, tables []*schema.Table) (done 
 	}
 	for _, t := range tables {
 		create, err := showCreate(ctx, home, c.Shards[schema.Home], c.Database, t.NameAt(schema.Site{Shard: schema.Home}))
-		if backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE { // it has just been dropped
+		if backend.LacksTable(err) { // it has just been dropped
 			continue
 		}
 		for shard := 0; err == nil && shard < len(c.Shards); shard++ {

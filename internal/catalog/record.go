@@ -13,8 +13,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/backend"
 	"shardgate/internal/schema"
 	"shardgate/internal/sequence"
@@ -136,7 +134,7 @@ func readRecordOn(ctx context.Context, on Session, b *backend.Backend) (r *recor
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
 		return nil, "", nil
-	case backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE: // which MariaDB also says of a missing database
+	case backend.LacksTable(err): // which MariaDB also says of a missing database
 		return nil, "", on.QueryRowContext(ctx, "SHOW CREATE DATABASE "+sqltext.QuoteName(b.Schema)).Scan(new(string), new(string))
 	case err != nil:
 		return nil, "", err

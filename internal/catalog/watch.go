@@ -91,7 +91,7 @@ func (c *Cluster) poll(ctx context.Context) (revision int64, gate Gate) {
 	}
 	record := home.Table(backend.RecordTable)
 	err := listAll(ctx, home, "SELECT revision, gate, name FROM "+record+" LEFT JOIN "+home.Table(IntentTable)+" ON TRUE", nil, read)
-	if lacksTable(err) {
+	if backend.LacksTable(err) {
 		_ = listAll(ctx, home, "SELECT revision, gate, '' FROM "+record, nil, read) // the next may do better
 	}
 	c.keeper.catalog.sightings.add(c.Database.Name, changing, began)

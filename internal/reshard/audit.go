@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"shardgate/internal/backend"
 	"shardgate/internal/wire"
 )
 
@@ -116,5 +117,5 @@ func (m *mover) eachHashed(ctx context.Context, group []*leftover, visit func(l 
 		}
 	}
 	first := group[0]
-	return unlessAbsent(scan(ctx, m.links[first.shard].writer, "SELECT "+selected+" FROM "+m.sqlName(evictedFrom(t, first.shard)), visitAt(first)))
+	return backend.UnlessAbsent(scan(ctx, m.links[first.shard].writer, "SELECT "+selected+" FROM "+m.sqlName(evictedFrom(t, first.shard)), visitAt(first)))
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/backend"
 	"shardgate/internal/schema"
 	"shardgate/internal/wire"
@@ -25,14 +23,7 @@ func (m *mover) readEvicted(ctx context.Context, l *leftover, condition string) 
 		rows = append(rows, t.strayOf(cells))
 		return nil
 	})
-	return rows, unlessAbsent(err)
-}
-
-func unlessAbsent(err error) error {
-	if backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE {
-		return nil
-	}
-	return err
+	return rows, backend.UnlessAbsent(err)
 }
 
 // checkEvicted halts at the evicted rows that meet a condition, and differ from those served.
@@ -57,7 +48,7 @@ func (m *mover) countEvicted(ctx context.Context) (map[place]int, error) {
 				n, err := m.countRows(ctx, p)
 				if err == nil {
 					counts[p] = n
-				} else if unlessAbsent(err) != nil {
+				} else if backend.UnlessAbsent(err) != nil {
 					return nil, err
 				}
 			}

@@ -91,7 +91,7 @@ func (m *mover) showCreate(ctx context.Context, p place) (definition string, nex
 	if match := counterOption.FindStringSubmatch(definition); match != nil {
 		nextID, _ = strconv.ParseUint(match[2], 10, 64) // a server wrote it
 	}
-	if backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE {
+	if backend.LacksTable(err) {
 		err = nil
 	}
 	return counterOption.ReplaceAllString(definition, "$1"), nextID, err

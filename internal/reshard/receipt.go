@@ -9,6 +9,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"shardgate/internal/backend"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -70,7 +71,7 @@ func (m *mover) writeReceipt(ctx context.Context, t *table, shard int, r receipt
 // eachReceipted visits the hashes in a shard's receipts for a table, the oldest first.
 func (m *mover) eachReceipted(ctx context.Context, t *table, shard int, visit func(hash uint64, deleted bool)) error {
 	query := "SELECT deleted, hashes FROM " + m.Shards[shard].Table(receiptTable) + " WHERE name = " + sqltext.QuoteText(t.own.Name()) + " ORDER BY number"
-	return unlessAbsent(scan(ctx, m.links[shard].writer, query, func(cells []wire.Value) error {
+	return backend.UnlessAbsent(scan(ctx, m.links[shard].writer, query, func(cells []wire.Value) error {
 		hashes, err := hex.AppendDecode(nil, cells[1].Data)
 		for ; len(hashes) >= hashBytes; hashes = hashes[hashBytes:] {
 			visit(binary.BigEndian.Uint64(hashes), string(cells[0].Data) == "1")
@@ -125,7 +126,7 @@ func (m *mover) acceptStrays(ctx context.Context, l *leftover, condition string)
 	reader, selected := m.links[l.shard].reader, "SELECT "+exports(t.stored)+" FROM "
 	err := scan(ctx, reader, selected+m.sqlName(l.place)+" WHERE "+condition+" AND "+t.own.foreignAt(l.place), add)
 	if err == nil {
-		err = unlessAbsent(scan(ctx, reader, selected+m.sqlName(evictedFrom(t, l.shard))+" WHERE "+condition, add))
+		err = backend.UnlessAbsent(scan(ctx, reader, selected+m.sqlName(evictedFrom(t, l.shard))+" WHERE "+condition, add))
 	}
 	if err != nil {
 		return err

@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/backend"
 )
 
@@ -89,7 +87,7 @@ func (s *Sequence) highestStored(ctx context.Context, needsAll bool) (highest ui
 		if err = errDown; needsAll || shard.SeemsUp() {
 			err = shard.Control().QueryRowContext(ctx, "SHOW CREATE TABLE "+shard.Table(s.stored.NameAt(site))).Scan(&name, &definition)
 		}
-		notMadeYet := s.stored.Moving && backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE
+		notMadeYet := s.stored.Moving && backend.LacksTable(err)
 		if err != nil && needsAll && !notMadeYet {
 			return 0, shard.Unavailable(fmt.Errorf("the ids of %s cannot go on until every shard has told its highest: %w", s.stored.Name(), err))
 		}

@@ -18,8 +18,8 @@ import (
 
 const (
 	awaitPause      = 20 * time.Millisecond
-	pendingPatience = 2 * backend.Leash
-	maxStall        = time.Second // between two writes, for the home shard to count as taking them
+	pendingPatience = 5 * backend.Leash // long enough to take a posting down, on a busy machine too
+	maxStall        = time.Second       // between two writes, for the home shard to count as taking them
 )
 
 var errPending = wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT,
@@ -51,7 +51,7 @@ func (s *Sequence) AwaitPending(statement Statement, given Given) error {
 	if s.isClear(given) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(statement.Context(), patience)
+	ctx, cancel := context.WithTimeout(statement.Context(), pendingPatience+patience)
 	defer cancel()
 	for start := time.Now(); time.Since(start) < pendingPatience; time.Sleep(awaitPause) {
 		if err := s.lookAgain(ctx, given, time.Since(start) > recallAfter); err != nil || s.isClear(given) {
@@ -137,7 +137,7 @@ func (s *Sequence) readPostings(ctx context.Context, last view) (all []foreign, 
 			}
 			all = append(all, p)
 		})
-	return all, cmp.Or(unlessAbsent(err), damage)
+	return all, cmp.Or(backend.UnlessAbsent(err), damage)
 }
 
 // insist asks a posting's proxy to recall some tickets. If that proxy is silent, though the home shard takes writes, it takes the posting down.

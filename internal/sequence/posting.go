@@ -12,8 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
 	"shardgate/internal/schema"
@@ -161,7 +159,7 @@ func (s *Sequence) post(ctx context.Context, p posting) error {
 	if p.Spans == nil {
 		_, err := primary.Leashed.ExecContext(ctx, "DELETE FROM "+primary.Table(PendingTable)+
 			" WHERE name = ? AND (holder = ? OR written_at < UTC_TIMESTAMP() - INTERVAL 1 DAY) AND "+backend.Writable, s.stored.Name(), s.holder)
-		return unlessAbsent(err)
+		return backend.UnlessAbsent(err)
 	}
 	body, err := json.Marshal(p)
 	if err != nil {
@@ -169,7 +167,7 @@ func (s *Sequence) post(ctx context.Context, p posting) error {
 	}
 	_, err = primary.Leashed.ExecContext(ctx, "INSERT INTO "+primary.Table(PendingTable)+" VALUES (IF("+backend.Writable+", ?, NULL), ?, ?, UTC_TIMESTAMP(), NULL)"+
 		" ON DUPLICATE KEY UPDATE posting = VALUES(posting), written_at = VALUES(written_at)", s.stored.Name(), s.holder, body)
-	if backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE { // as in a cluster of the first release
+	if backend.LacksTable(err) { // as in a cluster of the first release
 		return errors.Join(err, s.poster.makeTable(ctx, home))
 	}
 	return err
@@ -204,11 +202,4 @@ func (s *Sequence) recallWanted(ctx context.Context) {
 			ticket.recall()
 		}
 	}
-}
-
-func unlessAbsent(err error) error {
-	if backend.ErrorNumber(err) == mysql.ER_NO_SUCH_TABLE {
-		return nil
-	}
-	return err
 }

@@ -16,9 +16,9 @@ type Ticket struct {
 	issued   backend.Moment
 
 	// The sequence's mutex guards these.
-	isRecalled bool
-	cancel     backend.Kill // while it is attached
-	cancelled  chan bool    // gets what cancel has returned, if that has been called
+	isRecalled     bool
+	cancel         backend.Kill // while it is attached
+	stopCancelling backend.Kill // if it was recalled while it was attached
 }
 
 // issue returns a ticket for new ids if they are posted. If more seem to be coming, it has those posted. It needs the mutex.
@@ -60,13 +60,29 @@ func (t *Ticket) recall() {
 		return
 	}
 	t.isRecalled = true
-	if cancel := t.cancel; cancel != nil {
-		cancelled := make(chan bool, 1)
-		t.cancelled = cancelled
-		guard.Go(func() {
-			defer close(cancelled)
-			cancelled <- cancel()
-		})
+	if t.cancel != nil {
+		t.stopCancelling = repeat(t.cancel)
+	}
+}
+
+// repeat sends a Kill again and again, since one can be lost or come before its statement. The Kill that it returns waits for the last.
+func repeat(kill backend.Kill) backend.Kill {
+	stop, result := make(chan struct{}), make(chan bool, 1)
+	guard.Go(func() {
+		defer close(result)
+		for isOver := true; ; {
+			isOver = kill() && isOver
+			select {
+			case <-stop:
+				result <- isOver
+				return
+			case <-time.After(recallAfter):
+			}
+		}
+	})
+	return func() bool {
+		close(stop)
+		return <-result
 	}
 }
 
@@ -74,10 +90,10 @@ func (t *Ticket) recall() {
 func (t *Ticket) Detach(conn *backend.Conn) (wasRecalled bool) {
 	s := t.sequence
 	s.mu.Lock()
-	cancelled := t.cancelled
+	stop := t.stopCancelling
 	t.cancel = nil
 	s.mu.Unlock()
-	if cancelled != nil && !<-cancelled { // it could hit the next statement
+	if stop != nil && !stop() { // it could hit the next statement
 		conn.Close()
 	}
 	if conn.Lost() || conn.Busy() {
@@ -85,7 +101,7 @@ func (t *Ticket) Detach(conn *backend.Conn) (wasRecalled bool) {
 	} else {
 		t.Return()
 	}
-	return cancelled != nil
+	return stop != nil
 }
 
 func (t *Ticket) returnAfter(end func(context.Context) error) {

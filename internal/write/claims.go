@@ -101,7 +101,7 @@ func (p *probe) lock(all suspects, lock string, further []string, visit func(sch
 	columns := strings.Join(append([]string{p.column.Export(sqltext.QuoteName(p.column.Name), false)}, further...), ", ")
 	return p.atSites(all.sites(), useFor(lock), func(conn *backend.Conn, site schema.Site) error {
 		for ids := range slices.Chunk(all[site], idsPerQuery) {
-			result, err := conn.Fetch(p.ofRows("SELECT "+columns, site, wire.Query{SQL: []byte(idIn(p.column, ids))}, allRows+" "+lock))
+			result, err := conn.Fetch(p.selectRows(columns, site, match{ids: ids}, allRows+" "+lock))
 			if err != nil {
 				return err
 			}
@@ -118,18 +118,6 @@ func useFor(lock string) xa.Use {
 		return xa.Share
 	}
 	return xa.Lock
-}
-
-// ofRows returns a statement about a site's own rows that meet a condition.
-func (p *probe) ofRows(verb string, site schema.Site, condition wire.Query, tail string) wire.Query {
-	return about(verb, p.table, site, condition, p.table.NotStray(site, ""), tail)
-}
-
-func about(verb string, t *schema.Table, site schema.Site, condition wire.Query, belonging, tail string) wire.Query {
-	return wire.Query{
-		SQL:    fmt.Appendf(nil, "%s FROM %s WHERE (%s) AND %s %s", verb, sqltext.QuoteName(t.NameAt(site)), condition.SQL, belonging, tail),
-		Params: condition.Params, Prepared: len(condition.Params) > 0, Once: true,
-	}
 }
 
 // noteOdds adds to the known suspects the ids that the statement itself gives to rows of different sites.

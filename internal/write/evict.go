@@ -48,7 +48,7 @@ func findStrays(conn *backend.Conn, t *schema.Table, site schema.Site, condition
 		exports = append(exports, t.Definition.Column(name).Export(sqltext.QuoteName(name), false))
 	}
 	// The failed write has a shared lock on its rival already. A stronger one, on a row that is no stray, could deadlock.
-	result, err := conn.Fetch(ofStrays("SELECT "+strings.Join(exports, ", "), t, site, condition, fmt.Sprint("LIMIT ", straysPerEviction, " ", shareLock)))
+	result, err := conn.Fetch(ofStrays("SELECT "+strings.Join(exports, ", "), t, site, match{condition: condition}, fmt.Sprint("LIMIT ", straysPerEviction, " ", shareLock)))
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func setAside(conn *backend.Conn, t *schema.Table, site schema.Site, condition s
 	}
 	defer func() { err = cmp.Or(err, restore()) }()
 	run := func(verb, tail string) (backend.Result, error) {
-		return conn.Fetch(ofStrays(verb, t, site, wire.Query{SQL: []byte(condition)}, tail))
+		return conn.Fetch(ofStrays(verb, t, site, match{condition: wire.Query{SQL: []byte(condition)}}, tail))
 	}
 	columns := t.Definition.EvictedColumns()
 	digest := schema.Digest(columns)

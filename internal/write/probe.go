@@ -63,9 +63,10 @@ type probe struct {
 
 // A lookup is the ids to look for at a site.
 type lookup struct {
-	site    schema.Site
-	ids     []schema.ID
-	isOwned bool // the statement stores other ids there
+	site       schema.Site
+	ids        []schema.ID
+	isOwned    bool // the statement stores other ids there
+	hasMetLock bool
 }
 
 func newProbe(j *job.Job, t *schema.Table, cluster *catalog.Cluster, claims []plan.Claim) *probe {
@@ -227,7 +228,7 @@ func (p *probe) inRange(ctx context.Context, l lookup) (done bool, err error) {
 func (p *probe) inLists(ctx context.Context, group []lookup) error {
 	selects := make([]string, len(group))
 	for i, l := range group {
-		selects[i] = fmt.Sprintf("(SELECT %d, %s%s%s)", i, sqltext.QuoteName(p.column.Name), p.from(l.site, idIn(p.column, l.ids)), withoutWaiting)
+		selects[i] = fmt.Sprintf("(SELECT %d, %s%s%s)", i, sqltext.QuoteName(p.column.Name), p.fromList(l), withoutWaiting)
 	}
 	err := p.ask(ctx, group[0].site, selects, func(i int, id schema.ID) { p.note(group[i].site, id) })
 	switch l, half := group[0], len(group)/2; {
@@ -235,6 +236,9 @@ func (p *probe) inLists(ctx context.Context, group []lookup) error {
 		return err
 	case len(group) > 1:
 		return cmp.Or(p.inLists(ctx, group[:half]), p.inLists(ctx, group[half:]))
+	case len(l.ids) > 1 && !l.hasMetLock:
+		l.hasMetLock = true
+		return p.inLists(ctx, []lookup{l})
 	case len(l.ids) == 1 || !p.mayHalve(l.site):
 		p.note(l.site, l.ids...)
 		return nil
@@ -257,7 +261,7 @@ func (p *probe) mayHalve(site schema.Site) bool {
 // amongLocked finds the rows that a plain read shows, and then those that are being deleted.
 func (p *probe) amongLocked(ctx context.Context, l lookup) error {
 	seen := map[schema.ID]bool{}
-	err := p.eachID(ctx, p.pool(l.site), "SELECT "+sqltext.QuoteName(p.column.Name)+p.from(l.site, idIn(p.column, l.ids)), func(id schema.ID) { seen[id] = true })
+	err := p.eachID(ctx, p.pool(l.site), "SELECT "+sqltext.QuoteName(p.column.Name)+p.fromList(l), func(id schema.ID) { seen[id] = true })
 	if isBusy(err) { // the table itself is locked, which the session must wait for
 		p.note(l.site, l.ids...)
 		return nil
@@ -266,7 +270,7 @@ func (p *probe) amongLocked(ctx context.Context, l lookup) error {
 	rest := slices.DeleteFunc(slices.Clone(l.ids), func(id schema.ID) bool { return seen[id] })
 	for ids := range slices.Chunk(rest, max(1, (len(rest)+1)/2)) {
 		if err == nil {
-			err = p.inLists(ctx, []lookup{{site: l.site, ids: ids}})
+			err = p.inLists(ctx, []lookup{{site: l.site, ids: ids, hasMetLock: true}})
 		}
 	}
 	return err

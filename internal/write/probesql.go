@@ -29,14 +29,40 @@ func (p *probe) between(first, last schema.ID) string {
 	return fmt.Sprintf("%s BETWEEN %s AND %s", sqltext.QuoteName(p.column.Name), p.column.AppendID(nil, first), p.column.AppendID(nil, last))
 }
 
+func (p *probe) nameAt(site schema.Site) string {
+	return p.cluster.Shards[site.Shard].Table(p.table.NameAt(site))
+}
+
 func (p *probe) from(site schema.Site, condition string) string {
-	table := p.cluster.Shards[site.Shard].Table(p.table.NameAt(site))
-	keys := p.table.IDKeys()
-	startsWithID := func(key schema.Unique) bool { return !key.Partial && strings.EqualFold(key.Columns[0], p.column.Name) }
-	if i := slices.IndexFunc(keys, startsWithID); i >= 0 { // a server may prefer to scan a small table, and then meets every lock in it
-		table += " FORCE INDEX (" + sqltext.QuoteName(keys[i].Name) + ")"
+	return " FROM " + p.nameAt(site) + idIndex(p.table) + " WHERE " + condition + " AND " + p.table.NotStray(site, "")
+}
+
+// fromList is from for a lookup's ids. IN is cheaper, and does until the lookup has met a lock, which may be another row's.
+func (p *probe) fromList(l lookup) string {
+	if !l.hasMetLock {
+		return p.from(l.site, idIn(p.column, l.ids))
 	}
-	return " FROM " + table + " WHERE " + condition + " AND " + p.table.NotStray(site, "")
+	return " FROM " + withIDs(p.table, p.nameAt(l.site), l.ids) + " WHERE " + p.table.NotStray(l.site, "")
+}
+
+// withIDs returns a FROM clause's text for the rows that have some ids, which touches no other row.
+func withIDs(t *schema.Table, name string, ids []schema.ID) string {
+	column := t.Definition.AutoIncrement()
+	var values []string
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
+		values = append(values, string(column.AppendID(nil, id)))
+	}
+	return sqltext.ByKey(name+idIndex(t), sqltext.QuoteName(column.Name), values)
+}
+
+// idIndex returns the hint for a unique key that starts with the id, if the table has one.
+func idIndex(t *schema.Table) string {
+	for _, key := range t.IDKeys() {
+		if !key.Partial && strings.EqualFold(key.Columns[0], t.Definition.AutoIncrement().Name) {
+			return " FORCE INDEX (" + sqltext.QuoteName(key.Name) + ")"
+		}
+	}
+	return ""
 }
 
 // ask runs some selects of their own number and an id as one query. It fails if the server is no longer a primary, and so may lack the newest ids.

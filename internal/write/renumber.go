@@ -87,7 +87,7 @@ func (in *insertion) renumber(conns []*backend.Conn, claims []plan.Claim, by uin
 			assignments += fmt.Sprintf(", %s = %[1]s", sqltext.QuoteName(other.Name))
 		}
 	}
-	if err := in.changeOwn(conns, claims, func(table string) string { return "UPDATE " + table + " SET " + assignments }); err != nil {
+	if err := in.changeOwn(conns, claims, func(_, rows string) string { return "UPDATE " + rows + " SET " + assignments }); err != nil {
 		return err
 	}
 	storedID := column.ID(schema.Constant{Magnitude: in.storedID})
@@ -105,14 +105,14 @@ func (in *insertion) withdraw(conns []*backend.Conn, claims []plan.Claim, cause 
 	if in.undoable {
 		return cause
 	}
-	if !in.Replace && !in.Upsert && in.changeOwn(conns, claims, func(table string) string { return "DELETE FROM " + table }) == nil {
+	if !in.Replace && !in.Upsert && in.changeOwn(conns, claims, func(table, rows string) string { return "DELETE " + table + " FROM " + rows }) == nil {
 		return cause
 	}
 	return wire.Errorf(mysql.ER_ERROR_DURING_COMMIT, "The rows have been written, but their ids could not be checked against the other shards: %v", cause)
 }
 
 // changeOwn runs a statement on the rows that have some claims' ids, at their own sites.
-func (in *insertion) changeOwn(conns []*backend.Conn, claims []plan.Claim, head func(table string) string) error {
+func (in *insertion) changeOwn(conns []*backend.Conn, claims []plan.Claim, statement func(table, rows string) string) error {
 	for i, part := range in.Batch.Parts {
 		var ids []schema.ID
 		for _, claim := range claims {
@@ -123,7 +123,8 @@ func (in *insertion) changeOwn(conns []*backend.Conn, claims []plan.Claim, head 
 		if ids == nil {
 			continue
 		}
-		if err := conns[i].Exec(head(sqltext.QuoteName(in.Table.NameAt(part.Site))) + " WHERE " + idIn(in.Table.Definition.AutoIncrement(), ids)); err != nil {
+		table := sqltext.QuoteName(in.Table.NameAt(part.Site))
+		if err := conns[i].Exec(unsafely + statement(table, withIDs(in.Table, table, ids))); err != nil {
 			return err
 		}
 	}

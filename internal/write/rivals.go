@@ -1,6 +1,7 @@
 package write
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"maps"
@@ -189,7 +190,7 @@ func (s *stretch) lockRivals() error {
 
 // compare notes a site as a rival's if a row there has more in common with a new one than the id.
 func (s *stretch) compare(conn *backend.Conn, site schema.Site, i int, lock string) error {
-	result, err := conn.Fetch(s.probe.ofRows("SELECT 1", site, s.rivalsOf(i), "LIMIT 1 "+lock))
+	result, err := conn.Fetch(s.probe.selectRows("1", site, s.rivalsOf(i), "LIMIT 1 "+lock))
 	switch {
 	case len(result.Rows) == 0:
 		return err
@@ -200,21 +201,17 @@ func (s *stretch) compare(conn *backend.Conn, site schema.Site, i int, lock stri
 	return nil
 }
 
-// rivalsOf returns a condition for the rivals of some claims.
-func (s *stretch) rivalsOf(indexes ...int) (q wire.Query) {
-	var ids []schema.ID
+// rivalsOf returns the match for the rivals of some claims.
+func (s *stretch) rivalsOf(indexes ...int) (m match) {
+	q := &m.condition
 	for _, i := range indexes {
-		if claim := s.claims[i]; claim.Rivals == nil {
-			ids = append(ids, claim.ID)
-		} else {
+		claim := s.claims[i]
+		if m.ids = append(m.ids, claim.ID); claim.Rivals != nil {
 			q.SQL, q.Params = append(append(q.SQL, " OR "...), claim.Rivals.SQL...), append(q.Params, claim.Rivals.Params...)
 		}
 	}
-	if ids != nil {
-		return wire.Query{SQL: []byte(idIn(s.probe.column, ids))}
-	}
-	q.SQL = q.SQL[len(" OR "):]
-	return q
+	q.SQL = bytes.TrimPrefix(q.SQL, []byte(" OR "))
+	return m
 }
 
 func (s *stretch) deleteRivals() error {
@@ -226,7 +223,7 @@ func (s *stretch) deleteRivals() error {
 	}
 	return s.probe.atSites(slices.SortedFunc(maps.Keys(bySite), schema.Site.Compare), xa.Write, func(conn *backend.Conn, site schema.Site) error {
 		for indexes := range slices.Chunk(bySite[site], idsPerQuery) {
-			if _, err := conn.Fetch(s.probe.ofRows("DELETE", site, s.rivalsOf(indexes...), "")); err != nil {
+			if _, err := conn.Fetch(s.probe.deleteRows(site, s.rivalsOf(indexes...))); err != nil {
 				return err
 			}
 			s.AffectedRows, s.duplicates = s.AffectedRows+conn.End.AffectedRows, s.duplicates+conn.End.AffectedRows
@@ -326,8 +323,8 @@ func (s *stretch) fetchRival(i int, from schema.Site) error {
 	}
 	var taken backend.Result
 	err := s.probe.atSites([]schema.Site{from}, xa.Write, func(conn *backend.Conn, _ schema.Site) (err error) {
-		if taken, err = conn.Fetch(s.probe.ofRows("SELECT "+strings.Join(exports, ", "), from, s.rivalsOf(i), allRows+" "+exclusiveLock)); err == nil {
-			_, err = conn.Fetch(s.probe.ofRows("DELETE", from, s.rivalsOf(i), ""))
+		if taken, err = conn.Fetch(s.probe.selectRows(strings.Join(exports, ", "), from, s.rivalsOf(i), allRows+" "+exclusiveLock)); err == nil {
+			_, err = conn.Fetch(s.probe.deleteRows(from, s.rivalsOf(i)))
 		}
 		return err
 	})
@@ -401,7 +398,7 @@ func (s *stretch) verify() error {
 func (s *stretch) checkGuests() error {
 	return s.probe.atSites(s.guests.sites(), xa.Share, func(conn *backend.Conn, site schema.Site) error {
 		for ids := range slices.Chunk(s.guests[site], idsPerQuery) {
-			result, err := conn.Fetch(ofStrays("SELECT 1", s.Table, site, wire.Query{SQL: []byte(idIn(s.probe.column, ids))}, "LIMIT 1 "+shareLock))
+			result, err := conn.Fetch(ofStrays("SELECT 1", s.Table, site, match{ids: ids}, "LIMIT 1 "+shareLock))
 			if len(result.Rows) > 0 {
 				return wire.Refuse("rows that collide in several unique keys, on different shards", "the proxy cannot apply them as one server would",
 					"insert the rows one by one")

@@ -23,8 +23,8 @@ const maxGuesses = 64
 
 const afterTheMove = "wait until SHOW RESHARD says done or cancelled"
 
-func ofStrays(verb string, t *schema.Table, site schema.Site, condition wire.Query, tail string) wire.Query {
-	return about(verb, t, site, condition, "NOT ("+t.OwnsAt(site, "")+")", tail)
+func ofStrays(verb string, t *schema.Table, site schema.Site, m match, tail string) wire.Query {
+	return about(verb, t, site, m, "NOT ("+t.OwnsAt(site, "")+")", tail)
 }
 
 // pastDuplicates calls send until it fails for no stray. An error of a duplicate has undone what send did.
@@ -67,7 +67,7 @@ func confirmDuplicate(conn *backend.Conn, t *schema.Table, site schema.Site, isU
 		return err
 	}
 	for _, guess := range guessesFrom(t, entryIn(message)) {
-		own, failure := conn.Fetch(about("SELECT 1", t, site, guess, t.NotStray(site, ""), "LIMIT 1 "+shareLock))
+		own, failure := conn.Fetch(about("SELECT 1", t, site, match{condition: guess}, t.NotStray(site, ""), "LIMIT 1 "+shareLock))
 		if failure = unlessIncomparable(failure); failure != nil || len(own.Rows) > 0 {
 			return cmp.Or(failure, err)
 		}
@@ -117,7 +117,7 @@ func (in *insertion) clearOfStrays(conn *backend.Conn, part *plan.Part, send fun
 		if len(part.Clashes.SQL) == 0 || !in.OutlivesDuplicates() {
 			return false, nil
 		}
-		result, err := conn.Fetch(ofStrays("SELECT 1", in.Table, part.Site, part.Clashes, "LIMIT 1"+lock))
+		result, err := conn.Fetch(ofStrays("SELECT 1", in.Table, part.Site, match{condition: part.Clashes}, "LIMIT 1"+lock))
 		return len(result.Rows) > 0, err
 	}
 	found, err := look("")

@@ -1,0 +1,39 @@
+package write
+
+import (
+	"cmp"
+	"fmt"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+)
+
+// unsafely precedes an UPDATE or DELETE by ids, whose list MariaDB would take for a scan under sql_safe_updates.
+const unsafely = "/*M! SET STATEMENT sql_safe_updates = 0 FOR */ "
+
+// A match is the rows that have one of some ids, and meet a condition. Either may be left out.
+type match struct {
+	ids       []schema.ID
+	condition wire.Query
+}
+
+// about returns a statement about the matching rows of a site, of which belonging picks its own or its strays.
+func about(verb string, t *schema.Table, site schema.Site, m match, belonging, tail string) wire.Query {
+	from := sqltext.QuoteName(t.NameAt(site))
+	if m.ids != nil {
+		from = withIDs(t, from, m.ids)
+	}
+	return wire.Query{
+		SQL:    fmt.Appendf(nil, "%s FROM %s WHERE (%s) AND %s %s", verb, from, cmp.Or(string(m.condition.SQL), "TRUE"), belonging, tail),
+		Params: m.condition.Params, Prepared: len(m.condition.Params) > 0, Once: true,
+	}
+}
+
+func (p *probe) selectRows(columns string, site schema.Site, m match, tail string) wire.Query {
+	return about("SELECT "+columns, p.table, site, m, p.table.NotStray(site, ""), tail)
+}
+
+func (p *probe) deleteRows(site schema.Site, m match) wire.Query {
+	return about(unsafely+"DELETE "+sqltext.QuoteName(p.table.NameAt(site)), p.table, site, m, p.table.NotStray(site, ""), "")
+}
