@@ -57,14 +57,11 @@ const (
 )
 
 func describeValue(value plan.Template, clientCharset string) plan.Template {
-	around := func(before string, inner plan.Template, after string) plan.Template {
-		return plan.Join(plan.SQL("%s", before), inner, plan.SQL("%s", after))
-	}
-	bytesOf := func(text plan.Template) plan.Template { return around("CAST(", text, " AS BINARY)") }
-	inUTF8 := func(text plan.Template) plan.Template { return bytesOf(around("CONVERT(", text, " USING utf8mb4)")) }
-	value = around("(", value, ")")
-	converted, comma := around("CONVERT(CAST(", value, " AS CHAR) USING "+clientCharset+")"), plan.SQL(", ")
-	return plan.Join(value, comma, bytesOf(value), comma, bytesOf(around("COLLATION(", value, ")")), comma, bytesOf(converted), comma,
+	bytesOf := func(text plan.Template) plan.Template { return plan.Wrap("CAST(", text, " AS BINARY)") }
+	inUTF8 := func(text plan.Template) plan.Template { return bytesOf(plan.Wrap("CONVERT(", text, " USING utf8mb4)")) }
+	value = plan.Wrap("(", value, ")")
+	converted, comma := plan.Wrap("CONVERT(CAST(", value, " AS CHAR) USING "+clientCharset+")"), plan.SQL(", ")
+	return plan.Join(value, comma, bytesOf(value), comma, bytesOf(plan.Wrap("COLLATION(", value, ")")), comma, bytesOf(converted), comma,
 		inUTF8(converted), plan.SQL(" <=> "), inUTF8(value))
 }
 

@@ -69,7 +69,7 @@ func (g *grouper) extreme(a *plan.Aggregate, function string, call, argument out
 	if argument.column != nil {
 		column := *argument.column
 		if column.Type == "enum" || column.Type == "set" { // as text; with an index, a shard might go by their numbers
-			column.Type, call.value = "varchar", wrap(function+"(CONCAT(", argument.value, "))")
+			column.Type, call.value = "varchar", plan.Wrap(function+"(CONCAT(", argument.value, "))")
 			a.Extreme = g.hide(call.value)
 		} else if column.Type == "timestamp" && !g.Dialect.MariaDB {
 			column.Type = "datetime"
@@ -81,12 +81,12 @@ func (g *grouper) extreme(a *plan.Aggregate, function string, call, argument out
 
 // sum hides a partial sum with all its digits: a server keeps more of a quotient, or of a DOUBLE(m, d), than it shows.
 func (g *grouper) sum(a *plan.Aggregate, argument output, inside plan.Template, distinct bool) {
-	sum := wrap("SUM(", inside, ")")
+	sum := plan.Wrap("SUM(", inside, ")")
 	widened := func(before, after string) plan.Template {
 		if g.Finer && !distinct { // the sum of each of the many small groups would be rounded first
-			return wrap("SUM("+before+"(", argument.value, ")"+after+")")
+			return plan.Wrap("SUM("+before+"(", argument.value, ")"+after+")")
 		}
-		return wrap(before, sum, after)
+		return plan.Wrap(before, sum, after)
 	}
 	if argument.column == nil || familyOf(argument.column) != exactNumbers {
 		a.FloatSum = g.hide(widened("", " + 0e0"))
@@ -100,7 +100,7 @@ func (g *grouper) sum(a *plan.Aggregate, argument output, inside plan.Template, 
 		a.Sum = g.hide(sum)
 	}
 	if a.Function == plan.Average {
-		a.Count = g.hide(wrap("COUNT(", inside, ")"))
+		a.Count = g.hide(plan.Wrap("COUNT(", inside, ")"))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/pingcap/tidb/pkg/parser/ast"
 	"github.com/pingcap/tidb/pkg/parser/opcode"
 
+	"shardgate/internal/plan"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
@@ -128,7 +129,7 @@ func (m *merger) expandAliases(e ast.ExprNode, tokens sqltext.Span, o *output) {
 				aliased = ofGroup(aliased)
 			}
 			o.aggregated, o.columns = o.aggregated || aliased.aggregated, append(o.columns, aliased.columns...)
-			edits = append(edits, edit{span(m.start(n), m.start(n)+1), wrap(" (", aliased.value, ")")})
+			edits = append(edits, edit{span(m.start(n), m.start(n)+1), plan.Wrap(" (", aliased.value, ")")})
 		}
 		return false
 	}))

@@ -81,7 +81,7 @@ func (g *gatherer) delete(n *ast.DeleteStmt) (complete completion, err error) {
 	if n.IsMultiTable && !n.BeforeFrom {
 		last = g.Find(g.All(), "USING")
 	}
-	g.edits = append(g.edits, edit{span(verb, last+1), wrap("", list(" SELECT ", selected), " FROM ")})
+	g.edits = append(g.edits, edit{span(verb, last+1), plan.Wrap("", list(" SELECT ", selected), " FROM ")})
 	g.result.Strict = !g.Dialect.MariaDB
 	return g.change(&plan.Change{Deletes: true}, s, targets, n.IgnoreErr)
 }

@@ -117,9 +117,9 @@ func (p *planner) createSelect(define *plan.Define, name tableName, rest sqltext
 func (p *planner) withoutRows(query sqltext.Span) plan.Template {
 	unlimited := span(query.From, p.Find(query, "LIMIT"))
 	if p.Is(query.From, "SELECT", "WITH") && p.Find(unlimited, "FOR", "LOCK", "OFFSET", "FETCH") == unlimited.To {
-		return wrap(" ", plan.Source(unlimited), " LIMIT 0")
+		return plan.Wrap(" ", plan.Source(unlimited), " LIMIT 0")
 	}
-	return wrap(" SELECT * FROM (", plan.Source(query), ") AS source WHERE FALSE")
+	return plan.Wrap(" SELECT * FROM (", plan.Source(query), ") AS source WHERE FALSE")
 }
 
 // judgeDefinition checks that the query of a new table or view needs only the shard that it is made on.

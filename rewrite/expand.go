@@ -114,7 +114,7 @@ func (g *gatherer) repeatCTE() (edits []edit, err error) {
 			for _, src := range recursions {
 				renamed = append(renamed, rename(src))
 			}
-			edits = append(edits, rename(use), insertion(query.To, wrap(", "+name, splice(span(columns, query.To), renamed), "")))
+			edits = append(edits, rename(use), insertion(query.To, plan.Wrap(", "+name, splice(span(columns, query.To), renamed), "")))
 		}
 		return edits, nil
 	}

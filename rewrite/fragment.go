@@ -37,7 +37,7 @@ func (g *gatherer) addTable(src *source) {
 	}
 	f.Partials, f.Hidden = p.fetched, true
 	f.SQL = plan.Join(
-		plan.SQL("%s%s FROM ", verb, strings.Join(selected, ", ")), g.tableAs(src, src.alias), wrap(" ", plan.Source(m.hints), " WHERE "),
+		plan.SQL("%s%s FROM ", verb, strings.Join(selected, ", ")), g.tableAs(src, src.alias), plan.Wrap(" ", plan.Source(m.hints), " WHERE "),
 		g.conditionsFor(src, src.alias), g.partners(src), ownedAnd(src), plan.Template{{Kind: plan.Bounds}}, g.top(&f, src),
 		plan.Template{{Text: " LIMIT "}, {Kind: plan.RowLimit}}, p.lock)
 	f.Guess = g.guess(src)
@@ -49,7 +49,7 @@ func (g *gatherer) addTable(src *source) {
 }
 
 func (g *gatherer) tableAs(src *source, alias string) plan.Template {
-	return plan.Join(storedName(src.table, src.spelled), wrap(" ", plan.Source(g.mentionOf(src).partitions), " AS "+sqltext.QuoteName(alias)))
+	return plan.Join(storedName(src.table, src.spelled), plan.Wrap(" ", plan.Source(g.mentionOf(src).partitions), " AS "+sqltext.QuoteName(alias)))
 }
 
 // conditionsFor returns a source's filters under an alias, each followed by AND.
@@ -59,7 +59,7 @@ func (g *gatherer) conditionsFor(src *source, alias string) (t plan.Template) {
 		for i, at := range f.references {
 			edits = append(edits, edit{span(at, g.endOfName(at)), plan.SQL(" %s", qualified(alias, f.columns[i]))})
 		}
-		t = append(t, wrap("(", splice(f.span, edits), ") AND ")...)
+		t = append(t, plan.Wrap("(", splice(f.span, edits), ") AND ")...)
 	}
 	return t
 }
@@ -74,7 +74,7 @@ func (g *gatherer) partners(src *source) (t plan.Template) {
 			l.column == src.table.Key && l.to.column == other.Key && other.ColocatedWith(src.table) &&
 				(other.Split == nil || other.SplitAlike(src.table) && other.IsSoleKey(other.Key) && src.table.IsSoleKey(l.column))
 		if beside && l.to.database == src.database && g.portion(l.to.source).filters != nil && !g.result.Locks {
-			t = plan.Join(t, wrap("EXISTS (SELECT 1 FROM ", g.tableAs(l.to.source, alias), " WHERE "), g.conditionsFor(l.to.source, alias),
+			t = plan.Join(t, plan.Wrap("EXISTS (SELECT 1 FROM ", g.tableAs(l.to.source, alias), " WHERE "), g.conditionsFor(l.to.source, alias),
 				plan.SQL("%s = %s) AND ", qualified(alias, l.to.column), qualified(src.alias, l.column)))
 		}
 	}

@@ -180,7 +180,7 @@ func (g *gatherer) lock(writes bool) error {
 		for _, src := range block.sources {
 			if len(n.LockInfo.Tables) == 0 || slices.ContainsFunc(n.LockInfo.Tables, func(t *ast.TableName) bool { return g.isSameName(t.Name.O, src.alias) }) {
 				for _, locked := range flatten([]*source{src}, false) {
-					g.portion(locked).lock = wrap(" ", splice(clause, []edit{{span: span(of, g.Find(span(of, clause.To), "NOWAIT", "SKIP", "WAIT"))}}), "")
+					g.portion(locked).lock = plan.Wrap(" ", splice(clause, []edit{{span: span(of, g.Find(span(of, clause.To), "NOWAIT", "SKIP", "WAIT"))}}), "")
 				}
 			}
 		}

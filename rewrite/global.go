@@ -52,9 +52,9 @@ func (p *planner) freezeByRow(within sqltext.Span, row *source) error {
 	for _, name := range row.definition().Primary {
 		key = append(key, "HEX(CAST("+sqltext.QuoteName(row.alias)+"."+sqltext.QuoteName(name)+" AS BINARY))")
 	}
-	digits := wrap("SHA2(CONCAT_WS(' ', ", plan.Template{{Kind: plan.NewSeed}}, ", "+strings.Join(key, ", ")+"), 256)")
-	uuid := wrap("INSERT(INSERT(INSERT(INSERT(LEFT(", digits, ", 36), 9, 1, '-'), 14, 2, '-4'), 19, 2, '-8'), 24, 1, '-')")
-	random := wrap("(CONV(LEFT(", digits, ", 13), 16, 10) / POW(16, 13))")
+	digits := plan.Wrap("SHA2(CONCAT_WS(' ', ", plan.Template{{Kind: plan.NewSeed}}, ", "+strings.Join(key, ", ")+"), 256)")
+	uuid := plan.Wrap("INSERT(INSERT(INSERT(INSERT(LEFT(", digits, ", 36), 9, 1, '-'), 14, 2, '-4'), 19, 2, '-8'), 24, 1, '-')")
+	random := plan.Wrap("(CONV(LEFT(", digits, ", 13), 16, 10) / POW(16, 13))")
 	return p.freeze(within, uuid, random)
 }
 
@@ -103,5 +103,5 @@ func frozenDefault(column *schema.Column) (plan.Template, error) {
 		t = plan.Join(t, plan.SQL("%s", p.Text[done:p.Tokens[sub.Span.From].Start]), sub.With)
 		done = p.Tokens[sub.Span.To-1].End
 	}
-	return wrap("(", plan.Join(t, plan.SQL("%s", p.Text[done:])), ")"), nil
+	return plan.Wrap("(", plan.Join(t, plan.SQL("%s", p.Text[done:])), ")"), nil
 }

@@ -104,7 +104,7 @@ func (g *grouper) sortShardsBy(o output) plan.SortKey {
 // groupKey returns the key that tells values apart as GROUP BY does, and the item of ORDER BY that sorts by it.
 func (g *grouper) groupKey(o output) (plan.SortKey, plan.Template) {
 	if o.column != nil && familyOf(o.column) == timestamps && !g.Dialect.MariaDB { // MySQL groups by the wall clock
-		o.value, o.column = wrap("CAST(", o.value, " AS DATETIME(6))"), nil
+		o.value, o.column = plan.Wrap("CAST(", o.value, " AS DATETIME(6))"), nil
 	}
 	if !g.distinct {
 		o = ofGroup(o)

@@ -93,5 +93,5 @@ func (g *gatherer) upsertTail(tail sqltext.Span, t *schema.Table, name string) (
 	if tail.Empty() {
 		return nil, nil
 	}
-	return wrap(" ", plan.Source(tail), ""), nil
+	return plan.Wrap(" ", plan.Source(tail), ""), nil
 }

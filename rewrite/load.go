@@ -65,7 +65,7 @@ func (p *planner) load() (plan.Action, error) {
 	if load.Replace {
 		verb = "REPLACE"
 	}
-	load.Head = wrap(verb+" INTO "+sqltext.QuoteName(p.plan.Database.Name)+"."+sqltext.QuoteName(target.spelled)+" ", plan.Source(span(target.to, r.i)), "")
+	load.Head = plan.Wrap(verb+" INTO "+sqltext.QuoteName(p.plan.Database.Name)+"."+sqltext.QuoteName(target.spelled)+" ", plan.Source(span(target.to, r.i)), "")
 	if r.takes("CHARACTER", "SET") || r.takes("CHARSET") {
 		load.Charset, r.i = strings.ToLower(p.Name(r.i)), r.i+1
 	}

@@ -30,7 +30,7 @@ func (p *planner) maintain() (plan.Action, error) {
 	}
 	for _, name := range names {
 		action.Tables = append(action.Tables, name.Table)
-		action.SQL = append(action.SQL, plan.Join(plan.Source(span(0, first)), wrap(" ", storedName(name.Table, name.spelled), " "), plan.Source(options)))
+		action.SQL = append(action.SQL, plan.Join(plan.Source(span(0, first)), plan.Wrap(" ", storedName(name.Table, name.spelled), " "), plan.Source(options)))
 	}
 	return action, nil
 }

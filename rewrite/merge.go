@@ -95,7 +95,7 @@ func (m *merger) isDistinctByShard(order []output) bool {
 func (m *merger) part(more ...edit) plan.Template {
 	var columns plan.Template
 	for i, value := range m.hidden {
-		columns = append(columns, wrap(", ", value, " AS "+hiddenName(i))...)
+		columns = append(columns, plan.Wrap(", ", value, " AS "+hiddenName(i))...)
 	}
 	// Groups always get a LIMIT, which keeps sql_select_limit from cutting a shard's share short.
 	if limit := m.clause("LIMIT"); !limit.Empty() || m.result.Grouping != nil {

@@ -25,7 +25,7 @@ func (m *merger) sortBy(order []output) {
 // ofGroup returns a grouping expression in a form that ONLY_FULL_GROUP_BY accepts inside a function.
 func ofGroup(o output) output {
 	if o.column == nil {
-		o.value = wrap("MIN(", o.value, ")")
+		o.value = plan.Wrap("MIN(", o.value, ")")
 	}
 	return o
 }
@@ -79,18 +79,18 @@ func (m *merger) sortKey(o output) plan.SortKey {
 			m.needsOneShard("comparing an expression of a UUID or INET column", "the proxy cannot tell its type; CAST it to CHAR or BINARY")
 		}
 		key.Form = plan.Untyped
-		m.hidden = append(m.hidden, o.value, wrap("WEIGHT_STRING(", o.value, ")"), wrap("COLLATION(", o.value, ")"))
+		m.hidden = append(m.hidden, o.value, plan.Wrap("WEIGHT_STRING(", o.value, ")"), plan.Wrap("COLLATION(", o.value, ")"))
 		return key
 	}
 	switch familyOf(o.column) {
 	case texts:
-		o.value, key.Form, key.Collation = wrap("WEIGHT_STRING(", o.value, ")"), plan.Weights, o.column.Collation
+		o.value, key.Form, key.Collation = plan.Wrap("WEIGHT_STRING(", o.value, ")"), plan.Weights, o.column.Collation
 	case numberedValues:
-		o.value = wrap("CAST(", o.value, " + 0 AS UNSIGNED)")
+		o.value = plan.Wrap("CAST(", o.value, " + 0 AS UNSIGNED)")
 	case floats: // as text, FLOAT and DOUBLE(m, d) lose digits
-		o.value = wrap("", o.value, " + 0e0")
+		o.value = plan.Wrap("", o.value, " + 0e0")
 	case timestamps: // the wall clock repeats an hour each autumn
-		o.value = wrap("UNIX_TIMESTAMP(", o.value, ")")
+		o.value = plan.Wrap("UNIX_TIMESTAMP(", o.value, ")")
 	case incomparable:
 		m.needsOneShard("comparing values of type "+o.column.Type, "the proxy cannot do it as the server does")
 	}
@@ -113,7 +113,7 @@ func (m *merger) passesForText(c *schema.Column) bool {
 // direction returns an item for ORDER BY.
 func direction(value plan.Template, descending bool) plan.Template {
 	if descending {
-		return wrap("", value, " DESC")
+		return plan.Wrap("", value, " DESC")
 	}
 	return value
 }

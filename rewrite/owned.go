@@ -27,7 +27,7 @@ func owned(src *source) plan.Template {
 // ownedAnd is owned for the start of a conjunction.
 func ownedAnd(src *source) plan.Template {
 	if condition := owned(src); condition != nil {
-		return wrap("", condition, " AND ")
+		return plan.Wrap("", condition, " AND ")
 	}
 	return nil
 }
@@ -53,9 +53,9 @@ func (a *analysis) narrow(s *scope, block sqltext.Span, more plan.Template) (edi
 	case more == nil:
 		return edits
 	case where.Empty():
-		return append(edits, insertion(where.To, wrap(" WHERE ", more, "")))
+		return append(edits, insertion(where.To, plan.Wrap(" WHERE ", more, "")))
 	default:
-		return append(edits, insertion(where.From+1, plan.SQL(" (")), insertion(where.To, wrap(") AND ", more, "")))
+		return append(edits, insertion(where.From+1, plan.SQL(" (")), insertion(where.To, plan.Wrap(") AND ", more, "")))
 	}
 }
 

@@ -119,10 +119,10 @@ func (g *gatherer) splitAggregate(p *partial, s *scope, call *ast.AggregateFuncE
 		return false
 	}
 	send := func(function string, column *schema.Column) string {
-		value := wrap(function+"(", plan.Source(inside), ")")
+		value := plan.Wrap(function+"(", plan.Source(inside), ")")
 		if column != nil {
 			before, after, _ := strings.Cut(column.Export("\x00", false), "\x00")
-			value = wrap(before, value, after)
+			value = plan.Wrap(before, value, after)
 		}
 		p.sums, p.types = append(p.sums, value), append(p.types, column)
 		return fmt.Sprint(sqltext.QuoteName(s.sources[0].alias), ".", plan.PartialPrefix, len(p.sums)-1)
@@ -189,9 +189,9 @@ func (g *gatherer) addPartial(p *partial) {
 		selected = []plan.Template{plan.SQL("1")}
 	}
 	if !p.where.Empty() {
-		outer = plan.Join(wrap("(", plan.Source(span(p.where.From+1, p.where.To)), ") AND "), outer)
+		outer = plan.Join(plan.Wrap("(", plan.Source(span(p.where.From+1, p.where.To)), ") AND "), outer)
 	}
-	f.SQL = plan.Join(list("SELECT ", selected), wrap(" FROM ", plan.Source(span(p.rows.From, p.where.From)), " WHERE "), outer, ownedAnd(p.lead), plan.Template{{Kind: plan.Bounds}},
+	f.SQL = plan.Join(list("SELECT ", selected), plan.Wrap(" FROM ", plan.Source(span(p.rows.From, p.where.From)), " WHERE "), outer, ownedAnd(p.lead), plan.Template{{Kind: plan.Bounds}},
 		list(" GROUP BY ", p.keys), plan.Template{{Text: " HAVING COUNT(*) > 0 LIMIT "}, {Kind: plan.RowLimit}}, g.portion(p.lead).lock)
 	f.Partials, f.Guess = p.types, min(guessGroups, g.guess(p.lead))
 	f.Hidden = g.isStarred(p.sources[0])

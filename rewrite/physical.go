@@ -39,12 +39,12 @@ func (p *planner) nameOfPart(name tableName, part func(*schema.Table) plan.Templ
 // aliasPart puts a part in the place of a split table in a FROM clause.
 func (p *planner) aliasPart(src *source, part plan.Template) {
 	m := p.mentionOf(src)
-	tokens, with := span(m.name.From, m.partitions.To), plan.Join(part, wrap(" ", plan.Source(m.partitions), ""))
+	tokens, with := span(m.name.From, m.partitions.To), plan.Join(part, plan.Wrap(" ", plan.Source(m.partitions), ""))
 	if !src.aliased && !src.takesNoAlias {
-		with = wrap("", with, " AS "+sqltext.QuoteName(src.spelled)+" ")
+		with = plan.Wrap("", with, " AS "+sqltext.QuoteName(src.spelled)+" ")
 	}
 	if p.Is(src.at-1, "TABLE") && !p.Dialect.MariaDB { // which is left to reject it
-		tokens.From, with = tokens.From-1, wrap("SELECT * FROM ", with, "")
+		tokens.From, with = tokens.From-1, plan.Wrap("SELECT * FROM ", with, "")
 	}
 	p.substitutePhysical(tokens, with)
 }
@@ -88,7 +88,9 @@ func (p *planner) mayDefineCTE(i int) bool {
 	return p.Is(i-1, "WITH", "RECURSIVE", ",") && p.IsName(i) && (p.HasPhrase(i+1, "AS", "(") || p.Is(i+1, "(") && p.HasPhrase(p.After(i+1), "AS", "("))
 }
 
-func requalify(t *schema.Table, at int) edit { return edit{span(at, at+1), wrap(" ", partName(t), "")} }
+func requalify(t *schema.Table, at int) edit {
+	return edit{span(at, at+1), plan.Wrap(" ", partName(t), "")}
+}
 
 // requalifyAll returns the edits for the columns that a table's name qualifies, in a span where it can mean no other.
 func (p *planner) requalifyAll(t *schema.Table, spelled string, within sqltext.Span) (edits []edit, err error) {

@@ -57,7 +57,7 @@ func (p *planner) set() (plan.Action, error) {
 			return nil, err
 		}
 		if forServer {
-			p.plan.Direct, lead = plan.Join(p.plan.Direct, wrap(lead, plan.Source(item), "")), ", "
+			p.plan.Direct, lead = plan.Join(p.plan.Direct, plan.Wrap(lead, plan.Source(item), "")), ", "
 		}
 	}
 	return set, nil
@@ -72,7 +72,7 @@ func (p *planner) setForStatement(items sqltext.Span) (plan.Action, error) {
 			return nil, wire.Refuse(name+" in SET STATEMENT", "it holds for the session", "use SET")
 		}
 	}
-	return &plan.SetForStatement{Set: wrap("SET ", plan.Source(items), ""), Statement: plan.Source(span(items.To+1, len(p.Tokens)))}, nil
+	return &plan.SetForStatement{Set: plan.Wrap("SET ", plan.Source(items), ""), Statement: plan.Source(span(items.To+1, len(p.Tokens)))}, nil
 }
 
 // setByQuery turns a SET of user variables into a SELECT, if its values need certain shards.
@@ -87,7 +87,7 @@ func (p *planner) setByQuery() *plan.Expand {
 		if !needsShards || p.At(item.From).Kind != sqltext.UserVariable || !p.Is(item.From+1, "=", ":=") || p.Find(value, ")", "SELECT") < value.To {
 			return nil
 		}
-		names, values = append(names, plan.Source(span(item.From, item.From+1))), append(values, wrap("(", plan.Source(value), ") AS "+hiddenName(i)))
+		names, values = append(names, plan.Source(span(item.From, item.From+1))), append(values, plan.Wrap("(", plan.Source(value), ") AS "+hiddenName(i)))
 	}
 	if names == nil {
 		return nil

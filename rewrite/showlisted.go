@@ -62,9 +62,9 @@ func (p *planner) showFilter(liked string, i int) (plan.Template, error) {
 	case i == len(p.Tokens):
 		return nil, nil
 	case p.Is(i, "LIKE") && p.At(i+1).Kind == sqltext.String && rest.To == i+2:
-		return wrap(" WHERE "+liked+" LIKE ", plan.Source(rest), ""), nil
+		return plan.Wrap(" WHERE "+liked+" LIKE ", plan.Source(rest), ""), nil
 	case p.Is(i, "WHERE") && p.Find(rest, ")") == rest.To:
-		return wrap(" WHERE (", plan.Source(rest), ")"), nil
+		return plan.Wrap(" WHERE (", plan.Source(rest), ")"), nil
 	}
 	return nil, p.syntaxError(i)
 }

@@ -66,14 +66,10 @@ func (a *analysis) labels(made ...edit) []edit {
 	return edits
 }
 
-func wrap(before string, value plan.Template, after string) plan.Template {
-	return plan.Join(plan.SQL("%s", before), value, plan.SQL("%s", after))
-}
-
 // list joins templates with commas. lead comes before the first, if there is one.
 func list(lead string, items []plan.Template) (t plan.Template) {
 	for _, item := range items {
-		t, lead = append(t, wrap(lead, item, "")...), ", "
+		t, lead = append(t, plan.Wrap(lead, item, "")...), ", "
 	}
 	return t
 }

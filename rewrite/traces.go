@@ -38,9 +38,9 @@ func (p *planner) namedLock(function string, call sqltext.Span) {
 	p.leaves().NamedLocks = true
 	arguments := p.Inside(call.From + 1)
 	name := span(arguments.From, p.Find(arguments, ","))
-	value := wrap(function+"(", plan.Source(arguments), ")")
+	value := plan.Wrap(function+"(", plan.Source(arguments), ")")
 	if !name.Empty() {
-		value = plan.Join(wrap(function+"(", plan.ClientLock(plan.Source(name), p.Dialect), ""), plan.Source(span(name.To, call.To)))
+		value = plan.Join(plan.Wrap(function+"(", plan.ClientLock(plan.Source(name), p.Dialect), ""), plan.Source(span(name.To, call.To)))
 	}
 	switch function {
 	case "GET_LOCK":
@@ -50,10 +50,10 @@ func (p *planner) namedLock(function string, call sqltext.Span) {
 			p.leaves().TakesOthers = true
 		}
 	case "IS_USED_LOCK": // which gives the id of a backend connection; that of another proxy is raised above any session's
-		elsewhere := wrap(" ELSE ", value, " + (1 << 32) END AS UNSIGNED)")
-		value = plan.Join(wrap("CAST(CASE ", value, " WHEN 0 THEN NULL"), plan.Template{{Kind: plan.LockHolders}}, elsewhere)
+		elsewhere := plan.Wrap(" ELSE ", value, " + (1 << 32) END AS UNSIGNED)")
+		value = plan.Join(plan.Wrap("CAST(CASE ", value, " WHEN 0 THEN NULL"), plan.Template{{Kind: plan.LockHolders}}, elsewhere)
 	case "RELEASE_ALL_LOCKS": // among which is the connection's own
-		value = wrap("(", value, " - 1)")
+		value = plan.Wrap("(", value, " - 1)")
 	}
 	p.substitute(call, value)
 }

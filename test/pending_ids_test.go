@@ -34,7 +34,7 @@ func (c *cluster) holdUpWhenBusy(generator *client) (h holdup) {
 			generator.exec("INSERT INTO t (k) VALUES (3)")
 		}
 		h = c.holdUp(generator)
-		if strings.Contains(home.text("SELECT posting FROM _shardgate_pending_ids"), `"last":`+h.id+"}") {
+		if home.text("SHOW TABLES LIKE '%pending_ids'") != "" && strings.Contains(home.text("SELECT posting FROM _shardgate_pending_ids"), `"last":`+h.id+"}") {
 			return nil
 		}
 		h.blocker.exec("COMMIT")
@@ -125,6 +125,7 @@ func TestAnInsertThatCommitsByItselfMakesWayWithManyOthers(t *testing.T) {
 func TestAnInsertThatCommitsByItselfMakesWayThoughAKillIsLost(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c, giver := s.ownedTickets(t)
+		c.shard(0).exec("DROP TABLE _shardgate_pending_ids") // as in a cluster of the first release
 		g, network := c.serveThrough()
 		h := c.holdUpWhenBusy(g.connect())
 		lost := network.setAnywhere("KILL QUERY", false, func(l *link) { _ = l.server.Close() })
@@ -150,6 +151,16 @@ func TestGivenIDsWaitForNoOtherRowOfASmallTable(t *testing.T) {
 			other.exec("COMMIT")
 			giver.expect("1 2; 2 63", "SELECT k, COUNT(*) FROM t GROUP BY k ORDER BY k")
 		}
+	})
+}
+
+func TestGivenIDsAreCheckedByAKeyThatIsHidden(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		giver := s.cluster(t, ticketsRule).serve().connect()
+		giver.exec("CREATE TABLE t (id INT AUTO_INCREMENT, k INT, PRIMARY KEY (k, id), UNIQUE KEY (id) /*!80000 INVISIBLE */ /*M! IGNORED */)",
+			"INSERT INTO t VALUES (1, 1), (2, 1)", "REPLACE INTO t VALUES (1, 2)")
+		giver.fails(1062, "INSERT INTO t VALUES (2, 2)")
+		giver.expect("1 2; 2 1", "SELECT * FROM t ORDER BY id")
 	})
 }
 

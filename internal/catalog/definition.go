@@ -14,6 +14,9 @@ import (
 	"shardgate/internal/wire"
 )
 
+// isHiddenIndex is a condition on STATISTICS. Each server skips the other's comment.
+const isHiddenIndex = "/*!80000 IS_VISIBLE = 'NO' OR */ /*M!100600 IGNORED = 'YES' OR */ FALSE"
+
 // ReadDefinitions describes one table of a shard or, if only is empty, all. They are keyed in lower case.
 func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (map[string]*schema.Definition, error) {
 	all := map[string]*schema.Definition{}
@@ -24,7 +27,7 @@ func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (ma
 	}{
 		{"ENGINE", "TABLES WHERE TABLE_SCHEMA", "", func(d *schema.Definition, row []string) { d.Engine = row[0] }},
 		{columnFacts, "COLUMNS WHERE TABLE_SCHEMA", ", ORDINAL_POSITION", addColumn},
-		{"INDEX_NAME, COLUMN_NAME, SUB_PART", "STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", addUniquePart},
+		{"INDEX_NAME, COLUMN_NAME, SUB_PART, " + isHiddenIndex, "STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", addUniquePart},
 		{
 			"SEQ_IN_INDEX, IF(SUB_PART IS NULL AND COLLATION = 'A', COLUMN_NAME, NULL)", "STATISTICS WHERE INDEX_TYPE = 'BTREE' AND TABLE_SCHEMA",
 			", INDEX_NAME, SEQ_IN_INDEX", addIndexPart,
@@ -141,7 +144,7 @@ func addUniquePart(d *schema.Definition, row []string) {
 	index, column := row[0], row[1]
 	prefix, _ := strconv.Atoi(row[2]) // zero if it covers the whole column
 	if !slices.ContainsFunc(d.Uniques, func(u schema.Unique) bool { return u.Name == index }) {
-		d.Uniques = append(d.Uniques, schema.Unique{Name: index})
+		d.Uniques = append(d.Uniques, schema.Unique{Name: index, Hidden: row[3] == "1"})
 	}
 	switch unique := &d.Uniques[len(d.Uniques)-1]; {
 	case column == "": // an expression

@@ -85,6 +85,11 @@ func Source(span sqltext.Span) Template { return Template{{Kind: Excerpt, Span: 
 // Join returns one template after another.
 func Join(templates ...Template) Template { return slices.Concat(templates...) }
 
+// Wrap returns a template between two pieces of SQL.
+func Wrap(before string, inner Template, after string) Template {
+	return Join(SQL("%s", before), inner, SQL("%s", after))
+}
+
 // ClientLock returns the name on the home shard for a client's named lock. That keeps it apart from
 // the locks of the proxy and of the server's other users. A name that is not valid is left for the server to reject.
 func ClientLock(name Template, d sqltext.Dialect) Template {

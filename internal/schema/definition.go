@@ -44,6 +44,7 @@ type Unique struct {
 	Columns  []string // only those that it covers whole
 	Partial  bool     // it has a prefix or an expression besides
 	Prefixes []Prefix // the columns that it covers in part
+	Hidden   bool     // from queries, which must not name it in a hint
 }
 
 // Prefix is the start of a column, as a key covers it.

@@ -59,8 +59,8 @@ func (p *probe) lookAmongOwn(conns []*backend.Conn, parts []plan.Part) (failure 
 		site := parts[i].Site
 		ids := own[site]
 		result, err := conns[i].ReadResult(false)
-		switch code := wire.Code(err); {
-		case code == wire.CodeLockNowait || code == mysql.ER_LOCK_WAIT_TIMEOUT:
+		switch {
+		case gaveUpOnLock(wire.Code(err)):
 			busy = append(busy, conns[i])
 		case err != nil:
 			failure = cmp.Or(failure, err)

@@ -58,7 +58,7 @@ func withIDs(t *schema.Table, name string, ids []schema.ID) string {
 // idIndex returns the hint for a unique key that starts with the id, if the table has one.
 func idIndex(t *schema.Table) string {
 	for _, key := range t.IDKeys() {
-		if !key.Partial && strings.EqualFold(key.Columns[0], t.Definition.AutoIncrement().Name) {
+		if !key.Partial && !key.Hidden && strings.EqualFold(key.Columns[0], t.Definition.AutoIncrement().Name) {
 			return " FORCE INDEX (" + sqltext.QuoteName(key.Name) + ")"
 		}
 	}
@@ -97,7 +97,11 @@ func (p *probe) eachID(ctx context.Context, on *sql.DB, query string, visit func
 
 func isBusy(err error) bool {
 	code := backend.ErrorNumber(err)
-	return code == wire.CodeLockNowait || code == mysql.ER_LOCK_WAIT_TIMEOUT || code == mysql.ER_LOCK_DEADLOCK
+	return gaveUpOnLock(code) || code == mysql.ER_LOCK_DEADLOCK
+}
+
+func gaveUpOnLock(code uint16) bool {
+	return code == wire.CodeLockNowait || code == mysql.ER_LOCK_WAIT_TIMEOUT
 }
 
 func idIn(column *schema.Column, ids []schema.ID) string {
