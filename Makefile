@@ -21,7 +21,7 @@ LONG := $(LONG)|TestRecoveryLeaves|TestSessionsHaveTheHomeShards|TestServesWhile
 LONG := $(LONG)|TestKillAndTheTimeOutEnd|TestClientsThatStallInALarge|TestCheckShardsRaisesNoFalse|TestAProxyTakesUpANewShard
 LONG := $(LONG)|TestServersWithFiltersAndLimits|TestADemotionThatWaits|TestASplitByMonthMakes|TestRulesThatWouldStrand
 LONG := $(LONG)|TestLoadDataReadsFiles|TestAnotherProxyFinishes|TestGeneratedWorlds|TestGeneratedTransactions|TestSplitTables$$|TestAPlannedSwitch
-LONG := $(LONG)|TestAMoveFindsDirect|TestAnIDStaysUniqueWhen|TestGivenIDsWait|TestAnIDIsRefused|TestManyIDsMeet|TestAHomeShardThatTakesNo|TestAnInsertThatCommits
+LONG := $(LONG)|TestAMoveFindsDirect|TestAnIDStaysUniqueWhen|TestGivenIDsWait|TestGivenIDsHave|TestAnIDIsRefused|TestManyIDsMeet|TestAHomeShardThatTakesNo|TestAnInsertThatCommits
 LONG := $(LONG)|TestADeadlockAcross|TestGatheredWrites$$|TestReadsNeverSeeHalf|TestRowsLandWhere|TestACommitEndsTruthfully|TestAFirewall|TestFinish
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB

@@ -139,28 +139,45 @@ func TestAnInsertThatCommitsByItselfMakesWayThoughAKillIsLost(t *testing.T) {
 
 func TestGivenIDsWaitForNoOtherRowOfASmallTable(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
-		for _, keys := range []string{"PRIMARY KEY (id), KEY (k)", "UNIQUE KEY (id), KEY (k)", "PRIMARY KEY (id, v)"} {
+		for _, keys := range []string{"PRIMARY KEY (id), KEY (k)", "UNIQUE KEY (id), KEY (k)", "PRIMARY KEY (id, v)", "PRIMARY KEY (v, id), KEY (id)"} {
 			g := s.cluster(t, ticketsRule).serve()
 			giver, other := g.connect(), g.connect()
 			giver.exec("CREATE TABLE t (id INT AUTO_INCREMENT, k INT, v INT, "+keys+") STATS_AUTO_RECALC = 0",
-				"INSERT INTO t VALUES (1, 1, 0), (2, 1, 0), (3, 1, 0), (4, 1, 0)", "SET innodb_lock_wait_timeout = 1, sql_safe_updates = 1")
+				"INSERT INTO t VALUES (1, 1, 0), (2, 1, 0), (3, 1, 0), (4, 1, 0)", "SET innodb_lock_wait_timeout = 1, sql_safe_updates = 1, max_join_size = 2")
 			other.exec("BEGIN", "INSERT INTO t VALUES (1000, 1, 0)")
 			giver.exec("INSERT INTO t" + valuesUpTo(60, "100 + #, 2, 0"))
 			giver.exec("REPLACE INTO t" + valuesUpTo(3, "#, 2, 0"))
 			giver.exec("INSERT IGNORE INTO t" + valuesUpTo(4, "#, 3, 0"))
 			other.exec("COMMIT")
-			giver.expect("1 2; 2 63", "SELECT k, COUNT(*) FROM t GROUP BY k ORDER BY k")
+			other.expect("1 2; 2 63", "SELECT k, COUNT(*) FROM t GROUP BY k ORDER BY k")
 		}
 	})
 }
 
-func TestGivenIDsAreCheckedByAKeyThatIsHidden(t *testing.T) {
+func TestGivenIDsNeedAVisibleIndex(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		giver := s.cluster(t, ticketsRule).serve().connect()
-		giver.exec("CREATE TABLE t (id INT AUTO_INCREMENT, k INT, PRIMARY KEY (k, id), UNIQUE KEY (id) /*!80000 INVISIBLE */ /*M! IGNORED */)",
-			"INSERT INTO t VALUES (1, 1), (2, 1)", "REPLACE INTO t VALUES (1, 2)")
+		giver.exec("CREATE TABLE t (id INT AUTO_INCREMENT, k INT, PRIMARY KEY (k, id), UNIQUE KEY a (id) /*!80000 INVISIBLE */ /*M! IGNORED */)",
+			"INSERT INTO t (k) VALUES (1)")
+		giver.fails(1235, "INSERT INTO t VALUES (2, 1)", "visible index")
+		giver.exec("ALTER TABLE t ADD KEY b (id)", "INSERT INTO t VALUES (2, 1), (3, 2)", "REPLACE INTO t VALUES (1, 2)")
 		giver.fails(1062, "INSERT INTO t VALUES (2, 2)")
-		giver.expect("1 2; 2 1", "SELECT * FROM t ORDER BY id")
+		giver.expect("1 2; 2 1; 3 2", "SELECT * FROM t ORDER BY id")
+	})
+}
+
+func TestGivenIDsHaveALargeInsertRenumbered(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c, g := s.ownedTickets(t)
+		generator, blocker := g.connect(), c.shard(1)
+		generator.exec("SET max_join_size = 20, sql_safe_updates = 1")
+		blocker.exec("BEGIN", "SELECT * FROM owners WHERE k = 1 FOR UPDATE")
+		reply := generator.start("INSERT INTO t (k, v)" + valuesUpTo(12000, "1, 1"))
+		c.awaitsRowLock("INSERT")
+		g.connect().exec("INSERT INTO t VALUES (2, 2, 0)")
+		blocker.exec("COMMIT")
+		must(t, <-reply)
+		g.connect().expect("12001 12001", "SELECT COUNT(*), COUNT(DISTINCT id) FROM t")
 	})
 }
 

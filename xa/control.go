@@ -33,6 +33,11 @@ func rollBackAndClose(conn *sql.Conn, timeout time.Duration) bool {
 
 // deleteByKey locks only the rows that it deletes. A scan would wait for others', and lock out new ones.
 func deleteByKey(ctx context.Context, conn *sql.Conn, table, key string, values []any) error {
-	_, err := conn.ExecContext(ctx, "DELETE "+table+" FROM "+sqltext.ByKey(table+" FORCE INDEX (PRIMARY)", key, slices.Repeat([]string{"?"}, len(values))), values...)
-	return err
+	for chunk := range slices.Chunk(values, 1000) {
+		rows := sqltext.ByKey(table+" FORCE INDEX (PRIMARY)", key, slices.Repeat([]string{"?"}, len(chunk)))
+		if _, err := conn.ExecContext(ctx, "DELETE "+table+" FROM "+rows, chunk...); err != nil {
+			return err
+		}
+	}
+	return nil
 }

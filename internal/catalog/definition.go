@@ -27,10 +27,15 @@ func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (ma
 	}{
 		{"ENGINE", "TABLES WHERE TABLE_SCHEMA", "", func(d *schema.Definition, row []string) { d.Engine = row[0] }},
 		{columnFacts, "COLUMNS WHERE TABLE_SCHEMA", ", ORDINAL_POSITION", addColumn},
-		{"INDEX_NAME, COLUMN_NAME, SUB_PART, " + isHiddenIndex, "STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", addUniquePart},
+		{"INDEX_NAME, COLUMN_NAME, SUB_PART", "STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", addUniquePart},
 		{
-			"SEQ_IN_INDEX, IF(SUB_PART IS NULL AND COLLATION = 'A', COLUMN_NAME, NULL)", "STATISTICS WHERE INDEX_TYPE = 'BTREE' AND TABLE_SCHEMA",
-			", INDEX_NAME, SEQ_IN_INDEX", addIndexPart,
+			"SEQ_IN_INDEX, IF(SUB_PART IS NULL AND COLLATION = 'A', COLUMN_NAME, NULL), INDEX_NAME, IF(" + isHiddenIndex + ", NULL, COLUMN_NAME)",
+			"STATISTICS WHERE INDEX_TYPE = 'BTREE' AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", func(d *schema.Definition, row []string) {
+				addIndexPart(d, row[:2])
+				if row[0] == "1" {
+					noteIDIndex(d, row[2], row[3])
+				}
+			},
 		},
 		{"CONSTRAINT_NAME, REFERENCED_TABLE_NAME, UPDATE_RULE, DELETE_RULE", "REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA", "", func(d *schema.Definition, row []string) {
 			actions[[2]string{d.Name, row[0]}] = schema.ForeignKey{
@@ -140,11 +145,18 @@ func addIndexPart(d *schema.Definition, row []string) {
 	}
 }
 
+// noteIDIndex prefers a unique key, which every shard is known to have.
+func noteIDIndex(d *schema.Definition, index, firstColumn string) {
+	if id := d.AutoIncrement(); id != nil && strings.EqualFold(id.Name, firstColumn) && (d.IDIndex == "" || d.HasUnique(index) && !d.HasUnique(d.IDIndex)) {
+		d.IDIndex = index
+	}
+}
+
 func addUniquePart(d *schema.Definition, row []string) {
 	index, column := row[0], row[1]
 	prefix, _ := strconv.Atoi(row[2]) // zero if it covers the whole column
 	if !slices.ContainsFunc(d.Uniques, func(u schema.Unique) bool { return u.Name == index }) {
-		d.Uniques = append(d.Uniques, schema.Unique{Name: index, Hidden: row[3] == "1"})
+		d.Uniques = append(d.Uniques, schema.Unique{Name: index})
 	}
 	switch unique := &d.Uniques[len(d.Uniques)-1]; {
 	case column == "": // an expression

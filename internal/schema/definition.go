@@ -15,6 +15,7 @@ type Definition struct {
 	Primary     []string
 	Uniques     []Unique   // the primary key among them
 	Indexes     [][]string // for each that keeps rows in rising order, the leading columns that it covers whole
+	IDIndex     string     // one that starts with the AUTO_INCREMENT column, and is not hidden from queries
 	ForeignKeys []ForeignKey
 	uneven      bool // some shards have further columns, which are left out here
 }
@@ -44,7 +45,6 @@ type Unique struct {
 	Columns  []string // only those that it covers whole
 	Partial  bool     // it has a prefix or an expression besides
 	Prefixes []Prefix // the columns that it covers in part
-	Hidden   bool     // from queries, which must not name it in a hint
 }
 
 // Prefix is the start of a column, as a key covers it.

@@ -65,16 +65,16 @@ func (t *Ticket) recall() {
 	}
 }
 
-// repeat sends a Kill again and again, since one can be lost or come before its statement. The Kill that it returns waits for the last.
+// repeat sends a Kill for as long as a client may wait, since one can be lost or come before its statement. The Kill that it returns waits for the last.
 func repeat(kill backend.Kill) backend.Kill {
 	stop, result := make(chan struct{}), make(chan bool, 1)
 	guard.Go(func() {
-		defer close(result)
-		for isOver := true; ; {
+		isOver := true
+		defer func() { result <- isOver }()
+		for range pendingPatience / recallAfter {
 			isOver = kill() && isOver
 			select {
 			case <-stop:
-				result <- isOver
 				return
 			case <-time.After(recallAfter):
 			}

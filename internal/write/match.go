@@ -3,16 +3,20 @@ package write
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
-// unsafely precedes an UPDATE or DELETE by ids, whose list MariaDB would take for a scan under sql_safe_updates.
-const unsafely = "/*M! SET STATEMENT sql_safe_updates = 0 FOR */ "
+// unguarded exempts a statement of the proxy's from the session's guards against large ones, which would count its list of ids.
+func unguarded(statement string) string {
+	verb, rest, _ := strings.Cut(statement, " ")
+	return "/*M! SET STATEMENT sql_safe_updates = 0, sql_big_selects = 1 FOR */ " + verb + " /*+ SET_VAR(sql_safe_updates = 0) SET_VAR(sql_big_selects = 1) */ " + rest
+}
 
-// A match is the rows that have one of some ids, and meet a condition. Either may be left out.
+// A match is the rows that have one of some ids, and meet a condition. One of the two may be left out.
 type match struct {
 	ids       []schema.ID
 	condition wire.Query
@@ -22,7 +26,7 @@ type match struct {
 func about(verb string, t *schema.Table, site schema.Site, m match, belonging, tail string) wire.Query {
 	from := sqltext.QuoteName(t.NameAt(site))
 	if m.ids != nil {
-		from = withIDs(t, from, m.ids)
+		verb, from = unguarded(verb), withIDs(t, from, m.ids)
 	}
 	return wire.Query{
 		SQL:    fmt.Appendf(nil, "%s FROM %s WHERE (%s) AND %s %s", verb, from, cmp.Or(string(m.condition.SQL), "TRUE"), belonging, tail),
@@ -35,5 +39,5 @@ func (p *probe) selectRows(columns string, site schema.Site, m match, tail strin
 }
 
 func (p *probe) deleteRows(site schema.Site, m match) wire.Query {
-	return about(unsafely+"DELETE "+sqltext.QuoteName(p.table.NameAt(site)), p.table, site, m, p.table.NotStray(site, ""), "")
+	return about("DELETE "+sqltext.QuoteName(p.table.NameAt(site)), p.table, site, m, p.table.NotStray(site, ""), "")
 }

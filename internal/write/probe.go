@@ -16,15 +16,17 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
 )
 
 const (
-	probePatience = 30 * time.Second
-	manyIDs       = 64 // from which a range is cheaper to read than a list
-	idsPerQuery   = 1000
-	sitesPerQuery = 64
-	maxHalvings   = 32 // of a site's lists in one look, past which the session settles them all by one locking read
-	longLookups   = 16 // that run at once, as each has its own list of ids
+	probePatience      = 30 * time.Second
+	manyIDs            = 64 // from which a range is cheaper to read than a list
+	idsPerQuery        = 1000
+	conditionsPerQuery = 20
+	sitesPerQuery      = 64
+	maxHalvings        = 32 // of a site's lists in one look, past which the session settles them all by one locking read
+	longLookups        = 16 // that run at once, as each has its own list of ids
 
 	// withoutWaiting fails on a row that a transaction is inserting, changing or deleting. Each server skips the other's comment.
 	withoutWaiting = " /*!80000 FOR SHARE */ /*M! LOCK IN SHARE MODE */ NOWAIT"
@@ -79,6 +81,9 @@ func newProbe(j *job.Job, t *schema.Table, cluster *catalog.Cluster, claims []pl
 
 // run returns the suspects that are not known already.
 func (p *probe) run() (suspects, error) {
+	if p.table.Definition.IDIndex == "" {
+		return nil, wire.Refuse("giving a value for "+p.column.Name, "the proxy must look for it on the other shards, and no visible index starts with that column", "make such an index visible")
+	}
 	if err := p.awaitPending(); err != nil {
 		return nil, err
 	}

@@ -55,14 +55,8 @@ func withIDs(t *schema.Table, name string, ids []schema.ID) string {
 	return sqltext.ByKey(name+idIndex(t), sqltext.QuoteName(column.Name), values)
 }
 
-// idIndex returns the hint for a unique key that starts with the id, if the table has one.
 func idIndex(t *schema.Table) string {
-	for _, key := range t.IDKeys() {
-		if !key.Partial && !key.Hidden && strings.EqualFold(key.Columns[0], t.Definition.AutoIncrement().Name) {
-			return " FORCE INDEX (" + sqltext.QuoteName(key.Name) + ")"
-		}
-	}
-	return ""
+	return " FORCE INDEX (" + sqltext.QuoteName(t.Definition.IDIndex) + ")"
 }
 
 // ask runs some selects of their own number and an id as one query. It fails if the server is no longer a primary, and so may lack the newest ids.

@@ -120,12 +120,11 @@ func (in *insertion) changeOwn(conns []*backend.Conn, claims []plan.Claim, state
 				ids = append(ids, claim.ID)
 			}
 		}
-		if ids == nil {
-			continue
-		}
 		table := sqltext.QuoteName(in.Table.NameAt(part.Site))
-		if err := conns[i].Exec(unsafely + statement(table, withIDs(in.Table, table, ids))); err != nil {
-			return err
+		for chunk := range slices.Chunk(ids, idsPerQuery) {
+			if err := conns[i].Exec(unguarded(statement(table, withIDs(in.Table, table, chunk)))); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -221,8 +221,12 @@ func (s *stretch) deleteRivals() error {
 			bySite[site] = append(bySite[site], i)
 		}
 	}
+	size := idsPerQuery
+	if s.claims[0].Rivals != nil { // a server tries every condition on every id
+		size = conditionsPerQuery
+	}
 	return s.probe.atSites(slices.SortedFunc(maps.Keys(bySite), schema.Site.Compare), xa.Write, func(conn *backend.Conn, site schema.Site) error {
-		for indexes := range slices.Chunk(bySite[site], idsPerQuery) {
+		for indexes := range slices.Chunk(bySite[site], size) {
 			if _, err := conn.Fetch(s.probe.deleteRows(site, s.rivalsOf(indexes...))); err != nil {
 				return err
 			}
