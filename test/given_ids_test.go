@@ -134,14 +134,14 @@ func TestAGivenIDWaitsOnlyForItsRival(t *testing.T) {
 			other.exec("SET innodb_lock_wait_timeout = 1", "INSERT INTO t (k) VALUES (0), (1), (2), (3)")
 			other.exec(fmt.Sprintf("INSERT INTO t VALUES (%d, 2, 0)", id-1))
 			waiting := b.start(insert(2))
-			c.awaitsRowLock("SELECT")
+			c.awaitsRowLock("%SELECT")
 			a.exec("UPDATE t SET v = 1 WHERE id = "+fmt.Sprint(id), "COMMIT")
 			equal(t, errorNumber(<-waiting), 1062)
 
 			a.exec("BEGIN", "DELETE FROM t WHERE k = 1 AND id = "+fmt.Sprint(id))
 			waiting = b.start(insert(2))
 			if i == 0 {
-				c.awaitsRowLock("SELECT")
+				c.awaitsRowLock("%SELECT")
 			}
 			a.exec("ROLLBACK")
 			equal(t, errorNumber(<-waiting), 1062)
@@ -218,7 +218,7 @@ func TestManyIDsMeetARivalThatIsBeingDeleted(t *testing.T) {
 		sprung := network.set("INSERT", false, func(*link) { rival.exec("INSERT INTO t VALUES (1, 0, 0)", "BEGIN", "DELETE FROM t WHERE id = 1") })
 		reply := loader.start("INSERT INTO t" + valuesUpTo(400, "#, #, 0"))
 		<-sprung
-		c.awaitsRowLock("SELECT")
+		c.awaitsRowLock("%SELECT")
 		rival.exec("ROLLBACK")
 		equal(t, errorNumber(<-reply), 1062)
 		loader.expect("1", "SELECT COUNT(*) FROM t")
@@ -240,7 +240,7 @@ func TestManyIDsMeetARivalThatItsTransactionBringsBack(t *testing.T) {
 			})
 			reply := loader.start("INSERT INTO t" + valuesUpTo(400, way[1]+", #, 0"))
 			<-sprung
-			c.awaitsRowLock("SELECT")
+			c.awaitsRowLock("%SELECT")
 			rival.exec("ROLLBACK TO kept", "COMMIT")
 			equal(t, errorNumber(<-reply), 1062)
 			loader.expect("1", "SELECT COUNT(*) FROM t")
