@@ -1,0 +1,199 @@
+package rewrite
+
+import (
+	"cmp"
+	_ "embed"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pingcap/tidb/pkg/parser"
+	"github.com/pingcap/tidb/pkg/parser/ast"
+
+	"shardgate/conf"
+	"shardgate/internal/admin"
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/session"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+)
+
+// A world is a catalog of one database, made without a server.
+type world struct{ *schema.Catalog }
+
+// examples is the world of testdata/plans.txt.
+var examples = newWorld("shop", 3, exampleRules, exampleSchema)
+
+//go:embed testdata/tables.yaml
+var exampleRules string
+
+//go:embed testdata/schema.sql
+var exampleSchema string
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func newWorld(name string, shards int, rules, definitions string) world {
+	config := loadConfig(name, shards, rules).Databases[0]
+	d := &schema.Database{Name: name, Tables: map[string]*schema.Table{}, Programs: map[schema.ProgramName]schema.Program{}}
+	for i, shard := range config.Shards {
+		d.Shards = append(d.Shards, shard.Name)
+		d.All.Add(i)
+	}
+	for _, rule := range config.Tables {
+		t, err := schema.NewTable(rule, config.Shards, d)
+		check(err)
+		d.Tables[rule.Name] = t
+	}
+	for _, statement := range regexp.MustCompile(`(?ms)^CREATE .*?;$`).FindAllString(definitions, -1) {
+		create(d, strings.TrimSuffix(statement, ";"))
+	}
+	return world{&schema.Catalog{Databases: []*schema.Database{d}}}
+}
+
+func loadConfig(name string, shards int, rules string) *conf.Config {
+	text := "users: [{name: app, password: secret}]\ndatabases:\n  " + name + ":\n    shards:\n"
+	for i := range shards {
+		text += fmt.Sprintf("      - {name: s%d, primary: 'app@tcp(127.0.0.1:1)/s%[1]d'}\n", i)
+	}
+	for line := range strings.Lines(rules) {
+		text += "    " + line
+	}
+	dir, err := os.MkdirTemp("", "world")
+	check(err)
+	defer os.RemoveAll(dir)
+	path := filepath.Join(dir, "shardgate.yaml")
+	check(os.WriteFile(path, []byte(text), 0o600))
+	config, err := conf.Load(path)
+	check(err)
+	return config
+}
+
+// create adds what a CREATE statement makes. A view must list its columns.
+func create(d *schema.Database, statement string) {
+	if m := regexp.MustCompile(`(?s)^CREATE (PROCEDURE|FUNCTION|TRIGGER) (\w+)(?: \w+ \w+ ON (\w+))?`).FindStringSubmatch(statement); m != nil {
+		d.Programs[schema.ProgramName{Kind: m[1], Name: m[2]}] = schema.Program{Shard: "s0", Text: statement, Table: m[3], Mode: sqltext.UTF8}
+		return
+	}
+	node, err := parser.New().ParseOneStmt(statement, "", "")
+	check(err)
+	var definition *schema.Definition
+	switch n := node.(type) {
+	case *ast.CreateTableStmt:
+		definition = tableOf(n)
+	case *ast.CreateViewStmt:
+		_, query, _ := strings.Cut(statement, " AS ")
+		definition = &schema.Definition{Name: n.ViewName.Name.O, Query: query}
+		for _, column := range n.Cols {
+			definition.Columns = append(definition.Columns, schema.Column{Name: column.O, Type: "bigint", Declared: "bigint"})
+		}
+	}
+	t := d.Table(definition.Name).With(definition)
+	d.Tables[definition.Name] = t
+	if t.Split != nil {
+		d.Splits = append(d.Splits, t)
+	}
+}
+
+func tableOf(n *ast.CreateTableStmt) *schema.Definition {
+	d := &schema.Definition{Name: n.Table.Name.O, Engine: "InnoDB"}
+	addKey := func(name string, isUnique bool, columns ...string) {
+		d.Indexes = append(d.Indexes, columns)
+		if isUnique {
+			d.Uniques = append(d.Uniques, schema.Unique{Name: name, Columns: columns})
+		}
+		if name == "PRIMARY" {
+			d.Primary = columns
+		}
+		if d.Column(columns[0]).AutoIncrement {
+			d.IDIndex = name
+		}
+	}
+	for _, c := range n.Cols {
+		d.Columns = append(d.Columns, columnOf(c))
+		if slices.ContainsFunc(c.Options, func(o *ast.ColumnOption) bool { return o.Tp == ast.ColumnOptionPrimaryKey }) {
+			addKey("PRIMARY", true, c.Name.Name.O)
+		}
+	}
+	for _, key := range n.Constraints {
+		var columns []string
+		for _, part := range key.Keys {
+			columns = append(columns, part.Column.Name.O)
+		}
+		if key.Tp == ast.ConstraintPrimaryKey {
+			addKey("PRIMARY", true, columns...)
+		} else {
+			addKey(key.Name, key.Tp == ast.ConstraintUniq, columns...)
+		}
+	}
+	return d
+}
+
+func columnOf(c *ast.ColumnDef) schema.Column {
+	column := schema.Column{Name: c.Name.Name.O, Declared: c.Tp.InfoSchemaStr(), Nullable: true}
+	column.Type, _, _ = strings.Cut(strings.Fields(column.Declared)[0], "(")
+	column.Unsigned = strings.Contains(column.Declared, "unsigned")
+	switch column.Type {
+	case "char", "varchar", "text", "enum", "set":
+		column.Length, column.Collation = max(c.Tp.GetFlen(), 1), "utf8mb4_general_ci"
+	case "binary", "varbinary", "blob", "longblob":
+		column.Length = max(c.Tp.GetFlen(), 1)
+	case "datetime", "timestamp", "time":
+		column.Precision = max(c.Tp.GetDecimal(), 0)
+	}
+	for _, option := range c.Options {
+		switch option.Tp {
+		case ast.ColumnOptionNotNull, ast.ColumnOptionPrimaryKey:
+			column.Nullable = false
+		case ast.ColumnOptionAutoIncrement:
+			column.AutoIncrement = true
+		case ast.ColumnOptionCollate:
+			column.Collation = option.StrValue
+		case ast.ColumnOptionGenerated:
+			column.Generated = true
+		}
+	}
+	return column
+}
+
+func (w world) bind(dialect sqltext.Dialect, text string, gathered bool) (*plan.Binding, error) {
+	settings := session.None.With(map[string]string{"character_set_client": "'utf8mb4'", "collation_connection": "'utf8mb4_bin'"})
+	state := &session.State{User: &conf.User{Name: "app"}, Database: w.Databases[0].Name, Settings: settings, MariaDB: dialect.MariaDB}
+	s := &sqltext.Statement{}
+	if err := s.Read([]byte(text), dialect); err != nil {
+		return nil, err
+	}
+	p, err := Plan(s, w.Catalog, state, gathered)
+	b := &plan.Binding{Session: state, Tuning: conf.Merge{TwoPhaseOffset: 1000}}
+	b.Bind(p, s, nil, false)
+	return b, err
+}
+
+// random matches the values that a plan makes anew for each statement.
+var random = regexp.MustCompile(`CONCAT\('[0-9a-f-]{36}'\)|\d\.\d+e-0\d|'[A-Z2-7]{26}'`)
+
+func (w world) explain(dialect sqltext.Dialect, text string) (rows [][]string, err error) {
+	for _, gathered := range []bool{false, true} {
+		b, unplanned := w.bind(dialect, text, gathered)
+		if unplanned != nil || b.Plan == nil {
+			return nil, cmp.Or(unplanned, err)
+		}
+		if expand, ok := b.Plan.Action.(*plan.Expand); ok {
+			return w.explain(dialect, string(b.Query(expand.SQL, 0).SQL))
+		}
+		if rows, err = admin.ExplainRoute(b, true); wire.Code(err) != 1235 {
+			break
+		}
+	}
+	for _, row := range rows {
+		row[2] = random.ReplaceAllString(row[2], "<random>")
+	}
+	return rows, err
+}
