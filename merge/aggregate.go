@@ -37,9 +37,9 @@ func (s *scatter) newAggregate(p plan.Aggregate) (a *aggregate, err error) {
 		p.Key.Descending = p.Function == plan.Max
 		a.key, err = s.order([]plan.SortKey{p.Key})
 	case (p.Function == plan.Sum || p.Function == plan.Average) != (class == wire.Decimal || class == wire.Float), class == wire.Bytes:
-		err = wire.Refuse("this aggregate over several shards", "its partial results are not of the usual type", "CAST its argument to a number")
+		err = plan.NeedsGather("this aggregate over several shards", "its partial results are not of the usual type", "CAST its argument to a number")
 	case class == wire.Float && p.Distinct != nil && a.definition.Decimals < wire.AllDigits:
-		err = wire.Refuse("a DISTINCT sum of DOUBLE(m, d) values over several shards", "the server rounds them before it compares them", "CAST them to DECIMAL")
+		err = plan.NeedsGather("a DISTINCT sum of DOUBLE(m, d) values over several shards", "the server rounds them before it compares them", "CAST them to DECIMAL")
 	case class == wire.Float:
 		if a.Sum = s.column(p.FloatSum); p.Distinct != nil {
 			p.Distinct = []plan.SortKey{{Column: p.FloatSum}}
@@ -116,7 +116,7 @@ func (a *aggregate) addSum(cells []wire.Value) error {
 		return nil
 	}
 	if a.Divided && bytes.Contains(cells[a.Sum].Data, clamped) {
-		return wire.Refuse("a sum of quotients with over 35 digits over several shards", "its decimals cannot all be fetched", "ROUND the quotients")
+		return plan.NeedsGather("a sum of quotients with over 35 digits over several shards", "its decimals cannot all be fetched", "ROUND the quotients")
 	}
 	partial, err := decimal.NewFromString(string(cells[a.Sum].Data))
 	a.exact = a.exact.Add(partial)

@@ -49,7 +49,7 @@ func (s *scatter) newOrder(keys []plan.SortKey, columns []wire.Column, hidden in
 		}
 		if collation != "" && collation != "binary" {
 			var err error
-			if k.padding, err = s.Cluster().Padding(s.Tx.Context(), collation, s.streams[0].conn.Shard); err != nil {
+			if k.padding, err = s.Shards.Padding(collation, s.streams[0].conn.Shard); err != nil {
 				return nil, err
 			}
 			if key.Form == plan.Untyped {
@@ -66,7 +66,7 @@ func checkComparable(c *wire.Column, packed bool) error {
 	switch {
 	case c.Type == mysql.MYSQL_TYPE_JSON, c.Type == mysql.MYSQL_TYPE_GEOMETRY, c.Type == mysql.MYSQL_TYPE_BIT, c.Flags&(mysql.ENUM_FLAG|mysql.SET_FLAG) != 0,
 		!packed && (c.Type == mysql.MYSQL_TYPE_FLOAT || c.Type == mysql.MYSQL_TYPE_DOUBLE && c.Decimals < wire.AllDigits):
-		return wire.Refuse("ordering or grouping by an expression of this type over several shards", "the proxy cannot compare it as the server does",
+		return plan.NeedsGather("ordering or grouping by an expression of this type over several shards", "the proxy cannot compare it as the server does",
 			"CAST it to a number or a string, or restrict the shard key to one shard")
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
 // nearEnough is how many rows are cheaper to fetch and drop than to probe for.
@@ -24,8 +25,12 @@ func (s *scatter) fetchPage() (source, error) {
 		s.Count = 0 // the shards are still asked for the columns
 	}
 	s.Offset, s.RowLimit, s.Hidden, s.Order = left, left+s.Count, s.Paging.Hidden, s.Paging.Order
-	for _, i := range slices.Concat(s.rounds...) {
-		if err := s.start(s.streams[i], p.query(i, s.Paging.Fetch, p.from(cursor, i))); err != nil {
+	fetch := func(of *stream) wire.Query {
+		i := slices.Index(s.streams, of)
+		return p.query(i, s.Paging.Fetch, p.from(cursor, i), 0)
+	}
+	for _, round := range s.inRounds() {
+		if err := s.start(round, fetch); err != nil {
 			return nil, err
 		}
 	}
@@ -45,43 +50,33 @@ type mark struct {
 	literals []string // for each key, "" for NULL; nil if some key has no exact literal
 }
 
-func (p *pager) query(stream int, template plan.Template, bounds string) wire.Query {
-	p.Bounds = bounds
-	q := p.QueryAt(template, p.streams[stream].site)
+func (p *pager) query(stream int, template plan.Template, bounds string, offset uint64) wire.Query {
+	q := p.OwnQuery(template, p.streams[stream].site, func() { p.Bounds, p.RowOffset = bounds, offset })
 	q.Once = true
 	return q
 }
 
 // askAll has each stream answer a small query, unless that is empty.
 func (p *pager) askAll(query func(stream int) wire.Query, use func(stream int, result backend.Result) error) error {
-	for _, round := range p.rounds {
-		var asked []int
-		for _, i := range round {
-			if q := query(i); q.SQL != nil {
-				if err := p.streams[i].conn.Send(q); err != nil {
-					return err
-				}
-				asked = append(asked, i)
-			}
+	results := make([]backend.Result, len(p.streams))
+	err := p.Shards.FanOut(connsOf(p.streams), xa.AnyOrder, func(i int) (err error) {
+		if q := query(i); q.SQL != nil {
+			results[i], err = p.streams[i].conn.Fetch(q)
 		}
-		for _, i := range asked {
-			result, err := p.streams[i].conn.ReadResult(p.Prepared)
-			if err == nil {
-				err = use(i, result)
-			}
-			if err != nil {
-				return err
-			}
+		return err
+	})
+	for i := 0; err == nil && i < len(results); i++ {
+		if results[i].Columns != nil {
+			err = use(i, results[i])
 		}
 	}
-	return nil
+	return err
 }
 
 func (p *pager) probe(cursor *mark, quotas []uint64) ([]*mark, error) {
 	marks := make([]*mark, len(quotas))
 	return marks, p.askAll(func(i int) wire.Query {
-		p.RowOffset = quotas[i]
-		return p.query(i, p.Paging.Probe, p.from(cursor, i))
+		return p.query(i, p.Paging.Probe, p.from(cursor, i), quotas[i])
 	}, func(i int, result backend.Result) (err error) {
 		if p.keys == nil {
 			p.keys, err = p.newOrder(p.Paging.Order, result.Columns, 0, nil)
@@ -97,7 +92,7 @@ func (p *pager) count(stretches []stretch[mark]) ([]uint64, error) {
 	counts := make([]uint64, len(stretches))
 	return counts, p.askAll(func(i int) wire.Query {
 		if s := stretches[i]; s.to != nil {
-			return p.query(i, p.Paging.Count, p.from(s.from, i)+" AND "+p.beyond(s.to, false, i < s.to.stream))
+			return p.query(i, p.Paging.Count, p.from(s.from, i)+" AND "+p.beyond(s.to, false, i < s.to.stream), 0)
 		}
 		return wire.Query{}
 	}, func(i int, result backend.Result) error {

@@ -1,8 +1,9 @@
 package merge
 
 import (
-	"math"
 	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/job"
@@ -28,34 +29,15 @@ type scatter struct {
 	columns []wire.Column // with the hidden ones
 	budget  budget
 
-	overflow overflow
+	overflow *memory.Records // nil until rows are set aside
 }
 
-func runScatter(j *job.Job, read *plan.Read, sites []schema.Site, use xa.Use) error {
-	if read.Merge == nil {
-		return read.Route.Refusal
-	}
-	choice, err := j.Choose(read, sites, j.Tx.Repeatable())
+func (s *scatter) enterAndRun(sites []schema.Site, use xa.Use) error {
+	conns, err := s.Shards.Enter(s.Plan.Database, sites, use)
 	if err != nil {
 		return err
 	}
-	if choice.Strategy == plan.TwoPhase {
-		use = xa.Reread
-	}
-	s := &scatter{Job: j, Merge: *read.Merge, Choice: choice, budget: budget{limit: j.Tuning.MaxMemoryBytes, account: j.Memory}}
-	s.overflow = overflow{account: j.Memory, inMemory: j.Tuning.MaxMemoryBytes / 4}
-	if read.Locks && sites[0].Shard == sites[len(sites)-1].Shard && j.Session.Autocommit && !j.Session.InTransaction { // or each query would let go of its locks
-		return j.Tx.Together(func() error { return s.enterAndRun(read, sites, use) })
-	}
-	return s.enterAndRun(read, sites, use)
-}
-
-func (s *scatter) enterAndRun(read *plan.Read, sites []schema.Site, use xa.Use) error {
-	conns, err := s.EnterSites(sites, use)
-	if err != nil {
-		return err
-	}
-	defer s.overflow.close()
+	defer func() { s.overflow.Close() }()
 	for _, site := range s.Sites {
 		i, _ := slices.BinarySearchFunc(sites, site, schema.Site.Compare)
 		next := &stream{site: site, conn: conns[i], packed: s.Prepared}
@@ -66,9 +48,9 @@ func (s *scatter) enterAndRun(read *plan.Read, sites []schema.Site, use xa.Use) 
 	}
 	conns, s.rounds, s.HasFound = slices.Compact(conns), plan.Rounds(s.Sites), s.Plan.Leaves != nil
 	before := rowsRead(conns)
-	err = s.run(read.Locks)
+	err = s.run()
 	s.MergedRows = rowsRead(conns) - before
-	return s.Tx.Leave(err)
+	return s.Shards.Leave(s.gatherIfTooLong(err))
 }
 
 func rowsRead(conns []*backend.Conn) (n int) {
@@ -78,7 +60,7 @@ func rowsRead(conns []*backend.Conn) (n int) {
 	return n
 }
 
-func (s *scatter) run(locks bool) error {
+func (s *scatter) run() error {
 	var rows source
 	var err error
 	switch s.Strategy {
@@ -87,7 +69,7 @@ func (s *scatter) run(locks bool) error {
 	case plan.InSequence:
 		rows, err = s.inSequence()
 	default:
-		rows, err = s.allAtOnce(locks)
+		rows, err = s.allAtOnce()
 	}
 	if err != nil {
 		return err
@@ -98,59 +80,75 @@ func (s *scatter) run(locks bool) error {
 	if err := s.send(&window{rows, s.Offset, s.Count}); err != nil {
 		return err
 	}
-	for _, stream := range s.streams {
-		if err := s.finish(stream); err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.finish(s.streams...)
 }
 
-// allAtOnce starts the query on all the shards. One that locks rows starts on each only when the
-// last has answered, so that two such queries meet in the same order everywhere.
-func (s *scatter) allAtOnce(locks bool) (source, error) {
+// gatherIfTooLong is for values that overflow a shard's sort buffer in an order that only the proxy has asked for.
+func (s *scatter) gatherIfTooLong(err error) error {
+	if s.Grouping != nil && wire.Code(err) == mysql.ER_OUT_OF_SORTMEMORY && s.budget.used <= s.budget.limit && s.overflow == nil {
+		return &plan.GatherNeeded{Why: err}
+	}
+	return err
+}
+
+// allAtOnce starts the query on all the shards.
+func (s *scatter) allAtOnce() (source, error) {
 	if g := s.Grouping; g != nil && g.Finer && g.HasPlain { // with finer groups, ONLY_FULL_GROUP_BY would let more pass
-		if _, err := s.streams[0].conn.Describe(s.QueryAt(s.Plan.Direct, s.streams[0].site).SQL); err != nil {
+		if err := s.describe(); err != nil {
 			return nil, err
 		}
 	}
 	s.RowLimit = s.RowsPerShard(&s.Merge)
-	order := s.streams
-	if !locks && len(s.rounds) > 1 {
-		if order = s.inRounds(); s.Order == nil && s.Grouping == nil && !s.HasFound {
-			return s.oneAfterAnother(order)
-		}
+	rounds := s.inRounds()
+	if !s.Locks && len(rounds) > 1 && s.Order == nil && s.Grouping == nil && !s.HasFound {
+		return s.oneAfterAnother(slices.Concat(rounds...))
 	}
-	for _, stream := range order {
-		if err := s.start(stream, s.QueryAt(s.Part, stream.site)); err != nil {
+	for _, round := range rounds {
+		if err := s.start(round, s.part); err != nil {
 			return nil, err
-		}
-		if locks {
-			if err := s.open(stream); err != nil {
-				return nil, err
-			}
 		}
 	}
 	return s.combine()
 }
 
-// inRounds returns the streams in an order that keeps all the shards at work.
-func (s *scatter) inRounds() (streams []*stream) {
-	for _, i := range slices.Concat(s.rounds...) {
-		streams = append(streams, s.streams[i])
+// describe has a shard check the statement as it was written.
+func (s *scatter) describe() error {
+	first := s.streams[0]
+	return s.Shards.FanOut([]*backend.Conn{first.conn}, xa.AnyOrder, func(int) error {
+		_, err := first.conn.Describe(s.QueryAt(s.Plan.Direct, first.site).SQL)
+		return err
+	})
+}
+
+// part returns a stream's query.
+func (s *scatter) part(of *stream) wire.Query { return s.OwnQuery(s.Part, of.site, nil) }
+
+// inRounds divides the streams so that those of a round can run at once. Locks are taken in the sites' order.
+func (s *scatter) inRounds() (rounds [][]*stream) {
+	if s.Locks && len(s.rounds) > 1 && !s.OneRow {
+		return slices.Collect(slices.Chunk(s.streams, 1))
 	}
-	return streams
+	for n, round := range s.rounds {
+		rounds = append(rounds, nil)
+		for _, i := range round {
+			rounds[n] = append(rounds[n], s.streams[i])
+		}
+	}
+	return rounds
 }
 
 // oneAfterAnother sets no row aside: a shard starts on its next part when the rows of its last have been read.
 func (s *scatter) oneAfterAnother(streams []*stream) (source, error) {
 	c, unsent := &concatenation{streams: streams}, streams
 	c.start = func(next *stream) error {
-		for ; len(unsent) > 0 && (unsent[0].earlier == nil || unsent[0].earlier.isSpent()); unsent = unsent[1:] {
-			if err := s.start(unsent[0], s.QueryAt(s.Part, unsent[0].site)); err != nil {
-				return err
-			}
+		n := 0
+		for n < len(unsent) && (unsent[n].earlier == nil || unsent[n].earlier.isSpent()) {
+			n++
 		}
+		if err := s.start(unsent[:n], s.part); err != nil {
+			return err
+		}
+		unsent = unsent[n:]
 		return s.open(next)
 	}
 	return c, c.start(streams[0])
@@ -174,19 +172,35 @@ func (s *scatter) combine() (rows source, err error) {
 	return rows, err
 }
 
+// lazyShards is how many shards of a sequence are asked one by one. If they have too few rows, all the others are asked at once.
+const lazyShards = 2
+
 // inSequence asks a shard only when those before it have given too few rows, and only for as many as are missing.
 func (s *scatter) inSequence() (source, error) {
 	c := &concatenation{streams: s.streams}
 	c.start = func(next *stream) error {
-		if s.RowLimit = s.Offset + s.Count; s.RowLimit != math.MaxUint64 {
+		if next.sent {
+			return s.open(next)
+		}
+		s.RowLimit = s.Offset + s.Count
+		if s.IsLimited() {
 			s.RowLimit -= c.yielded
 		}
-		if err := s.start(next, s.QueryAt(s.Part, next.site)); err != nil {
+		if err := s.start(s.askedWith(next), s.part); err != nil {
 			return err
 		}
 		return s.open(next)
 	}
 	return c, c.start(s.streams[0])
+}
+
+// askedWith returns the streams of a sequence that start together with one, in locking order.
+func (s *scatter) askedWith(next *stream) []*stream {
+	i := slices.Index(s.streams, next)
+	if len(s.rounds) > 1 || s.IsLimited() && (s.Locks || i < lazyShards) {
+		return s.streams[i : i+1]
+	}
+	return slices.SortedFunc(slices.Values(s.streams[i:]), func(a, b *stream) int { return a.site.Compare(b.site) })
 }
 
 // send writes the client's columns of each row.
@@ -206,8 +220,7 @@ func (s *scatter) send(rows source) error {
 			buffer = wire.AppendRow(buffer, r.cells[:visible], s.Prepared)
 			payload = buffer
 		}
-		s.Sent++
-		if err = s.Client.WritePacket(payload); err == nil {
+		if err = s.WriteRow(payload); err == nil {
 			r, err = rows.next()
 		}
 	}

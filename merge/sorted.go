@@ -3,7 +3,7 @@ package merge
 import (
 	"container/heap"
 
-	"shardgate/internal/wire"
+	"shardgate/internal/plan"
 )
 
 // sureBytes is how much of a key a server's sort surely looks at.
@@ -39,7 +39,7 @@ func (s *scatter) newSortedMerge(o order) (*sortedMerge, error) {
 	return m, nil
 }
 
-var errOutOfOrder = wire.Refuse("this order or grouping over several shards",
+var errOutOfOrder = plan.NeedsGather("this order or grouping over several shards",
 	"the proxy cannot be sure to sort the values as the shards do",
 	"if they are long and start alike, raise max_sort_length; otherwise CAST them to a plain type")
 

@@ -7,8 +7,11 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/job"
+	"shardgate/internal/memory"
 	"shardgate/internal/schema"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
 // A row has its cells only if something needs them; otherwise it is passed on undecoded.
@@ -31,44 +34,52 @@ type stream struct {
 	readAhead bool // row has yet to be returned
 
 	sent, finished bool
-	backlog        *backlog // has its rows, once it has had to give up the connection
+	hasReplied     bool // with so many columns as width says
+	width          int
+	backlog        *memory.RecordReader // has its rows, once it has had to give up the connection
 }
 
 func (s *stream) isSpent() bool { return s.columns != nil && s.row.payload == nil }
 
-// start sends a stream's query. The rows that the last one on its connection has left are set aside.
-func (s *scatter) start(stream *stream, q wire.Query) error {
-	if last := stream.earlier; last != nil {
-		if err := s.setAside(last); err != nil {
-			return err
+// start sends the queries of some streams, which are on different shards and in their order. If they lock rows, it waits until all have answered.
+// The rows that the last query on a connection has left are set aside.
+func (s *scatter) start(streams []*stream, query func(*stream) wire.Query) error {
+	var earlier []*stream
+	for _, stream := range streams {
+		if stream.earlier != nil {
+			earlier = append(earlier, stream.earlier)
 		}
 	}
-	stream.sent = true
-	return stream.conn.Send(q)
-}
-
-func (s *scatter) setAside(stream *stream) (err error) {
-	if err = s.open(stream); err == nil && !stream.isSpent() {
-		if err := s.Memory.Reserve(len(stream.row.payload)); err != nil {
-			return err
-		}
-		stream.row.payload = bytes.Clone(stream.row.payload)
-		if stream.decodes {
-			err = stream.decode()
-		}
-		if err == nil {
-			stream.backlog, err = s.overflow.take(stream.conn)
-		}
-	}
-	if err != nil {
+	if err := s.setAside(earlier); err != nil {
 		return err
 	}
-	return s.finish(stream)
+	return s.Shards.FanOut(connsOf(streams), xa.Order(!s.OneRow), func(i int) error {
+		stream := streams[i]
+		stream.sent = true
+		if err := stream.conn.Send(query(stream)); err != nil || !s.Locks {
+			return err
+		}
+		return stream.awaitReply()
+	})
+}
+
+func connsOf(streams []*stream) []*backend.Conn {
+	conns := make([]*backend.Conn, len(streams))
+	for i, stream := range streams {
+		conns[i] = stream.conn
+	}
+	return conns
+}
+
+func (s *stream) awaitReply() (err error) {
+	s.hasReplied = true
+	s.width, err = s.conn.ReadReply()
+	return err
 }
 
 func (s *stream) readRow() ([]byte, error) {
 	if s.backlog != nil {
-		return s.backlog.next()
+		return s.backlog.Next()
 	}
 	return s.conn.ReadRow()
 }
@@ -78,7 +89,11 @@ func (s *scatter) open(stream *stream) error {
 	if stream.columns != nil {
 		return nil
 	}
-	n, err := stream.conn.ReadReply()
+	var err error
+	if !stream.hasReplied {
+		err = stream.awaitReply()
+	}
+	n := stream.width
 	if err == nil {
 		stream.columns, err = stream.conn.ReadColumns(n)
 	}
@@ -121,37 +136,60 @@ func (s *stream) decode() (err error) {
 
 func (s *stream) next() (r *row, err error) {
 	if !s.readAhead && s.row.payload != nil {
-		if s.row.payload, err = s.readRow(); s.decodes && s.row.payload != nil {
+		s.row.payload, err = s.readRow()
+		if s.decodes && s.row.payload != nil {
 			err = s.decode()
 		}
 	}
-	if s.readAhead = false; s.row.payload == nil {
+	s.readAhead = false
+	if s.row.payload == nil {
 		return nil, err
 	}
 	return &s.row, err
 }
 
-// finish drops the rows that were not needed, and collects the site's warnings and its count for SQL_CALC_FOUND_ROWS.
-func (s *scatter) finish(stream *stream) error {
-	if !stream.sent || stream.finished {
+// finish drops the rows that were not needed, and collects the sites' warnings and their counts for SQL_CALC_FOUND_ROWS.
+func (s *scatter) finish(streams ...*stream) error {
+	var asked []*stream
+	for _, stream := range streams {
+		if !stream.sent || stream.finished {
+			continue
+		}
+		stream.finished = true
+		if err := s.open(stream); err != nil {
+			return err
+		}
+		if err := stream.conn.SkipRows(); err != nil {
+			return err
+		}
+		if stream.conn.End.Warnings > 0 || s.HasFound {
+			asked = append(asked, stream)
+		}
+	}
+	if asked == nil {
 		return nil
 	}
-	stream.finished = true
-	err := s.open(stream)
-	if err == nil {
-		err = stream.conn.SkipRows()
-	}
-	if err == nil {
-		err = s.Collect(stream.conn)
-	}
-	if err != nil || !s.HasFound {
+	endings, found := make([]job.Ending, len(asked)), make([]uint64, len(asked))
+	err := s.Shards.FanOut(connsOf(asked), xa.AnyOrder, func(i int) (err error) {
+		endings[i], err = job.ReadEnding(asked[i].conn)
+		if err == nil && s.HasFound {
+			found[i], err = foundRows(asked[i].conn)
+		}
 		return err
-	}
-	result, err := stream.conn.Fetch(wire.Query{SQL: []byte("SELECT FOUND_ROWS() LIMIT 1")})
-	if err == nil {
-		s.Found += integer(&result.Rows[0][0])
+	})
+	for i := range asked {
+		s.Add(endings[i])
+		s.Found += found[i]
 	}
 	return err
+}
+
+func foundRows(conn *backend.Conn) (uint64, error) {
+	result, err := conn.Fetch(wire.Query{SQL: []byte("SELECT FOUND_ROWS() LIMIT 1")})
+	if err != nil {
+		return 0, err
+	}
+	return integer(&result.Rows[0][0]), nil
 }
 
 // A concatenation yields the rows of one stream after another.

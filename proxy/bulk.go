@@ -182,9 +182,9 @@ func (b *bulk) continueResult(q wire.Query) error {
 		return err
 	}
 	defer spool.Close()
-	b.job.Client = spool
+	b.job.Sink = spool
 	err = b.runStep(q)
-	b.job.Client = b.conn
+	b.job.Sink = b.conn
 	if err = cmp.Or(err, spool.WriteEOF(0, 0), spool.Replay()); err != nil {
 		return err
 	}

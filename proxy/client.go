@@ -13,6 +13,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/conf"
+	"shardgate/internal/engine"
 	"shardgate/internal/job"
 	"shardgate/internal/schema"
 	"shardgate/internal/session"
@@ -30,6 +31,7 @@ type client struct {
 	conn     *wire.Conn
 	session  session.State
 	job      job.Job
+	engine   *engine.Engine
 	text     sqltext.Statement // of the current COM_QUERY
 
 	dialect         sqltext.Dialect // without the session's mode
@@ -40,20 +42,18 @@ type client struct {
 	activity        activity
 	multiStatements bool
 	quits           bool // after this reply
-
-	database string // the default one when the running statement was written
-	nesting  int
 }
 
 func (s *Server) serveClient(ctx context.Context, socket net.Conn) {
 	c := &client{Server: s, id: s.lastID.Add(1), address: socket.RemoteAddr().String(), conn: wire.NewConn(socket, maxLoginPacket)}
 	c.session.ID = c.id
 	c.session.Host, _, _ = net.SplitHostPort(c.address) // a TCP address always splits
-	c.job.Session, c.job.Client, c.job.Tx = &c.session, c.conn, s.coordinator.NewTransaction(&c.session, c.conn.HasHungUp)
+	c.job.Session, c.job.Sink, c.job.OpenFile = &c.session, c.conn, c.openFile
+	c.job.Connect(s.coordinator.NewTransaction(&c.session, c.conn.HasHungUp))
 	c.job.Scatters, c.job.Memory = s.scatters, s.memory.Open()
 	c.text.Memory = c.job.Memory
 	c.follow()
-	c.job.Nested = func(q wire.Query) error { return c.within(q, c.act) }
+	c.engine = engine.New(&c.job, &planner{job: &c.job, catalog: s.catalog, metrics: s.metrics}, c)
 
 	defer c.job.Memory.Close()
 	defer c.conn.Close()

@@ -10,11 +10,11 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"shardgate/internal/plan"
+	"shardgate/internal/backend"
+	"shardgate/internal/engine"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
-	"shardgate/xa"
 )
 
 func (c *client) answer(packet []byte) error {
@@ -61,7 +61,7 @@ func (c *client) command(code byte, body []byte) {
 	case mysql.COM_SET_OPTION:
 		c.setOption(body)
 	case mysql.COM_FIELD_LIST:
-		c.reply(c.rerouting(func() error { return c.listFields(body) }))
+		c.reply(c.listFields(body))
 	case mysql.COM_STATISTICS:
 		c.statistics()
 	case mysql.COM_PROCESS_INFO:
@@ -128,21 +128,17 @@ func (c *client) listFields(body []byte) error {
 	if err := c.text.Read([]byte("DESCRIBE "+sqltext.QuoteName(string(table))), c.currentDialect()); err != nil {
 		return err
 	}
-	if err := c.bindUnrun(&c.text, c.session.Database); err != nil {
-		return err
-	}
-	conns, err := j.Enter(j.Shards(&j.Plan.Action.(*plan.Read).Route), xa.Peek)
-	if err != nil {
-		return err
-	}
-	if j.HasRows = true; j.Plan.Splits != nil {
-		first := j.Plan.Splits[0].NameAt(schema.Site{Shard: slices.Index(j.Cluster().Shards, conns[0].Shard)})
-		body = append([]byte(first+"\x00"), wildcard...)
-	}
-	return j.Tx.Leave(conns[0].ListFields(body, func(column *wire.Column, more []byte) {
-		j.NameLogically(column)
-		_ = c.conn.WriteColumn(column, more...) // a fault shows when it is flushed
-	}))
+	return c.engine.OnDescribingShard(engine.Statement{Text: &c.text, Database: c.session.Database}, func(conn *backend.Conn) error {
+		j.HasRows = true
+		if j.Plan.Splits != nil {
+			first := j.Plan.Splits[0].NameAt(schema.Site{Shard: slices.Index(j.Cluster().Shards, conn.Shard)})
+			body = append([]byte(first+"\x00"), wildcard...)
+		}
+		return conn.ListFields(body, func(column *wire.Column, more []byte) {
+			j.NameLogically(column)
+			_ = c.conn.WriteColumn(column, more...) // a fault shows when it is flushed
+		})
+	})
 }
 
 func (c *client) statistics() {

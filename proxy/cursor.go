@@ -24,9 +24,10 @@ func (c *client) openCursor(s *preparedStatement) {
 		return
 	}
 	s.cursor = spool
-	j.Client, c.prepared.cursors = s.cursor, c.prepared.cursors+1
+	j.Sink, c.prepared.cursors = s.cursor, c.prepared.cursors+1
 	err = c.run(&s.text, s.database, s.params, true)
-	if j.Client = c.conn; err == nil && j.HasRows {
+	j.Sink = c.conn
+	if err == nil && j.HasRows {
 		err = cmp.Or(s.cursor.WriteEOF(0, 0), s.cursor.Replay())
 	}
 	if err == nil && j.HasRows {

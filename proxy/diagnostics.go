@@ -39,10 +39,10 @@ func (c *client) remember(err error) {
 
 // keepsDiagnostics reports whether the last statement's warnings outlive this one.
 func (c *client) keepsDiagnostics() bool {
-	switch action := c.job.Plan.Action.(type) {
+	switch action := c.job.Plan.Simplest().(type) {
 	case *plan.ShowDiagnostics:
 		return true
-	case *plan.Read:
+	case *plan.Direct:
 		return action.NoTables && c.dialect.MariaDB && c.job.Diagnostics.Count == 0
 	}
 	return false

@@ -1,70 +1,24 @@
 package proxy
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/admin"
 	"shardgate/internal/ddl"
-	"shardgate/internal/gather"
 	"shardgate/internal/plan"
 	"shardgate/internal/session"
 	"shardgate/internal/wire"
-	"shardgate/internal/write"
-	"shardgate/merge"
 	"shardgate/xa"
 )
 
-// act runs the bound plan.
-func (c *client) act() (err error) {
+// RunCommand runs a statement that is neither a read nor a write.
+func (c *client) RunCommand(command plan.Action) error {
 	j := &c.job
-	if err := cmp.Or(checkFound(j), j.CheckVariables()); err != nil {
-		return err
-	}
-	if j.Plan.Awaits != nil {
-		if err := j.AwaitTables(); err != nil {
-			return err
-		}
-	}
-	if j.Plan.Leaves != nil && j.Plan.Leaves.NamedLocks {
-		err = c.withNamedLocks(c.dispatch)
-	} else {
-		err = c.dispatch()
-	}
-	if err == nil && j.Plan.Awaits != nil {
-		err = j.ConfirmTables()
-	}
-	countSkipped(j)
-	return j.LogicalOutcome(err)
-}
-
-func (c *client) dispatch() error {
-	j := &c.job
-	switch action := j.Plan.Action.(type) {
-	case *plan.Read:
-		return merge.Run(j, action)
-	case *plan.Write:
-		return write.Run(j, action)
-	case *plan.Insert:
-		return write.Insert(j, action)
-	case *plan.Gather:
-		if action.Change != nil || action.Into != nil {
-			return write.Gathered(j, action)
-		}
-		return gather.Read(j, action)
-	case *plan.Expand:
-		err := c.inOtherWords(action.SQL, c.act)
-		if action.Silent {
-			j.AffectedRows = 0
-		}
-		return err
+	switch action := command.(type) {
 	case *plan.Call:
 		return ddl.Call(j, action)
-	case *plan.Load:
-		return c.load(action)
 	case *plan.Program:
 		return ddl.Program(j, action)
 	case *plan.Maintain:
@@ -138,7 +92,7 @@ func (c *client) dispatch() error {
 	case *plan.Unparsed:
 		return c.refuse(action)
 	}
-	return fmt.Errorf("no executor for %T", j.Plan.Action)
+	return fmt.Errorf("no executor for %T", command)
 }
 
 func (c *client) beginSnapshot(begin *plan.Begin) error {
@@ -150,29 +104,12 @@ func (c *client) beginSnapshot(begin *plan.Begin) error {
 	return j.Tx.BeginSnapshot(j.Cluster().Shards, begin.Access, j.Snapshot.Version)
 }
 
-func (c *client) load(load *plan.Load) error {
-	if c.login.Capabilities&mysql.CLIENT_LOCAL_FILES == 0 || c.job.Prepared || c.nesting > 0 {
-		return wire.Errorf(mysql.ER_NOT_ALLOWED_COMMAND, "LOAD DATA LOCAL must be enabled in the client, and cannot be prepared")
-	}
-	err := write.Load(&c.job, load)
-	c.quits = errors.Is(err, write.ErrFileBroken)
-	return err
-}
-
 func (c *client) explainRoute(explain *plan.ExplainRoute) error {
-	var rows [][]string
-	var look func() error
-	look = func() (err error) {
-		if expand, ok := c.job.Plan.Action.(*plan.Expand); ok {
-			return c.inOtherWords(expand.SQL, look)
-		}
-		rows, err = admin.ExplainRoute(&c.job.Binding, c.job.Tx.Repeatable())
+	rows, err := c.engine.Explain(explain.Statement)
+	if err != nil {
 		return err
 	}
-	if err := c.inOtherWords(plan.Source(explain.Statement), look); err != nil {
-		return err
-	}
-	return c.job.WriteTable(admin.RouteColumns, rows)
+	return c.job.WriteTable(plan.RouteColumns, rows)
 }
 
 // refuse has a server prepare a statement, which runs nothing, to tell a syntax error from SQL that is not supported.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"shardgate/internal/catalog"
 	"shardgate/internal/plan"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -45,10 +44,6 @@ func (c *client) prepareFrom(source sqltext.Span) (*preparedStatement, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func(p *plan.Plan, s *sqltext.Statement, snapshot *catalog.Snapshot) {
-		j.Bind(p, s, nil, false)
-		j.Snapshot = snapshot
-	}(j.Plan, j.Statement, j.Snapshot)
 	s, _, columns, err := c.newPrepared([]byte(text))
 	if err != nil {
 		return nil, err
@@ -103,6 +98,6 @@ func (c *client) executeNamed(e *plan.Execute) (err error) {
 		q.SQL, done = fmt.Appendf(q.SQL, "%s %s ", s.text.Text[done:marker], sql), marker+1
 	}
 	q.SQL = append(q.SQL, s.text.Text[done:]...)
-	c.database, c.job.Described = s.database, s.columns
-	return c.within(q, c.act)
+	c.job.Described = s.columns
+	return c.engine.RunPartIn(s.database, q)
 }

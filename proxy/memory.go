@@ -7,8 +7,6 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/memory"
-	"shardgate/internal/plan"
-	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
@@ -109,10 +107,4 @@ type spoolStore struct {
 func (s spoolStore) Close() error {
 	s.account.Drop(wire.SpoolBuffer)
 	return s.Spill.Close()
-}
-
-// bind joins a plan with a statement's values, and reserves the memory for the shards' SQL.
-func (c *client) bind(p *plan.Plan, s *sqltext.Statement, params []wire.Value, prepared bool) error {
-	c.job.Bind(p, s, params, prepared)
-	return c.job.Memory.Reserve(c.job.Footprint())
 }

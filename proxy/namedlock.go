@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// withNamedLocks runs a statement on the session's own connection to the shard that keeps them.
-func (c *client) withNamedLocks(do func() error) error {
+// WithNamedLocks runs a statement on the session's own connection to the shard that keeps them.
+func (c *client) WithNamedLocks(do func() error) error {
 	j := &c.job
 	defer j.Settle()
 	conn, err := j.PinHome()
@@ -21,7 +21,8 @@ func (c *client) withNamedLocks(do func() error) error {
 	}
 	j.LockHolders = holders.String()
 	err = cmp.Or(do(), j.TrackLocks(conn))
-	if j.LockHolders = ""; !j.Held.HasNamedLocks() {
+	j.LockHolders = ""
+	if !j.Held.HasNamedLocks() {
 		c.lockHolders.Delete(c)
 	}
 	return err

@@ -14,14 +14,14 @@ const (
 )
 
 // observe counts a statement that has ended, and logs it if it was slow.
-func (c *client) observe(s *sqltext.Statement, took time.Duration, err error) {
+func (c *client) observe(s *sqltext.Statement, database string, took time.Duration, err error) {
 	j, m := &c.job, c.metrics
 	run := shapes.Run{Kind: c.kind(), Shards: j.ShardCount, Took: took, Failed: err != nil}
 	if run.Failed {
 		run.Catalog = &c.catalog.Current().Catalog
 	}
 	m.durations[run.Kind].Observe(took.Seconds())
-	c.shapes.Add(c.database, s, run)
+	c.shapes.Add(database, s, run)
 	if j.ShardCount > 1 || j.Gathered {
 		m.mergedRows.Add(float64(j.MergedRows))
 		m.gatheredRows.Add(float64(j.GatheredRows))
@@ -40,7 +40,7 @@ func (c *client) observe(s *sqltext.Statement, took time.Duration, err error) {
 	if c.config.Log.Literals && !shapes.MayHavePassword(s) {
 		text = string(s.Text[:min(len(s.Text), maxLoggedBytes)])
 	}
-	c.log.Info("slow statement", "seconds", took.Seconds(), "session", c.id, "user", c.session.User.Name, "database", c.database,
+	c.log.Info("slow statement", "seconds", took.Seconds(), "session", c.id, "user", c.session.User.Name, "database", database,
 		"plan", run.Kind.String(), "shards", j.ShardCount, "rows", j.Sent+j.AffectedRows, "error", wire.Code(err), "statement", text)
 }
 

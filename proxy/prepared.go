@@ -3,16 +3,12 @@ package proxy
 import (
 	"bytes"
 	"math"
-	"slices"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"shardgate/internal/backend"
-	"shardgate/internal/gather"
-	"shardgate/internal/plan"
+	"shardgate/internal/engine"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
-	"shardgate/xa"
 )
 
 // preparedStatements are a session's. They hold only text: each execution is planned and
@@ -56,10 +52,9 @@ func (c *client) newPrepared(text []byte) (s *preparedStatement, params, columns
 	case s.text.Is(0, "PREPARE", "EXECUTE", "DEALLOCATE", "LOAD"):
 		err = wire.ErrUnsupportedPrepared
 	default:
-		err = c.rerouting(func() (err error) {
-			params, columns, err = c.describe(s)
-			return err
-		})
+		var d engine.Description
+		d, err = c.engine.Describe(engine.Statement{Text: &s.text, Database: s.database})
+		params, columns = d.Params, d.Columns
 	}
 	if err != nil {
 		return nil, nil, nil, err
@@ -90,74 +85,6 @@ func (c *client) prepare(text []byte) error {
 	_ = c.conn.WritePrepared(wire.Prepared{ID: all.lastID, Params: len(params), Columns: len(columns)})
 	_ = c.conn.WriteColumns(params, c.session.Status())
 	_ = c.conn.WriteColumns(columns, c.session.Status())
-	return nil
-}
-
-// bindUnrun binds a statement that is only to be described.
-func (c *client) bindUnrun(s *sqltext.Statement, database string) error {
-	c.job.Tx.Start(backend.Now(), false)
-	c.database = database
-	p, err := c.plan(s, false)
-	if err == nil {
-		c.job.Bind(p, s, nil, true)
-	}
-	return err
-}
-
-// describe asks a server that has the statement's tables for its parameters and columns.
-func (c *client) describe(s *preparedStatement) (params, columns []wire.Column, err error) {
-	if err := c.bindUnrun(&s.text, s.database); err != nil {
-		return nil, nil, err
-	}
-	var described backend.Statement
-	if err = c.orGathered(func() error { return c.describeBound(&described) }); len(described.Params) != len(s.text.Markers) {
-		described.Params = slices.Repeat([]wire.Column{wire.TextColumn("?")}, len(s.text.Markers))
-	}
-	columns = slices.Clone(described.Columns)
-	for i := range columns {
-		c.job.NameLogically(&columns[i])
-	}
-	return described.Params, columns, c.job.LogicalOutcome(err)
-}
-
-func (c *client) describeBound(described *backend.Statement) (err error) {
-	j := &c.job
-	var shards []int
-	switch action := j.Plan.Action.(type) {
-	case *plan.Read:
-		shards = action.Route.Pinned.Append(nil)
-	case *plan.Write:
-		shards = action.Route.Pinned.Append(nil)
-	case *plan.Gather:
-		if shards = action.Route.Pinned.Append(nil); !action.Judge {
-			described.Columns, err = gather.Describe(j, action)
-			return err
-		}
-	case *plan.Expand:
-		return c.inOtherWords(action.SQL, func() error { return c.describeBound(described) })
-	case *plan.Insert:
-	case *plan.Unparsed:
-		return c.refuse(action)
-	default:
-		return nil
-	}
-	if len(shards) > 1 {
-		return wire.Refuse("tables that are whole on different shards in this statement", "neither shard can see the other's rows", "query each by itself")
-	}
-	conns, err := j.Enter(shards, xa.Peek)
-	if err != nil {
-		return err
-	}
-	statement, err := conns[0].Describe(j.QueryOn(conns[0], j.Plan.Direct).SQL)
-	if err == nil { // while the connection, which keeps it, is still ours
-		*described = *statement
-	}
-	if err = j.Tx.Leave(err); err != nil {
-		return c.unlessUneven(err)
-	}
-	if len(described.Params) != len(j.Statement.Markers) && j.Plan.Leaves == nil { // the name of a lock is repeated
-		return wire.Refuse("this statement", "the proxy and the server count its parameters differently", "put spaces around each ?")
-	}
 	return nil
 }
 

@@ -103,7 +103,7 @@ func perhapsSet(j *job.Job, conn *backend.Conn, names []string) []string {
 // setForStatement runs MariaDB's SET STATEMENT ... FOR.
 func (c *client) setForStatement(s *plan.SetForStatement) error {
 	before := c.session.Settings
-	if err := c.inOtherWords(s.Set, c.act); err != nil {
+	if err := c.engine.RunInOtherWords(s.Set); err != nil {
 		return err
 	}
 	during := c.session.Settings
@@ -115,7 +115,7 @@ func (c *client) setForStatement(s *plan.SetForStatement) error {
 	}
 	c.job.Statement = &inner.text
 	defer func() { c.job.Statement = written }()
-	return c.inOtherWords(s.Statement, c.act)
+	return c.engine.RunInOtherWords(s.Statement)
 }
 
 // valueOf has a server compute a value, unless it is a word or a plain literal.

@@ -3,15 +3,12 @@ package proxy
 import (
 	"bytes"
 	"cmp"
-
-	"github.com/go-mysql-org/go-mysql/mysql"
+	"errors"
 
 	"shardgate/internal/backend"
-	"shardgate/internal/plan"
-	"shardgate/internal/schema"
+	"shardgate/internal/engine"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
-	"shardgate/rewrite"
 )
 
 // query runs the statements of a COM_QUERY, up to the first that fails.
@@ -25,7 +22,8 @@ func (c *client) query(text []byte) {
 			c.job.Memory.Release(mark)
 		}
 		c.conclude(err)
-		if c.session.MoreResults = false; text == nil || err != nil || c.quits || c.conn.Flush() != nil {
+		c.session.MoreResults = false
+		if text == nil || err != nil || c.quits || c.conn.Flush() != nil {
 			return
 		}
 		c.job.Reset()
@@ -60,75 +58,11 @@ func (c *client) run(s *sqltext.Statement, database string, params []wire.Value,
 		c.showIdle()
 		return err
 	}
-	c.job.Tx.Start(start, s.WantsPrimary)
-	c.database = database
-	err := c.rerouting(func() error {
-		p, err := c.plan(s, false)
-		if err == nil {
-			return c.attemptAfresh(p, s, params, prepared)
-		} else if wire.Code(err) == mysql.ER_NO_SUCH_TABLE && s.Is(0, "ALTER", "CREATE", "DROP", "RENAME", "TRUNCATE") {
-			return cmp.Or(c.job.Tx.CommitImplicitly(), err) // a server commits before it finds that out
-		}
-		return err
-	})
+	err := c.engine.Run(engine.Statement{Text: s, Database: database, Params: params, Prepared: prepared}, start)
+	c.quits = c.quits || errors.Is(err, errFileBroken)
 	c.job.Held.Streak.EndStatement(err)
 	end := backend.Now()
 	_ = c.show(nil, end) // only an idle session is dismissed
-	c.observe(s, end-start, err)
+	c.observe(s, database, end-start, err)
 	return err
-}
-
-// attempt runs a read or write again if another backend may do better, and nothing has been sent to the client.
-func (c *client) attempt(p *plan.Plan, s *sqltext.Statement, params []wire.Value, prepared bool) error {
-	j, sequence := &c.job, c.job.Client.Sequence()
-	for snapshot, mark := j.Snapshot, j.Memory.Mark(); ; j.Snapshot = snapshot {
-		if err := c.bind(p, s, params, prepared); err != nil {
-			return err
-		}
-		err := c.orGathered(c.act)
-		switch p.Action.(type) {
-		case *plan.Read, *plan.Write, *plan.Insert, *plan.Gather, *plan.Expand:
-			metMover := p.Database.Moving && wire.Code(err) == mysql.ER_LOCK_DEADLOCK // perhaps, and one server would have had none
-			if (backend.Blame(err) != nil || metMover) && j.Client.Rewind(sequence) && j.Tx.Retry(err) {
-				j.Reset()
-				j.Memory.Release(mark)
-				continue
-			}
-		}
-		return err
-	}
-}
-
-// plan returns a statement's plan, and gives the job the snapshot that it was made from. See rewrite.Plan for gathered.
-func (c *client) plan(s *sqltext.Statement, gathered bool) (*plan.Plan, error) {
-	c.job.Snapshot = c.catalog.Current()
-	scope := plan.Scope{User: c.session.User, Database: c.database, Mode: s.Dialect.Mode, Gathered: gathered}
-	own := &c.job.Held.Own
-	if len(own.Temporary) == 0 && own.Locked == nil { // only then are its plans like any session's
-		if p := c.job.Snapshot.Plans.Get(scope, s); p != nil {
-			c.metrics.planHits.Inc()
-			return p, nil
-		}
-		own = nil
-	}
-	c.metrics.planMisses.Inc()
-	p, err := c.planAnew(s, own, gathered)
-	if code := wire.Code(err); code == mysql.ER_NO_SUCH_TABLE || code == mysql.ER_SP_DOES_NOT_EXIST { // it may have been made on the shards directly
-		c.catalog.Recheck(c.job.Tx.Context())
-		c.job.Snapshot = c.catalog.Current()
-		p, err = c.planAnew(s, own, gathered)
-	}
-	if p != nil && own == nil {
-		c.job.Snapshot.Plans.Put(scope, s, p)
-	}
-	return p, err
-}
-
-func (c *client) planAnew(s *sqltext.Statement, own *schema.Own, gathered bool) (*plan.Plan, error) {
-	if err := c.job.Memory.Reserve(plan.PlanningBytes(s)); err != nil {
-		return nil, err
-	}
-	catalog, asWritten := c.job.Snapshot.Catalog, c.session
-	catalog.Own, asWritten.Database = own, c.database
-	return rewrite.Plan(s, &catalog, &asWritten, gathered)
 }

@@ -60,7 +60,7 @@ func (c *client) leavesState() bool {
 	switch j.Plan.Action.(type) {
 	case *plan.Set, *plan.Prepare:
 		return true
-	case *plan.Read, *plan.Write, *plan.Insert:
+	case *plan.Choose, *plan.Mutate:
 		return j.Plan.Leaves != nil && j.Plan.Leaves.Variables != nil
 	}
 	return len(j.Changes) > 0 || j.Statement.Is(1, "TEMPORARY") || j.Statement.Is(0, "SET")

@@ -164,7 +164,7 @@ func (m *monitor) ask(h health) (_ health, err error) {
 		if m.conn, err = m.members[0].backend.Dial(false); err != nil {
 			return h, err
 		}
-		h, m.dialed = health{identity: m.conn.Identity, mariaDB: m.conn.Boot != ""}, backend.Now()
+		h, m.dialed = health{identity: m.conn.Identity, mariaDB: m.conn.IsMariaDB()}, backend.Now()
 		for _, member := range m.members {
 			member.forgetProgress()
 		}

@@ -19,6 +19,7 @@ type analysis struct {
 	err error // the first
 
 	route     plan.Route
+	refusal   error
 	followers following
 	tables    []*schema.Table
 	blocks    map[*ast.SelectStmt]*scope
@@ -63,8 +64,8 @@ func (a *analysis) fail(err error) { a.err = cmp.Or(a.err, err) }
 
 // needsOneShard notes a reason why the statement cannot be spread. The first one is reported.
 func (a *analysis) needsOneShard(construct, reason string) {
-	if a.route.Refusal == nil {
-		a.route.Refusal = refuseSpread(construct, reason)
+	if a.refusal == nil {
+		a.refusal = refuseSpread(construct, reason)
 	}
 }
 

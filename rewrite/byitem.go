@@ -75,7 +75,7 @@ func (m *merger) position(tokens sqltext.Span) output {
 			return o
 		}
 	}
-	m.route.Refusal = wire.Errorf(mysql.ER_BAD_FIELD_ERROR, "Unknown column '%s' in 'order clause'", m.Name(at))
+	m.refusal = wire.Errorf(mysql.ER_BAD_FIELD_ERROR, "Unknown column '%s' in 'order clause'", m.Name(at))
 	return output{}
 }
 

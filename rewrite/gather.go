@@ -129,7 +129,6 @@ func (g *gatherer) divide(writes bool) error {
 	slices.SortFunc(g.references, func(a, b reference) int { return a.at - b.at })
 	g.result.Route, g.result.Judge = g.route, len(g.databases) <= 1 && g.route.Pinned.Len() <= 1 && !isInformationSchema(g.session.Database)
 	g.result.Peeks = !writes && len(g.tables) == 0
-	g.result.Route.Refusal = nil
 	g.pushes = !g.assigns() && !g.hasSetVar()
 	if err := g.lock(writes); err != nil {
 		return err

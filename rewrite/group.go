@@ -34,7 +34,7 @@ func (m *merger) group(n *ast.SelectStmt, keys, order []output) {
 	case g.distinct:
 		keys = m.outputs
 	}
-	if m.route.Refusal != nil {
+	if m.refusal != nil {
 		return
 	}
 	g.Visible, g.Finer = len(m.outputs), slices.ContainsFunc(slices.Concat(m.outputs, order), g.needsFinerGroups)

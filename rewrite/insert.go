@@ -106,7 +106,7 @@ func (p *planner) insertRows(text *insertText) (plan.Action, error) {
 			return nil, err
 		}
 	}
-	return insert, p.planUpdates(insert, text)
+	return &plan.Mutate{Input: insert}, p.planUpdates(insert, text)
 }
 
 func newField(t *schema.Table, column *schema.Column) (field plan.Field, needed bool, err error) {
@@ -199,14 +199,14 @@ func (p *planner) originOf(value sqltext.Span, column *schema.Column, text *inse
 
 // insertWhole plans an INSERT that one shard does by itself, ids included.
 func (p *planner) insertWhole(text *insertText, body sqltext.Span) (plan.Action, error) {
-	write := &plan.Write{Returning: text.returning, InsertID: plan.MaybeGenerated}
+	write := &writeDraft{Returning: text.returning, InsertID: plan.MaybeGenerated}
 	switch id := text.target.Definition.AutoIncrement(); {
 	case id == nil && text.target.Definition != nil && text.target.Definition.Engine != "":
 		write.InsertID = plan.NeverGenerated
 	case id != nil && text.columns != nil && schema.IndexOf(text.columns, id.Name) < 0 && text.updates.Empty() && !text.returning:
 		write.InsertID = plan.AlwaysGenerated
 	}
-	write.Route.Pinned = text.target.Holders
+	write.route.Pinned = text.target.Holders
 	if !p.hasSubquery(body) {
 		return write, p.screenValues(body)
 	}
@@ -215,7 +215,7 @@ func (p *planner) insertWhole(text *insertText, body sqltext.Span) (plan.Action,
 	if errors.Is(err, errNotParsed) {
 		p.plan.Substitutions = p.plan.Substitutions[:before]
 		var refusal error
-		if write.Route.Pinned, refusal = p.judgeTokens(body, write.Route.Pinned, false); refusal != nil {
+		if write.route.Pinned, refusal = p.judgeTokens(body, write.route.Pinned, false); refusal != nil {
 			return p.unparsed(refusal), nil
 		}
 		return write, nil
@@ -223,17 +223,17 @@ func (p *planner) insertWhole(text *insertText, body sqltext.Span) (plan.Action,
 	return write, err
 }
 
-func (p *planner) insertSources(write *plan.Write, body sqltext.Span) error {
+func (p *planner) insertSources(write *writeDraft, body sqltext.Span) error {
 	tree, o, err := p.parse(span(0, p.Find(body, "RETURNING")))
 	if err != nil {
 		return err
 	}
 	n, a := tree.(*ast.InsertStmt), p.newAnalysis(o)
-	a.route.Pinned = write.Route.Pinned
+	a.route.Pinned = write.route.Pinned
 	a.inserted(n)
 	a.needsOneShard("INSERT with a SELECT", "the rows would have to move between shards")
 	err = a.finish(body)
-	write.Route = a.route
+	write.route, write.refusal = a.route, a.refusal
 	return err
 }
 

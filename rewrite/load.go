@@ -70,7 +70,7 @@ func (p *planner) load() (plan.Action, error) {
 		load.Charset, r.i = strings.ToLower(p.Name(r.i)), r.i+1
 	}
 	r.format(load)
-	return load, cmp.Or(r.err, target.Unusable, p.uses(p.plan.Database, target.Table, true), r.values(load, target.Definition))
+	return &plan.Mutate{Input: load}, cmp.Or(r.err, target.Unusable, p.uses(p.plan.Database, target.Table, true), r.values(load, target.Definition))
 }
 
 func (r *loadReader) format(load *plan.Load) {

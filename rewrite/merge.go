@@ -43,7 +43,7 @@ func (a *analysis) merge(n *ast.SelectStmt, labels []edit, locks bool) *plan.Mer
 	if m.result.Limit, ok = a.limit(a.clause("LIMIT")); !ok || (n.Limit == nil) != m.result.Limit.Count.Empty() {
 		a.needsOneShard("FETCH FIRST", "only LIMIT can be merged")
 	}
-	if a.route.Refusal != nil {
+	if a.refusal != nil {
 		return nil
 	}
 	m.listOutputs()
@@ -55,7 +55,7 @@ func (a *analysis) merge(n *ast.SelectStmt, labels []edit, locks bool) *plan.Mer
 	if n.OrderBy != nil {
 		order = m.byItems("ORDER", n.OrderBy.Items)
 	}
-	if a.route.Refusal != nil {
+	if a.refusal != nil {
 		return nil
 	}
 	m.result.NoPaging = "the rows are groups"
@@ -72,7 +72,7 @@ func (a *analysis) merge(n *ast.SelectStmt, labels []edit, locks bool) *plan.Mer
 	default:
 		m.page(n, order, locks)
 	}
-	if a.route.Refusal != nil {
+	if a.refusal != nil {
 		return nil
 	}
 	m.result.Part, m.result.Hidden = m.part(), len(m.hidden)

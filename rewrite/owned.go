@@ -80,7 +80,7 @@ func (p *planner) planClashes(insert *plan.Insert, columns []string) error {
 }
 
 // noteClash notes an UPDATE that may meet a stray, and refuses one with IGNORE that it could make skip a row.
-func (a *analysis) noteClash(write *plan.Write, t *schema.Table, assigned *schema.Column) {
+func (a *analysis) noteClash(write *writeDraft, t *schema.Table, assigned *schema.Column) {
 	for _, unique := range t.LooseUniques() {
 		if !slices.Contains(write.Clashing, t) {
 			write.Clashing = append(write.Clashing, t)

@@ -40,7 +40,7 @@ func (a *analysis) read(tree ast.StmtNode) (plan.Action, error) {
 	if err := a.finish(a.All()); err != nil {
 		return nil, err
 	}
-	read := &plan.Read{NoTables: len(a.tables) == 0}
+	read := &readDraft{NoTables: len(a.tables) == 0}
 	if err := a.locks(read); err != nil {
 		return nil, err
 	}
@@ -56,15 +56,15 @@ func (a *analysis) read(tree ast.StmtNode) (plan.Action, error) {
 	if n, ok := tree.(*ast.SelectStmt); !ok || n.Kind != ast.SelectStmtKindSelect || a.Is(0, "(") {
 		a.needsOneShard("UNION, INTERSECT, EXCEPT, TABLE, DO or a query in parentheses", "only a plain SELECT can be merged")
 	} else if len(a.route.Tables) > 0 || a.route.Pinned.Len() > 1 {
-		read.Merge = a.merge(n, labels, read.Locks)
+		read.merge = a.merge(n, labels, read.Locks)
 	}
-	read.Route = a.route
+	read.route, read.refusal = a.route, a.refusal
 	return read, nil
 }
 
 // locks notes a locking read. Sessions exclude each other from a global table's
 // row only if they lock the same copy, which is the home shard's.
-func (a *analysis) locks(read *plan.Read) error {
+func (a *analysis) locks(read *readDraft) error {
 	exclusive := false
 	for n := range a.blocks {
 		if lock := n.LockInfo; lock != nil && lock.LockType != ast.SelectLockNone {

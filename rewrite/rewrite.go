@@ -70,7 +70,7 @@ func (p *planner) run() (*plan.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.plan.Action = action
+	p.plan.Action = treeOf(action)
 	if p.plan.Database == nil {
 		p.plan.Database = p.anyDatabase()
 	}

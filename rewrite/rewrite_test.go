@@ -54,12 +54,10 @@ func TestRoutingACachedStatementAllocatesNothing(t *testing.T) {
 			err = s.Read(raw, s.Dialect)
 			b.Bind(cache.Get(plan.Scope{}, s), s, nil, false)
 			switch action := b.Plan.Action.(type) {
-			case *plan.Read:
+			case *plan.Choose:
 				sites = b.Sites(&action.Route)
-			case *plan.Write:
-				sites = b.Sites(&action.Route)
-			case *plan.Insert:
-				_, err = batch.Survey(b, action, nil), batch.Divide(0, 1)
+			case *plan.Mutate:
+				_, err = batch.Survey(b, action.Input.(*plan.Insert), nil), batch.Divide(0, 1)
 				sites = batch.Sites()
 			}
 			b.Query(b.Plan.Direct, 0)

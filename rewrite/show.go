@@ -50,9 +50,9 @@ func (p *planner) show() (plan.Action, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &plan.Read{NoTables: true, HasDefiner: true, Route: plan.Route{Pinned: schema.Only(shardOf(d, name))}}, nil
+		return &readDraft{NoTables: true, HasDefiner: true, route: plan.Route{Pinned: schema.Only(shardOf(d, name))}}, nil
 	case p.Is(i, "VARIABLES", "STATUS", "COLLATION", "CHARSET", "CHARACTER", "ENGINES", "PLUGINS", "PRIVILEGES"):
-		return &plan.Read{NoTables: true, Variables: p.Is(i, "VARIABLES") && !p.Is(1, "GLOBAL")}, p.screen(p.All())
+		return &readDraft{NoTables: true, Variables: p.Is(i, "VARIABLES") && !p.Is(1, "GLOBAL")}, p.screen(p.All())
 	case p.Is(1, "DATABASES", "SCHEMAS"):
 		return p.showDatabases()
 	case p.Is(i, "TABLES"):
@@ -86,7 +86,7 @@ func (p *planner) showTable(i int) (plan.Action, error) {
 	}
 	if isInformationSchema(database) && p.IsName(rest-1) && !p.Is(rest, "FROM", "IN") { // whose columns are no secret
 		p.substitute(span(i, rest), plan.SQL("information_schema.%s ", sqltext.QuoteName(name)))
-		return &plan.Read{NoTables: true}, p.screen(span(rest, len(p.Tokens)))
+		return &readDraft{NoTables: true}, p.screen(span(rest, len(p.Tokens)))
 	}
 	t := tableName{from: i, to: i + 1}
 	var err error
@@ -103,7 +103,7 @@ func (p *planner) showTable(i int) (plan.Action, error) {
 	if p.Is(rest, "FROM", "IN") {
 		return nil, wire.Refuse("naming the database twice", "only one of the names would be checked", "name it once")
 	}
-	read := &plan.Read{NoTables: true, HasDefiner: p.Is(1, "CREATE") && t.Definition != nil && t.Definition.Engine == ""}
+	read := &readDraft{NoTables: true, HasDefiner: p.Is(1, "CREATE") && t.Definition != nil && t.Definition.Engine == ""}
 	if p.nameOfPart(t, firstPartName); p.plan.Database.Splits != nil {
 		read.ShowsCreate, read.ShowsIndexes = p.Is(1, "CREATE"), t.Split != nil && p.Is(i-2, "INDEX", "INDEXES", "KEYS")
 	}
@@ -111,7 +111,7 @@ func (p *planner) showTable(i int) (plan.Action, error) {
 		return nil, wire.Refuse("a condition on Table in SHOW INDEX of a split table", "a shard would compare the name of a physical one", "leave it out")
 	}
 	if t.Whole() {
-		read.Route.Pinned = t.Holders
+		read.route.Pinned = t.Holders
 	}
 	return read, p.screen(span(rest, len(p.Tokens)))
 }
@@ -123,7 +123,7 @@ func (p *planner) showDatabases() (plan.Action, error) {
 			rows = append(rows, "SELECT "+sqltext.QuoteText(d.Name)+" AS `Database`")
 		}
 	}
-	return &plan.Read{NoTables: true}, p.listing("Database", "", strings.Join(rows, " UNION ALL "), 2)
+	return &readDraft{NoTables: true}, p.listing("Database", "", strings.Join(rows, " UNION ALL "), 2)
 }
 
 // showTables lists the home shard's tables, and from the catalog those that live elsewhere.
@@ -139,7 +139,7 @@ func (p *planner) showTables(i int) (plan.Action, error) {
 	}
 	rows := " AS " + sqltext.QuoteName(column) + ", TABLE_TYPE AS Table_type FROM information_schema.TABLES WHERE TABLE_SCHEMA = "
 	if isInformationSchema(name) {
-		return &plan.Read{NoTables: true}, p.listing(column, more, "SELECT TABLE_NAME"+rows+"'information_schema'", i)
+		return &readDraft{NoTables: true}, p.listing(column, more, "SELECT TABLE_NAME"+rows+"'information_schema'", i)
 	}
 	d, err := p.database(name)
 	if err != nil {
@@ -158,7 +158,7 @@ func (p *planner) showTables(i int) (plan.Action, error) {
 			rows += " UNION SELECT " + sqltext.QuoteText(t.Name()) + ", 'BASE TABLE'"
 		}
 	}
-	return &plan.Read{NoTables: true, Route: plan.Route{Pinned: schema.Only(schema.Home)}}, p.listing(column, more, rows, i)
+	return &readDraft{NoTables: true, route: plan.Route{Pinned: schema.Only(schema.Home)}}, p.listing(column, more, rows, i)
 }
 
 // listing has a server apply the LIKE or WHERE at token i to the given rows.

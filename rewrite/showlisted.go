@@ -83,7 +83,7 @@ func (p *planner) showCreateDatabase() (plan.Action, error) {
 	}
 	p.plan.Direct = plan.SQL("SELECT %s AS `Database`, CONCAT(%s, @@character_set_database, ' COLLATE ', @@collation_database, ' */') AS `Create Database` LIMIT 1",
 		sqltext.QuoteText(d.Name), sqltext.QuoteText("CREATE DATABASE "+condition+sqltext.QuoteName(d.Name)+" /*!40100 DEFAULT CHARACTER SET "))
-	return &plan.Read{NoTables: true}, nil
+	return &readDraft{NoTables: true}, nil
 }
 
 func (p *planner) showGrants() plan.Action {
@@ -99,5 +99,5 @@ func (p *planner) showGrants() plan.Action {
 		}
 	}
 	p.plan.Direct = plan.SQL("%s", rows)
-	return &plan.Read{NoTables: true}
+	return &readDraft{NoTables: true}
 }

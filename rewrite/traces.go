@@ -109,22 +109,27 @@ func (p *planner) confine(action plan.Action) error {
 	}
 	var fits bool
 	switch a := action.(type) {
-	case *plan.Read:
+	case *readDraft:
 		fits = !a.Variables
-		a.Route.Pinned.Unite(&calls.shards)
+		a.route.Pinned.Unite(&calls.shards)
 		a.NoTables, a.Shares = a.NoTables && calls.tables == nil, a.Shares || calls.tables != nil
-		if onlyCounts := leaves.Variables == nil && !leaves.InsertID && !leaves.NamedLocks && p.functions == nil; onlyCounts && a.Merge != nil && a.Merge.Grouping == nil && !a.Locks {
-			a.Merge.Sequence, a.Merge.Paging, a.Merge.NoPaging = nil, nil, "all the rows are counted"
+		if onlyCounts := leaves.Variables == nil && !leaves.InsertID && !leaves.NamedLocks && p.functions == nil; onlyCounts && a.merge != nil && a.merge.Grouping == nil && !a.Locks {
+			a.merge.Sequence, a.merge.Paging, a.merge.NoPaging = nil, nil, "all the rows are counted"
 		} else {
-			a.Merge, a.Route.Refusal = nil, refusal
+			a.merge, a.refusal = nil, refusal
 		}
-	case *plan.Write:
-		fits, a.Route.Refusal = a.Global == nil, refusal
-		if a.Route.Pinned.Unite(&calls.shards); leaves.InsertID { // which is then read back in any case
+	case *writeDraft:
+		fits, a.refusal = a.Global == nil, refusal
+		if a.route.Pinned.Unite(&calls.shards); leaves.InsertID { // which is then read back in any case
 			a.InsertID = plan.NeverGenerated
 		}
-	case *plan.Insert:
-		fits = leaves.Variables == nil && !leaves.NamedLocks && calls.tables == nil && (p.functions == nil || a.Table.Sharded()) &&
+	case *plan.Mutate:
+		in, isInsert := a.Input.(*plan.Insert)
+		if !isInsert {
+			fits, p.plan.Leaves = true, nil
+			break
+		}
+		fits = leaves.Variables == nil && !leaves.NamedLocks && calls.tables == nil && (p.functions == nil || in.Table.Sharded()) &&
 			(!leaves.InsertID || p.setsInsertID > p.onDuplicate())
 	case *plan.Gather:
 		fits = !leaves.NamedLocks && calls.tables == nil && (p.functions == nil || len(p.databases) == 1 && !readsListings(a))
@@ -132,7 +137,7 @@ func (p *planner) confine(action plan.Action) error {
 		fits = len(a.Own) == 0 && !leaves.NamedLocks && calls.tables == nil
 	case *plan.Call:
 		fits = !leaves.NamedLocks && (calls.shards.Len() == 0 || calls.shards == schema.Only(a.Shard))
-	case *plan.Expand, *plan.Load: // what they become is planned in its turn
+	case *plan.Expand: // what they become is planned in its turn
 		fits, p.plan.Leaves = true, nil
 	case *plan.Define:
 		fits = p.plan.Leaves == nil && calls.tables == nil

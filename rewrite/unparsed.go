@@ -28,10 +28,10 @@ func (p *planner) byTokens(within sqltext.Span) (plan.Action, error) {
 		return p.unparsed(refusal), nil
 	}
 	if writes {
-		return &plan.Write{Route: plan.Route{Pinned: pinned}, Returning: true}, nil
+		return &writeDraft{route: plan.Route{Pinned: pinned}, Returning: true}, nil
 	}
 	shares := p.mentions(within, "SHARE")
-	return &plan.Read{Route: plan.Route{Pinned: pinned}, Locks: shares || p.mentions(within, "UPDATE"), Shares: shares}, nil
+	return &readDraft{route: plan.Route{Pinned: pinned}, Locks: shares || p.mentions(within, "UPDATE"), Shares: shares}, nil
 }
 
 // judgeTokens returns the one shard that has every table which a span could be naming,

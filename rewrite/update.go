@@ -59,7 +59,7 @@ func (a *analysis) update(n *ast.UpdateStmt) (plan.Action, error) {
 	if len(assignments) != len(n.List) {
 		return nil, errNotParsed
 	}
-	write := &plan.Write{}
+	write := &writeDraft{}
 	var targets []*source
 	for i, assignment := range n.List {
 		a.expressions(assignment, s)
@@ -76,7 +76,7 @@ func (a *analysis) update(n *ast.UpdateStmt) (plan.Action, error) {
 }
 
 // assign notes a new value for a column, if that bears on placement or on ids.
-func (a *analysis) assign(write *plan.Write, s *scope, t *schema.Table, column *schema.Column, value sqltext.Span) {
+func (a *analysis) assign(write *writeDraft, s *scope, t *schema.Table, column *schema.Column, value sqltext.Span) {
 	a.noteClash(write, t, column)
 	for _, level := range t.KeyedBy(column) {
 		write.NewKeys = append(write.NewKeys, plan.Assignment{Table: level, Value: value})
@@ -95,11 +95,11 @@ func (a *analysis) delete(n *ast.DeleteStmt, returning bool) (plan.Action, error
 	if returning && (n.Order != nil || a.hasSubquery(a.clause("RETURNING"))) {
 		a.needsOneShard("RETURNING with an order or a subquery", "each shard returns its own rows")
 	}
-	return a.write(&plan.Write{Returning: returning}, s, targets, n.Limit != nil)
+	return a.write(&writeDraft{Returning: returning}, s, targets, n.Limit != nil)
 }
 
 // write completes the plan of an UPDATE or a DELETE that changes rows of targets.
-func (a *analysis) write(write *plan.Write, s *scope, targets []*source, limited bool) (plan.Action, error) {
+func (a *analysis) write(write *writeDraft, s *scope, targets []*source, limited bool) (plan.Action, error) {
 	a.fail(a.checkWritable())
 	if err := a.finish(a.All()); err != nil {
 		return nil, err
@@ -126,12 +126,12 @@ func (a *analysis) write(write *plan.Write, s *scope, targets []*source, limited
 	if a.requireAnchor(s); a.requalified != nil {
 		a.plan.Direct = splice(a.All(), a.requalified)
 	}
-	write.Route, write.Part = a.route, splice(a.All(), a.partEdits(s, nil))
+	write.route, write.refusal, write.Part = a.route, a.refusal, splice(a.All(), a.partEdits(s, nil))
 	return write, nil
 }
 
 // writeCopies makes a write to a global table do the same on every shard.
-func (a *analysis) writeCopies(write *plan.Write, s *scope, limited bool) error {
+func (a *analysis) writeCopies(write *writeDraft, s *scope, limited bool) error {
 	for _, t := range a.tables {
 		if !t.Rule.Global {
 			return wire.Refuse("a write to a global table that involves "+t.Name(), "each copy would see other rows", "read the values first, then write them")

@@ -3,6 +3,7 @@ package rewrite
 import (
 	"cmp"
 	_ "embed"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,12 +15,10 @@ import (
 	"github.com/pingcap/tidb/pkg/parser/ast"
 
 	"shardgate/conf"
-	"shardgate/internal/admin"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
-	"shardgate/internal/wire"
 )
 
 // A world is a catalog of one database, made without a server.
@@ -188,7 +187,7 @@ func (w world) explain(dialect sqltext.Dialect, text string) (rows [][]string, e
 		if expand, ok := b.Plan.Action.(*plan.Expand); ok {
 			return w.explain(dialect, string(b.Query(expand.SQL, 0).SQL))
 		}
-		if rows, err = admin.ExplainRoute(b, true); wire.Code(err) != 1235 {
+		if rows, err = b.Explain(true); !errors.As(err, new(*plan.GatherNeeded)) {
 			break
 		}
 	}

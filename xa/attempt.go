@@ -8,12 +8,16 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/plan"
+	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 	"shardgate/readsplit"
 )
 
 // maxAttempts is how often a statement may be run. The last attempt uses no replica.
 const maxAttempts = 3
+
+// maxRestarts is how often it may also be run again as the victim of a deadlock. Each time, another transaction has got further.
+const maxRestarts = 100
 
 // An attempt is one run of a client's statement, and what it must go back to if there is to be another.
 type attempt struct {
@@ -22,31 +26,41 @@ type attempt struct {
 	wantsPrimary bool
 	replicas     []*backend.Backend // that it has used as replicas; one may since have become the primary
 
+	shape    []byte // of the statement
+	restarts int    // after deadlocks
+	isFinal  bool   // it has done something that cannot be done again
+
 	untouched             bool // the session had no branch
+	holdsNothing          bool // or only dispensable ones
 	inTransaction         bool
 	next, characteristics plan.Characteristics
 	savepoints            []string
 }
 
 // Start precedes each of the client's statements. Rest must follow.
-func (t *Transaction) Start(now backend.Moment, wantsPrimary bool) {
+func (t *Transaction) Start(now backend.Moment, s *sqltext.Statement) {
 	t.startClock(now)
 	t.attempt = attempt{
-		number: 1, started: now, wantsPrimary: wantsPrimary, replicas: t.attempt.replicas[:0],
+		number: 1, started: now, wantsPrimary: s.WantsPrimary, shape: s.Shape, replicas: t.attempt.replicas[:0],
 		untouched: len(t.branches) == 0 && t.doomed == nil, inTransaction: t.session.InTransaction,
 		next: t.next, characteristics: t.characteristics, savepoints: t.savepoints,
 	}
+	t.attempt.holdsNothing = t.doomed == nil && !slices.ContainsFunc(t.branches, func(b branch) bool { return !t.isDispensable(b) })
 }
+
+// ForbidRetry notes that the statement is about to do something that must not be done twice.
+func (t *Transaction) ForbidRetry() { t.attempt.isFinal = true }
 
 // Retry is for a read or write that has failed before the client has heard anything of it. It reports whether that
 // has had no effect and could now succeed: because a replica is to blame, the shard has a new primary, or it was a deadlock's victim.
 func (t *Transaction) Retry(err error) bool {
 	a, blamed := &t.attempt, backend.Blame(err)
 	switch code := wire.Code(err); {
-	case a.number == maxAttempts || t.watched.stop.Err() != nil:
+	case a.isFinal || t.watched.stop.Err() != nil:
 		return false
-	case (code == mysql.ER_LOCK_DEADLOCK || code == mysql.ER_CHECKREAD) && a.untouched:
-	case blamed == nil:
+	case code == mysql.ER_LOCK_DEADLOCK || code == mysql.ER_CHECKREAD:
+		return t.retryAfterConflict()
+	case a.number == maxAttempts || blamed == nil:
 		return false
 	case !a.untouched && (code != mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE || t.doomed != nil):
 		return false
@@ -68,6 +82,19 @@ func (t *Transaction) Retry(err error) bool {
 	return true
 }
 
+// retryAfterConflict is Retry for a statement whose transaction has been rolled back.
+func (t *Transaction) retryAfterConflict() bool {
+	a := &t.attempt
+	if !a.holdsNothing || a.restarts == maxRestarts {
+		return false
+	}
+	a.untouched = true // it has no branches left
+	t.Restart()
+	a.restarts++
+	t.coordinator.Counts.Retries.Add(1)
+	return true
+}
+
 // Restart is for a statement that has had no effect, and is to run again.
 func (t *Transaction) Restart() {
 	t.attempt.replicas = t.attempt.replicas[:0]
@@ -80,12 +107,12 @@ func (t *Transaction) Restart() {
 
 // objection returns why the statement cannot use replicas, if it reads.
 func (t *Transaction) objection(shards int) readsplit.Reason {
-	switch use := t.statement.use; {
+	switch use := t.step.use; {
 	case use < Read || use > Reread:
 		return readsplit.Locking
 	case t.attempt.wantsPrimary || t.pinned != nil || t.HoldsTables:
 		return readsplit.Requested
-	case t.session.InTransaction && (t.snapshot || !t.session.ReadOnly && !t.statement.implicit):
+	case t.session.InTransaction && (t.snapshot || !t.session.ReadOnly && !t.step.implicit):
 		return readsplit.InTransaction
 	case t.attempt.number == maxAttempts:
 		return readsplit.Unavailable
@@ -95,7 +122,7 @@ func (t *Transaction) objection(shards int) readsplit.Reason {
 
 // choose returns a backend for each shard, valid until the next call.
 func (t *Transaction) choose(shards []*backend.Shard, objection readsplit.Reason) (_ []*backend.Backend, err error) {
-	use := t.statement.use
+	use := t.step.use
 	if use >= Read && use <= Lock {
 		t.chosen = t.reader.Replicas(t.chosen[:0], shards, objection)
 	} else {
@@ -122,11 +149,13 @@ func (t *Transaction) isReplica(conn *backend.Conn) bool {
 	return slices.Contains(t.asReplicas, conn.Backend)
 }
 
-// retryIfOurs marks a conflict that has undone a statement in autocommit, which the proxy has split into steps, for Retry.
-func (t *Transaction) retryIfOurs(err error, on *backend.Conn) error {
-	isConflict := errors.Is(err, errDeadlock) || wire.Code(err) == mysql.ER_CHECKREAD
-	if isConflict && !t.attempt.inTransaction && t.session.Autocommit {
-		return on.Backend.Conflict(err)
+// markConflict marks, for Retry, a conflict that one server might not have had, as it runs a statement in one piece.
+func (t *Transaction) markConflict(err error) error {
+	s, code := &t.step, wire.Code(err)
+	isVictim := errors.Is(err, errDeadlock) || code == mysql.ER_LOCK_DEADLOCK && len(s.conns) > 1
+	isOutdated := code == mysql.ER_CHECKREAD && !t.attempt.inTransaction && t.session.Autocommit
+	if isVictim && s.repeatable || isOutdated {
+		return s.conns[0].Backend.Conflict(err)
 	}
 	return err
 }

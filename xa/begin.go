@@ -66,10 +66,12 @@ func (t *Transaction) carryOver(last plan.Characteristics) {
 func (t *Transaction) End(commit, chain bool) error {
 	last := cmp.Or(t.characteristics, t.next)
 	var err error
-	if t.next = (plan.Characteristics{}); commit {
+	t.next = plan.Characteristics{}
+	if commit {
 		err = t.commit()
 	}
-	if t.Rollback(); chain && err == nil { // of all that ask for a commit, only this ends a doomed transaction
+	t.Rollback() // of all that ask for a commit, only this ends a doomed transaction
+	if chain && err == nil {
 		t.next = last
 		t.open("")
 	}
@@ -101,6 +103,18 @@ const maxSavepoints, maxSavepointBytes = 100_000, 256
 
 // Savepoint sets, releases or rolls back to a savepoint, on the shards that join later too.
 func (t *Transaction) Savepoint(verb plan.SavepointVerb, name string) error {
+	if err := t.bufferSavepoint(verb, name); err != nil {
+		return err
+	}
+	err := confirmSent(connsOf(t.branches))
+	if err != nil {
+		t.Doom(err)
+	}
+	return err
+}
+
+// bufferSavepoint is Savepoint without the round trip.
+func (t *Transaction) bufferSavepoint(verb plan.SavepointVerb, name string) error {
 	if t.doomed != nil {
 		return t.doomed
 	}
@@ -115,10 +129,7 @@ func (t *Transaction) Savepoint(verb plan.SavepointVerb, name string) error {
 	case i < 0 && len(t.savepoints) >= maxSavepoints:
 		return wire.Errorf(mysql.ER_OUT_OF_RESOURCES, "A transaction can have %d savepoints; release some", maxSavepoints)
 	}
-	if err := broadcast(t.branches, toAll(string(verb)+sqltext.QuoteName(name))); err != nil {
-		t.Doom(err)
-		return err
-	}
+	prepend(connsOf(t.branches), string(verb)+sqltext.QuoteName(name))
 	switch {
 	case verb == plan.RollbackSavepoint:
 		t.savepoints = t.savepoints[:i+1]

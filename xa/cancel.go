@@ -31,11 +31,16 @@ func (t *Transaction) cancelStep(cause error) {
 	}
 	w.cancelled = backend.Now()
 	for _, conn := range conns {
-		c := &cancellation{conn: conn, ended: make(chan struct{}), stopped: make(chan struct{})}
-		w.cancellations = append(w.cancellations, c)
-		kill := conn.CancellerIf(c.maySend)
-		t.coordinator.goKill(func() { c.run(kill) })
+		w.cancellations = append(w.cancellations, t.coordinator.cancel(conn))
 	}
+}
+
+// cancel starts a cancellation. endCancellations must follow.
+func (c *Coordinator) cancel(conn *backend.Conn) *cancellation {
+	next := &cancellation{conn: conn, ended: make(chan struct{}), stopped: make(chan struct{})}
+	kill := conn.CancellerIf(next.maySend)
+	c.goKill(func() { next.run(kill) })
+	return next
 }
 
 // The states of a cancellation.
@@ -101,8 +106,8 @@ func (c *Coordinator) goKill(kill func()) {
 }
 
 func (t *Transaction) busyConns() []*backend.Conn {
-	if t.statement.workbench != nil {
-		return append(slices.Clip(t.statement.conns), t.statement.workbench)
+	if t.step.workbench != nil {
+		return append(slices.Clip(t.step.conns), t.step.workbench)
 	}
-	return t.statement.conns
+	return t.step.conns
 }

@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,10 +19,10 @@ func (t *Transaction) commit() error {
 	if t.doomed != nil {
 		return t.doomed
 	}
-	ended := only(t.branches, func(b branch) bool { return b.wrote })
+	var ended []branch
 	var err error
-	if ended != nil {
-		ended, err = t.commitWriters(ended)
+	if writers := only(t.branches, func(b branch) bool { return b.wrote }); writers != nil {
+		ended, err = t.commitWriters(writers)
 	}
 	// Branches that only read keep their locks until the outcome is settled.
 	rest := only(t.branches, func(b branch) bool { return !slices.Contains(ended, b) })
@@ -39,27 +40,34 @@ func (t *Transaction) commit() error {
 	return t.explainStop(err)
 }
 
+// confirmLocks returns an error if a branch that has only locked rows has been lost, and with it the locks that the writes rely on.
+// The branches of a step's own transaction have answered a moment ago.
+func (t *Transaction) confirmLocks() error {
+	if t.step.implicit {
+		return nil
+	}
+	return askEach(connsOf(only(t.branches, func(b branch) bool { return b.locks && !b.wrote })), (*backend.Conn).Ping)
+}
+
 // commitWriters returns the branches that it has ended.
 func (t *Transaction) commitWriters(writers []branch) (ended []branch, err error) {
-	for _, b := range t.branches {
-		if err := t.checkWritable(b.conn); err != nil && b.wrote {
-			return nil, err
-		}
-		if b.locks && !b.wrote { // if it has been lost, so have the locks that the writes rely on
-			if err := b.conn.Ping(); err != nil {
-				return nil, err
-			}
-		}
+	if err := t.checkWritable(connsOf(writers)...); err != nil {
+		return nil, err
 	}
-	if err := confirmWritable(writers); err != nil {
+	if err := t.confirmLocks(); err != nil {
+		return nil, err
+	}
+	if err := confirmWritable(connsOf(writers)); err != nil {
 		return nil, err
 	}
 	if len(writers) > 1 {
 		c := commit{Coordinator: t.coordinator, of: t, gtrid: t.gtrid, decider: t.branches[0]}
 		c.participants = only(writers, func(b branch) bool { return b.xid != "" })
+		c.readers = only(t.branches[1:], func(b branch) bool { return !b.wrote })
 		return c.all(), c.run()
 	}
-	switch err = broadcast(writers, inOnePhase); {
+	err = broadcast(writers, inOnePhase)
+	switch {
 	case err == nil:
 		t.coordinator.Counts.OnePhase.Add(1)
 		return writers, t.coordinator.confirmCommit(writers[0].conn)
@@ -87,9 +95,7 @@ func rollBack(b branch) []string {
 // finish ends branches, and returns those for which the last statement failed. It closes their
 // connections: resetting one that holds a prepared branch can lose the branch on MariaDB.
 func finish(branches []branch, statements func(branch) []string) (failed []branch) {
-	for _, b := range branches {
-		b.conn.Post(statements(b)...)
-	}
+	startFinishing(branches, statements)
 	for _, b := range branches {
 		var err error
 		for b.conn.Busy() {
@@ -103,6 +109,15 @@ func finish(branches []branch, statements func(branch) []string) (failed []branc
 	return failed
 }
 
+// startFinishing sends the statements of finish ahead. It leaves out the branches that have been sent theirs.
+func startFinishing(branches []branch, statements func(branch) []string) {
+	for _, b := range branches {
+		if !b.conn.Busy() {
+			b.conn.PostLast(statements(b)...)
+		}
+	}
+}
+
 // A commit in two phases is of the decider, and of the XA branches that wrote.
 type commit struct {
 	*Coordinator
@@ -110,6 +125,7 @@ type commit struct {
 	gtrid        string
 	decider      branch
 	participants []branch
+	readers      []branch // which the caller finishes
 }
 
 func (c *commit) all() []branch { return append([]branch{c.decider}, c.participants...) }
@@ -120,11 +136,6 @@ func (c *commit) all() []branch { return append([]branch{c.decider}, c.participa
 // end them, which rolls back the decider unless it has committed, and recovery can go ahead.
 func (c *commit) run() error {
 	all := c.all()
-	defer func() {
-		for _, b := range all {
-			b.conn.Unleash()
-		}
-	}()
 	if err := c.prepare(); err != nil {
 		c.leaveToRecovery(finish(all, unlessDemoted(rollBack)))
 		return err
@@ -137,6 +148,7 @@ func (c *commit) run() error {
 		return err
 	}
 	c.Counts.TwoPhase.Add(1)
+	startFinishing(c.readers, inOnePhase)
 	unfinished := finish(c.participants, unlessDemoted(func(b branch) []string { return []string{"XA COMMIT " + b.xid} }))
 	c.owe(unfinished, true)
 	c.leaveToRecovery(unfinished)
@@ -146,31 +158,21 @@ func (c *commit) run() error {
 // prepare inserts the decision row, uncommitted, before any branch is prepared. So whoever
 // finds a prepared branch finds that row locked, committed or gone for good, and never guesses.
 func (c *commit) prepare() error {
-	decider := c.decider.conn
-	for _, b := range c.participants {
-		b.conn.PostAndForget(backend.LeashStatement)
-	}
 	if err := c.insertDecision(); err != nil {
 		return err
-	}
-	if decider.End.Status&mysql.SERVER_STATUS_IN_TRANS == 0 {
-		return wire.Errorf(mysql.ER_XA_RBROLLBACK, "The transaction was rolled back by shard %s", decider.Shard.Name)
-	}
-	for _, b := range c.participants { // so that none is prepared before all are on the leash
-		if err := b.conn.Settle(); err != nil {
-			return err
-		}
 	}
 	if c.fence != nil {
 		if err := c.fence.announceCommit(c.gtrid, c.all()); err != nil {
 			return err
 		}
 	}
-	err := keepingAlive([]branch{c.decider}, c.participants, func(b branch) []string { return []string{"XA END " + b.xid, "XA PREPARE " + b.xid} })
+	err := keepingAlive([]branch{c.decider}, func() error {
+		return broadcast(c.participants, func(b branch) []string { return []string{"XA END " + b.xid, "XA PREPARE " + b.xid} })
+	})
 	if err != nil {
 		return err
 	}
-	return confirmWritable(c.participants)
+	return confirmWritable(connsOf(c.participants))
 }
 
 // insertDecision is a step under the watch: unlike one server's COMMIT, it can queue behind a lock that waits for this transaction.
@@ -181,19 +183,39 @@ func (c *commit) insertDecision() error {
 	}
 	insert := fmt.Sprintf("INSERT INTO %s VALUES ('%s', TRUE, '%s', UTC_TIMESTAMP(6))", catalog.DecisionTable, c.gtrid, strings.Join(shards, " "))
 	t := c.of
-	outer := t.statement
-	defer func() { t.statement = outer }()
-	t.statement = statement{use: Write, commits: true, conns: []*backend.Conn{c.decider.conn}}
+	outer := t.step
+	defer func() { t.step = outer }()
+	t.step = step{use: Write, commits: true, repeatable: outer.repeatable && !t.attempt.inTransaction && t.session.Autocommit, conns: []*backend.Conn{c.decider.conn}}
 	if err := t.startWatch(); err != nil {
 		return err
 	}
-	return t.outcome(keepingAlive(c.participants, []branch{c.decider}, toAll(backend.LeashStatement, insert)))
+	c.decider.conn.PostLeashed(insert)
+	for _, b := range c.participants {
+		b.conn.Leash()
+	}
+	if err := t.outcome(keepingAlive(c.participants, c.awaitDecisionRow)); err != nil {
+		return err
+	}
+	return confirmSent(connsOf(c.participants)) // so that none is prepared before all are on the leash
+}
+
+// awaitDecisionRow reads the decider's replies to its leash and to the INSERT.
+func (c *commit) awaitDecisionRow() error {
+	decider := c.decider.conn
+	_, unleashed := decider.Await()
+	wasOpen := decider.InTransaction() // or the INSERT has started a transaction of its own
+	_, err := decider.Await()
+	if err := cmp.Or(unleashed, err); err != nil || wasOpen {
+		return err
+	}
+	return wire.Errorf(mysql.ER_XA_RBROLLBACK, "The transaction was rolled back by shard %s", decider.Shard.Name)
 }
 
 // decide commits the decider. If it cannot tell whether that has happened, it closes the participants' connections.
 func (c *commit) decide() error {
 	decider := c.decider.conn
-	failure := decider.Exec("COMMIT")
+	decider.PostLast("COMMIT")
+	_, failure := decider.Await()
 	if failure == nil {
 		failure = decider.ConfirmWritable() // if it has been demoted, only its successor knows
 	}
@@ -246,6 +268,9 @@ func (t *Transaction) dropBranches() {
 
 func (t *Transaction) release() {
 	for _, b := range t.branches {
+		if b.conn.Pinned {
+			b.conn.Autocommit()
+		}
 		b.conn.Release()
 	}
 	clear(t.branches)

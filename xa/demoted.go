@@ -11,14 +11,10 @@ import (
 // account commits on it. So for these accounts the proxy asks the server before each commit, and again after it:
 // a server that is still writable then had the commit before it was demoted.
 
-// confirmWritable returns an error if one of the branches' servers has been demoted.
-func confirmWritable(branches []branch) error {
-	for _, b := range branches {
-		if err := b.conn.ConfirmWritable(); err != nil {
-			return err
-		}
-	}
-	return nil
+// confirmWritable returns an error if one of the connections' servers has been demoted.
+func confirmWritable(conns []*backend.Conn) error {
+	isPrivileged := func(conn *backend.Conn) bool { return conn.Backend.Server.IgnoresReadOnly() }
+	return askEach(only(conns, isPrivileged), (*backend.Conn).CheckWritable)
 }
 
 // confirmCommit follows a commit in one phase. The error says that its outcome is unknown.
@@ -38,7 +34,7 @@ func (c *Coordinator) unknownOutcome(cause error) error {
 // MariaDB for a privileged account, perhaps after its successor has stopped listening. It could then never follow that.
 func unlessDemoted(statements func(branch) []string) func(branch) []string {
 	return func(b branch) []string {
-		mayBeMySQLDemoted := b.conn.Boot == "" && len(b.conn.Shard.Backends()) > 1
+		mayBeMySQLDemoted := !b.conn.IsMariaDB() && len(b.conn.Shard.Backends()) > 1
 		if b.xid == "" || !mayBeMySQLDemoted && !b.conn.Backend.Server.IgnoresReadOnly() {
 			return statements(b)
 		}

@@ -44,7 +44,8 @@ func (gate) announceCommit(gtrid string, branches []branch) error {
 			statements = append(statements, fmt.Sprintf("INSERT INTO %s VALUES ('%s')", catalog.GateTable, gtrid),
 				fmt.Sprintf("DELETE FROM %s WHERE name = '%s'", catalog.GateTable, gtrid))
 		}
-		if err := keepingAlive(slices.Concat(branches[:i], branches[i+1:]), branches[i:i+1], toAll(statements...)); err != nil {
+		announce := func() error { return broadcast(branches[i:i+1], toAll(statements...)) }
+		if err := keepingAlive(slices.Concat(branches[:i], branches[i+1:]), announce); err != nil {
 			return err
 		}
 	}

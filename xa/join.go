@@ -13,8 +13,8 @@ import (
 )
 
 // connect gives the statement its connections: borrowed ones, or those of the transaction's branches.
-func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) (err error) {
-	s := &t.statement
+func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) error {
+	s := &t.step
 	if slices.ContainsFunc(t.branches, func(b branch) bool { return b.conn.IsFenced() }) {
 		t.Doom(errors.New("the placement of rows has changed since it began"))
 	}
@@ -26,25 +26,17 @@ func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) (err e
 			return err
 		}
 	}
-	if !t.session.InTransaction || s.use <= Peek && slices.ContainsFunc(shards, func(s *backend.Shard) bool { return !t.Holds(s) }) && t.pinned == nil ||
-		s.use <= Peek && !slices.ContainsFunc(shards, t.Holds) {
-		var chosen []*backend.Backend
-		if chosen, err = t.choose(shards, t.objection(len(shards))); err == nil {
-			need.MayBlock, need.Underway = s.use >= Share, t.HasBranches() || t.HoldsTables
-			s.borrowed, err = t.borrow(s.borrowed, chosen, need)
-			s.conns = append(s.conns, s.borrowed...)
-		}
-		return err
+	if t.staysOutside(shards) {
+		return t.borrowAlone(shards, need)
 	}
-	if s.use >= Write && !t.coordinator.config.Load().Transactions.MultiShardWrites &&
-		(len(shards) > 1 || slices.ContainsFunc(t.branches, func(b branch) bool { return b.wrote && b.conn.Shard != shards[0] })) {
-		return wire.Refuse("writing to several shards in one statement or transaction", "transactions.multi_shard_writes is false",
-			"restrict it to one shard by the shard key")
+	if s.use >= Write && !t.mayWriteTo(shards) {
+		return errMultiShardWrite
 	}
 	if t.characteristics.Isolation != repeatableRead && s.use > Peek {
 		t.leaveReplicas()
 	}
-	if err := t.join(shards, need); err != nil {
+	opened, err := t.join(shards, need)
+	if err != nil {
 		return err
 	}
 	for _, shard := range shards {
@@ -52,18 +44,77 @@ func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) (err e
 		if !b.replica && b.conn.Backend != shard.Primary() {
 			s.conns = s.conns[:0]
 			cause := t.checkWritable(b.conn)
-			if t.Doom(cause); t.attempt.untouched { // so nothing is lost, and the statement can run again
+			t.Doom(cause)
+			if t.attempt.untouched { // so nothing is lost, and the statement can run again
 				return cause
 			}
 			return t.doomed
 		}
 		s.conns = append(s.conns, b.conn)
+		if isNew := slices.Contains(opened, shard); !b.conn.Pinned && (isNew || t.isDispensable(*b)) {
+			s.recallable = append(s.recallable, b.conn)
+		}
 		b.locks, b.numbered = b.locks || s.use >= Share, b.numbered || s.use >= Lock
 		if err := b.conn.Adapt(need); err != nil {
 			return err
 		}
 	}
-	return t.numberBranches()
+	t.numberBranches()
+	return nil
+}
+
+// staysOutside reports whether a step runs on connections that belong to no transaction.
+// One that needs no transaction uses the session's only if that has a branch on all its shards, or one is pinned.
+func (t *Transaction) staysOutside(shards []*backend.Shard) bool {
+	if !t.session.InTransaction {
+		return true
+	}
+	if t.step.use > Peek {
+		return false
+	}
+	held := 0
+	for _, shard := range shards {
+		if t.Holds(shard) {
+			held++
+		}
+	}
+	return held == 0 || held < len(shards) && t.pinned == nil
+}
+
+func (t *Transaction) borrowAlone(shards []*backend.Shard, need backend.Need) error {
+	s := &t.step
+	chosen, err := t.choose(shards, t.objection(len(shards)))
+	if err != nil {
+		return err
+	}
+	need.MayBlock, need.Underway = s.use >= Share, t.HasBranches() || t.HoldsTables
+	s.borrowed, err = t.borrow(s.borrowed, chosen, need)
+	s.conns = append(s.conns, s.borrowed...)
+	return err
+}
+
+var errMultiShardWrite = wire.Refuse("writing to several shards in one statement or transaction", "transactions.multi_shard_writes is false",
+	"restrict it to one shard by the shard key")
+
+// CheckSpread refuses a write that may reach so many shards, if transactions.multi_shard_writes forbids that.
+func (t *Transaction) CheckSpread(shards int) error {
+	if shards > 1 && !t.coordinator.config.Load().Transactions.MultiShardWrites {
+		return errMultiShardWrite
+	}
+	return nil
+}
+
+// mayWriteTo applies transactions.multi_shard_writes.
+func (t *Transaction) mayWriteTo(shards []*backend.Shard) bool {
+	if t.coordinator.config.Load().Transactions.MultiShardWrites {
+		return true
+	}
+	return len(shards) == 1 && !slices.ContainsFunc(t.branches, func(b branch) bool { return b.wrote && b.conn.Shard != shards[0] })
+}
+
+// isDispensable reports whether a branch could be rolled back and started again unseen: it has no locks, and no snapshot to keep.
+func (t *Transaction) isDispensable(b branch) bool {
+	return !b.locks && !b.wrote && t.characteristics.Isolation != repeatableRead
 }
 
 // leaveReplicas is for a transaction that has no snapshot to keep, so that each of its reads is as fresh as any other.
@@ -77,33 +128,34 @@ func (t *Transaction) leaveReplicas() {
 	t.branches = slices.DeleteFunc(t.branches, onReplica)
 }
 
-// numberBranches has MariaDB give an id to branches that have only shared locks, without
-// which a deadlock could not be traced to them. It locks a gap that nobody inserts into.
-func (t *Transaction) numberBranches() error {
-	if t.statement.use < Share || len(t.branches) == 1 || t.session.ReadOnly {
-		return nil
+// takeNumber has MariaDB give an id to a branch that has only shared locks, without
+// which a deadlock could not be traced to it. It locks a gap that nobody inserts into.
+const takeNumber = "SELECT id FROM " + backend.RecordTable + " WHERE id = 0 LIMIT 1 FOR UPDATE"
+
+func (t *Transaction) numberBranches() {
+	if !t.needsNumbers() {
+		return
 	}
 	for i := range t.branches {
-		if b := &t.branches[i]; b.locks && !b.numbered && b.conn.Boot != "" {
-			if err := b.conn.Exec("SELECT id FROM " + backend.RecordTable + " WHERE id = 0 LIMIT 1 FOR UPDATE"); err != nil {
-				t.statement.conns = t.statement.conns[:0]
-				t.Doom(err)
-				return err
-			}
+		if b := &t.branches[i]; b.locks && !b.numbered && b.conn.IsMariaDB() {
+			b.conn.PostAndForget(takeNumber)
 			b.numbered = true
 		}
 	}
-	return nil
 }
 
-// join opens a branch on each of the shards that has none.
-func (t *Transaction) join(shards []*backend.Shard, need backend.Need) error {
+func (t *Transaction) needsNumbers() bool {
+	return t.step.use >= Share && len(t.branches) > 1 && !t.session.ReadOnly
+}
+
+// join opens a branch on each of the shards that has none, and returns those.
+func (t *Transaction) join(shards []*backend.Shard, need backend.Need) ([]*backend.Shard, error) {
 	missing := only(shards, func(s *backend.Shard) bool { return t.branchOn(s, t.needsPrimary()) == nil })
 	if missing == nil {
-		return nil
+		return nil, nil
 	}
 	if t.snapshot {
-		return wire.Refuse("another database inside WITH CONSISTENT SNAPSHOT", "the snapshot is of the default database",
+		return nil, wire.Refuse("another database inside WITH CONSISTENT SNAPSHOT", "the snapshot is of the default database",
 			"USE that database, then start the transaction")
 	}
 	before := len(t.branches)
@@ -111,21 +163,37 @@ func (t *Transaction) join(shards []*backend.Shard, need backend.Need) error {
 		first := t.pinned[0].Shard
 		missing = append([]*backend.Shard{first}, only(missing, func(s *backend.Shard) bool { return s != first })...)
 	}
-	err := t.borrowBranches(missing, t.objection(len(shards)), need)
-	if err != nil {
-		return err
+	if err := t.borrowBranches(missing, t.objection(len(shards)), need); err != nil {
+		return nil, err
 	}
-	// The replies are awaited: after a start that failed, a write would commit by itself.
-	if err = broadcast(t.branches[before:], t.opening); err != nil {
-		for _, b := range t.branches[before:] {
-			b.conn.Close()
-			b.conn.Release()
-		}
-		if t.branches = t.branches[:before]; before == 0 {
-			t.gtrid = ""
+	if err := t.start(t.branches[before:]); err != nil {
+		t.discardFrom(before)
+		return nil, err
+	}
+	return missing, nil
+}
+
+// start starts branches. That costs no round trip, except where a write would commit by itself after a start that failed.
+func (t *Transaction) start(branches []branch) error {
+	var unsafe []*backend.Conn
+	for _, b := range branches {
+		if !b.conn.Begin(t.opening(b)) {
+			unsafe = append(unsafe, b.conn)
 		}
 	}
-	return err
+	return confirmSent(unsafe)
+}
+
+// discardFrom closes the branches from one on.
+func (t *Transaction) discardFrom(first int) {
+	for _, b := range t.branches[first:] {
+		b.conn.Close()
+		b.conn.Release()
+	}
+	t.branches = t.branches[:first]
+	if first == 0 {
+		t.gtrid = ""
+	}
 }
 
 // borrowBranches adds branches that have yet to be started.
@@ -134,7 +202,7 @@ func (t *Transaction) borrowBranches(shards []*backend.Shard, objection readspli
 	if err != nil {
 		return err
 	}
-	need.MayBlock, need.Patient = len(t.branches) == 0, len(t.branches) > 0
+	need.Manual, need.MayBlock, need.Patient = true, len(t.branches) == 0, len(t.branches) > 0
 	need.Underway = need.Patient || t.HoldsTables
 	conns, err := t.borrow(nil, chosen, need)
 	for _, conn := range conns {
@@ -145,7 +213,7 @@ func (t *Transaction) borrowBranches(shards []*backend.Shard, objection readspli
 
 // needsPrimary reports whether the statement cannot use a branch that is on a replica already.
 func (t *Transaction) needsPrimary() bool {
-	return t.statement.use >= Share || t.attempt.wantsPrimary || t.session.ReadsPrimary || t.pinned != nil
+	return t.step.use >= Share || t.attempt.wantsPrimary || t.session.ReadsPrimary || t.pinned != nil
 }
 
 func (t *Transaction) addBranch(conn *backend.Conn) {

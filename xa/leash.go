@@ -7,8 +7,8 @@ import (
 	"shardgate/internal/guard"
 )
 
-// keepingAlive is broadcast, during which it pings the idle branches. So a leash ends only the commits of a proxy that has stopped, not slow ones.
-func keepingAlive(idle, branches []branch, statements func(branch) []string) error {
+// keepingAlive pings the idle branches for as long as work takes. So a leash ends only the commits of a proxy that has stopped, not slow ones.
+func keepingAlive(idle []branch, work func() error) error {
 	const interval = backend.Leash / 4
 	stopping, stopped := make(chan struct{}), make(chan struct{})
 	start := time.AfterFunc(interval, func() {
@@ -24,8 +24,9 @@ func keepingAlive(idle, branches []branch, statements func(branch) []string) err
 			}
 		}
 	})
-	err := broadcast(branches, statements)
-	if close(stopping); !start.Stop() {
+	err := work()
+	close(stopping)
+	if !start.Stop() {
 		<-stopped
 	}
 	return err

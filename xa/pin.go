@@ -38,7 +38,8 @@ func (t *Transaction) pinnedOn(shard *backend.Shard) *backend.Conn {
 // Unpin lets go of the pinned connections. Unless they are known to be clean, it closes them.
 func (t *Transaction) Unpin(clean bool) {
 	for _, conn := range t.pinned {
-		if conn.Pinned = false; !clean {
+		conn.Pinned = false
+		if !clean {
 			_ = conn.Exec(backend.Do("RELEASE_ALL_LOCKS()")) // closing would too, but only a little later
 			conn.Close()
 		}
@@ -56,6 +57,7 @@ func (t *Transaction) Rest() {
 			conn.Unregister()
 		}
 	}
+	t.attempt.shape = nil
 	t.stopClock()
 }
 

@@ -15,6 +15,7 @@ import (
 const (
 	openPatience   = 5 * time.Second // then the read fails
 	repeatableRead = "REPEATABLE READ"
+	serializable   = "SERIALIZABLE"
 )
 
 var errNoSnapshot = wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "No consistent snapshot could be opened in time, as a shard is slow to finish a commit; try again")
@@ -39,12 +40,13 @@ func (t *Transaction) BeginSnapshot(shards []*backend.Shard, access string, cata
 	if err := t.Begin(access); err != nil || t.characteristics.Isolation != repeatableRead { // at other levels, a server too has no such snapshot
 		return err
 	}
-	t.statement.use = Read
+	t.step.use = Read
 	err := t.coordinator.awaitDebts(t.watched.stop.Context(), shards, false)
 	if err == nil {
 		err = t.borrowBranches(shards, readsplit.InTransaction, t.need(catalog))
 	}
-	if t.snapshot = true; err == nil {
+	t.snapshot = true
+	if err == nil {
 		err = t.coordinator.openSnapshots(t.watched.stop.Context(), t.branches, func(b branch) []string {
 			if b.xid == "" {
 				return append(t.setCharacteristics(), "START TRANSACTION WITH CONSISTENT SNAPSHOT")
@@ -95,25 +97,22 @@ func (t *Transaction) ownSnapshot() []string {
 	return statements
 }
 
-// startSnapshots has a read's own snapshots sent with its first queries. They are confirmed before any reply is read.
+// startSnapshots has a read's own snapshots sent with its first queries. FanOut confirms them, before any row is read.
 func (t *Transaction) startSnapshots() (err error) {
-	s := &t.statement
+	s := &t.step
 	if s.leaveFence, err = t.coordinator.enterFence(t.watched.stop.Context(), shardsOf(plain(s.conns))); err != nil {
 		return err
 	}
-	statements, confirm := t.ownSnapshot(), t.confirmSnapshots
-	for _, conn := range s.conns {
-		conn.Prepend(statements, confirm)
-	}
+	prepend(s.conns, t.ownSnapshot()...)
 	return nil
 }
 
 func (t *Transaction) confirmSnapshots() error {
-	s := &t.statement
+	s := &t.step
 	if s.leaveFence == nil {
 		return nil
 	}
-	err := backend.AwaitPrepended(s.conns)
+	err := confirmSent(s.conns)
 	if !s.leaveFence() && err == nil {
 		err = errNoSnapshot
 	}

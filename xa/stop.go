@@ -123,7 +123,7 @@ func (t *Transaction) halt(started backend.Moment, cause error) bool {
 
 // hasSomethingToUndo reports whether cutting the running step's connections would lose more than its rows.
 func (t *Transaction) hasSomethingToUndo() bool {
-	return len(t.branches) > 0 || t.pinned != nil || t.statement.use >= Write
+	return len(t.branches) > 0 || t.pinned != nil || t.step.use >= Write
 }
 
 // Cancel stops the client's statement, which keeps its transaction if the servers answer. It is for any goroutine.
@@ -162,7 +162,7 @@ func (t *Transaction) explainStop(err error) error {
 // Poll calls attempt, with pauses, until it is done or fails. KILL, the time-out and the loss of the client end it too.
 // It stands outside Enter and Leave.
 func (t *Transaction) Poll(pause time.Duration, attempt func() (done bool, err error)) error {
-	t.statement = statement{}
+	t.step = step{}
 	if err := t.startWatch(); err != nil {
 		return err
 	}

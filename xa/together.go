@@ -32,7 +32,7 @@ func (t *Transaction) Together(steps func() error) error {
 
 // underSavepoint rolls back to the savepoint if the steps fail. Its name must differ from those of the enclosing calls.
 func (t *Transaction) underSavepoint(name string, steps func() error) error {
-	if err := t.Savepoint(plan.SetSavepoint, name); err != nil {
+	if err := t.bufferSavepoint(plan.SetSavepoint, name); err != nil {
 		return err
 	}
 	err := steps()

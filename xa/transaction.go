@@ -1,9 +1,11 @@
 package xa
 
 import (
+	"cmp"
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/plan"
 	"shardgate/internal/session"
 	"shardgate/readsplit"
@@ -30,7 +32,7 @@ type Transaction struct {
 	// HoldsTables keeps its reads on the primaries, where its locks are.
 	HoldsTables bool
 
-	statement  statement
+	step       step
 	watched    watched
 	reader     readsplit.Reader
 	attempt    attempt
@@ -82,6 +84,43 @@ func broadcast(branches []branch, statements func(branch) []string) (first error
 		}
 	}
 	return first
+}
+
+// prepend has statements travel with each connection's next command.
+func prepend(conns []*backend.Conn, statements ...string) {
+	for _, conn := range conns {
+		conn.Prepend(statements...)
+	}
+}
+
+// confirmSent sends what has been prepended, on all the connections at once, and returns the first error.
+func confirmSent(conns []*backend.Conn) (first error) {
+	for _, conn := range conns {
+		conn.Flush()
+	}
+	for _, conn := range conns {
+		first = cmp.Or(first, conn.Settle())
+	}
+	return first
+}
+
+// askEach asks something on all the connections at once, and returns the first error.
+func askEach(conns []*backend.Conn, ask func(*backend.Conn) error) error {
+	switch len(conns) {
+	case 0:
+		return nil
+	case 1:
+		return ask(conns[0])
+	}
+	return cmp.Or(guard.Each(conns, func(_ int, conn *backend.Conn) error { return ask(conn) })...)
+}
+
+func connsOf(branches []branch) []*backend.Conn {
+	conns := make([]*backend.Conn, len(branches))
+	for i, b := range branches {
+		conns[i] = b.conn
+	}
+	return conns
 }
 
 func toAll(statements ...string) func(branch) []string {

@@ -108,7 +108,7 @@ func (t *Transaction) inspect(suspects []suspect) []suspect {
 		w.inspected, w.lastsSince = w.serial, now
 		w.wasBusy.Store(true)
 	case !w.running || w.interrupted != nil:
-	case !t.statement.commits && t.clientLeft():
+	case !t.step.commits && t.clientLeft():
 		c.Counts.AbandonedByTheirClients.Add(1)
 		t.interrupt(errClientLeft)
 	case w.cancellations != nil && now-w.cancelled > cancelPatience:
@@ -131,7 +131,7 @@ func (t *Transaction) staysListed() bool {
 
 // isSuspect reports whether a step that has lasted for a time may be in a deadlock that no server sees.
 func (t *Transaction) isSuspect(lasted time.Duration) bool {
-	s, watch := &t.statement, &t.coordinator.watch
+	s, watch := &t.step, &t.coordinator.watch
 	spansConnections := len(t.branches) > 1 || len(s.borrowed) > 1
 	if lasted >= metadataPatience/2 && (spansConnections || t.depth > 0 && len(t.branches) > 0) {
 		watch.anyLasts.Store(true)
@@ -144,19 +144,27 @@ func (t *Transaction) isSuspect(lasted time.Duration) bool {
 
 // A suspect is a lasting step that has several connections, or is one of several that stand for one statement.
 type suspect struct {
-	name        string      // unique among all proxies, and greater for a younger transaction
+	name        string      // unique among all proxies, and greater for a better victim
 	connections []string    // each a shard's label, a colon and an id
 	sacrifice   func() bool // reports whether the step was still running
 }
 
+// rank is greater for a better victim: first those whose statements can run again unseen, and among equals the younger.
+func (t *Transaction) rank() uint64 {
+	switch {
+	case t.step.repeatable:
+		return 1<<63 | uint64(backend.TimeOf(t.attempt.started).UnixNano()) // which stays when it runs again, so none starves
+	case len(t.branches) < 2:
+		return uint64(backend.TimeOf(t.watched.lastsSince).UnixNano())
+	}
+	return uint64(t.spread.UnixNano())
+}
+
 func (t *Transaction) asSuspect() suspect {
 	w := &t.watched
-	serial, spread := w.serial, t.spread
-	if len(t.branches) < 2 {
-		spread = backend.TimeOf(w.lastsSince)
-	}
-	s := suspect{name: fmt.Sprintf("%016x:%s:%x:%x", spread.UnixNano(), t.coordinator.id, t.session.ID, serial)}
-	for _, b := range append(plain(t.statement.borrowed), t.branches...) {
+	serial := w.serial
+	s := suspect{name: fmt.Sprintf("%016x:%s:%x:%x", t.rank(), t.coordinator.id, t.session.ID, serial)}
+	for _, b := range append(plain(t.step.borrowed), t.branches...) {
 		if b.conn.Backend == b.conn.Shard.Primary() {
 			s.connections = append(s.connections, fmt.Sprintf("%s:%d", label(b.conn.Shard), b.conn.ID))
 		}

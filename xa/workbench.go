@@ -14,7 +14,7 @@ func (t *Transaction) AdmitGather() (leave func(), err error) {
 // Workbench gives the running statement a connection outside its transaction, which is interrupted with it.
 // It tries the replicas of the statement's shards before their primaries, until one is fit. The caller shelves it after Leave.
 func (t *Transaction) Workbench(need backend.Need, isFit func(*backend.Conn) error) (conn *backend.Conn, err error) {
-	shards := shardsOf(plain(t.statement.conns))
+	shards := shardsOf(plain(t.step.conns))
 	need.Stop = t.watched.stop
 	for _, b := range t.reader.Workplaces(shards, t.attempt.number < maxAttempts) {
 		if conn, err = b.Workbench(need); err != nil {
@@ -44,6 +44,6 @@ func (t *Transaction) watchWorkbench(conn *backend.Conn) error {
 	if err := cmp.Or(w.interrupted, w.stop.Err()); err != nil {
 		return err
 	}
-	t.statement.workbench = conn
+	t.step.workbench = conn
 	return nil
 }

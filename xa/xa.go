@@ -5,9 +5,9 @@
 // a row that the decider commits together with its own changes; see commit.go.
 // A branch's name leads to that row, so any proxy can finish any commit; see recovery.go.
 //
-// Each statement calls [Transaction.Enter] for its connections, uses them, and calls
-// [Transaction.Leave] with its outcome. Between the two it is atomic over its shards,
-// and the watch may interrupt it for a deadlock, or because its client has gone.
+// Each step of a statement calls [Transaction.Enter] for its connections, uses them through
+// [Transaction.FanOut], and calls [Transaction.Leave] with its outcome. Between the two it is
+// atomic over its shards, and the watch may interrupt it for a deadlock, or because its client has gone.
 package xa
 
 import (
@@ -37,6 +37,7 @@ type Coordinator struct {
 	fence      fence // nil if snapshots are off
 	watch      watch
 	debts      debts
+	contention contention
 	kills      atomic.Int32 // on their way to the servers
 	recoverers sync.Map     // *backend.Server → *recoverer
 }

@@ -21,7 +21,7 @@ var ErrOtherZone = errors.New("its host has another time zone than the home shar
 func (c *Conn) reset() error {
 	c.command(mysql.COM_RESET_CONNECTION, nil)
 	c.Post(c.login.setUp...)
-	c.settings, c.prepared, c.spoilt, c.tag = session.None, statementCache{}, false, ""
+	c.settings, c.prepared, c.spoilt, c.tag, c.isUnlogged = session.None, statementCache{}, false, "", false
 	c.noteLock("")
 	for c.Busy() && !c.lost {
 		if _, err := c.Await(); err != nil {
@@ -81,6 +81,10 @@ func (c *Conn) set(values map[string]string) error {
 		return c.Backend.Unavailable(ErrOtherZone)
 	}
 	if len(values) == 0 {
+		return nil
+	}
+	if c.IsManual() || c.isWorkbench { // so nothing that follows can outlast the connection
+		c.Prepend(session.Statement(values))
 		return nil
 	}
 	err := c.Exec(session.Statement(values))

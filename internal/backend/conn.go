@@ -43,30 +43,33 @@ type Conn struct {
 	// Pinned keeps Release from giving it back.
 	Pinned bool
 
-	socket    *socket
-	wire      *wire.Conn
-	login     *login
-	foundRows bool
-	outer     bool // it was lent with one of the outer slots
-	confirmed standings
-	tag       string
-	settings  *session.Settings
-	catalog   uint64
-	prepared  statementCache
-	scratch   []byte
-	released  Moment
-	idleWith  atomic.Pointer[session.Settings] // its settings while it is idle in the pool, and otherwise nil
-	listedBy  *Backend
+	socket     *socket
+	wire       *wire.Conn
+	login      *login
+	foundRows  bool
+	outer      bool // it was lent with one of the outer slots
+	confirmed  standings
+	tag        string
+	settings   *session.Settings
+	catalog    uint64
+	prepared   statementCache
+	scratch    []byte
+	released   Moment
+	idleWith   atomic.Pointer[session.Settings] // its settings while it is idle in the pool, and otherwise nil
+	idleManual atomic.Bool                      // whether it was manual when it last became idle
+	listedBy   *Backend
+
+	isWorkbench bool
+	isUnlogged  bool // see IsUnlogged
+	leashed     bool
 
 	isMariaDB  bool
 	systemZone session.Zone
 	unsettable []string // those optional variables of a session that it cannot set
 	spoilt     bool     // it may have variables that settings lacks
 
-	expected  []uint8 // for each reply that is due, the number of its first packet
-	ignored   int     // how many of those nobody waits for
-	prepended int     // or are for confirm to read
-	confirm   func() error
+	due       []dueReply
+	awaited   int // how many of those somebody is to read
 	inResult  bool
 	inColumns bool // of that result
 	outParams bool // that result holds a procedure's OUT parameters
@@ -74,11 +77,20 @@ type Conn struct {
 	loss      error
 }
 
+// A dueReply is one that the server has yet to send.
+type dueReply struct {
+	sequence uint8 // the number of its first packet
+	awaited  bool
+}
+
+// IsMariaDB reports whether the server is MariaDB rather than MySQL.
+func (c *Conn) IsMariaDB() bool { return c.isMariaDB }
+
 // Lost reports whether the connection has broken or been closed.
 func (c *Conn) Lost() bool { return c.lost }
 
 // Busy reports whether a reply has yet to be read to its end.
-func (c *Conn) Busy() bool { return c.inResult || len(c.expected) > c.ignored }
+func (c *Conn) Busy() bool { return c.inResult || c.awaited > 0 }
 
 // Close ends the connection, and with it any transaction that is not prepared. It must still be released.
 func (c *Conn) Close() { _ = c.fail(errors.New("it was closed")) }
@@ -118,12 +130,11 @@ func (c *Conn) IsAlive() bool {
 // command buffers a command. A fault shows when its reply is awaited.
 func (c *Conn) command(code byte, body []byte) {
 	c.unanswered(code, body)
-	c.expected = append(c.expected, c.wire.Sequence())
+	c.due, c.awaited = append(c.due, dueReply{c.wire.Sequence(), true}), c.awaited+1
 }
 
 func (c *Conn) unanswered(code byte, body []byte) {
-	_ = c.Settle()                       // kept in loss
-	if !c.Busy() && c.wire.HasUnread() { // which would pass for the reply
+	if !c.inResult && len(c.due) == 0 && c.wire.HasUnread() { // which would pass for the reply
 		_ = c.fail(errors.New("the server has sent what was not asked for"))
 	}
 	c.wire.ExpectSequence(0)
@@ -141,24 +152,6 @@ func (c *Conn) queries(statements []string) {
 		c.scratch = append(c.scratch[:0], sql...)
 		c.command(mysql.COM_QUERY, c.scratch)
 	}
-}
-
-// PostAndForget sends statements that cannot fail on a sound connection. No other reply may be due.
-func (c *Conn) PostAndForget(statements ...string) {
-	c.Post(statements...)
-	c.ignored = len(c.expected)
-}
-
-// Settle reads the replies that nobody waits for.
-func (c *Conn) Settle() error {
-	ignored := c.ignored
-	c.ignored = 0
-	for range ignored {
-		if _, err := c.Await(); err != nil {
-			return c.fail(err)
-		}
-	}
-	return c.loss
 }
 
 // Exec runs a statement of the proxy's own.
@@ -202,6 +195,9 @@ func (c *Conn) Ping() error {
 	return err
 }
 
+// InTransaction reports whether the server had a transaction open when it last answered without an error.
+func (c *Conn) InTransaction() bool { return c.End.Status&mysql.SERVER_STATUS_IN_TRANS != 0 }
+
 func (c *Conn) read() ([]byte, error) {
 	if c.lost {
 		return nil, c.loss
@@ -230,16 +226,16 @@ func (c *Conn) read() ([]byte, error) {
 	return nil, e
 }
 
-// first reads the first packet of the next reply.
+// first reads the first packet of the next reply that is awaited.
 func (c *Conn) first() ([]byte, error) {
-	if c.confirm != nil {
-		if err := c.confirm(); err != nil {
-			return nil, err
-		}
+	failure := c.Settle()
+	sequence := c.due[0].sequence
+	c.due, c.awaited = c.due[:copy(c.due, c.due[1:])], c.awaited-1
+	if failure != nil {
+		return nil, failure
 	}
 	_ = c.wire.Flush() // if it failed, so will the read, unless the server has said why
-	c.wire.ExpectSequence(c.expected[0])
-	c.expected = c.expected[:copy(c.expected, c.expected[1:])]
+	c.wire.ExpectSequence(sequence)
 	return c.read()
 }
 
@@ -318,6 +314,6 @@ func (c *Conn) ReadRow() ([]byte, error) {
 // expectMore makes a procedure's next result the next reply.
 func (c *Conn) expectMore() {
 	if c.End.Status&mysql.SERVER_MORE_RESULTS_EXISTS != 0 {
-		c.expected = slices.Insert(c.expected, 0, c.wire.Sequence())
+		c.due, c.awaited = slices.Insert(c.due, 0, dueReply{c.wire.Sequence(), true}), c.awaited+1
 	}
 }

@@ -56,8 +56,9 @@ func (c *Conn) attach(b *Backend, standing *standing) error {
 	if name := fmt.Sprint(standing.LockPrefix(), c.ID); name != c.socket.lockName() {
 		c.Unregister()
 		c.noteLock(name)
-		c.PostAndForget(Do("GET_LOCK('" + name + "', 0)"))
+		c.Prepend(Do("GET_LOCK('" + name + "', 0)"))
 	}
+	c.Autocommit() // or reading the table would start a transaction
 	result, err := c.Fetch(wire.Query{SQL: []byte("SELECT cluster, shard, IF(gate > 0, 0, epoch) FROM " + RecordTable + " LIMIT 1")})
 	if err != nil {
 		return b.Unavailable(err)

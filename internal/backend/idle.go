@@ -15,32 +15,58 @@ func (b *Backend) pooled() []*Conn {
 
 func (c *Conn) claim() bool { return c.idleWith.Load() != nil && c.idleWith.Swap(nil) != nil }
 
+// suits reports whether a connection is idle, and could serve a borrower just as it is.
+func (c *Conn) suits(need Need) bool {
+	settings := c.idleWith.Load()
+	return settings != nil && settings.ID() == need.Settings.ID() && c.isOfKind(need)
+}
+
+func (c *Conn) isOfKind(need Need) bool {
+	return c.foundRows == need.FoundRows && c.idleManual.Load() == need.Manual
+}
+
 // claim prefers a connection that has the right settings already, and then the oldest.
 func (b *Backend) claim(need Need) *Conn {
 	conns := b.pooled()
 	for _, c := range conns {
-		if settings := c.idleWith.Load(); settings != nil && settings.ID() == need.Settings.ID() && c.foundRows == need.FoundRows && c.claim() {
+		if c.suits(need) && c.claim() {
 			return c
 		}
 	}
 	for _, c := range conns {
-		if c.foundRows == need.FoundRows && c.claim() {
+		if c.isOfKind(need) && c.claim() {
 			return c
 		}
 	}
 	return nil
 }
 
-// take claims an idle connection for one who has a place: the backend's own if it has one, and another's
-// only if no more may be opened. If it returns nil, it has counted one for the caller to open.
+// claimOtherKind claims a connection whose autocommit the borrower must change.
+func (b *Backend) claimOtherKind(need Need) *Conn {
+	need.Manual = !need.Manual
+	return b.claim(need)
+}
+
+// isFull reports whether no more connections may be opened.
+func (s *Server) isFull() bool {
+	return s.open.Load() >= max(s.slots.size.Load(), s.slots.taken.Load())
+}
+
+// take claims an idle connection for one who has a place: one of the backend's own that is of the right kind,
+// and any other only if no more may be opened. If it returns nil, it has counted one for the caller to open.
 func (s *Server) take(b *Backend, need Need) *Conn {
 	if c := b.claim(need); c != nil {
 		return c
 	}
+	if s.isFull() || s.down.Load() {
+		if c := b.claimOtherKind(need); c != nil {
+			return c
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// With as many open as there are borrowers, one is idle, though others may get to it first.
-	for ; s.open.Load() >= max(s.slots.size.Load(), s.slots.taken.Load()); need.FoundRows = !need.FoundRows {
+	for ; s.isFull(); need.FoundRows = !need.FoundRows {
 		for _, c := range s.pooled {
 			if c.foundRows == need.FoundRows && c.claim() {
 				return c
@@ -62,6 +88,7 @@ func (s *Server) put(c *Conn) {
 		s.list(c, b)
 		s.mu.Unlock()
 	}
+	c.idleManual.Store(c.IsManual())
 	c.idleWith.Store(c.settings) // first, so that whoever retires the backend either finds it idle or is seen below
 	if !b.retired.Load() && s.open.Load() <= s.slots.size.Load() {
 		return

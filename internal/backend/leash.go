@@ -9,10 +9,29 @@ import (
 // So a proxy that is frozen or cut off is soon as harmless as a dead one.
 const Leash = 3 * time.Second
 
-// LeashStatement puts a connection on the leash.
-var LeashStatement = "SET wait_timeout = " + leashValue
+var leashStatement = "SET wait_timeout = " + leashValue
 
 var leashValue = fmt.Sprint(Leash.Seconds())
 
-// Unleash undoes LeashStatement. No reply may be due.
-func (c *Conn) Unleash() { c.PostAndForget("SET wait_timeout = " + neutral["wait_timeout"]) }
+// Leash puts the connection on the leash, without waiting for the reply.
+func (c *Conn) Leash() {
+	c.leashed = true
+	c.PostAndForget(leashStatement)
+}
+
+// PostLeashed puts the connection on the leash, and sends statements. All must be awaited, and first the leash.
+func (c *Conn) PostLeashed(statements ...string) {
+	c.leashed = true
+	c.queries([]string{leashStatement})
+	c.Post(statements...)
+}
+
+// PostLast is Post for the statements that end a transaction, and with it any leash.
+func (c *Conn) PostLast(statements ...string) {
+	c.queries(statements)
+	if c.leashed {
+		c.leashed = false
+		c.Prepend("SET wait_timeout = " + neutral["wait_timeout"])
+	}
+	c.Flush()
+}

@@ -1,10 +1,11 @@
 package backend
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
+	"shardgate/internal/guard"
 	"shardgate/internal/session"
 )
 
@@ -13,6 +14,7 @@ type Need struct {
 	Settings  *session.Settings
 	FoundRows bool
 	Catalog   uint64 // the version that the borrower has planned by, or 0; statements prepared under another are dropped
+	Manual    bool   // the borrower will start a transaction; see manual.go
 	Patient   bool   // the borrower is in the middle of a transaction
 	Underway  bool   // the borrower holds something that a change of placement waits for
 	MayBlock  bool   // the borrower has no connection yet, and may come to wait for a lock
@@ -30,21 +32,57 @@ func Borrow(conns []*Conn, backends []*Backend, need Need) ([]*Conn, error) {
 	if err != nil {
 		return conns, err
 	}
-	before := len(conns)
-	for i, b := range backends {
-		conn, err := b.connection(need, b.Server.take, b.Server.forget)
-		if err != nil {
-			for _, lent := range conns[before:] {
-				lent.Release()
-			}
-			for _, unserved := range backends[i:] {
-				unserved.giveUpPlace(outer)
-			}
-			return conns[:before], err
-		}
-		conn.outer, conns = outer, append(conns, conn)
+	if len(backends) != 1 {
+		lent, err := lendAll(backends, need, outer)
+		return append(conns, lent...), err
 	}
-	return conns, nil
+	conn, err := backends[0].lend(need, outer)
+	if err != nil {
+		return conns, err
+	}
+	return append(conns, conn), nil
+}
+
+// lendAll readies the connections at the same time, if that takes a word with their servers.
+func lendAll(backends []*Backend, need Need, outer bool) ([]*Conn, error) {
+	conns, errs := make([]*Conn, len(backends)), make([]error, len(backends))
+	var slow guard.Group
+	for i, b := range backends {
+		if slices.ContainsFunc(b.pooled(), func(c *Conn) bool { return c.suits(need) }) {
+			conns[i], errs[i] = b.lend(need, outer)
+		} else {
+			slow.Go(func() { conns[i], errs[i] = b.lend(need, outer) })
+		}
+	}
+	slow.Wait()
+	err := cmp.Or(errs...)
+	if err == nil {
+		return conns, nil
+	}
+	for _, conn := range conns {
+		if conn != nil {
+			conn.Release()
+		}
+	}
+	return nil, err
+}
+
+// lend returns a connection for a place that has been reserved, or gives up the place.
+func (b *Backend) lend(need Need, outer bool) (*Conn, error) {
+	conn, err := b.connection(need, b.Server.take, b.Server.forget)
+	if err != nil && b.Server.down.Load() && b.hasIdle() { // a server that admits no more can still be used over one of the other kind
+		conn, err = b.connection(need, b.Server.take, b.Server.forget)
+	}
+	if err != nil {
+		b.giveUpPlace(outer)
+		return nil, err
+	}
+	conn.outer = outer
+	return conn, nil
+}
+
+func (b *Backend) hasIdle() bool {
+	return slices.ContainsFunc(b.pooled(), func(c *Conn) bool { return c.idleWith.Load() != nil })
 }
 
 // connection returns a connection that is ready for use: one that take returns, or a new one. It calls forget for each that is lost.
@@ -72,6 +110,9 @@ func (b *Backend) connection(need Need, take func(*Backend, Need) *Conn, forget 
 			}
 		}
 		err := c.wipe(need.Settings)
+		if err == nil && !need.Manual {
+			c.Autocommit()
+		}
 		if err == nil {
 			err = c.Adapt(need) // first, or the last borrower's variables would hold for the proxy's query
 		}
@@ -121,6 +162,7 @@ func (c *Conn) Release() {
 		s.forget()
 		return
 	}
+	c.Flush()
 	c.released = Now()
 	s.put(c)
 }
@@ -128,11 +170,10 @@ func (c *Conn) Release() {
 // isClean reports whether another session may have the connection: nothing is left to read, and no transaction is open.
 // While replies are due that nobody waits for, the last word on that is the next borrower's.
 func (c *Conn) isClean() bool {
-	if c.lost || c.Busy() {
+	if c.lost || c.leashed || c.Busy() {
 		return false
 	}
-	const state = mysql.SERVER_STATUS_IN_TRANS | mysql.SERVER_STATUS_AUTOCOMMIT
-	return c.ignored > 0 || !c.wire.HasUnread() && c.End.Status&state == mysql.SERVER_STATUS_AUTOCOMMIT
+	return len(c.due) > 0 || !c.wire.HasUnread() && !c.InTransaction()
 }
 
 // CloseIdle closes the pool's connections that are not lent out.

@@ -31,6 +31,8 @@ type Server struct {
 	sockets     map[*socket]string // of every kind, each with the identity at its other end, if that is known
 	orphans     []*socket          // closed since the silence watch last looked, and perhaps still open on the server
 	watched     bool               // the silence watch is running
+
+	lockWaits lockWaits
 }
 
 var errSilent = errors.New("its server does not answer")

@@ -1,6 +1,6 @@
 // Package backend connects to the servers behind the proxy and lends those connections out.
 //
-// A connection in the pool is outside any transaction, in autocommit, and remembers the
+// A connection in the pool is outside any transaction, and remembers the
 // settings that it carries. It is brought to the borrower's before it is lent, and one
 // that is given back in any doubtful state is closed. It sends nothing twice.
 package backend

@@ -18,8 +18,18 @@ func (f *Fleet) AdmitGather(stop *Stop) (leave func(), err error) {
 
 // Workbench returns a connection to one who has been admitted. Shelve must follow.
 func (b *Backend) Workbench(need Need) (*Conn, error) {
-	return b.connection(need, b.Server.unshelve, func() {})
+	c, err := b.connection(need, b.Server.unshelve, func() {})
+	if err == nil {
+		c.isWorkbench = true
+	}
+	return c, err
 }
+
+// IsUnlogged reports whether NoteUnlogged has been called since the connection was last reset.
+func (c *Conn) IsUnlogged() bool { return c.isUnlogged }
+
+// NoteUnlogged notes that the connection's own settings keep its temporary tables out of the binlog.
+func (c *Conn) NoteUnlogged() { c.isUnlogged = true }
 
 func (s *Server) unshelve(*Backend, Need) *Conn {
 	s.mu.Lock()
@@ -42,6 +52,7 @@ func (c *Conn) Shelve() {
 		c.wire.Close()
 		return
 	}
+	c.Flush()
 	c.released = Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
-	"shardgate/internal/wire"
 )
 
 // Profile is what the first server that was reached says of itself. It stands for all.
@@ -109,7 +109,7 @@ func (c *Cluster) Padding(ctx context.Context, collation string, shard *backend.
 		return nil, shard.Unavailable(err)
 	}
 	if pads && (!oneLevel || len(space) == 0) || !pads && p.Dialect.MariaDB {
-		return nil, wire.Refuse("ordering by text in "+collation+" over several shards", "the proxy cannot compare it as the server does",
+		return nil, plan.NeedsGather("ordering by text in "+collation+" over several shards", "the proxy cannot compare it as the server does",
 			"add COLLATE with another collation, or restrict the shard key to one shard")
 	}
 	if !pads {

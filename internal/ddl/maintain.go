@@ -24,7 +24,7 @@ func Maintain(j *job.Job, m *plan.Maintain) error {
 			}
 		}
 		sites := t.Sites()
-		conns, err := j.EnterSites(sites, xa.Define)
+		conns, err := j.Shards.Enter(j.Plan.Database, sites, xa.Define)
 		if err != nil {
 			return err
 		}

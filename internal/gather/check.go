@@ -9,16 +9,30 @@ import (
 	"shardgate/internal/wire"
 )
 
-// isUnlogged is true in a session whose temporary tables stay out of the binlog. On a replica, they would be errant transactions.
-const isUnlogged = `SELECT NOT @@log_bin OR @@binlog_format = 'ROW' OR
-	IF(VERSION() LIKE '%MariaDB%', @@read_only, @@binlog_format = 'MIXED') LIMIT 1`
+// isUnlogged has a true first column in a session whose temporary tables stay out of the binlog. On a replica, they would be errant transactions.
+// The second column is true if they do for now, on a MariaDB server that is read-only.
+const isUnlogged = `SELECT NOT @@log_bin OR @@binlog_format = 'ROW' OR @@binlog_format = 'MIXED' AND VERSION() NOT LIKE '%MariaDB%',
+	VERSION() LIKE '%MariaDB%' AND @@read_only LIMIT 1`
 
 func checkBinlog(conn *backend.Conn) error {
+	if conn.IsUnlogged() {
+		return nil
+	}
 	result, err := conn.Fetch(wire.Query{SQL: []byte(isUnlogged)})
-	if err != nil || string(result.Rows[0][0].Data) == "1" {
+	if err != nil {
 		return err
 	}
-	if err = conn.Exec("SET SESSION binlog_format = 'ROW'"); err == nil || conn.Lost() {
+	staysOut, isOutForNow := string(result.Rows[0][0].Data) == "1", string(result.Rows[0][1].Data) == "1"
+	if !staysOut && isOutForNow {
+		return nil
+	}
+	if !staysOut {
+		err = conn.Exec("SET SESSION binlog_format = 'ROW'")
+	}
+	if err == nil {
+		conn.NoteUnlogged()
+	}
+	if err == nil || conn.Lost() {
 		return err
 	}
 	return wire.Refuse("bringing rows of several shards together on "+conn.Backend.Server.Addr, "its temporary tables would be written to its binlog",

@@ -5,12 +5,11 @@
 package gather
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/job"
+	"shardgate/internal/memory"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/session"
@@ -30,6 +29,8 @@ type Run struct {
 	sites     [][]schema.Site // by fragment
 	conns     map[*backend.Shard]*backend.Conn
 	bench     *backend.Conn
+	leave     func()          // gives up its place among those who gather
+	deferred  *memory.Records // what the workbench is to be sent, while the run has none; see workbench.go
 	created   []*plan.Copy
 	keys      map[place]*keySet
 	loaded    []bool
@@ -65,19 +66,21 @@ func Read(j *job.Job, g *plan.Gather) error {
 
 // Do fills the copies, and has work use them.
 func Do(j *job.Job, g *plan.Gather, work func(*Run) error) error {
-	leave, err := j.Tx.AdmitGather()
-	if err != nil {
-		return err
-	}
-	defer leave()
 	j.Gathered = true
 	r := &Run{Job: j, Gather: g, Origins: map[int][]Origin{}, numbers: map[*plan.Copy]int{}, loaded: make([]bool, len(g.Fragments))}
+	defer r.clearUp()
+	if g.Locks || j.Tx.MayLockReads() {
+		r.deferred = j.Memory.NewRecords(deferredInMemory)
+	} else if err := r.admit(); err != nil {
+		return err
+	}
 	if err := r.enter(); err != nil {
 		return err
 	}
-	defer r.clearUp()
-	if err = r.fill(); err == nil {
-		if err = work(r); err != nil && r.Plan.Leaves != nil { // it may have left some
+	err := r.fill()
+	if err == nil {
+		err = r.blameLoading(work(r))
+		if err != nil && r.Plan.Leaves != nil { // it may have left some
 			r.bench.Close()
 		}
 	}
@@ -86,7 +89,7 @@ func Do(j *job.Job, g *plan.Gather, work func(*Run) error) error {
 }
 
 func (r *Run) enter() error {
-	r.Shards(&r.Route)
+	r.ShardsFor(&r.Route)
 	var all []*backend.Shard
 	for i := range r.Fragments {
 		f := &r.Fragments[i]
@@ -122,7 +125,7 @@ func (r *Run) judge() *backend.Shard {
 	return r.Cluster().Shards[0]
 }
 
-func (r *Run) fill() (err error) {
+func (r *Run) fill() error {
 	if r.Judge {
 		judge := r.conns[r.judge()]
 		statement, err := judge.DescribeOnce(r.QueryOn(judge, r.Plan.Direct).SQL)
@@ -134,10 +137,11 @@ func (r *Run) fill() (err error) {
 	if err := r.checkSafeUpdates(); err != nil {
 		return err
 	}
-	if r.bench, err = r.Tx.Workbench(r.loading(), checkBinlog); err != nil {
-		return err
+	if r.deferred == nil {
+		if err := r.takeWorkbench(); err != nil {
+			return err
+		}
 	}
-	r.bench.ChargeTo(r.Memory)
 	r.wantKeys()
 	for range r.Fragments {
 		if err := r.load(r.cheapest()); err != nil {
@@ -149,25 +153,8 @@ func (r *Run) fill() (err error) {
 			return err
 		}
 	}
+	if err := r.catchUp(); err != nil {
+		return err
+	}
 	return r.bench.Adapt(r.need(r.finalSettings()))
-}
-
-func (r *Run) create(c *plan.Copy, more string) error {
-	r.created = append(r.created, c)
-	return r.bench.Exec(fmt.Sprintf("CREATE TEMPORARY TABLE %s (%s%s) ENGINE = InnoDB", c.Name, c.Declared, more))
-}
-
-// clearUp drops the copies. A workbench that is in the middle of something is closed, which does the same.
-func (r *Run) clearUp() {
-	if r.bench == nil {
-		return
-	}
-	if r.created != nil && !r.bench.Busy() && !r.bench.Lost() {
-		names := make([]string, len(r.created))
-		for i, c := range r.created {
-			names[i] = c.Name
-		}
-		r.bench.PostAndForget("DROP TEMPORARY TABLE IF EXISTS " + strings.Join(names, ", "))
-	}
-	r.bench.Shelve()
 }

@@ -147,14 +147,14 @@ func (k *keySet) bySite(keyed []*schema.Table, among []schema.Site) map[schema.S
 	return literals
 }
 
-// turns divides asks so that those of a turn have a connection each. Those that lock rows go one by one.
+// turns divides asks so that those of a turn have a connection each. Locks are taken in the sites' order.
 func turns(asks []ask, locking bool) (all [][]ask) {
-	if locking {
-		return slices.Collect(slices.Chunk(asks, 1))
-	}
 	sites := make([]schema.Site, len(asks))
 	for i, ask := range asks {
 		sites[i] = ask.site
+	}
+	if locking && plan.SharesShard(sites) {
+		return slices.Collect(slices.Chunk(asks, 1))
 	}
 	for n, round := range plan.Rounds(sites) {
 		all = append(all, nil)

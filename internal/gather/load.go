@@ -10,8 +10,10 @@ import (
 	"shardgate/internal/backend"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
+	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
 // batchBytes is the size from which an INSERT into a copy is sent.
@@ -33,7 +35,7 @@ type loader struct {
 	subqueries  int   // in all of them
 }
 
-// load fills a fragment's copies. Shards that lock rows are asked in turn, so that two statements meet in the same order everywhere.
+// load fills a fragment's copies.
 func (r *Run) load(index int) error {
 	l := &loader{Run: r, Fragment: &r.Fragments[index], index: index}
 	for i := 0; r.Change != nil && i < len(r.Change.Targets); i++ {
@@ -47,34 +49,48 @@ func (r *Run) load(index int) error {
 	}
 	r.RowLimit = min(wanted, uint64(r.Limits.MaxRows-r.rows)+1)
 	for _, turn := range turns(r.bounds(index), l.Locking) {
-		var packed bool
-		for _, ask := range turn {
-			r.Bounds = ask.bounds
-			q := r.QueryAt(l.SQL, ask.site)
-			packed = len(q.Params) > 0
-			q.Prepared, q.Once = packed, l.Links != nil
-			if err := ask.conn.Send(q); err != nil {
-				return err
-			}
-		}
-		for _, ask := range turn {
-			if err := l.read(ask, packed); err != nil {
-				return err
-			}
+		if err := l.loadFrom(turn); err != nil {
+			return err
 		}
 	}
 	r.loaded[index] = true
-	if err := l.flush(); err != nil {
-		return err
-	}
-	return l.awaitInserts()
+	return l.flush()
 }
 
-func (l *loader) read(ask ask, packed bool) error {
-	n, err := ask.conn.ReadReply()
+// loadFrom asks some shards at once, and then reads their rows.
+func (l *loader) loadFrom(asks []ask) error {
+	conns := make([]*backend.Conn, len(asks))
+	for i, ask := range asks {
+		conns[i] = ask.conn
+	}
+	widths, packed := make([]int, len(asks)), make([]bool, len(asks))
+	err := l.Shards.FanOut(conns, xa.LockOrder, func(i int) (err error) {
+		q := l.OwnQuery(l.SQL, asks[i].site, func() { l.Bounds = asks[i].bounds })
+		packed[i] = len(q.Params) > 0
+		q.Prepared, q.Once = packed[i], l.Links != nil
+		widths[i], err = conns[i].Ask(q)
+		return err
+	})
+	for i := 0; err == nil && i < len(asks); i++ {
+		err = l.read(asks[i], widths[i], packed[i])
+	}
 	if err != nil {
 		return err
 	}
+	warnings := make([]session.Diagnostics, len(asks))
+	if slices.ContainsFunc(conns, func(conn *backend.Conn) bool { return conn.End.Warnings > 0 }) {
+		err = l.Shards.FanOut(conns, xa.AnyOrder, func(i int) (err error) {
+			warnings[i], err = conns[i].Diagnostics()
+			return err
+		})
+	}
+	for i := 0; err == nil && i < len(asks); i++ {
+		err = l.noteWarnings(warnings[i])
+	}
+	return err
+}
+
+func (l *loader) read(ask ask, n int, packed bool) error {
 	columns, err := ask.conn.ReadColumns(n)
 	if err == nil && l.inserts == nil {
 		err = l.createCopies(columns[n-len(l.Partials):])
@@ -88,16 +104,12 @@ func (l *loader) read(ask ask, packed bool) error {
 			err = l.add(payload, ask.site)
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return l.noteWarnings(ask.conn)
+	return err
 }
 
-func (l *loader) noteWarnings(conn *backend.Conn) error {
+func (l *loader) noteWarnings(diagnostics session.Diagnostics) error {
 	ownFaults := []uint16{3170, mysql.ER_WARN_DEPRECATED_SYNTAX} // an IN list too long for ranges, and a character set in it
-	diagnostics, err := conn.Diagnostics()
-	if err == nil && len(diagnostics.Conditions) == 0 {
+	if len(diagnostics.Conditions) == 0 {
 		return l.checkStrict(diagnostics)
 	}
 	for _, c := range diagnostics.Conditions {
@@ -108,7 +120,7 @@ func (l *loader) noteWarnings(conn *backend.Conn) error {
 			l.warnings.Add(c)
 		}
 	}
-	return err
+	return nil
 }
 
 func (l *loader) createCopies(partials []wire.Column) error {
@@ -171,7 +183,8 @@ func (l *loader) add(payload []byte, site schema.Site) error {
 		l.inserts[i] = append(strconv.AppendInt(sql, int64(l.numbers[l.Copies[0]]), 10), ')')
 		size += len(l.inserts[i])
 	}
-	if l.numbers[l.Copies[0]]++; l.target != nil {
+	l.numbers[l.Copies[0]]++
+	if l.target != nil {
 		const bytesPerOrigin = 64
 		origin := Origin{site, identity(l.target, l.cells)}
 		if err := l.Memory.Reserve(bytesPerOrigin + len(origin.Identity)); err != nil {
@@ -220,50 +233,17 @@ func (l *loader) appendPartials(sql []byte) []byte {
 	return sql
 }
 
-// flush sends what has been collected, and goes on while the workbench stores it.
+// flush hands what has been collected to the workbench.
 func (l *loader) flush() error {
-	if err := l.awaitInserts(); err != nil {
-		return err
-	}
 	l.subqueries = 0
 	for i, sql := range l.inserts {
-		var err error
-		switch l.inserts[i] = sql[:0]; {
-		case len(sql) == 0:
-		case l.errorValues[i] == 0:
-			err = l.bench.Send(wire.Query{SQL: sql})
-		default:
-			err = l.storeErrorValues(sql, l.errorValues[i])
+		if len(sql) == 0 {
+			continue
 		}
-		if l.errorValues[i] = 0; err != nil {
+		if err := l.store(sql, l.errorValues[i]); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-func (l *loader) storeErrorValues(sql []byte, n int) error {
-	if err := l.awaitInserts(); err != nil {
-		return err
-	}
-	if err := Store(l.bench, l.loading(), string(sql), n); err != nil {
-		return err
-	}
-	return l.bench.Adapt(l.loading())
-}
-
-func (l *loader) awaitInserts() error {
-	for l.bench.Busy() {
-		switch _, err := l.bench.Await(); {
-		case err == nil:
-		case wire.Code(err) == mysql.ER_NET_PACKET_TOO_LARGE: // on which a driver would drop its connection
-			return wire.Refuse("bringing this row of "+l.Copies[0].Table.Name()+" to another server", "as SQL it is longer than max_allowed_packet",
-				"raise that, or leave the long column out")
-		case backend.Blame(err) == nil:
-			return wire.Errorf(wire.Code(err), "The rows of %s could not be brought together on one server: %v", l.Copies[0].Table.Name(), err)
-		default:
-			return err
-		}
+		l.inserts[i], l.errorValues[i] = sql[:0], 0
 	}
 	return nil
 }

@@ -12,10 +12,10 @@ import (
 
 // CheckVariables refuses a statement that may read a user variable whose value the session has dropped.
 func (j *Job) CheckVariables() error {
-	if _, assignsThem := j.Plan.Action.(*plan.Load); assignsThem {
-		return nil
-	}
 	for _, name := range j.Session.Settings.Dropped {
+		if _, assignsThem := j.Plan.Input().(*plan.Load); assignsThem {
+			break
+		}
 		if mayRead(j.Statement, name) || j.mayRunReaderOf(name) {
 			return wire.Refuse("this statement now", "it may read "+name+", in which LOAD DATA has left more than a session keeps", "SET that variable anew first")
 		}

@@ -1,42 +1,15 @@
 package job
 
 import (
+	"bytes"
 	"slices"
+	"sync"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/wire"
-	"shardgate/xa"
 )
-
-// EnterSites is Enter for sites in locking order. Those on one shard get the same connection,
-// on which their queries see one snapshot and one NOW(), and their writes are atomic.
-func (j *Job) EnterSites(sites []schema.Site, use xa.Use) ([]*backend.Conn, error) {
-	j.indexes = j.indexes[:0]
-	for _, site := range sites {
-		j.indexes = append(j.indexes, site.Shard)
-	}
-	if !plan.SharesShard(sites) {
-		return j.Enter(j.indexes, use)
-	}
-	switch j.FixClock(); use {
-	case xa.Read, xa.Scan:
-		use = xa.Reread
-	case xa.Write:
-		use = xa.Atomic
-	}
-	shards := slices.Compact(j.indexes)
-	byShard, err := j.Enter(shards, use)
-	if err != nil {
-		return nil, err
-	}
-	conns := make([]*backend.Conn, len(sites))
-	for i, site := range sites {
-		conns[i] = byShard[slices.Index(shards, site.Shard)]
-	}
-	return conns, nil
-}
 
 // QueryOn is Query for the shard of a connection, which may be whichever Enter has picked.
 func (j *Job) QueryOn(conn *backend.Conn, t plan.Template) wire.Query {
@@ -44,6 +17,32 @@ func (j *Job) QueryOn(conn *backend.Conn, t plan.Template) wire.Query {
 		return j.Query(t, schema.Home)
 	}
 	return j.Query(t, max(0, slices.Index(j.Cluster().Shards, conn.Shard)))
+}
+
+// queryCopies lets the goroutines of a FanOut share the Binding.
+type queryCopies struct {
+	mu   sync.Mutex
+	last wire.Query // which the next shares if it is the same, as a large one often is
+}
+
+// OwnQuery is QueryAt for the work of a FanOut: any goroutine may call it, and the result stays valid.
+// Unless it is nil, prepare is called first, to set the Binding's fields.
+func (j *Job) OwnQuery(t plan.Template, site schema.Site, prepare func()) wire.Query {
+	c := &j.copies
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if prepare != nil {
+		prepare()
+	}
+	q := j.QueryAt(t, site)
+	if j.IsAsWritten(t) {
+		return q
+	}
+	if !bytes.Equal(q.SQL, c.last.SQL) {
+		c.last.SQL = bytes.Clone(q.SQL)
+	}
+	q.SQL, q.Params = c.last.SQL, slices.Clone(q.Params)
+	return q
 }
 
 // NameLogically gives a column of a physical table the name of its split table.
@@ -59,7 +58,7 @@ func (j *Job) LogicalOutcome(err error) error {
 		return nil
 	}
 	switch j.Plan.Action.(type) {
-	case *plan.Read, *plan.Write, *plan.Insert, *plan.Gather, *plan.Define, *plan.Drop, *plan.LockTables, *plan.Call:
+	case *plan.Choose, *plan.Mutate, *plan.Gather, *plan.Define, *plan.Drop, *plan.LockTables, *plan.Call:
 	default: // no server has spoken, or an operator is to hear of physical tables
 		return err
 	}

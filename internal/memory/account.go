@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"sync"
 	"time"
 	"unsafe"
 
@@ -16,13 +17,14 @@ const (
 	patience = 2 * time.Second
 )
 
-// Account is what one session holds. It is for one goroutine. The nil account has no bound.
+// Account is what one session holds. It is for one goroutine, but for Take and Give. The nil account has no bound.
 //
 // Memory is held in one of three ways:
 //   - from Reserve until the command ends, or until Release;
 //   - from Take until Give, within one command;
 //   - from Keep until Drop, across commands.
 type Account struct {
+	taking           sync.Mutex // as the connections of a statement may be read at the same time
 	budget           *Budget
 	running, lasting loan
 	reserved         int // the part of running that needs no Give
@@ -85,14 +87,19 @@ func (a *Account) Take(bytes int) error {
 	if a == nil {
 		return nil
 	}
+	a.taking.Lock()
+	defer a.taking.Unlock()
 	return a.add(&a.running, bytes)
 }
 
 // Give ends a Take.
 func (a *Account) Give(bytes int) {
-	if a != nil {
-		a.subtract(&a.running, bytes)
+	if a == nil {
+		return
 	}
+	a.taking.Lock()
+	defer a.taking.Unlock()
+	a.subtract(&a.running, bytes)
 }
 
 // Keep holds bytes until Drop.
@@ -201,6 +208,8 @@ func (o overdraft) Take(bytes int) error {
 	if o.Account == nil {
 		return nil
 	}
+	o.taking.Lock()
+	defer o.taking.Unlock()
 	l := &o.running
 	l.used += bytes
 	if l.due() > 0 && o.borrow(l) != nil {

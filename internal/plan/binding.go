@@ -21,6 +21,7 @@ type Binding struct {
 	Statement *sqltext.Statement
 	Params    []wire.Value
 	Prepared  bool
+	WrittenIn string // the default database at the time when the statement was written
 	Session   *session.State
 
 	Tuning conf.Merge

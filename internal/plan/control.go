@@ -93,7 +93,6 @@ type TableLock struct {
 
 // Load is LOAD DATA LOCAL.
 type Load struct {
-	action
 	File    string
 	Head    Template // of an INSERT of listed rows
 	Charset string   // empty for the database's

@@ -10,7 +10,7 @@ import (
 // Gather is a statement whose rows are on several shards, and which no merge can answer. The rows that
 // matter are copied into temporary tables on one server, which then runs the statement on those.
 type Gather struct {
-	action
+	node
 	Fragments []Fragment
 	Route     Route    // gives each sharded table's shards
 	Final     Template // the client's statement, naming the copies
@@ -111,14 +111,7 @@ type Into struct {
 var ErrUpsertSource = wire.Refuse("ON DUPLICATE KEY UPDATE with a subquery or the query's own columns, over several shards",
 	"it runs on each row's shard, where those are not", "use VALUES(column)")
 
-// Expand is a statement that is run in other words: with a view written out, or a CTE repeated.
-type Expand struct {
-	action
-	SQL    Template
-	Silent bool // the client hears of no affected rows
-}
-
-// ShardsOf returns the shards that hold a fragment's rows, and at least one. Shards must have been called with the Gather's route.
+// ShardsOf returns the shards that hold a fragment's rows, and at least one. ShardsFor must have been called with the Gather's route.
 // For a global table that is the home shard, whose copy is the one to lock.
 func (b *Binding) ShardsOf(f *Fragment) []int {
 	if f.Reach >= 0 && b.reaches[f.Reach].Len() > 0 {

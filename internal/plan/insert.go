@@ -8,7 +8,6 @@ import (
 // Insert is an INSERT or REPLACE of listed rows into a sharded or global table.
 // The shards always get a column list, so that a stale catalog cannot misplace a row.
 type Insert struct {
-	action
 	Table      *schema.Table
 	Head, Tail Template // what stands before and after the rows
 

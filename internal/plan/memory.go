@@ -35,19 +35,24 @@ func (b *Binding) Footprint() int {
 	if size < smallStatement {
 		return size
 	}
-	switch action := b.Plan.Action.(type) {
+	switch input := b.Plan.Input().(type) {
 	case *Insert:
-		size = data + len(s.Text) + len(s.Text)/4 + s.RowCount()*action.addedBytes()
-	case *Read:
-		var part Template
-		if action.Merge != nil {
-			part = action.Merge.Part
-		}
-		size = data + max(b.bytesFor(b.Plan.Direct), b.bytesFor(part))
+		size = data + len(s.Text) + len(s.Text)/4 + s.RowCount()*input.addedBytes()
 	case *Write:
-		size = data + max(b.bytesFor(b.Plan.Direct), b.bytesFor(action.Part))
+		size = data + max(b.bytesFor(b.Plan.Direct), b.bytesFor(input.Part))
+	case nil:
+		if choose, ok := b.Plan.Action.(*Choose); ok {
+			size = data + max(b.bytesFor(b.Plan.Direct), b.bytesFor(choose.mergedPart()))
+		}
 	}
 	return max(0, size-advance(s))
+}
+
+func (c *Choose) mergedPart() Template {
+	if m, ok := c.Several.(*Merge); ok {
+		return m.Part
+	}
+	return nil
 }
 
 // bytesFor estimates the buffer for a template's SQL, which is copied as it grows. A shard gets only its share of a list of keys.

@@ -14,6 +14,10 @@ import (
 //
 // A column of Part is given by its place among the hidden ones; the client's own come before, at negative places.
 type Merge struct {
+	node
+	Access
+	OneRow bool // it locks one row at most, over all shards
+
 	Part   Template  // the SQL for each shard
 	Hidden int       // how many columns Part adds after the client's
 	Order  []SortKey // that Part's rows arrive in
@@ -145,11 +149,11 @@ type Choice struct {
 	Why           string        // an offset is not found in two phases
 }
 
-// Choose picks the cheapest exact strategy for the bound values.
-func (b *Binding) Choose(read *Read, sites []schema.Site, repeatable bool) (c Choice, err error) {
-	m := read.Merge
+// StrategyFor picks the cheapest exact one for the bound values.
+func (b *Binding) StrategyFor(m *Merge, sites []schema.Site, repeatable bool) (c Choice, err error) {
 	c.Sites = sites
-	if c.Offset, c.Count, err = b.Window(m.Limit); c.Count == 0 {
+	c.Offset, c.Count, err = b.Window(m.Limit)
+	if c.Count == 0 {
 		c.Offset = 0
 	}
 	least := uint64(b.Tuning.TwoPhaseOffset)
@@ -172,11 +176,14 @@ func (b *Binding) Choose(read *Read, sites []schema.Site, repeatable bool) (c Ch
 		c.Strategy, c.Sites = InSequence, slices.Clone(sites)
 		place := func(shard int) uint { return uint(slices.Index(m.Sequence, shard)) } // one without a range comes last
 		slices.SortStableFunc(c.Sites, func(a, b schema.Site) int { return cmp.Compare(place(a.Shard), place(b.Shard)) })
-	case read.Locks && m.Order == nil && m.Grouping == nil: // so that LIMIT locks no more rows than it returns
+	case m.Locks && m.Order == nil && m.Grouping == nil && c.IsLimited() && !m.OneRow: // so that it locks no more rows than it returns
 		c.Strategy = InSequence
 	}
 	return c, err
 }
+
+// IsLimited reports whether the result may end before the shards' rows do.
+func (c Choice) IsLimited() bool { return c.Count != math.MaxUint64-c.Offset }
 
 // RowsPerShard is how many rows of each shard the result can need.
 func (c Choice) RowsPerShard(m *Merge) uint64 {

@@ -1,5 +1,6 @@
-// Package plan holds what package rewrite decides and the executors carry out.
+// Package plan holds what package rewrite decides and package engine carries out.
 //
+// The plan of a read or a write is a tree of nodes; see tree.go. Any other statement is one command.
 // A plan is immutable and serves every statement of one shape, so it refers to
 // the statement by token positions only. A [Binding] joins it with one
 // statement's values to give shards and SQL. Nothing here does I/O.
@@ -54,7 +55,7 @@ func (n LockedName) Name() schema.TableName {
 // MayBeLocked reports whether some session had the table's gate when the catalog was read.
 func (n LockedName) MayBeLocked() bool { return n.Database.Locked[n.Table] }
 
-// Action is one of the types in this package that embed action.
+// Action is a Node, or a command: one of the other types in this package that embed action.
 type Action interface{ isAction() }
 
 type action struct{}
@@ -75,21 +76,6 @@ func (p *Plan) Fits(s *sqltext.Statement) bool {
 		}
 	}
 	return true
-}
-
-// Read is a statement that returns rows and changes none.
-type Read struct {
-	action
-	Route      Route
-	Merge      *Merge // how to answer from several shards; nil if Route.Refusal says why not
-	Locks      bool
-	Shares     bool // some of its locks may be shared ones
-	NoTables   bool // it needs no transaction
-	Variables  bool // it is SHOW VARIABLES, where the session's autocommit must show
-	HasDefiner bool // it is a SHOW CREATE that names the backend's account
-
-	// In a database with split tables, these may name a physical one.
-	ShowsCreate, ShowsIndexes bool
 }
 
 // Call runs a procedure.

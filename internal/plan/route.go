@@ -5,7 +5,6 @@ import (
 
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
-	"shardgate/internal/wire"
 )
 
 // Route says which shards a statement needs.
@@ -13,7 +12,6 @@ type Route struct {
 	Tables  []Reach         // one for each mention of a sharded table
 	Follows []Follow        // in an order in which one pass is enough
 	Pinned  schema.ShardSet // the shards of the tables that are whole
-	Refusal error           // why the statement cannot run on several shards
 }
 
 // Reach is one mention of a sharded table. Only rows that pass all the filters matter.
@@ -49,9 +47,9 @@ const (
 	AnyOf
 )
 
-// Shards returns the shards that hold rows which matter, in locking order.
+// ShardsFor returns the shards that hold rows which matter, in locking order.
 // There are none if any shard will do. The result is valid until the next call.
-func (b *Binding) Shards(r *Route) []int {
+func (b *Binding) ShardsFor(r *Route) []int {
 	b.reaches = b.reaches[:0]
 	for _, reach := range r.Tables {
 		shards := reach.Table.Holders
@@ -182,7 +180,7 @@ func (b *Binding) valuesFor(f *Filter, shard int) []sqltext.Span {
 
 // RefuseMove is for an UPDATE that has to be gathered, because it gives rows another shard.
 func RefuseMove(t *schema.Table) error {
-	return wire.Refuse("this UPDATE, which may move rows of "+t.Name()+" to another shard", t.Key.Name+" is the "+t.KeyRole(),
+	return NeedsGather("this UPDATE, which may move rows of "+t.Name()+" to another shard", t.Key.Name+" is the "+t.KeyRole(),
 		"delete the rows and insert them anew, in one transaction")
 }
 

@@ -17,7 +17,7 @@ type pinnedPart struct {
 // With one site, each split table is at a part of its own; with several, all are at the site's.
 // The result is valid until the next call.
 func (b *Binding) Sites(r *Route) []schema.Site {
-	shards := b.Shards(r)
+	shards := b.ShardsFor(r)
 	b.sites = b.sites[:0]
 	if b.Plan.Splits == nil || len(shards) == 1 && b.pinParts(r) {
 		for _, shard := range shards {

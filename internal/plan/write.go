@@ -7,11 +7,10 @@ import (
 
 // Write is an UPDATE, a DELETE, or an INSERT into a table that is whole.
 type Write struct {
-	action
-	Route     Route
 	Part      Template // the SQL for each of several shards
 	Global    []string // for a write to every copy of a global table: the tables to lock first
 	Returning bool
+	OneRow    bool // it locks one row at most, over all shards
 	InsertID  InsertID
 	Clashing  []*schema.Table // those that it updates, and in which a row may collide with a stray
 

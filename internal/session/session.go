@@ -104,3 +104,6 @@ func (s *State) Override(changes map[string]string) (restore func()) {
 	s.Settings = during
 	return func() { s.Settings = s.Settings.Undo(before, during) }
 }
+
+// CommitsByItself reports whether the session's next statement is a transaction of its own.
+func (s *State) CommitsByItself() bool { return s.Autocommit && !s.InTransaction }

@@ -281,3 +281,6 @@ func (c *Conn) Ask() {
 	}
 	_ = c.Flush()
 }
+
+// WriteRow is WritePacket for one payload.
+func (c *Conn) WriteRow(payload []byte) error { return c.WritePacket(payload) }

@@ -33,7 +33,7 @@ func (in *insertion) mayLockGaps(claims []plan.Claim) bool {
 		isDense = isDense && claims[i].ID-claims[i-1].ID <= 1
 	}
 	isPrimary := len(d.Primary) == 1 && d.Column(d.Primary[0]) == d.AutoIncrement() // in which no gap before the first is locked
-	return isDense && isPrimary || in.commitsByItself()
+	return isDense && isPrimary || in.Session.CommitsByItself()
 }
 
 // lookAmongOwn reads each part's site from its first id to its last, and leaves the probe only the ids that it has not seen to be free.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -29,6 +30,11 @@ type rowChanges struct {
 	rows      map[schema.Site][]row
 	highestID uint64
 	claims    []plan.Claim
+
+	sites     []schema.Site // that get changes
+	exact     backend.Need
+	deletedAt []uint64 // rows, by site
+	deleted   uint64
 }
 
 // A verb is what is done to a row. Without an order, they are applied in this one, so that a row which moves makes room for another.
@@ -63,13 +69,18 @@ func newRowChanges(j *job.Job, t *plan.Target, ordered bool) *rowChanges {
 	return &rowChanges{Target: t, job: j, cluster: j.Snapshot.Cluster(t.Database), ordered: ordered, rows: map[schema.Site][]row{}}
 }
 
-// takeTurn precedes the reading of a global table's rows.
-func (c *rowChanges) takeTurn(table string) error {
-	conns, err := c.job.EnterShards(c.cluster.Shards[:1], xa.Write)
+// admit precedes the reading of the rows. It refuses a write that may reach more shards than are allowed, and locks a global table.
+func (c *rowChanges) admit(g *plan.Gather) error {
+	j := c.job
+	if !c.Table.Rule.Global {
+		j.ShardsFor(&g.Route)
+		return j.Tx.CheckSpread(len(j.ShardsOf(&g.Fragments[c.Fragment])))
+	}
+	conns, err := j.Shards.Enter(c.Database, []schema.Site{{Shard: schema.Home}}, xa.Write)
 	if err != nil {
 		return err
 	}
-	return c.job.Tx.Leave(lockCopies(conns[0], []string{table}))
+	return j.Shards.Leave(lockGlobal(conns[0], []string{strings.ToLower(c.Table.Name())}))
 }
 
 func (c *rowChanges) delete(origin gather.Origin, rank int) {
@@ -134,69 +145,59 @@ func (c *rowChanges) readUpdated(r *gather.Run, ranks map[uint64]int) error {
 	})
 }
 
-// apply returns how many rows it has deleted.
-func (c *rowChanges) apply() (deleted uint64, err error) {
-	var shards []*backend.Shard
-	var sources [][]schema.Site // for each of shards, whose changes it gets
-	sites := slices.SortedFunc(maps.Keys(c.rows), schema.Site.Compare)
-	for i, shard := range c.cluster.Shards {
-		if c.Table.Rule.Global {
-			i = schema.Home
-		}
-		if own := slices.DeleteFunc(slices.Clone(sites), func(site schema.Site) bool { return site.Shard != i }); len(own) > 0 {
-			shards, sources = append(shards, shard), append(sources, own)
-		}
+// apply sends the changes to the shards.
+func (c *rowChanges) apply() error {
+	if len(c.rows) == 0 {
+		return nil
 	}
-	if shards == nil {
-		return 0, nil
+	c.sortRows()
+	c.sites = slices.SortedFunc(maps.Keys(c.rows), schema.Site.Compare)
+	if c.Table.Rule.Global {
+		c.sites = everyShard(c.Database)
 	}
-	conns, err := c.job.EnterShards(shards, xa.Write)
-	if err != nil {
-		return 0, err
+	c.exact = backend.Need{Settings: gather.ExactSettings(c.job.Session.Settings), Catalog: c.job.Snapshot.Version}
+	c.deletedAt = make([]uint64, len(c.sites))
+	m := mutation{job: c.job, database: c.Database, sites: c.sites, parts: c, anyOrder: true}
+	if !c.Table.Whole() {
+		m.add(step{maintain: func([]*backend.Conn) error { return raise(c.job, c.cluster, c.Table, c.highestID) }})
 	}
-	exact := backend.Need{Settings: gather.ExactSettings(c.job.Session.Settings), Catalog: c.job.Snapshot.Version}
-	for i, conn := range conns {
-		for k := 0; err == nil && k < len(sources[i]); k++ {
-			var n uint64
-			if n, err = c.applyTo(conn, sources[i][k], exact); i == 0 || !c.Table.Rule.Global {
-				deleted += n
-			}
-		}
+	if c.claims == nil {
+		return m.run()
 	}
-	if err == nil && !c.Table.Whole() {
-		err = raise(c.job, c.cluster, c.Table, c.highestID)
-	}
-	return deleted, c.job.Tx.Leave(err)
-}
-
-// applyClaims is apply for an UPDATE whose rows must not come to equal those of other sites.
-func (c *rowChanges) applyClaims() (err error) {
 	p := newProbe(c.job, c.Table, c.cluster, c.claims)
-	if p.known, err = p.run(); err != nil {
+	m.add(step{check: p.lockSuspects})
+	if err := m.run(); err != nil {
 		return err
 	}
-	if err := p.lock(p.known, shareLock, nil, func(schema.Site, schema.ID, []wire.Value) {}); err != nil {
-		return err
-	}
-	if _, err := c.apply(); err != nil {
-		return err
-	}
-	p.noteOdds()
-	if err := p.recheck(); err != nil {
-		return err
-	}
-	duplicate, err := p.findDuplicate()
-	return cmp.Or(err, duplicate)
+	return p.confirmUnique()
 }
 
-// send runs one statement at a site, past the strays in its way.
-func (c *rowChanges) send(conn *backend.Conn, site schema.Site, exact backend.Need, rows []row) error {
+func (c *rowChanges) sortRows() {
+	for _, rows := range c.rows {
+		slices.SortStableFunc(rows, func(a, b row) int {
+			if c.ordered {
+				return a.rank - b.rank
+			}
+			return cmp.Compare(a.verb, b.verb)
+		})
+	}
+}
+
+func (c *rowChanges) take(_ *backend.Conn, i int) error {
+	if i == 0 || !c.Table.Rule.Global {
+		c.deleted += c.deletedAt[i]
+	}
+	return nil
+}
+
+// sendRows runs one statement at a site, past the strays in its way.
+func (c *rowChanges) sendRows(conn *backend.Conn, site schema.Site, rows []row) error {
 	errorValues := 0
 	for _, r := range rows {
 		errorValues += r.errorValues
 	}
 	store := func() error {
-		return gather.Store(conn, exact, c.statement(sqltext.QuoteName(c.Table.NameAt(site)), rows), errorValues)
+		return gather.Store(conn, c.exact, c.statement(sqltext.QuoteName(c.Table.NameAt(site)), rows), errorValues)
 	}
 	if c.Table.Rule.Global {
 		return pastBlockers(conn, c.cluster, c.Table, wire.Query{SQL: []byte(anyOf(rows))}, store)
@@ -204,32 +205,30 @@ func (c *rowChanges) send(conn *backend.Conn, site schema.Site, exact backend.Ne
 	return confirmDuplicate(conn, c.Table, site, false, pastDuplicates(conn, c.Table, site, c.clashes(rows), store))
 }
 
-func (c *rowChanges) applyTo(conn *backend.Conn, site schema.Site, exact backend.Need) (deleted uint64, err error) {
-	slices.SortStableFunc(c.rows[site], func(a, b row) int {
-		if c.ordered {
-			return a.rank - b.rank
-		}
-		return cmp.Compare(a.verb, b.verb)
-	})
+func (c *rowChanges) send(conn *backend.Conn, i int) error {
+	site := c.sites[i]
+	if c.Table.Rule.Global {
+		site.Shard = schema.Home
+	}
 	for rest := c.rows[site]; len(rest) > 0; {
 		rows := c.batch(rest)
 		rest = rest[len(rows):]
-		if err := c.send(conn, site, exact, rows); err != nil {
-			return 0, err
+		if err := c.sendRows(conn, site, rows); err != nil {
+			return err
 		}
 		switch n := uint64(len(rows)); rows[0].verb {
 		case deleting:
-			deleted += conn.End.AffectedRows
+			c.deletedAt[i] += conn.End.AffectedRows
 			if conn.End.AffectedRows != n && !c.Table.Definition.CascadesDeletes() { // which may have deleted some before their turn
-				return 0, c.errMissing(conn)
+				return c.errMissing(conn)
 			}
 		case updating:
 			if parseInfo(conn.End.Info)[0] != n {
-				return 0, c.errMissing(conn)
+				return c.errMissing(conn)
 			}
 		}
 	}
-	return deleted, nil
+	return nil
 }
 
 func (c *rowChanges) errMissing(conn *backend.Conn) error {

@@ -1,12 +1,10 @@
 package write
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -28,41 +26,11 @@ import (
 // Without suspects, it locks nothing but its own rows, and for many ids the gaps between those; see amongown.go.
 
 const (
-	maxRaces     = 20
-	maxRacePause = 200 * time.Millisecond
-
 	shareLock     = "LOCK IN SHARE MODE"
 	exclusiveLock = "FOR UPDATE"
 )
 
-// A race is the failure of a write that has met another with one of its ids, and is to start again.
-type race struct{ final error }
-
-func (r race) Error() string { return r.final.Error() }
-func (r race) Unwrap() error { return r.final }
-
-var errRace = race{wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "The statement was undone, as others keep writing the same id; try restarting transaction")}
-
-// untilUnraced calls attempt again after each race, which has undone it. Racers that have both been undone pause for different times.
-func untilUnraced(j *job.Job, attempt func(isFirst bool) error) error {
-	outcome, sequence, settings, lastID := j.Outcome, j.Client.Sequence(), j.Session.Settings, j.Session.LastInsertID
-	for n := 1; ; n++ {
-		err := attempt(n == 1)
-		lost, isRace := errors.AsType[race](err)
-		if !isRace {
-			return err
-		}
-		hadRows := j.HasRows
-		j.Outcome, j.Session.Settings, j.Session.LastInsertID = outcome, settings, lastID
-		if n == maxRaces || hadRows && !j.Client.Rewind(sequence) {
-			return lost.final
-		}
-		time.Sleep(rand.N(min(time.Millisecond<<n, maxRacePause)))
-		if err := j.Tx.CheckTime(); err != nil {
-			return err
-		}
-	}
-}
+var errRace = &job.Race{Final: wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "The statement was undone, as others keep writing the same id; try restarting transaction")}
 
 // recheck is the look after the write.
 func (p *probe) recheck() error {
@@ -74,43 +42,49 @@ func (p *probe) recheck() error {
 	return err
 }
 
-// atSites runs work at each of some sites, in their order, as one step of the statement.
-func (p *probe) atSites(sites []schema.Site, use xa.Use, work func(*backend.Conn, schema.Site) error) error {
+// atSites runs work at each of some sites, at the same time, as one step of the statement.
+func (p *probe) atSites(sites []schema.Site, use xa.Use, order xa.Order, work func(conn *backend.Conn, i int) error) error {
 	if len(sites) == 0 {
 		return nil
 	}
-	shards := make([]*backend.Shard, len(sites))
-	for i, site := range sites {
-		shards[i] = p.cluster.Shards[site.Shard]
-	}
-	shards = slices.Compact(shards)
-	conns, err := p.job.EnterShards(shards, use)
+	shards := p.job.Shards
+	conns, err := shards.Enter(p.cluster.Database, sites, use)
 	if err != nil {
 		return err
 	}
-	for _, site := range sites {
-		if err == nil {
-			err = work(conns[slices.Index(shards, p.cluster.Shards[site.Shard])], site)
-		}
-	}
-	return p.job.Tx.Leave(err)
+	return shards.Leave(shards.FanOut(conns, order, func(i int) error { return work(conns[i], i) }))
+}
+
+// atLockedSites is atSites for rows that the statement has locked. Its work is done once.
+func (p *probe) atLockedSites(sites []schema.Site, use xa.Use, work func(*backend.Conn, schema.Site) error) error {
+	return p.atSites(sites, use, xa.AnyOrder, func(conn *backend.Conn, i int) error { return work(conn, sites[i]) })
 }
 
 // lock reads the id and some further values of the rows that are suspected, in the session's transaction.
 func (p *probe) lock(all suspects, lock string, further []string, visit func(schema.Site, schema.ID, []wire.Value)) error {
 	columns := strings.Join(append([]string{p.column.Export(sqltext.QuoteName(p.column.Name), false)}, further...), ", ")
-	return p.atSites(all.sites(), useFor(lock), func(conn *backend.Conn, site schema.Site) error {
-		for ids := range slices.Chunk(all[site], idsPerQuery) {
-			result, err := conn.Fetch(p.selectRows(columns, site, match{ids: ids}, allRows+" "+lock))
+	sites := all.sites()
+	rows := make([][][]wire.Value, len(sites))
+	err := p.atSites(sites, useFor(lock), xa.LockOrder, func(conn *backend.Conn, i int) error {
+		rows[i] = nil
+		for ids := range slices.Chunk(all[sites[i]], idsPerQuery) {
+			result, err := conn.Fetch(p.selectRows(columns, sites[i], match{ids: ids}, allRows+" "+lock))
 			if err != nil {
 				return err
 			}
-			for _, row := range result.Rows {
-				visit(site, p.column.ParseID(row[0].Data), row[1:])
-			}
+			rows[i] = append(rows[i], result.Rows...)
 		}
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	for i, site := range sites {
+		for _, row := range rows[i] {
+			visit(site, p.column.ParseID(row[0].Data), row[1:])
+		}
+	}
+	return nil
 }
 
 func useFor(lock string) xa.Use {
@@ -118,6 +92,24 @@ func useFor(lock string) xa.Use {
 		return xa.Share
 	}
 	return xa.Lock
+}
+
+// lockSuspects precedes an UPDATE whose rows must not come to equal those of other sites.
+func (p *probe) lockSuspects() (err error) {
+	if p.known, err = p.run(); err != nil {
+		return err
+	}
+	return p.lock(p.known, shareLock, nil, func(schema.Site, schema.ID, []wire.Value) {})
+}
+
+// confirmUnique follows that UPDATE. It locks rows on any shard, so it is a step of the statement by itself.
+func (p *probe) confirmUnique() error {
+	p.noteOdds()
+	if err := p.recheck(); err != nil {
+		return err
+	}
+	duplicate, err := p.findDuplicate()
+	return cmp.Or(err, duplicate)
 }
 
 // noteOdds adds to the known suspects the ids that the statement itself gives to rows of different sites.

@@ -1,6 +1,11 @@
 package write
 
-import "shardgate/internal/job"
+import (
+	"regexp"
+	"strconv"
+
+	"shardgate/internal/job"
+)
 
 // Duplicates returns how many the INSERT or REPLACE that a job has just run would count among other rows.
 func Duplicates(j *job.Job) uint64 {
@@ -18,3 +23,17 @@ func Updated(j *job.Job) (matched, changed uint64) {
 	counts := parseInfo(j.Info)
 	return counts[0], counts[1]
 }
+
+// A tally is the first two numbers of an OK packet's text: rows matched and changed, or records and duplicates.
+type tally [2]uint64
+
+var number = regexp.MustCompile(`\d+`)
+
+func parseInfo(info []byte) (t tally) {
+	for i, digits := range number.FindAll(info, len(t)) {
+		t[i], _ = strconv.ParseUint(string(digits), 10, 64) // a server's count fits
+	}
+	return t
+}
+
+func (t *tally) add(other tally) { t[0], t[1] = t[0]+other[0], t[1]+other[1] }

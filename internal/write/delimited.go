@@ -2,10 +2,6 @@ package write
 
 import (
 	"bufio"
-	"cmp"
-	"errors"
-	"fmt"
-	"io"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -14,45 +10,6 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/wire"
 )
-
-// A clientFile reads the packets in which a client sends a file, up to the empty one.
-type clientFile struct {
-	conn   *wire.Conn
-	unread []byte
-	err    error
-}
-
-func (f *clientFile) Read(p []byte) (int, error) {
-	for len(f.unread) == 0 && f.err == nil {
-		f.unread, f.err = f.next()
-	}
-	n := copy(p, f.unread)
-	if f.unread = f.unread[n:]; n > 0 {
-		return n, nil
-	}
-	return 0, f.err
-}
-
-// next returns a packet. After one for which there was no memory, it drops the rest of the file, and returns the refusal.
-func (f *clientFile) next() ([]byte, error) {
-	var refusal error
-	for {
-		packet, err := f.conn.ReadPacket()
-		switch dropped, isDropped := errors.AsType[*wire.Dropped](err); {
-		case isDropped:
-			refusal = dropped.Refusal
-		case err != nil:
-			return nil, fmt.Errorf("%w: %v", ErrFileBroken, err) //nolint:errorlint // the end of the connection is not that of the file
-		case len(packet) == 0:
-			return nil, cmp.Or(refusal, io.EOF)
-		case refusal == nil:
-			return packet, nil
-		}
-	}
-}
-
-// ErrFileBroken says that a client's connection has failed in the middle of a file, and cannot be used again.
-var ErrFileBroken = errors.New("the file of LOAD DATA has not arrived whole")
 
 // maxLineBytes keeps a line's INSERT within what a server takes.
 const maxLineBytes = 16 << 20

@@ -3,7 +3,6 @@ package write
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -17,18 +16,16 @@ import (
 // maxInsertBytes is the size from which the rows of INSERT ... SELECT go on in a further INSERT, as a server limits its packets.
 const maxInsertBytes = 4 << 20
 
-// Gathered runs a write that needs rows of several shards. It locks and gathers those,
+// gathered runs a write that needs rows of several shards. It locks and gathers those,
 // has the workbench work out what the statement does, and then does that on the shards.
-func Gathered(j *job.Job, g *plan.Gather) error {
+func gathered(j *job.Job, g *plan.Gather) error {
 	if mayUseBulkMode(j.Session) {
 		defer j.Session.Override(uniqueChecks)()
 	}
 	if g.Into != nil {
-		return j.Tx.Together(func() error { return insertGathered(j, g) })
+		return j.Shards.Together(func() error { return insertGathered(j, g) })
 	}
-	return untilUnraced(j, func(bool) error {
-		return j.Tx.Together(func() error { return changeGathered(j, g) })
-	})
+	return j.Shards.Together(func() error { return changeGathered(j, g) })
 }
 
 func insertGathered(j *job.Job, g *plan.Gather) error {
@@ -102,10 +99,8 @@ func changeGathered(j *job.Job, g *plan.Gather) error {
 	changes := make([]*rowChanges, len(g.Change.Targets))
 	for i := range changes {
 		changes[i] = newRowChanges(j, &g.Change.Targets[i], g.Change.Ordered)
-		if t := changes[i].Table; t.Rule.Global {
-			if err := changes[i].takeTurn(strings.ToLower(t.Name())); err != nil {
-				return err
-			}
+		if err := changes[i].admit(g); err != nil {
+			return err
 		}
 	}
 	err := gather.Do(j, g, func(r *gather.Run) (err error) {
@@ -129,14 +124,9 @@ func changeGathered(j *job.Job, g *plan.Gather) error {
 		return err
 	})
 	for i := 0; err == nil && i < len(changes); i++ {
-		var deleted uint64
-		if changes[i].claims != nil {
-			err = changes[i].applyClaims()
-		} else {
-			deleted, err = changes[i].apply()
-		}
+		err = changes[i].apply()
 		if g.Change.Deletes {
-			j.AffectedRows += deleted
+			j.AffectedRows += changes[i].deleted
 		}
 	}
 	return err

@@ -3,13 +3,12 @@ package write
 import (
 	"cmp"
 
+	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sequence"
-	"shardgate/internal/wire"
-	"shardgate/xa"
 )
 
 func take(j *job.Job, s *sequence.Sequence, r sequence.Request) (sequence.IDs, error) {
@@ -43,21 +42,19 @@ func isDrastic(t *schema.Table, id uint64) bool {
 	return id > greatest/2
 }
 
-func (r raises) use() xa.Use {
-	if r != nil {
-		return xa.Atomic
+// steps returns the step that raises the counters, if there are any.
+func (r raises) steps(j *job.Job) []step {
+	if r == nil {
+		return nil
 	}
-	return xa.Write
-}
-
-// finish raises the counters if the statement has succeeded, and returns its outcome.
-func (r raises) finish(j *job.Job, err error) error {
-	for t, id := range r {
-		if err == nil && (j.AffectedRows > 0 || j.HasRows) {
-			err = raise(j, j.Cluster(), t, id)
+	return []step{{mayUndo: true, maintain: func([]*backend.Conn) (err error) {
+		for t, id := range r {
+			if err == nil && (j.AffectedRows > 0 || j.HasRows) {
+				err = raise(j, j.Cluster(), t, id)
+			}
 		}
-	}
-	return err
+		return err
+	}}}
 }
 
 // raiseAssigned raises the counters to the ids that an UPDATE assigns, but returns those that must wait.
@@ -67,7 +64,7 @@ func raiseAssigned(j *job.Job, ids []plan.Assignment) (late raises, err error) {
 		_, greatest := column.Limits()
 		switch stored := min(value.Magnitude, greatest); {
 		case value.Kind != schema.Integer:
-			return nil, wire.Refuse("computing the AUTO_INCREMENT column "+column.Name+" in an UPDATE", "the cluster's counter must be raised to it", "assign a number")
+			return nil, plan.NeedsGather("computing the AUTO_INCREMENT column "+column.Name+" in an UPDATE", "the cluster's counter must be raised to it", "assign a number")
 		case value.Negative:
 		case isDrastic(id.Table, stored):
 			if late == nil {
@@ -83,30 +80,28 @@ func raiseAssigned(j *job.Job, ids []plan.Assignment) (late raises, err error) {
 	return late, nil
 }
 
-// claimsAssigned returns those of an UPDATE's ids that may be another site's already.
-func claimsAssigned(j *job.Job, ids []plan.Assignment) (claims []plan.Assignment) {
+// assignedIDSteps returns a step for each of an UPDATE's ids that may be another site's already.
+func assignedIDSteps(j *job.Job, ids []plan.Assignment) (steps []step) {
 	for _, id := range ids {
 		value, was := j.Constant(id.Value).AsInteger(), j.Constant(id.Was).AsInteger()
 		isKept := was.Kind == schema.Integer && was.Negative == value.Negative && was.Magnitude == value.Magnitude
 		if !isKept && id.Table.IDKeys() != nil {
-			claims = append(claims, id)
+			steps = append(steps, step{mayUndo: true, maintain: func([]*backend.Conn) error { return checkAssigned(j, id) }})
 		}
 	}
-	return claims
+	return steps
 }
 
-// checkAssigned follows such an UPDATE. If several sites may now have an id, it refuses, so that the statement is undone and gathered.
-func checkAssigned(j *job.Job, claims []plan.Assignment) error {
-	for _, id := range claims {
-		column := id.Table.Definition.AutoIncrement()
-		claim := plan.Claim{ID: column.ID(j.Constant(id.Value).AsInteger()), Site: nowhere}
-		found, err := newProbe(j, id.Table, j.Cluster(), []plan.Claim{claim}).run()
-		if err != nil {
-			return err
-		}
-		if len(found) > 1 {
-			return wire.Refuse("this UPDATE of "+column.Name, "a row on another shard or physical table may have that value", "give another")
-		}
+// checkAssigned follows such an UPDATE. If several sites may now have the id, the statement is undone and gathered.
+func checkAssigned(j *job.Job, id plan.Assignment) error {
+	if j.AffectedRows == 0 {
+		return nil
 	}
-	return nil
+	column := id.Table.Definition.AutoIncrement()
+	claim := plan.Claim{ID: column.ID(j.Constant(id.Value).AsInteger()), Site: nowhere}
+	found, err := newProbe(j, id.Table, j.Cluster(), []plan.Claim{claim}).run()
+	if err == nil && len(found) > 1 {
+		return plan.NeedsGather("this UPDATE of "+column.Name, "a row on another shard or physical table may have that value", "give another")
+	}
+	return err
 }

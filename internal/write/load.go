@@ -37,8 +37,8 @@ type loading struct {
 	variables       []loadedValue // as the last line has left them
 }
 
-// Load asks the client for its file, and reads that to the end whatever happens.
-func Load(j *job.Job, load *plan.Load) (err error) {
+// load asks the client for its file, and reads that to the end whatever happens.
+func load(j *job.Job, load *plan.Load) error {
 	l := &loading{Job: j, Load: load, charset: load.Charset, variables: make([]loadedValue, len(load.Variables))}
 	if l.charset == "" && j.Session.LoadsBinary {
 		l.charset = "binary"
@@ -46,10 +46,14 @@ func Load(j *job.Job, load *plan.Load) (err error) {
 	if err := l.findCharset(); err != nil {
 		return err
 	}
-	_, _ = j.Client.WritePacket([]byte{mysql.LocalInFile_HEADER}, []byte(load.File)), j.Client.Flush() // reading reports it
-	file, earlierID := &clientFile{conn: j.Client}, j.Session.LastInsertID
+	j.Shards.ForbidRetry()
+	file, err := j.OpenFile(load.File)
+	if err != nil {
+		return err
+	}
+	earlierID := j.Session.LastInsertID
 	j.FixClock()
-	err = j.Tx.Together(func() error {
+	err = j.Shards.Together(func() error {
 		err := l.insertLines(&delimited{Reader: bufio.NewReader(file), LoadFormat: load.Format, memory: j.Memory})
 		_, broken := io.Copy(io.Discard, file)
 		return cmp.Or(broken, err)
@@ -106,7 +110,8 @@ func (l *loading) insertLines(file *delimited) error {
 		if err := l.checkWidth(len(fields), hadMore); err != nil {
 			return err
 		}
-		if l.addRow(fields); len(l.batch.SQL) > loadBatchBytes {
+		l.addRow(fields)
+		if len(l.batch.SQL) > loadBatchBytes {
 			if err := l.flush(); err != nil {
 				return err
 			}

@@ -27,7 +27,7 @@ func (in *insertion) holdsTable() bool { return in.Held.Locked[in.Plan.Database.
 func (in *insertion) underLock(before job.Streak) error {
 	p := in.probe(in.Batch.Claims)
 	if p.isAtOdds() {
-		return in.Tx.Together(in.amongRivals)
+		return in.Shards.Together(in.amongRivals)
 	}
 	if err := p.awaitPending(); err != nil {
 		return err
@@ -42,16 +42,17 @@ func (in *insertion) underLock(before job.Streak) error {
 			return err
 		}
 		if len(found) > 0 {
-			return in.Tx.Together(in.amongRivals)
+			return in.Shards.Together(in.amongRivals)
 		}
 	}
-	if err := in.toShards(in.OutlivesDuplicates(), func(conns []*backend.Conn) error {
+	confirm := func(conns []*backend.Conn) error {
 		if in.ConfirmHeld() == nil {
 			return nil
 		}
 		streak = job.Streak{}
 		return in.checkUnlocked(conns, p)
-	}); err != nil {
+	}
+	if err := in.toShards(step{maintain: confirm, mayUndo: in.OutlivesDuplicates()}); err != nil {
 		return err
 	}
 	if !in.Upsert { // which may assign any id

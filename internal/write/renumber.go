@@ -33,7 +33,7 @@ func (in *insertion) yield(conns []*backend.Conn) error {
 			return in.withdraw(conns, claims, cause)
 		}
 		first, err := ids.First, error(nil)
-		if ids, err = in.take(sequence.Request{Count: in.Batch.NewIDs}); err == nil {
+		if ids, err = in.takeIDs(sequence.Request{Count: in.Batch.NewIDs}); err == nil {
 			err = in.renumber(conns, contested, ids.First-first)
 		}
 		if err != nil {

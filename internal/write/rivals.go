@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/gather"
@@ -30,33 +31,23 @@ func (in *insertion) withClaims(streak job.Streak) error {
 	if in.holdsTable() {
 		return in.underLock(streak)
 	}
-	return untilUnraced(in.Job, func(isFirst bool) error {
-		in.progress = progress{}
-		claims := in.Batch.Claims
-		if !isFirst {
-			in.Batch.Restart()
-			if err := in.Batch.DivideUpTo(in.Batch.Rows, nil); err != nil {
-				return err
-			}
+	if p := in.probe(in.Batch.Claims); !p.isAtOdds() {
+		p.hasty = in.Races == 0 && !in.Upsert && in.Plan.Leaves == nil // as a row that has a rival is stored, and so is found out
+		found, err := p.run()
+		if err != nil {
+			return err
 		}
-		if p := in.probe(claims); !p.isAtOdds() {
-			p.hasty = isFirst && !in.Upsert && in.Plan.Leaves == nil // as a row that has a rival is stored, and so is found out
-			found, err := p.run()
-			if err != nil {
-				return err
-			}
-			if len(found) == 0 {
-				return in.toShardsChecked(p)
-			}
+		if len(found) == 0 {
+			return in.toShards(in.secondLook(p))
 		}
-		return in.Tx.Together(in.amongRivals)
-	})
+	}
+	return in.Shards.Together(in.amongRivals)
 }
 
-// toShardsChecked writes rows for which no rival has been found, and looks again.
-func (in *insertion) toShardsChecked(p *probe) error {
-	looksItself, canStartAgain := p.hasty && in.mayLockGaps(p.claims), in.commitsByItself()
-	return in.toShards(true, func(conns []*backend.Conn) error {
+// secondLook returns the step that looks again, after the write of rows for which no rival has been found.
+func (in *insertion) secondLook(p *probe) step {
+	looksItself, canStartAgain := p.hasty && in.mayLockGaps(p.claims), in.Session.CommitsByItself()
+	return step{mayUndo: true, maintain: func(conns []*backend.Conn) error {
 		if !looksItself {
 			return in.confirm(p)
 		}
@@ -73,7 +64,7 @@ func (in *insertion) toShardsChecked(p *probe) error {
 			return err
 		}
 		return p.recheck()
-	})
+	}}
 }
 
 func (in *insertion) probe(claims []plan.Claim) *probe {
@@ -180,7 +171,7 @@ func (s *stretch) lockRivals() error {
 	s.rivals = map[int][]schema.Site{}
 	for i, claim := range s.claims {
 		if err == nil && claim.Rivals != nil {
-			err = s.probe.atSites(holders[claim.ID], useFor(lock), func(conn *backend.Conn, site schema.Site) error { return s.compare(conn, site, i, lock) })
+			err = s.compareAll(holders[claim.ID], i, lock)
 		} else if holders[claim.ID] != nil {
 			s.rivals[i] = holders[claim.ID]
 		}
@@ -188,17 +179,23 @@ func (s *stretch) lockRivals() error {
 	return err
 }
 
-// compare notes a site as a rival's if a row there has more in common with a new one than the id.
-func (s *stretch) compare(conn *backend.Conn, site schema.Site, i int, lock string) error {
-	result, err := conn.Fetch(s.probe.selectRows("1", site, s.rivalsOf(i), "LIMIT 1 "+lock))
-	switch {
-	case len(result.Rows) == 0:
+// compareAll notes each of some sites as a rival's, if a row there has more in common with claim i than the id.
+func (s *stretch) compareAll(sites []schema.Site, i int, lock string) error {
+	matches := make([]bool, len(sites))
+	err := s.probe.atLockedSites(sites, useFor(lock), func(conn *backend.Conn, site schema.Site) error {
+		result, err := conn.Fetch(s.probe.selectRows("1", site, s.rivalsOf(i), "LIMIT 1 "+lock))
+		matches[slices.Index(sites, site)] = len(result.Rows) > 0
 		return err
-	case s.claims[i].Vague:
+	})
+	for k, site := range sites {
+		if matches[k] {
+			s.rivals[i] = append(s.rivals[i], site)
+		}
+	}
+	if err == nil && s.rivals[i] != nil && s.claims[i].Vague {
 		return refuseVague(s.Table)
 	}
-	s.rivals[i] = append(s.rivals[i], site)
-	return nil
+	return err
 }
 
 // rivalsOf returns the match for the rivals of some claims.
@@ -225,15 +222,18 @@ func (s *stretch) deleteRivals() error {
 	if s.claims[0].Rivals != nil { // a server tries every condition on every id
 		size = conditionsPerQuery
 	}
-	return s.probe.atSites(slices.SortedFunc(maps.Keys(bySite), schema.Site.Compare), xa.Write, func(conn *backend.Conn, site schema.Site) error {
+	var deleted atomic.Uint64
+	err := s.probe.atLockedSites(slices.SortedFunc(maps.Keys(bySite), schema.Site.Compare), xa.Write, func(conn *backend.Conn, site schema.Site) error {
 		for indexes := range slices.Chunk(bySite[site], size) {
 			if _, err := conn.Fetch(s.probe.deleteRows(site, s.rivalsOf(indexes...))); err != nil {
 				return err
 			}
-			s.AffectedRows, s.duplicates = s.AffectedRows+conn.End.AffectedRows, s.duplicates+conn.End.AffectedRows
+			deleted.Add(conn.End.AffectedRows)
 		}
 		return nil
 	})
+	s.AffectedRows, s.duplicates = s.AffectedRows+deleted.Load(), s.duplicates+deleted.Load()
+	return err
 }
 
 // meetRivals brings each row and its rival to one site.
@@ -326,7 +326,7 @@ func (s *stretch) fetchRival(i int, from schema.Site) error {
 		}
 	}
 	var taken backend.Result
-	err := s.probe.atSites([]schema.Site{from}, xa.Write, func(conn *backend.Conn, _ schema.Site) (err error) {
+	err := s.probe.atLockedSites([]schema.Site{from}, xa.Write, func(conn *backend.Conn, _ schema.Site) (err error) {
 		if taken, err = conn.Fetch(s.probe.selectRows(strings.Join(exports, ", "), from, s.rivalsOf(i), allRows+" "+exclusiveLock)); err == nil {
 			_, err = conn.Fetch(s.probe.deleteRows(from, s.rivalsOf(i)))
 		}
@@ -337,7 +337,7 @@ func (s *stretch) fetchRival(i int, from schema.Site) error {
 	}
 	// Its parents are not here. The upsert checks those of its new key.
 	exact := backend.Need{Settings: gather.ExactSettings(s.Session.Settings).With(noForeignKeyChecks), Catalog: s.Snapshot.Version}
-	return s.probe.atSites([]schema.Site{s.claims[i].Site}, xa.Write, func(conn *backend.Conn, site schema.Site) error {
+	return s.probe.atLockedSites([]schema.Site{s.claims[i].Site}, xa.Write, func(conn *backend.Conn, site schema.Site) error {
 		for _, cells := range taken.Rows {
 			var r row
 			for k, column := range columns {
@@ -359,11 +359,9 @@ func (s *stretch) sendUpTo(n int) error {
 	if err := s.Batch.DivideUpTo(s.before+n, s.detours); err != nil || len(s.Batch.Parts) == 0 {
 		return err
 	}
-	conns, err := s.enter(xa.Write)
-	if err != nil {
-		return err
-	}
-	return s.Tx.Leave(s.inTurn(conns))
+	m := s.mutation()
+	m.isPiece = true
+	return s.insertion.run(m)
 }
 
 // sendUnchecked sends a row by itself, without the check of its foreign keys.
@@ -393,14 +391,14 @@ func (s *stretch) verify() error {
 	}
 	duplicate, err := p.findDuplicate()
 	if duplicate != nil {
-		return race{duplicate}
+		return &job.Race{Final: duplicate}
 	}
 	return err
 }
 
 // checkGuests refuses a statement that has left a row at a site that is not its own, as the row has collided in another key first.
 func (s *stretch) checkGuests() error {
-	return s.probe.atSites(s.guests.sites(), xa.Share, func(conn *backend.Conn, site schema.Site) error {
+	return s.probe.atLockedSites(s.guests.sites(), xa.Share, func(conn *backend.Conn, site schema.Site) error {
 		for ids := range slices.Chunk(s.guests[site], idsPerQuery) {
 			result, err := conn.Fetch(ofStrays("SELECT 1", s.Table, site, match{ids: ids}, "LIMIT 1 "+shareLock))
 			if len(result.Rows) > 0 {

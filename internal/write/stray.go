@@ -125,7 +125,8 @@ func (in *insertion) clearOfStrays(conn *backend.Conn, part *plan.Part, send fun
 		_, err = evict(conn, in.Table, part.Site, part.Clashes)
 	}
 	if err == nil {
-		err = in.pastDuplicates(conn, part, send)
+		err = pastDuplicates(conn, in.Table, part.Site, part.Clashes, send)
+		err = confirmDuplicate(conn, in.Table, part.Site, in.Upsert, err)
 	}
 	if err != nil {
 		return err
@@ -134,19 +135,6 @@ func (in *insertion) clearOfStrays(conn *backend.Conn, part *plan.Part, send fun
 		return errMetStray(in.Table)
 	}
 	return err
-}
-
-// pastDuplicates takes back the rows that RETURNING has relayed before it sends a part again.
-func (in *insertion) pastDuplicates(conn *backend.Conn, part *plan.Part, send func() error) error {
-	sequence := in.Client.Sequence()
-	err := pastDuplicates(conn, in.Table, part.Site, part.Clashes, func() error {
-		if in.HasRows && !in.Client.Rewind(sequence) {
-			return errMetStray(in.Table)
-		}
-		in.HasRows, in.Sent = false, 0
-		return send()
-	})
-	return confirmDuplicate(conn, in.Table, part.Site, in.Upsert, err)
 }
 
 func errMetStray(t *schema.Table) error {

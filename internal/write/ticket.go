@@ -13,12 +13,8 @@ import (
 // errRecalled has the statement run again, with new ids.
 var errRecalled = wire.Errorf(mysql.ER_LOCK_DEADLOCK, "The statement was undone, as other sessions keep giving the ids that it is assigned; try restarting transaction")
 
-func (in *insertion) commitsByItself() bool {
-	return in.Session.Autocommit && !in.Session.InTransaction
-}
-
 // mayUseTicket leaves out the sessions that would notice one more named lock on their connections.
-func (in *insertion) mayUseTicket() bool { return in.commitsByItself() && !in.Tx.HasPinned() }
+func (in *insertion) mayUseTicket() bool { return in.Session.CommitsByItself() && !in.Tx.HasPinned() }
 
 func (in *insertion) returnTicket() {
 	in.ids.Ticket.Return()

@@ -1,13 +1,11 @@
-package admin
+package plan
 
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
-	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/wire"
 )
@@ -15,46 +13,81 @@ import (
 // RouteColumns are those of EXPLAIN ROUTE.
 var RouteColumns = []wire.Column{wire.TextColumn("plan"), wire.TextColumn("shard"), wire.TextColumn("sql")}
 
-// ExplainRoute returns a row for each shard, or each physical table, that a bound statement would reach. It runs nothing.
-// repeatable says whether the statement could have a snapshot.
-func ExplainRoute(b *plan.Binding, repeatable bool) ([][]string, error) {
-	e := explanation{Binding: b}
+// Explain returns a row for each shard, or each physical table, that the bound statement would reach. It walks the tree
+// as the engine does, but runs nothing. repeatable says whether the statement could have a snapshot.
+func (b *Binding) Explain(repeatable bool) ([][]string, error) {
+	e := explanation{Binding: b, repeatable: repeatable}
 	var err error
 	switch action := b.Plan.Action.(type) {
-	case *plan.Read:
-		err = e.read(action, repeatable)
-	case *plan.Write:
-		err = e.write(action)
-	case *plan.Insert:
-		err = e.insert(action)
-	case *plan.Gather:
-		err = e.gather(action)
-	case *plan.Define:
+	case Node:
+		err = e.node(action, nil)
+	case *Define:
 		e.add("schema change", action.Table.Sites(), b.Plan.Direct)
-	case *plan.Call:
+	case *Call:
 		e.add("direct", []schema.Site{{Shard: action.Shard}}, b.Plan.Direct)
-	case *plan.Drop:
-		for i, t := range action.Tables {
-			sql := plan.SQL("DROP TABLE %s", action.Names[i])
-			if t.Split != nil {
-				sql = plan.Template{{Text: "DROP TABLE "}, {Kind: plan.PartName, Table: t}}
-			}
-			e.add("schema change", t.Sites(), sql)
-		}
-	case *plan.Unparsed:
+	case *Drop:
+		e.drop(action)
+	case *Unparsed:
 		err = action.Refusal
 	default:
-		e.rows = [][]string{{"session", "", string(b.Statement.Text)}}
+		e.addSession()
 	}
 	return e.rows, err
 }
 
 type explanation struct {
-	*plan.Binding
-	rows [][]string
+	*Binding
+	repeatable bool
+	rows       [][]string
 }
 
-func (e *explanation) add(kind string, sites []schema.Site, sql plan.Template) {
+func (e *explanation) node(n Node, sites []schema.Site) error {
+	switch n := n.(type) {
+	case *Choose:
+		sites = e.Sites(&n.Route)
+		return e.node(n.Child(sites), sites)
+	case *Direct:
+		e.add("direct", sites, e.Plan.Direct)
+	case *Merge:
+		return e.merge(n, sites)
+	case *Gather:
+		return e.gather(n)
+	case *Mutate:
+		return e.mutate(n, sites)
+	case *Replan:
+		return &GatherNeeded{n.Why}
+	}
+	return nil
+}
+
+func (e *explanation) mutate(m *Mutate, sites []schema.Site) error {
+	switch input := m.Input.(type) {
+	case *Write:
+		return e.write(input, sites)
+	case *Insert:
+		return e.insert(input)
+	case *Gather:
+		return e.gather(input)
+	}
+	e.addSession()
+	return nil
+}
+
+func (e *explanation) drop(drop *Drop) {
+	for i, t := range drop.Tables {
+		sql := SQL("DROP TABLE %s", drop.Names[i])
+		if t.Split != nil {
+			sql = Template{{Text: "DROP TABLE "}, {Kind: PartName, Table: t}}
+		}
+		e.add("schema change", t.Sites(), sql)
+	}
+}
+
+func (e *explanation) addSession() {
+	e.rows = append(e.rows, []string{"session", "", string(e.Statement.Text)})
+}
+
+func (e *explanation) add(kind string, sites []schema.Site, sql Template) {
 	if len(sites) == 0 {
 		e.addRow(kind, "any", e.Query(sql, schema.Home))
 	}
@@ -67,18 +100,9 @@ func (e *explanation) addRow(kind, shard string, q wire.Query) {
 	e.rows = append(e.rows, []string{kind, shard, strings.TrimSpace(string(q.SQL))})
 }
 
-func (e *explanation) read(read *plan.Read, repeatable bool) error {
-	sites := e.Sites(&read.Route)
-	if len(sites) <= 1 {
-		e.add("direct", sites, e.Plan.Direct)
-		return nil
-	}
-	m := read.Merge
-	if m == nil {
-		return read.Route.Refusal
-	}
-	choice, err := e.Choose(read, sites, repeatable)
-	if choice.Strategy == plan.TwoPhase {
+func (e *explanation) merge(m *Merge, sites []schema.Site) error {
+	choice, err := e.StrategyFor(m, sites, e.repeatable)
+	if choice.Strategy == TwoPhase {
 		e.Bounds, e.RowOffset, e.RowLimit = "<keys from the cursor on>", choice.Offset/uint64(len(sites)), choice.Count
 		e.add(fmt.Sprintf("merge: two-phase, as offset %d is deep; 1. probe and count to find it", choice.Offset), sites, m.Paging.Probe)
 		e.add(fmt.Sprintf("merge: two-phase; 2. order, take %d", choice.Count), sites, m.Paging.Fetch)
@@ -89,10 +113,10 @@ func (e *explanation) read(read *plan.Read, repeatable bool) error {
 	return err
 }
 
-func describe(m *plan.Merge, choice plan.Choice) string {
+func describe(m *Merge, choice Choice) string {
 	text := "merge: concatenate"
 	switch g := m.Grouping; {
-	case choice.Strategy == plan.InSequence:
+	case choice.Strategy == InSequence:
 		text = "merge: one shard after another"
 	case g != nil && g.Keys == 0:
 		text = "merge: aggregate"
@@ -106,7 +130,7 @@ func describe(m *plan.Merge, choice plan.Choice) string {
 	if choice.Offset > 0 {
 		text += fmt.Sprintf(", skip %d", choice.Offset)
 	}
-	if choice.Count != math.MaxUint64-choice.Offset {
+	if choice.IsLimited() {
 		text += fmt.Sprintf(", take %d", choice.Count)
 	}
 	if choice.Why != "" {
@@ -115,9 +139,9 @@ func describe(m *plan.Merge, choice plan.Choice) string {
 	return text
 }
 
-func (e *explanation) write(write *plan.Write) error {
-	sites := e.Sites(&write.Route)
-	switch _, err := e.Stays(write.NewKeys, sites); {
+func (e *explanation) write(write *Write, sites []schema.Site) error {
+	_, err := e.Stays(write.NewKeys, sites)
+	switch {
 	case err != nil:
 		return err
 	case write.Global != nil:
@@ -126,16 +150,14 @@ func (e *explanation) write(write *plan.Write) error {
 		}
 	case len(sites) <= 1:
 		e.add("direct", sites, e.Plan.Direct)
-	case write.Route.Refusal != nil:
-		return write.Route.Refusal
 	default:
 		e.add("write atomically", sites, write.Part)
 	}
 	return nil
 }
 
-func (e *explanation) insert(insert *plan.Insert) error {
-	var batch plan.Batch
+func (e *explanation) insert(insert *Insert) error {
+	var batch Batch
 	if err := batch.Survey(e.Binding, insert, nil); err != nil {
 		return err
 	}
@@ -168,8 +190,8 @@ func (e *explanation) insert(insert *plan.Insert) error {
 	return nil
 }
 
-func (e *explanation) gather(g *plan.Gather) (err error) {
-	e.Shards(&g.Route)
+func (e *explanation) gather(g *Gather) (err error) {
+	e.ShardsFor(&g.Route)
 	for i := range g.Fragments {
 		f := &g.Fragments[i]
 		var shards, copies, bounds []string
@@ -187,7 +209,7 @@ func (e *explanation) gather(g *plan.Gather) (err error) {
 		}
 		e.Bounds = cmp.Or(strings.Join(bounds, " AND "), "TRUE")
 		kind, sites := fmt.Sprintf("gather: fragment %d into %s", i+1, strings.Join(copies, ", ")), e.SitesOf(g, f)
-		if plan.SharesShard(sites) || slices.ContainsFunc(sites, func(site schema.Site) bool { return site.Part != sites[0].Part }) {
+		if SharesShard(sites) || slices.ContainsFunc(sites, func(site schema.Site) bool { return site.Part != sites[0].Part }) {
 			kind += fmt.Sprintf(", from %d physical tables such as this", len(sites))
 		}
 		e.addRow(kind, strings.Join(shards, ", "), e.QueryAt(f.SQL, sites[0]))

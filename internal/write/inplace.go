@@ -1,0 +1,134 @@
+package write
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/job"
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/wire"
+)
+
+// inPlace runs a write whose rows each shard finds by itself: an UPDATE, a DELETE, or an INSERT into a table that is whole.
+func inPlace(j *job.Job, w *plan.Write, sites []schema.Site) error {
+	stays, err := j.Stays(w.NewKeys, sites)
+	if err != nil {
+		return err
+	}
+	late, err := raiseAssigned(j, w.NewIDs)
+	if err != nil {
+		return err
+	}
+	m := mutation{job: j, database: j.Plan.Database, sites: sites, anyOrder: w.OneRow, streams: w.Returning}
+	if w.Global != nil {
+		m.toEveryCopy(w.Global, &copies{job: j, query: j.Query(j.Plan.Direct, schema.Home)})
+	} else {
+		m.parts = &filteredParts{job: j, write: w, sites: sites, stays: stays, replies: make([]reply, len(sites))}
+	}
+	m.add(late.steps(j)...)
+	m.add(assignedIDSteps(j, w.NewIDs)...)
+	return gatherIfStrayed(j, w, m.run())
+}
+
+// gatherIfStrayed is for a write that a stray may have failed. Once it is gathered its rows are known, and with them the strays in their way.
+func gatherIfStrayed(j *job.Job, w *plan.Write, err error) error {
+	mayHaveClashed := w.Clashing != nil && wire.Code(err) == mysql.ER_DUP_ENTRY
+	if mayHaveClashed || w.Global != nil && !w.Returning && mayBeBlocked(j.Plan.Database, err) {
+		return plan.NeedsGather("this write now", "the database is being resharded, and a row that belongs to another shard may be in its way",
+			afterTheMove)
+	}
+	return err
+}
+
+// filteredParts are the client's own statement, for each site.
+type filteredParts struct {
+	job     *job.Job
+	write   *plan.Write
+	sites   []schema.Site
+	stays   []bool // see Binding.Stays
+	replies []reply
+
+	total      tally
+	shardFound bool // some row, on the shard whose replies are being taken
+}
+
+func (p *filteredParts) relay(conn *backend.Conn) error {
+	j := p.job
+	if p.write.InsertID != plan.NeverGenerated {
+		return insertWhole(j, p.write, conn)
+	}
+	return j.Relay(conn, j.QueryOn(conn, j.Plan.Direct))
+}
+
+// moves reports whether a row that part i finds would belong to another site.
+func (p *filteredParts) moves(i int) bool { return p.stays != nil && !p.stays[i] }
+
+func (p *filteredParts) send(conn *backend.Conn, i int) error {
+	err := p.replies[i].ask(conn, p.job.OwnQuery(p.write.Part, p.sites[i], nil))
+	if p.moves(i) && dependsOnShard(err) {
+		return plan.RefuseMove(p.write.NewKeys[0].Table)
+	}
+	return err
+}
+
+func (p *filteredParts) take(conn *backend.Conn, i int) error {
+	j := p.job
+	before := j.AffectedRows + j.Sent
+	if err := p.replies[i].addTo(j, conn); err != nil {
+		return err
+	}
+	counts := parseInfo(j.Info)
+	p.total.add(counts)
+	found := j.AffectedRows+j.Sent != before || counts[0] != 0
+	if found && p.moves(i) {
+		return plan.RefuseMove(p.write.NewKeys[0].Table)
+	}
+	p.shardFound = p.shardFound || found
+	isLast := i+1 == len(p.sites)
+	if isLast || p.sites[i+1].Shard != p.sites[i].Shard {
+		if !p.shardFound {
+			j.Shards.Unchanged(conn)
+		}
+		p.shardFound = false
+	}
+	if isLast && len(j.Info) > 0 {
+		j.Info = fmt.Appendf(j.Info[:0], "Rows matched: %d  Changed: %d  Warnings: %d", p.total[0], p.total[1], j.Diagnostics.Count)
+	}
+	return nil
+}
+
+// dependsOnShard reports whether an error comes from a shard's other rows, and so may not hold where the row belongs.
+func dependsOnShard(err error) bool {
+	return slices.Contains([]uint16{mysql.ER_NO_REFERENCED_ROW, mysql.ER_NO_REFERENCED_ROW_2, mysql.ER_DUP_ENTRY}, wire.Code(err))
+}
+
+// insertWhole learns whether the server generated an id, since only that changes LAST_INSERT_ID().
+func insertWhole(j *job.Job, w *plan.Write, conn *backend.Conn) error {
+	mustAsk := w.InsertID == plan.MaybeGenerated
+	if mustAsk && conn.HasInsertID {
+		if err := conn.Exec(backend.Do("LAST_INSERT_ID(0)")); err != nil {
+			return err
+		}
+	}
+	conn.HasInsertID = true
+	if err := j.Relay(conn, j.QueryOn(conn, j.Plan.Direct)); err != nil {
+		return err
+	}
+	id := j.InsertID
+	if mustAsk && (id != 0 || j.HasRows) {
+		result, err := conn.Fetch(wire.Query{SQL: []byte("SELECT LAST_INSERT_ID() LIMIT 1")})
+		if err != nil {
+			return err
+		}
+		_, id = result.Rows[0][0].Integer()
+	}
+	conn.HasInsertID = id != 0 || !mustAsk
+	if id != 0 {
+		j.Session.LastInsertID = id
+	}
+	return nil
+}

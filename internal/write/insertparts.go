@@ -1,0 +1,147 @@
+package write
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/job"
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+)
+
+// An insertReply is a site's answer to its rows of an INSERT.
+type insertReply struct {
+	job.Ending
+	returned backend.Result
+	storedID uint64 // the least of the generated ids that a row there has been given
+}
+
+// relay sends the one part that has all the rows. Before it is sent again, the rows that RETURNING has relayed are taken back.
+func (in *insertion) relay(conn *backend.Conn) error {
+	part, sequence := &in.Batch.Parts[0], in.Sink.Sequence()
+	send := func() error {
+		if in.HasRows && !in.Sink.Rewind(sequence) {
+			return errMetStray(in.Table)
+		}
+		in.HasRows, in.Sent = false, 0
+		return in.Relay(conn, part.Query)
+	}
+	if err := in.underTicket(conn, func() error { return in.clearOfStrays(conn, part, send) }); err != nil {
+		return err
+	}
+	return in.noteRelayed(conn, part.Site)
+}
+
+// noteRelayed follows the success of a part whose outcome the job has.
+func (in *insertion) noteRelayed(conn *backend.Conn, site schema.Site) (err error) {
+	in.storedID, err = in.findStoredID(conn, site, wire.OK{InsertID: in.InsertID, AffectedRows: in.AffectedRows})
+	return err
+}
+
+func (in *insertion) send(conn *backend.Conn, i int) error {
+	part, r := &in.Batch.Parts[i], &in.replies[i]
+	err := in.clearOfStrays(conn, part, func() error { return in.sendPart(conn, part, r) })
+	if e, ok := errors.AsType[*wire.Error](err); ok && backend.Blame(err) == nil {
+		return &wire.Error{Code: e.Code, State: e.State, Message: renumberRow(e.Code, e.Message, rowInWhole(part))}
+	}
+	if err == nil {
+		r.storedID, err = in.findStoredID(conn, part.Site, r.OK)
+	}
+	return err
+}
+
+// sendPart keeps what a part returns. If its plan leaves traces, it is the only one.
+func (in *insertion) sendPart(conn *backend.Conn, part *plan.Part, r *insertReply) (err error) {
+	if err := in.Prime(conn); err != nil {
+		return err
+	}
+	r.returned, err = conn.Fetch(part.Query)
+	if err == nil {
+		r.Ending, err = job.ReadEnding(conn)
+	}
+	return in.Absorb(conn, err)
+}
+
+// rowInWhole returns a function from the number of a part's row to its number in the client's statement.
+func rowInWhole(part *plan.Part) func(int) int {
+	return func(n int) int { return int(part.Rows[min(n, len(part.Rows))-1]) }
+}
+
+func (in *insertion) take(_ *backend.Conn, i int) error {
+	part, r := &in.Batch.Parts[i], &in.replies[i]
+	for n := range r.Diagnostics.Conditions {
+		c := &r.Diagnostics.Conditions[n]
+		c.Message = renumberRow(c.Code, c.Message, rowInWhole(part))
+	}
+	in.Add(r.Ending)
+	switch {
+	case len(part.Rows) > 1:
+		in.duplicates += parseInfo(r.Info)[1]
+	case r.AffectedRows > 1: // a server counts nothing for a single row
+		in.duplicates += r.AffectedRows - 1
+	case r.AffectedRows == 0 && in.Ignore:
+		in.duplicates++
+	}
+	if int(part.Rows[len(part.Rows)-1]) == in.Batch.Rows {
+		in.lastRowID = r.InsertID
+	}
+	if r.storedID != 0 && (in.storedID == 0 || r.storedID < in.storedID) {
+		in.storedID = r.storedID
+	}
+	if in.Returning {
+		return in.keepReturned(part, r.returned)
+	}
+	return nil
+}
+
+// keepReturned puts a part's rows in the places of the client's.
+func (in *insertion) keepReturned(part *plan.Part, result backend.Result) error {
+	if len(result.Rows) != len(part.Rows) && len(result.Rows) > 0 {
+		return wire.Refuse("RETURNING for rows of several shards when some are skipped", "the proxy cannot put the others in order", "insert the rows one by one")
+	}
+	if in.returned.Rows == nil {
+		in.returned = backend.Result{Columns: result.Columns, Rows: make([][]wire.Value, in.Batch.Rows)}
+	}
+	for i, row := range result.Rows {
+		in.returned.Rows[part.Rows[i]-1] = row
+	}
+	return nil
+}
+
+// conclude gives a statement of several parts its outcome.
+func (in *insertion) conclude() error {
+	in.InsertID, in.Info = in.lastRowID, in.Info[:0]
+	switch {
+	case in.Returning:
+		in.returned.Rows = slices.DeleteFunc(in.returned.Rows, func(row []wire.Value) bool { return row == nil })
+		return in.WriteResult(in.returned)
+	case in.Batch.Rows > 1:
+		in.Info = fmt.Appendf(in.Info, "Records: %d  Duplicates: %d  Warnings: %d", in.Batch.Rows, in.duplicates, in.Diagnostics.Count)
+	}
+	return nil
+}
+
+// findStoredID returns the least of the generated ids that a part has stored, or 0. A row that was ignored, or that updated another, has not used its id.
+func (in *insertion) findStoredID(conn *backend.Conn, site schema.Site, reply wire.OK) (uint64, error) {
+	isOneNewRow := in.Batch.Rows == 1 && reply.InsertID == in.ids.First && reply.AffectedRows == 1
+	switch {
+	case in.Batch.NewIDs == 0:
+		return 0, nil
+	case !in.Ignore && !in.Upsert || isOneNewRow:
+		return in.ids.First, nil
+	case in.Batch.Rows == 1 && !in.Returning:
+		return 0, nil
+	}
+	last := in.ids.First + (in.Batch.NewIDs-1)*in.ids.Step
+	result, err := conn.Fetch(wire.Query{SQL: fmt.Appendf(nil, "SELECT MIN(%s) FROM %s WHERE %[1]s BETWEEN %[3]d AND %d LIMIT 1",
+		sqltext.QuoteName(in.Table.Definition.AutoIncrement().Name), sqltext.QuoteName(in.Table.NameAt(site)), in.ids.First, last)})
+	if err != nil {
+		return 0, err
+	}
+	_, id := result.Rows[0][0].Integer()
+	return id, nil
+}

@@ -1,0 +1,124 @@
+package xa
+
+import (
+	"cmp"
+	"hash/maphash"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/guard"
+	"shardgate/internal/plan"
+)
+
+// Order says whether it matters in which order a step takes its shards' locks.
+type Order bool
+
+// The values of Order.
+const (
+	LockOrder Order = true
+	AnyOrder  Order = false // it locks one row at most, or has its locks already
+)
+
+// FanOut does some work on each of the step's given connections, which are in their shards' order, and returns the first error.
+//
+// Each shard's work runs on a goroutine of its own. A connection that is listed several times does its work in turn.
+// Work that takes locks may be rolled back and done again, so it must leave its result where a second run replaces it.
+func (t *Transaction) FanOut(conns []*backend.Conn, order Order, work func(i int) error) error {
+	var lanes []lane
+	for first := 0; first < len(conns); {
+		l := &shardLane{of: t, conn: conns[first], work: work, first: first}
+		for first < len(conns) && conns[first] == l.conn {
+			first++
+		}
+		l.end = first
+		lanes = append(lanes, l)
+	}
+	var err error
+	switch {
+	case len(lanes) == 0:
+	case len(lanes) == 1:
+		err = lanes[0].run()
+	case t.step.use < Share:
+		err = cmp.Or(guard.Each(lanes, func(_ int, l lane) error { return l.run() })...)
+	default:
+		err = t.raceForLocks(lanes, order)
+	}
+	t.step.recallable = slices.DeleteFunc(t.step.recallable, func(conn *backend.Conn) bool { return slices.Contains(conns, conn) })
+	return cmp.Or(err, t.confirmSnapshots())
+}
+
+func (t *Transaction) raceForLocks(lanes []lane, order Order) error {
+	contended := t.coordinator.contention.of(t.attempt.shape)
+	r := newRace(lanes)
+	r.isOrdered = order == LockOrder
+	r.isContended = backend.Now() < backend.Moment(contended.Load())
+	err := r.run()
+	if r.hasWaited {
+		contended.Store(int64(backend.Now() + contentionMemory))
+	}
+	return err
+}
+
+// contentionMemory is how long statements go through their shards in order, after one of their shape has had to.
+const contentionMemory = time.Second
+
+// contention has, by a hash of statements' shapes, the Moment until which they are contended.
+type contention [1024]atomic.Int64
+
+var shapeSeed = maphash.MakeSeed()
+
+func (c *contention) of(shape []byte) *atomic.Int64 {
+	const telling = 128 // bytes, after which INSERTs into one table differ only in their number of rows
+	return &c[maphash.Bytes(shapeSeed, shape[:min(len(shape), telling)])%uint64(len(c))]
+}
+
+// A shardLane is the work from first up to end, on one connection.
+type shardLane struct {
+	of         *Transaction
+	conn       *backend.Conn
+	work       func(i int) error
+	first, end int
+}
+
+func (l *shardLane) run() error {
+	for i := l.first; i < l.end; i++ {
+		if err := l.work(i); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *shardLane) isRecallable() bool { return slices.Contains(l.of.step.recallable, l.conn) }
+
+func (l *shardLane) mayBeWaiting() bool { return l.conn.Backend.HasLockWaits() }
+
+// recall rolls back the branch and starts it again. ROLLBACK TO SAVEPOINT would keep the locks.
+func (l *shardLane) recall() error {
+	t, conn := l.of, l.conn
+	if err := t.CheckTime(); err != nil {
+		return err
+	}
+	b := *t.branchOn(conn.Shard, true)
+	conn.Drain()
+	if failed := finish([]branch{b}, rollBack); failed != nil {
+		return conn.Settle()
+	}
+	if err := t.start([]branch{b}); err != nil {
+		return err
+	}
+	if t.step.use == Share && t.needsNumbers() && conn.IsMariaDB() {
+		conn.Prepend(takeNumber)
+	}
+	if t.step.undoable {
+		conn.Prepend(string(plan.SetSavepoint) + undoPoint)
+	}
+	return nil
+}
+
+func (l *shardLane) cancel() (end func()) {
+	c := l.of.coordinator.cancel(l.conn)
+	return func() { endCancellations([]*cancellation{c}) }
+}
