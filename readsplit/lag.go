@@ -115,7 +115,7 @@ func (s *set) write(ctx context.Context, timeout time.Duration, verb, rest strin
 	primary := s.members[r.primary]
 	anyFiltered := slices.ContainsFunc(s.members, func(m *member) bool { return m.monitor.health.Load().filters.present })
 	for i, table := range primary.beatTables(anyFiltered) {
-		control := s.topology.shards[s.shards[i].Index].backends[r.primary].Leashed
+		control := s.topology.shards[s.shards[i].Index].backends[r.primary].Leased
 		if _, err := control.ExecContext(ctx, verb+" "+table+" "+rest, args...); err != nil {
 			return false
 		}

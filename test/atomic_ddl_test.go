@@ -25,7 +25,7 @@ func (c *cluster) everythingOnShards() (all []string) {
 }
 
 // changesNothing checks that each statement fails with the given error, and leaves the shards as they were.
-func (g *gate) changesNothing(c *client, number uint16, statements ...string) {
+func (g *runningProxy) changesNothing(c *client, number uint16, statements ...string) {
 	g.Helper()
 	before := g.everythingOnShards()
 	for _, sql := range statements {

@@ -13,7 +13,7 @@ import (
 const proxyVersion2 = "\r\n\r\n\x00\r\nQUIT\n"
 
 // dialBehindBalancer sends a PROXY header first, byte by byte.
-func dialBehindBalancer(g *gate, header string) *rawClient {
+func dialBehindBalancer(g *runningProxy, header string) *rawClient {
 	c := dial(g.T, g.Addr().String())
 	for i := range len(header) {
 		_, _ = c.socket.Write([]byte{header[i]}) // the proxy may have refused it by now, which the next read shows

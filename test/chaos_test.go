@@ -254,7 +254,7 @@ func (c *chaos) awaitProgress() {
 // causeFault returns its name, once it is over. Most strike at a step of a commit, where chance would seldom put them.
 func (c *chaos) causeFault(turn int) string {
 	p, server := c.proxies[c.random.IntN(2)], c.servers[c.random.IntN(2)]
-	pause := time.Duration(c.random.Float64() * c.random.Float64() * 2 * float64(backend.Leash))
+	pause := time.Duration(c.random.Float64() * c.random.Float64() * 2 * float64(backend.Lease))
 	kinds := []struct {
 		name   string
 		strike func(*link)

@@ -68,7 +68,7 @@ const numbers = `(SELECT a.d + 10 * b.d + 100 * c.d + 1000 * e.d AS n FROM ` + d
 
 const digits = "(SELECT 0 AS d UNION SELECT 1 UNION SELECT 2 UNION SELECT 3 UNION SELECT 4 UNION SELECT 5 UNION SELECT 6 UNION SELECT 7 UNION SELECT 8 UNION SELECT 9)"
 
-func (c *client) findsFaults(g *gate, query string, want ...string) {
+func (c *client) findsFaults(g *runningProxy, query string, want ...string) {
 	c.t.Helper()
 	for i := range want {
 		want[i] = g.name + " " + want[i]

@@ -35,7 +35,7 @@ func (c *cluster) plainTarget(server *sandbox.Server) target {
 	return target{server.Addr(), sandbox.User, c.box.Password, c.name}
 }
 
-func (g *gate) target() target { return target{g.Addr().String(), "app", "secret", g.name} }
+func (g *runningProxy) target() target { return target{g.Addr().String(), "app", "secret", g.name} }
 
 // run returns what a command prints, and ends the test if it fails.
 // The command finds the target in its environment, and ${NAME} in an argument is taken from there.

@@ -12,7 +12,7 @@ import (
 )
 
 func TestSeveralStatementsInOneQuery(t *testing.T) {
-	onStore(t, func(g *gate, _ *twin) {
+	onStore(t, func(g *runningProxy, _ *twin) {
 		c := g.raw()
 		_, err := c.query("DELETE FROM tags; SELECT 1")
 		equal(g.T, wire.Code(err), 1064)
@@ -33,7 +33,7 @@ func TestSeveralStatementsInOneQuery(t *testing.T) {
 }
 
 func TestChangeUserStartsANewSession(t *testing.T) {
-	onStore(t, func(g *gate, _ *twin) {
+	onStore(t, func(g *runningProxy, _ *twin) {
 		c := g.raw()
 		change := func(user, password string) []byte {
 			proof := mysql.CalcNativePassword(c.salt(), []byte(password))
@@ -62,7 +62,7 @@ func TestChangeUserStartsANewSession(t *testing.T) {
 }
 
 func TestFieldListAndStatistics(t *testing.T) {
-	onStore(t, func(g *gate, _ *twin) {
+	onStore(t, func(g *runningProxy, _ *twin) {
 		c := g.raw()
 		c.send(mysql.COM_FIELD_LIST, []byte("orders\x00s%"))
 		column, more, err := wire.ParseField(c.read())
@@ -77,7 +77,7 @@ func TestFieldListAndStatistics(t *testing.T) {
 }
 
 func TestCursors(t *testing.T) {
-	onStore(t, func(g *gate, _ *twin) {
+	onStore(t, func(g *runningProxy, _ *twin) {
 		c := g.raw()
 		id := c.prepare("SELECT id, REPEAT('x', 5000) FROM orders ORDER BY id")
 		fetch := func(n byte) (ids []byte, status uint16) {

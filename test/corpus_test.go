@@ -37,7 +37,7 @@ func runCorpus(t *testing.T, s *site, dir, rules string) {
 	judge(t, s, dir, s.namedCluster(t, filepath.Base(dir), rules).serve().loadCorpus(dir))
 }
 
-func (g *gate) loadCorpus(dir string) *sqldiff.Set {
+func (g *runningProxy) loadCorpus(dir string) *sqldiff.Set {
 	set, err := sqldiff.Load(g.oracleDSN(), g.dsn(), dir)
 	must(g.T, err)
 	return set

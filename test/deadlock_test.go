@@ -47,21 +47,21 @@ func TestADeadlockAcrossShardsHasOneVictim(t *testing.T) {
 	}
 	onBoth(t, func(t *testing.T, s *site) {
 		c := s.cluster(t, bankTable).openBank()
-		gates := []*gate{c.serve(), c.serve()}
-		gates[0].connect().exec("INSERT INTO t VALUES (4, 100)")
+		proxies := []*runningProxy{c.serve(), c.serve()}
+		proxies[0].connect().exec("INSERT INTO t VALUES (4, 100)")
 		for _, r := range rings {
-			for proxies := range gates {
-				r.run(t, gates[:proxies+1])
+			for last := range proxies {
+				r.run(t, proxies[:last+1])
 			}
 		}
-		equal(t, gates[0].metric("deadlocks_total")+gates[1].metric("deadlocks_total"), float64(len(rings)*len(gates)))
+		equal(t, proxies[0].metric("deadlocks_total")+proxies[1].metric("deadlocks_total"), float64(len(rings)*len(proxies)))
 	})
 }
 
-func (r ring) run(t *testing.T, gates []*gate) {
+func (r ring) run(t *testing.T, proxies []*runningProxy) {
 	clients := make([]*client, len(r.ids))
 	for i, id := range r.ids {
-		clients[i] = gates[i%len(gates)].connect()
+		clients[i] = proxies[i%len(proxies)].connect()
 		defer clients[i].close()
 		clients[i].exec(append(strings.Split(r.begin, "; "), fmt.Sprintf(r.take, id))...)
 	}
@@ -80,15 +80,15 @@ func (r ring) run(t *testing.T, gates []*gate) {
 		numbers = append(numbers, <-outcomes)
 	}
 	if slices.Sort(numbers); !slices.Equal(numbers, append(make([]uint16, len(clients)-1), 1213)) {
-		t.Errorf("%s, through %d proxies: got the errors %d", r.name, len(gates), numbers)
+		t.Errorf("%s, through %d proxies: got the errors %d", r.name, len(proxies), numbers)
 	}
 }
 
 func TestPlainWaitsAreLeftAlone(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c := s.cluster(t, bankTable).openBank()
-		gates := []*gate{c.serve(), c.serve()}
-		holder, first, second := gates[0].connect(), gates[0].connect(), gates[1].connect()
+		proxies := []*runningProxy{c.serve(), c.serve()}
+		holder, first, second := proxies[0].connect(), proxies[0].connect(), proxies[1].connect()
 		holder.exec("BEGIN", "UPDATE t SET balance = 1 WHERE id = 3", "SELECT * FROM t WHERE id = 0 LOCK IN SHARE MODE", "INSERT INTO t VALUES (4, 0)", "COMMIT",
 			"BEGIN", "SELECT * FROM t WHERE id = 0 LOCK IN SHARE MODE")
 		first.exec("BEGIN", "UPDATE t SET balance = 2 WHERE id = 1")
@@ -97,7 +97,7 @@ func TestPlainWaitsAreLeftAlone(t *testing.T) {
 		c.awaitRunning(2, "balance = 22")
 
 		// A real deadlock, found meanwhile, shows that both proxies have looked.
-		ring{"beside plain waits", "BEGIN", "UPDATE t SET balance = 0 WHERE id = %d", "UPDATE t SET balance = 0 WHERE id = %d", []int{2, 3}}.run(t, gates)
+		ring{"beside plain waits", "BEGIN", "UPDATE t SET balance = 0 WHERE id = %d", "UPDATE t SET balance = 0 WHERE id = %d", []int{2, 3}}.run(t, proxies)
 		holder.exec("COMMIT")
 		must(t, <-replies[0])
 		first.exec("COMMIT")
@@ -157,10 +157,10 @@ func TestDeadlocksAreFoundWhileTheHomeShardIsDown(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		home := s.spare(t)
 		c := s.cluster(t, bankTable, home, s.servers[0], s.servers[1]).openBank()
-		gates := []*gate{c.serve(), c.serve()}
+		proxies := []*runningProxy{c.serve(), c.serve()}
 		home.Kill()
 		const update = "UPDATE t SET balance = 0 WHERE id = %d"
-		ring{"without a home", "BEGIN", update, update, []int{1, 2}}.run(t, gates)
+		ring{"without a home", "BEGIN", update, update, []int{1, 2}}.run(t, proxies)
 	})
 }
 

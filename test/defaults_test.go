@@ -48,7 +48,7 @@ func besideOddServer(t *testing.T, s *site, home, other *sandbox.Server) (c *clu
 }
 
 // agreeOnEveryShard compares what some sessions see and store.
-func agreeOnEveryShard(g *gate, direct string, variables []string) {
+func agreeOnEveryShard(g *runningProxy, direct string, variables []string) {
 	first := g.twinSession(direct, "utf8mb4_general_ci")
 	for _, table := range []string{"t", "g"} {
 		first.agree("CREATE TABLE "+table+" (id INT PRIMARY KEY, at TIMESTAMP NULL, part VARCHAR(30), s VARCHAR(9) CHARSET utf8mb4) "+
@@ -139,7 +139,7 @@ func TestSessionsHaveTheHomeShardsDefaultsOnEveryShard(t *testing.T) {
 }
 
 func testHostsInOtherZones(t *testing.T, s *site, odd, stock *sandbox.Server) {
-	serveIn := func(zone string) (*gate, *client) {
+	serveIn := func(zone string) (*runningProxy, *client) {
 		odd.TimeZone = zone
 		must(t, odd.Restart(t.Context()))
 		c, _ := besideOddServer(t, s, odd, stock)

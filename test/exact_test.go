@@ -72,14 +72,14 @@ func exactColumns(flavor sandbox.Flavor) []exactColumn {
 
 // An exactRig has the same rows of awkward values in the table t, behind the proxy and on the oracle.
 type exactRig struct {
-	*gate
+	*runningProxy
 	columns       []exactColumn
 	proxy, oracle *client
 }
 
 const exactSettings = "SET sql_mode = 'STRICT_ALL_TABLES,ALLOW_INVALID_DATES', time_zone = '+02:00'"
 
-func (g *gate) exactRig(columns []exactColumn) *exactRig {
+func (g *runningProxy) exactRig(columns []exactColumn) *exactRig {
 	r := &exactRig{g, columns, g.connect(), connect(g.T, g.oracleDSN())}
 	var definitions, rows []string
 	for i, column := range columns {

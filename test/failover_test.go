@@ -23,7 +23,7 @@ func handOver(t *testing.T, from, to *sandbox.Server, between func()) {
 }
 
 // keepWriting inserts rows from several sessions. Single statements must all succeed. audit checks that what was acknowledged is there.
-func (g *gate) keepWriting() (advance, audit func()) {
+func (g *runningProxy) keepWriting() (advance, audit func()) {
 	var mu sync.Mutex
 	var acknowledged, total int
 	advance, stop := g.keepBusy(4, func(c *client, session, turn int) {
@@ -66,7 +66,7 @@ func (g *gate) keepWriting() (advance, audit func()) {
 	}
 }
 
-func (c *cluster) serveNumbered() *gate {
+func (c *cluster) serveNumbered() *runningProxy {
 	c.tables += "\nnumbered: {key: id, algorithm: mod}"
 	g := c.serve()
 	g.connect().exec("CREATE TABLE numbered (id INT PRIMARY KEY AUTO_INCREMENT)")

@@ -18,7 +18,7 @@ const storeTables = `orders: {key: customer, algorithm: mod}
 	flags: {shard: s2}`
 
 // openStore makes 200 orders of 20 customers, with two items each, on the oracle too.
-func (g *gate) openStore() *twin {
+func (g *runningProxy) openStore() *twin {
 	w := g.twin()
 	rows := func(n int, row func(int) string) string {
 		all := make([]string, n)

@@ -81,7 +81,7 @@ func differByTemporaryTable(sql, detail string) bool {
 	return got == want && strings.Contains(sql, "GROUP BY")
 }
 
-func (g *gate) twin() *twin {
+func (g *runningProxy) twin() *twin {
 	pair, err := sqldiff.NewPair(g.oracleDSN(), g.dsn())
 	must(g.T, err)
 	g.Cleanup(pair.Close)

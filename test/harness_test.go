@@ -196,22 +196,22 @@ func (c *cluster) load(yaml string) *conf.Config {
 	return config
 }
 
-// A gate is a running proxy.
-type gate struct {
+// A runningProxy is a proxy that serves a cluster.
+type runningProxy struct {
 	*cluster
 	*proxy.Server
 	stop func()
 	path string // of its file
 }
 
-func (c *cluster) serve() *gate {
+func (c *cluster) serve() *runningProxy {
 	c.Helper()
 	g, err := c.tryServe(c.yaml())
 	must(c.T, err)
 	return g
 }
 
-func (c *cluster) tryServe(yaml string) (*gate, error) {
+func (c *cluster) tryServe(yaml string) (*runningProxy, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	config, log := c.load(yaml), slog.NewTextHandler(logWriter{c.T}, &slog.HandlerOptions{Level: slog.LevelWarn})
 	if c.log != nil {
@@ -224,7 +224,7 @@ func (c *cluster) tryServe(yaml string) (*gate, error) {
 	}
 	var serving sync.WaitGroup
 	serving.Go(func() { server.Serve(ctx) })
-	g := &gate{c, server, func() {
+	g := &runningProxy{c, server, func() {
 		cancel()
 		serving.Wait()
 	}, config.Path}
@@ -242,16 +242,16 @@ func (w logWriter) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-func (g *gate) dsn(params ...string) string {
+func (g *runningProxy) dsn(params ...string) string {
 	return fmt.Sprintf("app:secret@tcp(%s)/%s?%s", g.Addr(), g.name, strings.Join(params, "&"))
 }
 
-func (g *gate) connect(params ...string) *client { return connect(g.T, g.dsn(params...)) }
+func (g *runningProxy) connect(params ...string) *client { return connect(g.T, g.dsn(params...)) }
 
-func (g *gate) admin() *client { return connect(g.T, "ops"+strings.TrimPrefix(g.dsn(), "app")) }
+func (g *runningProxy) admin() *client { return connect(g.T, "ops"+strings.TrimPrefix(g.dsn(), "app")) }
 
 // metric returns the value of one of the proxy's series, named without its prefix.
-func (g *gate) metric(series string) float64 {
+func (g *runningProxy) metric(series string) float64 {
 	g.Helper()
 	response, err := http.Get("http://" + g.HTTPAddr().String() + "/metrics")
 	must(g.T, err)

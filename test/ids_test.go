@@ -59,11 +59,11 @@ func TestRowsThatAreNotInsertedDoNotSetTheLastID(t *testing.T) {
 func TestIDsAreUniqueAcrossProxiesAndRestarts(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c := s.cluster(t, "t: {key: k, algorithm: mod}")
-		gates := []*gate{c.serve(), c.serve()}
-		gates[0].connect().exec(numbered)
+		proxies := []*runningProxy{c.serve(), c.serve()}
+		proxies[0].connect().exec(numbered)
 		var writers sync.WaitGroup
 		for i := range 4 {
-			writer := gates[i%2].connect()
+			writer := proxies[i%2].connect()
 			writers.Go(func() {
 				for n := range 50 {
 					if err := writer.try("INSERT INTO t (k, v) VALUES (?, ?), (?, ?)", n, i, n+1, -i-1); err != nil {
@@ -75,7 +75,7 @@ func TestIDsAreUniqueAcrossProxiesAndRestarts(t *testing.T) {
 		writers.Wait()
 
 		// Each proxy has a block by now. An explicit id just ahead of one's next must be passed over.
-		a, b := gates[0].connect(), gates[1].connect()
+		a, b := proxies[0].connect(), proxies[1].connect()
 		for round := range 4 {
 			a, b = b, a
 			for range 8 {
@@ -91,8 +91,8 @@ func TestIDsAreUniqueAcrossProxiesAndRestarts(t *testing.T) {
 		}
 		highest := a.text("SELECT id FROM t ORDER BY id DESC LIMIT 1")
 		a.exec("DELETE FROM t WHERE id = " + highest)
-		gates[0].stop()
-		gates[1].stop()
+		proxies[0].stop()
+		proxies[1].stop()
 		after := c.serve().connect()
 		after.expect("1", "SELECT ? > "+highest, after.insert("INSERT INTO t (k) VALUES (3)"))
 		seen := map[string]bool{}

@@ -11,7 +11,7 @@ import (
 	"shardgate/internal/wire"
 )
 
-func limited(t *testing.T, s *site, extra string) *gate {
+func limited(t *testing.T, s *site, extra string) *runningProxy {
 	c := s.cluster(t, "t: {key: id, algorithm: mod}")
 	c.extra = extra
 	g := c.serve()
@@ -22,7 +22,7 @@ func limited(t *testing.T, s *site, extra string) *gate {
 	return g
 }
 
-func (g *gate) awaitMetric(series string, want float64) {
+func (g *runningProxy) awaitMetric(series string, want float64) {
 	g.Helper()
 	eventually(g.T, func() error {
 		if got := g.metric(series); got != want {

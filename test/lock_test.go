@@ -7,7 +7,7 @@ import (
 )
 
 // isWaiting waits until SHOW PROCESSLIST has a statement, and checks that it has not ended.
-func (g *gate) isWaiting(sql string, done <-chan error) {
+func (g *runningProxy) isWaiting(sql string, done <-chan error) {
 	g.Helper()
 	c := g.connect()
 	eventually(g.T, func() error {
@@ -22,7 +22,7 @@ func (g *gate) isWaiting(sql string, done <-chan error) {
 }
 
 func TestNamedLocksHoldAcrossProxies(t *testing.T) {
-	onStore(t, func(g *gate, w *twin) {
+	onStore(t, func(g *runningProxy, w *twin) {
 		w.alike("SELECT GET_LOCK('a', 0), GET_LOCK('a', 0), GET_LOCK(CONCAT('b'), 0), IS_FREE_LOCK('a'), IS_FREE_LOCK('A')", "SELECT IS_USED_LOCK('a') = CONNECTION_ID(), IS_USED_LOCK('c') IS NULL",
 			"SELECT RELEASE_LOCK('a'), RELEASE_LOCK('c')", "SET @x = GET_LOCK('c', 1)", "SELECT @x, RELEASE_ALL_LOCKS() = 3", "SELECT GET_LOCK(REPEAT('x', 200), 0)", "SELECT GET_LOCK(NULL, 0)")
 		far := g.serve()
@@ -62,7 +62,7 @@ func TestASessionEndsWithTheConnectionThatHasItsLocks(t *testing.T) {
 }
 
 func TestLockTables(t *testing.T) {
-	onStore(t, func(g *gate, w *twin) {
+	onStore(t, func(g *runningProxy, w *twin) {
 		w.alike("LOCK TABLES orders READ, items WRITE, notes WRITE, products WRITE", "SELECT COUNT(*) FROM orders JOIN items ON order_id = id", "UPDATE items SET product = 1",
 			"UPDATE orders SET total = 0", "SELECT * FROM orders FOR UPDATE", "SELECT * FROM customers", "INSERT INTO products VALUES (9, 'x')", "ALTER TABLE items DISABLE KEYS",
 			"LOCK TABLES nothing READ", "SET autocommit = 0", "LOCK TABLES tags WRITE", "DELETE FROM tags", "UNLOCK TABLES", "ROLLBACK",
@@ -95,7 +95,7 @@ func TestLockTables(t *testing.T) {
 }
 
 func TestLockTablesNeverWaitsForItself(t *testing.T) {
-	onStore(t, func(g *gate, w *twin) {
+	onStore(t, func(g *runningProxy, w *twin) {
 		w.alike("SET lock_wait_timeout = 5", "CREATE VIEW numbers AS SELECT id FROM orders", "LOCK TABLES numbers READ, orders WRITE", "UPDATE orders SET total = 3", "UNLOCK TABLES",
 			"ALTER TABLE items ADD FOREIGN KEY (product) REFERENCES products (id) ON DELETE CASCADE",
 			"LOCK TABLES products WRITE, items READ", "INSERT INTO products VALUES (9, '')", "LOCK TABLES products READ, items WRITE, customers READ",
@@ -109,7 +109,7 @@ func TestLockTablesNeverWaitsForItself(t *testing.T) {
 }
 
 func TestLockTablesHoldsThroughViews(t *testing.T) {
-	onStore(t, func(g *gate, _ *twin) {
+	onStore(t, func(g *runningProxy, _ *twin) {
 		holder, other := g.connect(), g.connect()
 		holder.exec("CREATE TABLE plain (id INT)", "CREATE VIEW shown AS SELECT id FROM plain")
 		other.exec("SET lock_wait_timeout = 1")
@@ -121,7 +121,7 @@ func TestLockTablesHoldsThroughViews(t *testing.T) {
 }
 
 func TestKillReachesEveryShardAndKeepsTheTransaction(t *testing.T) {
-	onStore(t, func(g *gate, _ *twin) {
+	onStore(t, func(g *runningProxy, _ *twin) {
 		victim, killer := g.connect(), g.connect()
 		id := victim.text("SELECT CONNECTION_ID()")
 		victim.exec("BEGIN", "DELETE FROM tags")

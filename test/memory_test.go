@@ -26,7 +26,7 @@ func memoryLimitOf(megabytes int) string {
 }
 
 // withMemory serves a table of four rows, one on each shard.
-func withMemory(t *testing.T, s *site, megabytes int) *gate {
+func withMemory(t *testing.T, s *site, megabytes int) *runningProxy {
 	g := limited(t, s, memoryLimitOf(megabytes))
 	g.connect().exec("ALTER TABLE t ADD b LONGBLOB")
 	return g

@@ -239,7 +239,7 @@ func (n *network) sent(work func()) (commands []string) {
 }
 
 // serveThrough starts a proxy with a network of its own.
-func (c *cluster) serveThrough() (*gate, *network) {
+func (c *cluster) serveThrough() (*runningProxy, *network) {
 	c.Helper()
 	n := newNetwork(c.T)
 	g, err := c.tryServe(n.reroute(c.yaml(), c.backends()...))

@@ -31,7 +31,7 @@ const (
 )
 
 // readyToGrow has twelve rows on two shards, and a move to three that has yet to start. It returns the file for three.
-func (s *site) readyToGrow(t *testing.T) (g *gate, ops *client, grown string) {
+func (s *site) readyToGrow(t *testing.T) (g *runningProxy, ops *client, grown string) {
 	g, ops = s.growing(t, modRuleOfT)
 	ops.exec("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t"+valuesUpTo(12, "#, 1"))
 	return g, ops, g.yamlOf(placement{shards: "0 1 2", tables: modRuleOfT})

@@ -21,7 +21,7 @@ func (c *client) fill(table string, n int, format func(i int) string) {
 }
 
 // moves returns how many rows the shards sent while work ran.
-func (g *gate) moves(work func()) int {
+func (g *runningProxy) moves(work func()) int {
 	total := func() int {
 		n, err := strconv.ParseFloat(regexp.MustCompile(`\nshardgate_merged_rows_total (\S+)`).FindStringSubmatch(g.get("/metrics"))[1], 64)
 		must(g.T, err)

@@ -43,7 +43,7 @@ func survivePanicOfMonitor(t *testing.T, s *site) {
 	serving.Go(func() { listening.Serve(ctx) })
 	defer serving.Wait()
 	defer stop()
-	g := &gate{cluster: c, Server: listening}
+	g := &runningProxy{cluster: c, Server: listening}
 	app := g.connect()
 	app.exec("CREATE TABLE t (id INT PRIMARY KEY)", "INSERT INTO t VALUES (1), (2)")
 

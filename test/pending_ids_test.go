@@ -45,7 +45,7 @@ func (c *cluster) holdUpWhenBusy(generator *client) (h holdup) {
 	return h
 }
 
-func (s *site) ownedTickets(t *testing.T) (*cluster, *gate) {
+func (s *site) ownedTickets(t *testing.T) (*cluster, *runningProxy) {
 	c := s.cluster(t, "t: {key: k, algorithm: mod}\nowners: {key: k, algorithm: mod}")
 	g := c.serve()
 	g.connect().exec("CREATE TABLE owners (k INT PRIMARY KEY)", "INSERT INTO owners VALUES (1), (2), (3), (5)",

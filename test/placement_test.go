@@ -14,7 +14,7 @@ import (
 )
 
 // checkPredicate checks that each shard has exactly the rows for which its SQL predicate holds on the oracle.
-func (g *gate) checkPredicate(table, collationName string) {
+func (g *runningProxy) checkPredicate(table, collationName string) {
 	g.Helper()
 	database := g.load(g.yaml()).Databases[0]
 	oracle := connect(g.T, g.oracleDSN())

@@ -92,7 +92,7 @@ type twinSession struct {
 	history         []string
 }
 
-func (g *gate) twinSession(directDSN, collation string) *twinSession {
+func (g *runningProxy) twinSession(directDSN, collation string) *twinSession {
 	return &twinSession{proxied: fullClient(g.T, g.dsn(), collation), direct: fullClient(g.T, directDSN, collation)}
 }
 
@@ -232,7 +232,7 @@ var pooledSchema = []string{
 	"CREATE PROCEDURE fails() BEGIN SELECT 1 LIMIT 1; SET @b = 'failed'; SIGNAL SQLSTATE '45000'; END",
 }
 
-func pooledCluster(t *testing.T, s *site, connections int) *gate {
+func pooledCluster(t *testing.T, s *site, connections int) *runningProxy {
 	c := s.cluster(t, "t: {key: id, algorithm: mod}", s.servers...)
 	c.extra = fmt.Sprintf("pool: {max_connections: %d, wait_timeout: 1m}", connections)
 	g := c.serve()

@@ -15,7 +15,7 @@ func (s *site) setGlobal(t *testing.T, assignment string) {
 }
 
 func TestStoredPrograms(t *testing.T) {
-	onStore(t, func(g *gate, w *twin) {
+	onStore(t, func(g *runningProxy, w *twin) {
 		g.setGlobal(g.T, "log_bin_trust_function_creators = ON")
 		w.alike(`CREATE PROCEDURE add_note(IN what VARCHAR(20), OUT n INT) BEGIN
 				DECLARE i, most INT DEFAULT 0;
@@ -83,7 +83,7 @@ func TestStoredPrograms(t *testing.T) {
 }
 
 func TestADeadlockThatAProcedureHidesEndsTheWholeTransaction(t *testing.T) {
-	onStore(t, func(g *gate, _ *twin) {
+	onStore(t, func(g *runningProxy, _ *twin) {
 		victim, other := g.connect(), g.connect()
 		victim.exec("CREATE PROCEDURE quiet() BEGIN DECLARE CONTINUE HANDLER FOR SQLEXCEPTION DO 0; UPDATE notes SET text = 'quiet' WHERE id = 2; END",
 			"INSERT INTO notes SELECT id + 2, '' FROM orders")
@@ -104,7 +104,7 @@ func TestADeadlockThatAProcedureHidesEndsTheWholeTransaction(t *testing.T) {
 }
 
 func TestProgramsAmongSeveralStatements(t *testing.T) {
-	onStore(t, func(g *gate, _ *twin) {
+	onStore(t, func(g *runningProxy, _ *twin) {
 		c := g.connect("multiStatements=true")
 		for _, body := range []string{
 			"IF n THEN DO IF(1, 2, 3); ELSEIF 2 THEN IF (n) THEN DO 1; END IF; ELSE BEGIN END; END IF", "l: LOOP LEAVE l; END LOOP l", "WHILE 0 DO DO 1; END WHILE",
@@ -116,7 +116,7 @@ func TestProgramsAmongSeveralStatements(t *testing.T) {
 }
 
 func TestOneCatalog(t *testing.T) {
-	onStore(t, func(g *gate, w *twin) {
+	onStore(t, func(g *runningProxy, w *twin) {
 		w.alike("ALTER TABLE items ADD CONSTRAINT known FOREIGN KEY (product) REFERENCES products (id), ADD CONSTRAINT counted CHECK (line >= 0)", "ALTER TABLE flags ADD CONSTRAINT small CHECK (id < 9)",
 			"CREATE VIEW named AS SELECT id FROM customers", "ANALYZE TABLE orders, notes", "CHECK TABLE products", "SHOW TABLES", "SHOW FULL COLUMNS FROM notes")
 		for _, query := range []string{

@@ -19,7 +19,7 @@ import (
 
 const blobs = "CREATE TABLE t (id INT PRIMARY KEY, body LONGBLOB)"
 
-func modTable(s *site, t *testing.T, create string) (*gate, *client) {
+func modTable(s *site, t *testing.T, create string) (*runningProxy, *client) {
 	g := s.cluster(t, "t: {key: id, algorithm: mod}").serve()
 	c := g.connect()
 	c.exec(create)
@@ -206,7 +206,7 @@ func TestSQLPastTheLimitsIsRefused(t *testing.T) {
 	})
 }
 
-func (g *gate) get(path string) string {
+func (g *runningProxy) get(path string) string {
 	response, err := http.Get("http://" + g.HTTPAddr().String() + path)
 	must(g.T, err)
 	defer response.Body.Close()

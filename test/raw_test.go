@@ -35,14 +35,14 @@ func dial(t *testing.T, address string) *rawClient {
 	return c
 }
 
-func (g *gate) raw() *rawClient {
+func (g *runningProxy) raw() *rawClient {
 	c := dial(g.T, g.Addr().String())
 	must(g.T, c.logIn("app", "secret", g.name, mysql.AUTH_NATIVE_PASSWORD, nil))
 	return c
 }
 
 // rawPair returns a client of the proxy and one of the oracle, which claim some further capabilities.
-func (g *gate) rawPair(claims uint32) (proxy, oracle *rawClient) {
+func (g *runningProxy) rawPair(claims uint32) (proxy, oracle *rawClient) {
 	plugin := mysql.AUTH_NATIVE_PASSWORD
 	if g.flavor == sandbox.MySQL {
 		plugin = mysql.AUTH_CACHING_SHA2_PASSWORD

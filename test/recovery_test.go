@@ -173,8 +173,8 @@ func TestASlowCommitIsLeftAlone(t *testing.T) {
 		slow := s.spare(t)
 		c := s.cluster(t, bankTable, s.servers[0], s.servers[1], slow, s.servers[0]).openBank()
 		client, operator, backup := c.serve().connect(), c.serve().admin(), root(t, slow)
-		const leash = "SELECT @@wait_timeout FROM t WHERE id = 3"
-		unleashed := client.text(leash)
+		const lease = "SELECT @@wait_timeout FROM t WHERE id = 3"
+		withoutLease := client.text(lease)
 		client.beginTransfer()
 		backup.exec("FLUSH TABLES WITH READ LOCK") // XA PREPARE waits for it
 		reply := client.start("COMMIT")
@@ -183,7 +183,7 @@ func TestASlowCommitIsLeftAlone(t *testing.T) {
 			var age float64
 			report = strings.Fields(operator.text("SHOW XA TRANSACTIONS"))
 			_, err := fmt.Sscan(strings.Join(report, " "), new(string), &age)
-			return errors.Join(err, errorUnless(age > backend.Leash.Seconds()))
+			return errors.Join(err, errorUnless(age > backend.Lease.Seconds()))
 		})
 		equal(t, report[len(report)-1], "undecided")
 		operator.fails(1399, "RESOLVE XA '"+report[0]+"' ROLLBACK", "still being committed")
@@ -193,10 +193,10 @@ func TestASlowCommitIsLeftAlone(t *testing.T) {
 		client.exec("BEGIN", "UPDATE t SET balance = 0 WHERE id = 2", "UPDATE t SET balance = 0 WHERE id = 3")
 		backup.exec("FLUSH TABLES WITH READ LOCK") // now it is the decider that waits
 		reply = client.start("COMMIT")
-		backup.exec(fmt.Sprintf("DO SLEEP(%v + 1); UNLOCK TABLES", backend.Leash.Seconds()))
+		backup.exec(fmt.Sprintf("DO SLEEP(%v + 1); UNLOCK TABLES", backend.Lease.Seconds()))
 		must(t, <-reply)
 		client.expect("80; 110; 0; 0", balances)
-		client.expect(unleashed, leash)
+		client.expect(withoutLease, lease)
 	})
 }
 
@@ -210,7 +210,7 @@ var transactionID = regexp.MustCompile(`SHOW XA TRANSACTIONS '(\S+)'`)
 func TestAShardThatCrashesDuringACommit(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		fragile := s.spare(t)
-		crashAt := func(step step, servers ...*sandbox.Server) (*gate, *client, error) {
+		crashAt := func(step step, servers ...*sandbox.Server) (*runningProxy, *client, error) {
 			g, n := s.cluster(t, bankTable, servers...).openBank().serveThrough()
 			client := g.connect()
 			client.exec("BEGIN", "UPDATE t SET balance = 90 WHERE id = 0", "UPDATE t SET balance = 110 WHERE id = 1")

@@ -14,9 +14,9 @@ import (
 )
 
 // rewrite gives the proxy another file.
-func (g *gate) rewrite(yaml string) { must(g.T, os.WriteFile(g.path, []byte(yaml), 0o600)) }
+func (g *runningProxy) rewrite(yaml string) { must(g.T, os.WriteFile(g.path, []byte(yaml), 0o600)) }
 
-func (g *gate) reload(yaml string) {
+func (g *runningProxy) reload(yaml string) {
 	g.Helper()
 	g.rewrite(yaml)
 	must(g.T, g.Reload(g.Context()))

@@ -43,7 +43,7 @@ func (c *client) answerers(n int, query string, args ...any) map[string]int {
 }
 
 // awaitStatus waits until the line of SHOW SHARDS for a server of the first shard has the given parts.
-func (g *gate) awaitStatus(server *sandbox.Server, parts ...string) {
+func (g *runningProxy) awaitStatus(server *sandbox.Server, parts ...string) {
 	g.Helper()
 	operator := g.admin()
 	defer operator.close()
@@ -141,8 +141,8 @@ func TestNoReadIsOlderThanMaxLag(t *testing.T) {
 		_, err := fmt.Sscanf(link.listen(servers[0].Addr()), "127.0.0.1:%d", &relayed.Port)
 		must(t, errors.Join(err, servers[1].Follow(t.Context(), &relayed)))
 		c, replica, operator := s.bankOn(t, servers, servers[0], servers[0]), servers[1], root(t, servers[1])
-		gates, writer := []*gate{c.serve(), c.serve()}, c.shard(0) // whose writes are no proxy's own
-		clients := []*client{gates[0].connect(), gates[1].connect()}
+		proxies, writer := []*runningProxy{c.serve(), c.serve()}, c.shard(0) // whose writes are no proxy's own
+		clients := []*client{proxies[0].connect(), proxies[1].connect()}
 		for i, fault := range []struct{ cause, repair func() }{
 			{func() { operator.exec("STOP REPLICA") }, func() { operator.exec("START REPLICA") }},
 			{func() { operator.exec(delay(s, 60)) }, func() { operator.exec(delay(s, 0)) }},
@@ -158,9 +158,9 @@ func TestNoReadIsOlderThanMaxLag(t *testing.T) {
 			for _, client := range clients {
 				equal(t, client.answerers(50, "SELECT balance, @@server_id FROM t WHERE id = 0"), map[string]int{fmt.Sprint(i, " ", id(servers[0])): 50})
 			}
-			if gates[0].awaitStatus(replica, " no "); i == 0 {
-				gates[0].awaitStatus(replica, "over max_lag; its replication is stopped")
-				gates[0].connect("shardgate_max_lag=600").expect("100", "SELECT balance FROM t WHERE id = 0")
+			if proxies[0].awaitStatus(replica, " no "); i == 0 {
+				proxies[0].awaitStatus(replica, "over max_lag; its replication is stopped")
+				proxies[0].connect("shardgate_max_lag=600").expect("100", "SELECT balance FROM t WHERE id = 0")
 			}
 			fault.repair()
 		}
@@ -186,7 +186,7 @@ func TestOwnWritesAreSeen(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		servers := s.spares(t, 2)
 		c, replica, operator := s.replicated(t, servers), id(servers[1]), root(t, servers[1])
-		start := func(mode string) (*gate, *client) {
+		start := func(mode string) (*runningProxy, *client) {
 			c.extra = "replica_reads: {max_lag: 10m, own_writes: " + mode + "}"
 			g := c.serve()
 			client := g.connect()
@@ -245,7 +245,7 @@ func TestOwnWritesAreSeenWithoutGTIDs(t *testing.T) {
 }
 
 // keepBusy runs work again and again on each of n sessions, until stop is called. advance waits until it has run some more.
-func (g *gate) keepBusy(n int, work func(c *client, session, turn int)) (advance, stop func()) {
+func (g *runningProxy) keepBusy(n int, work func(c *client, session, turn int)) (advance, stop func()) {
 	var sessions sync.WaitGroup
 	var stopped atomic.Bool
 	turns := make([]atomic.Int64, n)

@@ -9,7 +9,7 @@ import (
 
 // A gappyMove is one from two shards to three, all on a server whose logs the test purges.
 type gappyMove struct {
-	*gate
+	*runningProxy
 	ops    *client
 	server *sandbox.Server
 	grown  placement
@@ -18,7 +18,7 @@ type gappyMove struct {
 func (s *site) gappyMove(t *testing.T, server *sandbox.Server, furtherColumns string) *gappyMove {
 	const tables = "kinds: {global: true}\nt: {key: id, algorithm: mod}"
 	m := &gappyMove{server: server, grown: placement{shards: "0 1 2", tables: tables}}
-	m.gate = s.cluster(t, "", server, server, server).servePlacement(placement{shards: "0 1", tables: tables})
+	m.runningProxy = s.cluster(t, "", server, server, server).servePlacement(placement{shards: "0 1", tables: tables})
 	m.save(m.grown)
 	m.ops = m.admin()
 	m.ops.exec("CREATE TABLE kinds (id INT PRIMARY KEY)", "INSERT INTO kinds"+valuesUpTo(12, "#"),
@@ -35,7 +35,7 @@ func (m *gappyMove) inAGap(shard int, statement string) {
 	m.stop()
 	m.shard(shard).exec(statement)
 	root(m.T, m.server).purgesLogs()
-	m.gate = m.servePlacement(m.grown)
+	m.runningProxy = m.servePlacement(m.grown)
 	m.ops = m.admin()
 }
 

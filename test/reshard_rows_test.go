@@ -11,7 +11,7 @@ import (
 )
 
 // growing serves two shards, and has the file for three ready.
-func (s *site) growing(t *testing.T, tables string) (*gate, *client) {
+func (s *site) growing(t *testing.T, tables string) (*runningProxy, *client) {
 	g := s.cluster(t, "").servePlacement(placement{shards: "0 1", tables: tables})
 	g.save(placement{shards: "0 1 2", tables: tables})
 	return g, g.admin()

@@ -37,14 +37,14 @@ func (c *cluster) yamlOf(p placement) string {
 	return strings.Join(kept, "")
 }
 
-func (c *cluster) servePlacement(p placement) *gate {
+func (c *cluster) servePlacement(p placement) *runningProxy {
 	c.Helper()
 	g, err := c.tryServe(c.yamlOf(p))
 	must(c.T, err)
 	return g
 }
 
-func (g *gate) save(p placement) { must(g.T, os.WriteFile(g.path, []byte(g.yamlOf(p)), 0o600)) }
+func (g *runningProxy) save(p placement) { must(g.T, os.WriteFile(g.path, []byte(g.yamlOf(p)), 0o600)) }
 
 // reaches waits for a state of the move, and returns all that SHOW RESHARD says then.
 func (c *client) reaches(state string) (status string) {

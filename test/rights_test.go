@@ -76,7 +76,7 @@ func TestAReadOnlyUserTakesNoWritersLocks(t *testing.T) {
 func TestTheHTTPPortAnswersOnlyUnderItsOwnNames(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c := s.cluster(t, "")
-		status := func(g *gate, host, path string) int {
+		status := func(g *runningProxy, host, path string) int {
 			request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+g.HTTPAddr().String()+path, nil)
 			must(t, err)
 			request.Host = host

@@ -10,24 +10,24 @@ import (
 
 func TestReadsNeverSeeHalfATransfer(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
-		for mode, proxies := range map[string]int{"proxy": 1, "cluster": 3} {
+		for mode, count := range map[string]int{"proxy": 1, "cluster": 3} {
 			c := s.cluster(t, bankTable).openBank()
 			c.extra = "transactions: {snapshots: " + mode + "}"
-			var gates []*gate
-			for range proxies {
-				gates = append(gates, c.serve())
+			var proxies []*runningProxy
+			for range count {
+				proxies = append(proxies, c.serve())
 			}
-			readDuringTransfers(t, gates)
+			readDuringTransfers(t, proxies)
 		}
 	})
 }
 
 // readDuringTransfers moves money between the accounts 1 to 3. Shard 0 decides some of the transfers, but is not always read.
-func readDuringTransfers(t *testing.T, gates []*gate) {
+func readDuringTransfers(t *testing.T, proxies []*runningProxy) {
 	var writers sync.WaitGroup
 	var done atomic.Bool
 	for seed := range 3 {
-		writer, random := gates[seed%len(gates)].connect(), rand.New(rand.NewPCG(uint64(seed), 0))
+		writer, random := proxies[seed%len(proxies)].connect(), rand.New(rand.NewPCG(uint64(seed), 0))
 		writers.Go(func() {
 			for !done.Load() {
 				ids := random.Perm(3) // in any order, as one statement locks in the shards' own
@@ -41,7 +41,7 @@ func readDuringTransfers(t *testing.T, gates []*gate) {
 	}
 	defer writers.Wait()
 	defer done.Store(true)
-	c := gates[0].connect()
+	c := proxies[0].connect()
 	for seen := map[string]bool{}; len(seen) < 100 && !t.Failed(); {
 		if len(seen)%4 == 0 {
 			c.exec("SET TRANSACTION READ ONLY")

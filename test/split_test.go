@@ -21,7 +21,7 @@ const splitTables = `users: {key: id, algorithm: mod}
 
 // A splitBench has two shards, with splitTables in them and on the oracle.
 type splitBench struct {
-	*gate
+	*runningProxy
 	*twin
 	proxy, oracle *client
 }
@@ -75,15 +75,15 @@ func TestSplitTables(t *testing.T) {
 }
 
 func (b splitBench) checkRoutes() {
-	b.gate.Helper()
-	equal(b.gate.T, b.onShards("SHOW TABLES LIKE 'o%'"), []string{"o01; o02", "o03; o04"})
+	b.runningProxy.Helper()
+	equal(b.runningProxy.T, b.onShards("SHOW TABLES LIKE 'o%'"), []string{"o01; o02", "o03; o04"})
 	for _, sql := range []string{
 		"SELECT * FROM clicks WHERE user_id = 7", "SELECT c.id FROM users u LEFT JOIN clicks c ON c.user_id = u.id WHERE u.id = 7",
 		"SELECT COUNT(*) FROM clicks JOIN orders USING (user_id) WHERE user_id = 2 AND orders.id = 7", "UPDATE clicks SET user_id = 7, note = '' WHERE user_id = 7",
 		"SELECT i.n FROM orders o JOIN items i ON i.user_id = o.user_id AND i.order_id = o.id WHERE o.user_id = 2 AND o.id = 7", "INSERT INTO clicks (user_id) VALUES (7)",
 	} {
 		if plan := b.proxy.text("EXPLAIN ROUTE " + sql); !strings.HasPrefix(plan, "direct") || strings.Contains(plan, "; direct") {
-			b.gate.Errorf("the plan of %s is %s", sql, plan)
+			b.runningProxy.Errorf("the plan of %s is %s", sql, plan)
 		}
 	}
 	b.proxy.planSays("SELECT * FROM clicks JOIN visits USING (user_id)", "merge")
@@ -91,7 +91,7 @@ func (b splitBench) checkRoutes() {
 	b.proxy.planSays("SELECT i.n FROM orders JOIN items i USING (user_id)", "gather")
 	b.proxy.planSays("SELECT id FROM clicks ORDER BY id LIMIT 500, 3", "two-phase, as")
 	if rules := b.admin().text("SHOW SHARD RULES"); !strings.Contains(rules, "mod of id into 2 tables on each shard, o01 to o04") || strings.Contains(rules, " o01 mod") {
-		b.gate.Errorf("the rules are %s", rules)
+		b.runningProxy.Errorf("the rules are %s", rules)
 	}
 }
 
@@ -123,7 +123,7 @@ func (b splitBench) checkNames() {
 		"SELECT * FROM clicks_1", "SELECT * FROM o03", "DESCRIBE o01", "INSERT INTO clicks_0 (user_id) VALUES (1)", "TRUNCATE TABLE clicks_0", "SELECT clicks_0.id FROM clicks WHERE user_id = 7")
 	for _, sql := range []string{"SHOW INDEX FROM orders", "SHOW CREATE VIEW busy", "SELECT VIEW_DEFINITION FROM information_schema.VIEWS", "SHOW TABLE STATUS"} {
 		if text := b.proxy.text(sql); regexp.MustCompile(`\bo0\d|(clicks|visits)_\d`).MatchString(text) || !regexp.MustCompile(`orders|clicks`).MatchString(text) {
-			b.gate.Errorf("%s gives %s", sql, text)
+			b.runningProxy.Errorf("%s gives %s", sql, text)
 		}
 	}
 	b.proxy.fails(refused, "CREATE TABLE clicks_2 (id INT)", "split of clicks")
@@ -133,14 +133,14 @@ func (b splitBench) checkNames() {
 	for _, sql := range []string{"SELECT n FROM clicks WHERE user_id = 7", "SELECT n FROM clicks ORDER BY id", "SELECT clicks.n FROM clicks JOIN orders ON total = kind"} {
 		raw.send(mysql.COM_QUERY, []byte(sql))
 		columns, _, _, err := raw.result()
-		must(b.gate.T, err)
-		equal(b.gate.T, fmt.Sprintf("%s %s %s", columns[0].Schema, columns[0].Table, columns[0].OriginalTable), b.name+" clicks clicks")
+		must(b.runningProxy.T, err)
+		equal(b.runningProxy.T, fmt.Sprintf("%s %s %s", columns[0].Schema, columns[0].Table, columns[0].OriginalTable), b.name+" clicks clicks")
 	}
 	raw.send(mysql.COM_FIELD_LIST, []byte("orders\x00"))
 	for packet := raw.read(); !wire.IsEOF(packet); packet = raw.read() {
 		column, _, err := wire.ParseField(packet)
-		must(b.gate.T, err)
-		equal(b.gate.T, fmt.Sprintf("%s %s", column.Table, column.OriginalTable), "orders orders")
+		must(b.runningProxy.T, err)
+		equal(b.runningProxy.T, fmt.Sprintf("%s %s", column.Table, column.OriginalTable), "orders orders")
 	}
 }
 
@@ -163,7 +163,7 @@ func (b splitBench) checkWrites() {
 // checkSnapshots reads the parts of one shard while amounts move between them.
 func (b splitBench) checkSnapshots() {
 	const sum = "SELECT SUM(total) FROM orders WHERE user_id = 1"
-	want, writer, writers := b.proxy.text(sum), b.connect(), newCrowd(b.gate.T)
+	want, writer, writers := b.proxy.text(sum), b.connect(), newCrowd(b.runningProxy.T)
 	writers.repeat(func(int) error {
 		return writer.tryAll("UPDATE orders SET total = total + IF(id = 1, 1, -1) WHERE user_id = 1 AND id IN (1, 6)",
 			"UPDATE orders SET total = total + IF(id = 1, -1, 1) WHERE user_id = 1 AND id IN (1, 6)")
@@ -177,8 +177,8 @@ func (b splitBench) checkSnapshots() {
 }
 
 func (b splitBench) checkLocksAndLoads() {
-	b.setGlobal(b.gate.T, "local_infile = ON")
-	b.alike(file(b.gate.T, "1\t60\t1\n1\t61\t1\n2\t60\t1\n1\t1\t1\n")+"INTO TABLE orders", "SELECT * FROM orders")
+	b.setGlobal(b.runningProxy.T, "local_infile = ON")
+	b.alike(file(b.runningProxy.T, "1\t60\t1\n1\t61\t1\n2\t60\t1\n1\t1\t1\n")+"INTO TABLE orders", "SELECT * FROM orders")
 	for _, mode := range []string{"READ", "WRITE"} {
 		const write = "UPDATE orders SET total = total WHERE user_id = 1 AND id = 61"
 		b.proxy.exec("LOCK TABLES orders " + mode)
@@ -186,7 +186,7 @@ func (b splitBench) checkLocksAndLoads() {
 		done := b.connect().start(write)
 		b.isWaiting(write, done)
 		b.proxy.exec("UNLOCK TABLES")
-		must(b.gate.T, <-done)
+		must(b.runningProxy.T, <-done)
 	}
 }
 
@@ -202,16 +202,16 @@ func (b splitBench) checkSchemaChanges() {
 	const change = "ALTER TABLE items MODIFY n INT NOT NULL, ADD extra INT"
 	before := b.everythingOnShards()
 	if err := b.proxy.try(change); errorNumber(err) != 1138 && errorNumber(err) != 1265 {
-		b.gate.Errorf("a change that the last physical table rejects gives %v", err)
+		b.runningProxy.Errorf("a change that the last physical table rejects gives %v", err)
 	}
-	equal(b.gate.T, b.everythingOnShards(), before)
+	equal(b.runningProxy.T, b.everythingOnShards(), before)
 	b.proxy.expect("1 1 NULL", "SELECT * FROM items WHERE n IS NULL")
 	b.proxy.exec("DELETE FROM items WHERE n IS NULL")
 	b.alike(change, "SELECT * FROM items", "ALTER TABLE items DROP FOREIGN KEY of_order", "DROP INDEX of_order ON items", "ALTER TABLE visits DROP FOREIGN KEY visits_ibfk_1",
 		"ALTER TABLE clicks DROP CONSTRAINT small, DROP CONSTRAINT of_kind", "INSERT INTO clicks VALUES (900, 7, 9, 1000, '')", "INSERT INTO visits VALUES (7, 777)",
 		"TRUNCATE TABLE items", "SELECT COUNT(*) FROM items", "DROP TABLE items, visits", "SELECT * FROM visits",
 		"CREATE TABLE visits AS SELECT user_id, n FROM clicks WHERE n < 3", "SELECT * FROM visits", "DROP TABLE visits")
-	equal(b.gate.T, b.onShards("SHOW TABLES LIKE '%i%s\\_%'"), slices.Repeat([]string{"clicks_0; clicks_1; clicks_2"}, 2))
+	equal(b.runningProxy.T, b.onShards("SHOW TABLES LIKE '%i%s\\_%'"), slices.Repeat([]string{"clicks_0; clicks_1; clicks_2"}, 2))
 }
 
 func (b splitBench) checkAudit() {

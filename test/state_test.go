@@ -13,7 +13,7 @@ import (
 	"shardgate/internal/wire"
 )
 
-func onStore(t *testing.T, test func(*gate, *twin)) {
+func onStore(t *testing.T, test func(*runningProxy, *twin)) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g := s.cluster(t, storeTables).serve()
 		test(g, g.openStore())
@@ -21,7 +21,7 @@ func onStore(t *testing.T, test func(*gate, *twin)) {
 }
 
 func TestVariablesThatQueriesSet(t *testing.T) {
-	onStore(t, func(g *gate, w *twin) {
+	onStore(t, func(g *runningProxy, w *twin) {
 		for _, sql := range []string{
 			"SELECT @a := total, @b := status FROM orders WHERE customer = 3 AND id = 31", "SELECT COUNT(*), MAX(total) INTO @a, @b FROM orders WHERE id > 7",
 			"SELECT name, id FROM customers ORDER BY id DESC LIMIT 1 INTO @a, @b", "SELECT SUM(total) FROM orders WHERE id < 50 INTO @a",
@@ -41,7 +41,7 @@ func TestVariablesThatQueriesSet(t *testing.T) {
 }
 
 func TestSessionFunctionsAnywhere(t *testing.T) {
-	onStore(t, func(_ *gate, w *twin) {
+	onStore(t, func(_ *runningProxy, w *twin) {
 		for _, sql := range []string{
 			"SELECT id FROM orders WHERE id < 30", "SELECT id FROM orders ORDER BY id LIMIT 5, 3", "SELECT SQL_CALC_FOUND_ROWS id FROM orders WHERE total > 9 ORDER BY id LIMIT 2",
 			"SELECT SQL_CALC_FOUND_ROWS id FROM orders WHERE customer = 2 ORDER BY id LIMIT 2", "SELECT SQL_CALC_FOUND_ROWS status FROM orders GROUP BY status ORDER BY 1 LIMIT 1",
@@ -64,7 +64,7 @@ func TestSessionFunctionsAnywhere(t *testing.T) {
 }
 
 func TestEveryFormOfSet(t *testing.T) {
-	onStore(t, func(g *gate, w *twin) {
+	onStore(t, func(g *runningProxy, w *twin) {
 		const write = "UPDATE tags SET n = n + 1"
 		w.alike("SET @@"+session.ReadOnlyVariable(sqltext.Dialect{MariaDB: g.flavor == sandbox.MariaDB})+" = 1", "BEGIN", write, "ROLLBACK", "BEGIN", write, "COMMIT",
 			"SET NAMES latin1, sql_mode = (SELECT CONCAT(@@sql_mode, ',ANSI_QUOTES')), @x = 2", `SELECT "id", @x FROM notes`, "SET CHARACTER SET DEFAULT, sql_mode = DEFAULT")
@@ -88,7 +88,7 @@ func TestEveryFormOfSet(t *testing.T) {
 }
 
 func TestPrepareInSQL(t *testing.T) {
-	onStore(t, func(g *gate, w *twin) {
+	onStore(t, func(g *runningProxy, w *twin) {
 		w.alike("PREPARE one FROM 'SELECT id, CAST(? AS CHAR(20)) FROM orders WHERE customer = ? ORDER BY id LIMIT ?'", "SET @s = 'it''s \\\\ é', @c = 3, @n = 2",
 			"EXECUTE ONE USING @s, @c, @n", "EXECUTE one USING @unset, @unset, @n", "EXECUTE one USING @s", "EXECUTE two",
 			"SET @text = CONCAT('INSERT INTO tags ', 'VALUES (?, 1-?)'), @n = -4", "PREPARE two FROM @text", "EXECUTE two USING @s, @n", "SELECT * FROM tags",
@@ -108,7 +108,7 @@ func TestPrepareInSQL(t *testing.T) {
 }
 
 func TestTemporaryTables(t *testing.T) {
-	onStore(t, func(g *gate, w *twin) {
+	onStore(t, func(g *runningProxy, w *twin) {
 		w.alike("CREATE TEMPORARY TABLE picked (id INT PRIMARY KEY AUTO_INCREMENT, why VARCHAR(9) DEFAULT 'x', at DATETIME(2))", "INSERT INTO picked (why) VALUES ('a'), ('b')",
 			"SELECT o.id, why FROM orders o JOIN picked USING (id)", "BEGIN", "UPDATE orders SET total = 0 WHERE customer IN (1, 2)",
 			"INSERT INTO picked (id) SELECT id FROM orders WHERE total = 0", "DELETE FROM items WHERE order_id IN (SELECT id FROM picked)", "COMMIT", "SELECT COUNT(*) FROM items",
@@ -131,7 +131,7 @@ func TestTemporaryTables(t *testing.T) {
 }
 
 func TestTemporaryTablesAreKnownInFull(t *testing.T) {
-	onStore(t, func(_ *gate, w *twin) {
+	onStore(t, func(_ *runningProxy, w *twin) {
 		w.alike("SET NAMES latin1, sql_mode = 'ANSI_QUOTES,STRICT_ALL_TABLES'",
 			"CREATE TEMPORARY TABLE t (id INT PRIMARY KEY, e ENUM('a', '\xe9') DEFAULT '\xe9', n INT DEFAULT -7, s CHAR(5) NOT NULL DEFAULT 'a'' b', x INT DEFAULT (1 + 2), b BIT(2) DEFAULT b'10')",
 			"INSERT INTO t (id, n, s, b) SELECT id, 0, '', 0 FROM customers", "SELECT e, total FROM t JOIN orders USING (id)",
@@ -141,7 +141,7 @@ func TestTemporaryTablesAreKnownInFull(t *testing.T) {
 }
 
 func TestTemporaryTablesThatHideOthers(t *testing.T) {
-	onStore(t, func(g *gate, w *twin) {
+	onStore(t, func(g *runningProxy, w *twin) {
 		w.alike("CREATE TEMPORARY TABLE items (x INT)", "DROP TEMPORARY TABLE items, nothing", "SELECT COUNT(*) FROM items")
 		c := g.connect()
 		c.exec("CREATE VIEW named AS SELECT id FROM customers", "CREATE PROCEDURE noted() SELECT COUNT(*) FROM notes",

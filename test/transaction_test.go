@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-func bank(s *site, t *testing.T) (*gate, *client) {
+func bank(s *site, t *testing.T) (*runningProxy, *client) {
 	g := s.cluster(t, bankTable).openBank().serve()
 	return g, g.connect()
 }
@@ -129,8 +129,8 @@ func TestAStatementHasOneNow(t *testing.T) {
 func TestCopiesOfAGlobalTableStayIdentical(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c := s.cluster(t, "g: {global: true}")
-		gates := []*gate{c.serve(), c.serve()}
-		client := gates[0].connect()
+		proxies := []*runningProxy{c.serve(), c.serve()}
+		client := proxies[0].connect()
 		client.exec(`CREATE TABLE g (id INT PRIMARY KEY AUTO_INCREMENT, n BIGINT NOT NULL DEFAULT 0, u CHAR(36) DEFAULT (UUID()), r DOUBLE,
 			tag VARCHAR(50) DEFAULT (CONCAT('it''s ', UUID())), made DATETIME(6) DEFAULT NOW(6), changed TIMESTAMP(6) NULL ON UPDATE CURRENT_TIMESTAMP(6), UNIQUE (u))`,
 			"INSERT INTO g () VALUES (), ()", "INSERT INTO g (u, r, made) VALUES (UUID(), RAND(), NOW(6)), (DEFAULT, RAND(), DEFAULT)", "INSERT INTO g SET n = 1",
@@ -145,7 +145,7 @@ func TestCopiesOfAGlobalTableStayIdentical(t *testing.T) {
 		// These do not commute, so every copy must get them in one order.
 		var writers sync.WaitGroup
 		for i := range 4 {
-			writer := gates[i%2].connect()
+			writer := proxies[i%2].connect()
 			writers.Go(func() {
 				for range 10 {
 					if err := errors.Join(writer.try("UPDATE g SET n = (n * 3 + ?) % 1000003", i), writer.try("INSERT INTO g (n) VALUES (?)", i)); err != nil {

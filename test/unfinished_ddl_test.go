@@ -20,13 +20,13 @@ const (
 
 // A mortal is a proxy process that dies in the middle of DDL, beside a proxy that lives on.
 type mortal struct {
-	*gate
+	*runningProxy
 	chaos   *chaos
 	process *process
 }
 
 func (c *cluster) mortal(program string) *mortal {
-	m := &mortal{gate: c.serve(), chaos: &chaos{cluster: c, servers: c.shards}}
+	m := &mortal{runningProxy: c.serve(), chaos: &chaos{cluster: c, servers: c.shards}}
 	m.process = m.chaos.spawn(program)
 	return m
 }

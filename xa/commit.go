@@ -132,7 +132,7 @@ func (c *commit) all() []branch { return append([]branch{c.decider}, c.participa
 
 // run ends all the branches, or leaves them to recovery.
 //
-// All the while their connections are on a leash. If this proxy freezes, the servers
+// All the while their connections are under a lease. If this proxy freezes, the servers
 // end them, which rolls back the decider unless it has committed, and recovery can go ahead.
 func (c *commit) run() error {
 	all := c.all()
@@ -189,23 +189,23 @@ func (c *commit) insertDecision() error {
 	if err := t.startWatch(); err != nil {
 		return err
 	}
-	c.decider.conn.PostLeashed(insert)
+	c.decider.conn.PostLeased(insert)
 	for _, b := range c.participants {
-		b.conn.Leash()
+		b.conn.StartLease()
 	}
 	if err := t.outcome(keepingAlive(c.participants, c.awaitDecisionRow)); err != nil {
 		return err
 	}
-	return confirmSent(connsOf(c.participants)) // so that none is prepared before all are on the leash
+	return confirmSent(connsOf(c.participants)) // so that none is prepared before all have a lease
 }
 
-// awaitDecisionRow reads the decider's replies to its leash and to the INSERT.
+// awaitDecisionRow reads the decider's replies to its lease and to the INSERT.
 func (c *commit) awaitDecisionRow() error {
 	decider := c.decider.conn
-	_, unleashed := decider.Await()
+	_, errLease := decider.Await()
 	wasOpen := decider.InTransaction() // or the INSERT has started a transaction of its own
 	_, err := decider.Await()
-	if err := cmp.Or(unleashed, err); err != nil || wasOpen {
+	if err := cmp.Or(errLease, err); err != nil || wasOpen {
 		return err
 	}
 	return wire.Errorf(mysql.ER_XA_RBROLLBACK, "The transaction was rolled back by shard %s", decider.Shard.Name)
@@ -250,7 +250,7 @@ func (c *commit) leaveToRecovery(branches []branch) {
 
 func (c *commit) owe(branches []branch, acknowledged bool) {
 	for _, b := range branches {
-		c.debts.add(&debt{xid: newXID(c.gtrid, b.conn), shard: b.conn.Shard, among: shardsOf(c.all()), acknowledged: acknowledged})
+		c.inDoubt.add(&inDoubtBranch{xid: newXID(c.gtrid, b.conn), shard: b.conn.Shard, among: shardsOf(c.all()), acknowledged: acknowledged})
 	}
 }
 

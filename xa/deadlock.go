@@ -19,11 +19,11 @@ import (
 var errDeadlock = wire.Errorf(mysql.ER_LOCK_DEADLOCK, "Deadlock found when trying to get lock; try restarting transaction")
 
 // A detector finds the deadlocks that span shards. Each server knows which of its connections wait for which,
-// and the boards say which connections are one transaction's. Every proxy with a suspect draws the same graph
+// and the wait registries say which connections are one transaction's. Every proxy with a suspect draws the same graph
 // from these, picks the same victims, and interrupts only its own.
 type detector struct {
 	*Coordinator
-	boards map[*sql.DB]*board
+	registries map[*sql.DB]*waitRegistry
 
 	// Looks at several servers are not of one moment, so only what two in a row agree on counts.
 	names   notices       // the suspects before the last look
@@ -45,7 +45,7 @@ type endpoint struct {
 }
 
 func (c *Coordinator) breakDeadlocks(ctx context.Context) {
-	d := &detector{Coordinator: c, boards: map[*sql.DB]*board{}}
+	d := &detector{Coordinator: c, registries: map[*sql.DB]*waitRegistry{}}
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():

@@ -43,11 +43,11 @@ func lockWaitsQuery(version string) string {
 func lookAtInnoDB(ctx context.Context, b *backend.Backend, withWaits bool) (view innodbView, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	conn, err := b.Leashed.Conn(ctx)
+	conn, err := b.Leased.Conn(ctx)
 	if err != nil {
 		return view, err
 	}
-	defer rollBackAndClose(conn, boardTimeout)
+	defer rollBackAndClose(conn, registryTimeout)
 	var version string
 	if err := errors.Join(conn.QueryRowContext(ctx, "SELECT VERSION()").Scan(&version),
 		execAll(ctx, conn, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION WITH CONSISTENT SNAPSHOT")); err != nil {

@@ -22,7 +22,7 @@ func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) error 
 		return t.doomed
 	}
 	if s.use > Peek {
-		if err := t.coordinator.awaitDebts(t.watched.stop.Context(), shards, false); err != nil {
+		if err := t.coordinator.awaitInDoubt(t.watched.stop.Context(), shards, false); err != nil {
 			return err
 		}
 	}

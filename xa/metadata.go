@@ -35,7 +35,7 @@ func listProcesses(ctx context.Context, b *backend.Backend) (processList, error)
 		STATE IN ('Waiting for global read lock', 'Waiting for backup lock', 'Waiting for table flush'), TIME >= %v
 		FROM information_schema.PROCESSLIST`, metadataPatience.Seconds())
 	list := processList{}
-	err := backend.EachRow(ctx, b.Leashed, query, nil, func(row []string) {
+	err := backend.EachRow(ctx, b.Leased, query, nil, func(row []string) {
 		list[row[0]] = process{row[0], row[1], row[2] == "1", row[3] == "1", row[4] == "1"}
 	})
 	return list, err

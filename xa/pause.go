@@ -27,7 +27,7 @@ const (
 //
 // Such a commit first inserts its decision, and so holds the table of decisions until it is decided. The pause
 // locks that table on every shard, and then waits for the decided branches to finish. Its connections are on
-// the leash. The gate would not do: only proxies with "snapshots: cluster" pass through it.
+// the lease. The cluster fence would not do: only proxies with "snapshots: cluster" pass through it.
 type pause struct {
 	shards []*backend.Shard
 	holds  []*hold // in the order of locking
@@ -68,7 +68,7 @@ func (p *pause) attempt(ctx context.Context, work func(context.Context) error) e
 		return err
 	}
 	// A stranded branch is waited for with no commit held.
-	if err := p.drain(ctx, backend.Leash/2); err != nil {
+	if err := p.drain(ctx, backend.Lease/2); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, longestPause)
@@ -106,7 +106,7 @@ func (p *pause) connect(ctx context.Context) error {
 		if p.join(b) {
 			continue
 		}
-		conn, err := b.Leashed.Conn(ctx)
+		conn, err := b.Leased.Conn(ctx)
 		if err == nil {
 			p.holds = append(p.holds, &hold{conn, []*backend.Backend{b}})
 			err = execAll(ctx, conn, fmt.Sprint("SET lock_wait_timeout = ", longestPause.Seconds()))
@@ -175,7 +175,7 @@ func AwaitBranches(ctx context.Context, shards []*backend.Shard, patience time.D
 
 // join adds a backend to the hold whose connection can lock it, if there is one.
 func (p *pause) join(b *backend.Backend) bool {
-	i := slices.IndexFunc(p.holds, func(h *hold) bool { return h.backends[0].Leashed == b.Leashed })
+	i := slices.IndexFunc(p.holds, func(h *hold) bool { return h.backends[0].Leased == b.Leased })
 	if i >= 0 {
 		p.holds[i].backends = append(p.holds[i].backends, b)
 	}

@@ -96,25 +96,25 @@ func (r *recoverer) pass(ctx context.Context) (bool, error) {
 		r.firstSeen.Store(nil)
 		return false, nil
 	}
-	debts := r.debts.on(shards)
+	inDoubt := r.inDoubt.on(shards)
 	listed, _, err := listPrepared(ctx, shards)
 	blind := isDenied(err)
 	if blind { // it can still finish this proxy's own
-		for _, d := range debts {
+		for _, d := range inDoubt {
 			listed = append(listed, prepared{d.xid, d.shard})
 		}
 	} else if err != nil {
-		r.debts.fail(debts, err)
+		r.inDoubt.fail(inDoubt, err)
 		return false, err
 	}
-	r.debts.discharge(debts, func(d *debt) bool { return !slices.Contains(listed, prepared{d.xid, d.shard}) })
+	r.inDoubt.discharge(inDoubt, func(d *inDoubtBranch) bool { return !slices.Contains(listed, prepared{d.xid, d.shard}) })
 
-	overdue := r.overdue(listed, debts)
-	decided, commit, undecidable := r.decide(ctx, overdue, debts)
+	overdue := r.overdue(listed, inDoubt)
+	decided, commit, undecidable := r.decide(ctx, overdue, inDoubt)
 	faults := []error{err, undecidable}
 	for i, err := range finishAll(ctx, decided, commit) {
 		if err == nil || blind && errors.Is(err, errAttached) {
-			r.debts.discharge(debts, func(d *debt) bool { return d.xid == decided[i].xid })
+			r.inDoubt.discharge(inDoubt, func(d *inDoubtBranch) bool { return d.xid == decided[i].xid })
 		}
 		if err == nil {
 			r.count(decided[i], commit[i])
@@ -131,12 +131,12 @@ func isDenied(err error) bool {
 }
 
 // overdue notes when each branch was first listed, and returns those that no coordinator seems to be finishing.
-func (r *recoverer) overdue(listed []prepared, debts []*debt) (overdue []prepared) {
+func (r *recoverer) overdue(listed []prepared, inDoubt []*inDoubtBranch) (overdue []prepared) {
 	firstSeen := make(map[xid]time.Time, len(listed))
 	for _, b := range listed {
 		age := r.age(b.xid)
 		firstSeen[b.xid] = time.Now().Add(-age)
-		if age > grace || slices.ContainsFunc(debts, func(d *debt) bool { return d.xid == b.xid }) {
+		if age > grace || slices.ContainsFunc(inDoubt, func(d *inDoubtBranch) bool { return d.xid == b.xid }) {
 			overdue = append(overdue, b)
 		}
 	}
@@ -152,10 +152,10 @@ func (r *recoverer) age(x xid) time.Duration {
 }
 
 // decide returns the branches whose outcome is known. It asks the deciders at once, as some may not answer.
-func (r *recoverer) decide(ctx context.Context, branches []prepared, debts []*debt) (decided []prepared, commit []bool, fault error) {
+func (r *recoverer) decide(ctx context.Context, branches []prepared, inDoubt []*inDoubtBranch) (decided []prepared, commit []bool, fault error) {
 	byDecider := map[*backend.Shard][]prepared{}
 	for _, b := range branches {
-		if slices.ContainsFunc(debts, func(d *debt) bool { return d.xid == b.xid && d.acknowledged }) {
+		if slices.ContainsFunc(inDoubt, func(d *inDoubtBranch) bool { return d.xid == b.xid && d.acknowledged }) {
 			decided, commit = append(decided, b), append(commit, true)
 		} else {
 			decider := r.shardAt(b.gtrid)

@@ -41,7 +41,7 @@ func (t *Transaction) BeginSnapshot(shards []*backend.Shard, access string, cata
 		return err
 	}
 	t.step.use = Read
-	err := t.coordinator.awaitDebts(t.watched.stop.Context(), shards, false)
+	err := t.coordinator.awaitInDoubt(t.watched.stop.Context(), shards, false)
 	if err == nil {
 		err = t.borrowBranches(shards, readsplit.InTransaction, t.need(catalog))
 	}
@@ -78,13 +78,13 @@ func (c *Coordinator) openSnapshots(ctx context.Context, branches []branch, stat
 // enterFence waits until no commit is half done on the shards, and keeps others from being so until leave is called.
 func (c *Coordinator) enterFence(ctx context.Context, shards []*backend.Shard) (leave func() bool, err error) {
 	for {
-		if err := c.awaitDebts(ctx, shards, true); err != nil {
+		if err := c.awaitInDoubt(ctx, shards, true); err != nil {
 			return nil, err
 		}
-		if leave, err = c.fence.admitOpening(ctx, shards); err != nil || c.debts.hiding(shards, true) == nil {
+		if leave, err = c.fence.admitOpening(ctx, shards); err != nil || c.inDoubt.hiding(shards, true) == nil {
 			return leave, err
 		}
-		leave() // the debt is of a commit that has just left
+		leave() // the in-doubt branch is of a commit that has just left
 	}
 }
 

@@ -36,7 +36,7 @@ type Coordinator struct {
 
 	fence      fence // nil if snapshots are off
 	watch      watch
-	debts      debts
+	inDoubt    inDoubtSet
 	contention contention
 	kills      atomic.Int32 // on their way to the servers
 	recoverers sync.Map     // *backend.Server → *recoverer
@@ -59,7 +59,7 @@ func NewCoordinator(config *conf.Config, fleet *backend.Fleet, splitter *readspl
 	case "proxy":
 		c.fence = &barrier{}
 	case "cluster":
-		c.fence = newGate()
+		c.fence = newClusterFence()
 	}
 	return c
 }

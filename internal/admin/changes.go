@@ -32,7 +32,7 @@ func betweenChanges(ctx context.Context, snapshot *catalog.Snapshot, work func()
 			return d.Unavailable
 		}
 		home := snapshot.Cluster(d).Shards[schema.Home].Primary()
-		conn, err := home.Leashed.Conn(ctx)
+		conn, err := home.Leased.Conn(ctx)
 		if err != nil {
 			return home.Unavailable(err)
 		}

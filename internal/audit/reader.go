@@ -28,11 +28,11 @@ type readers struct{ all []*reader }
 func (s *readers) readerFor(ctx context.Context, shard *backend.Shard) (*reader, error) {
 	b := shard.Primary()
 	for _, r := range s.all {
-		if r.backend.Leashed == b.Leashed {
+		if r.backend.Leased == b.Leased {
 			return r, nil
 		}
 	}
-	conn, err := b.Leashed.Conn(ctx)
+	conn, err := b.Leased.Conn(ctx)
 	if err != nil {
 		return nil, b.Unavailable(err)
 	}

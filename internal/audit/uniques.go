@@ -149,7 +149,7 @@ func lockEqualRows(ctx context.Context, key schema.Unique, condition string, hol
 	transactions, shardsWith, shared := map[*reader]*sql.Tx{}, map[string][]string{}, ""
 	for _, c := range holders {
 		if transactions[c.reader] == nil {
-			tx, err := c.backend.Leashed.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+			tx, err := c.backend.Leased.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 			if err != nil {
 				return "", nil, c.explain(err)
 			}

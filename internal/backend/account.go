@@ -20,8 +20,8 @@ import (
 type account struct {
 	// Control is for the proxy's own work. Backends share it, so its SQL names tables by Backend.Table.
 	Control *sql.DB
-	// Leashed is like it, for transactions that others may wait for. The server ends one that is idle for Leash.
-	Leashed *sql.DB
+	// Leaseed is like it, for transactions that others may wait for. The server ends one that is idle for Lease.
+	Leased *sql.DB
 	// Probes is like it, for looks at rows that are being written. It reads uncommitted rows, locks no gaps, and waits a second for a table.
 	Probes *sql.DB
 
@@ -58,4 +58,4 @@ func newLogin(address conf.Secret, custom *tls.Config) (*login, error) {
 	return l, nil
 }
 
-func (a *account) close() { _, _, _ = a.Control.Close(), a.Leashed.Close(), a.Probes.Close() } // there is nothing to lose
+func (a *account) close() { _, _, _ = a.Control.Close(), a.Leased.Close(), a.Probes.Close() } // there is nothing to lose

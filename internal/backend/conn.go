@@ -61,7 +61,7 @@ type Conn struct {
 
 	isWorkbench bool
 	isUnlogged  bool // see IsUnlogged
-	leashed     bool
+	leased      bool
 
 	isMariaDB  bool
 	systemZone session.Zone

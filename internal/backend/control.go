@@ -27,15 +27,15 @@ func openAccount(s *Server, l *login) *account {
 	a := &account{}
 	a.login.Store(l)
 	a.Control = sql.OpenDB(connector{a, s, neutralStatement(nil)})
-	a.Leashed = sql.OpenDB(connector{a, s, neutralStatement(map[string]string{"wait_timeout": leashValue, "innodb_lock_wait_timeout": "1"})})
+	a.Leased = sql.OpenDB(connector{a, s, neutralStatement(map[string]string{"wait_timeout": leaseValue, "innodb_lock_wait_timeout": "1"})})
 	a.Probes = sql.OpenDB(connector{a, s, neutralStatement(map[string]string{"lock_wait_timeout": "1"}) + readsUncommitted})
 	a.Probes.SetMaxOpenConns(probeConnections)
 	a.Probes.SetMaxIdleConns(probeConnections)
 	a.Probes.SetConnMaxIdleTime(10 * time.Second)
 	a.Control.SetMaxOpenConns(controlConnections)
 	a.Control.SetMaxIdleConns(controlConnections)
-	a.Leashed.SetMaxIdleConns(controlConnections)
-	a.Leashed.SetConnMaxIdleTime(Leash / 3) // the driver takes as long again to act on it
+	a.Leased.SetMaxIdleConns(controlConnections)
+	a.Leased.SetConnMaxIdleTime(Lease / 3) // the driver takes as long again to act on it
 	return a
 }
 

@@ -11,7 +11,7 @@ import (
 
 // Routing by an old placement is fenced off at no cost to a statement. Before a connection is first used for a
 // shard, it takes a named lock that shows its epoch, and then reads the shard's. So whoever changes the placement
-// can shut the shard's gate to new connections, find the others by their locks, and end those that their proxies have not given up.
+// can shut the shard's latch to new connections, find the others by their locks, and end those that their proxies have not given up.
 
 type standings map[*Backend]*standing
 

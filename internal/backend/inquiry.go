@@ -120,7 +120,7 @@ func (s *Server) liveControl(ctx context.Context, a *account, work func(*sql.Con
 			return err
 		}
 		defer s.extraSlots.Give()
-		conn, err = answering(ctx, a.Leashed)
+		conn, err = answering(ctx, a.Leased)
 	}
 	if err != nil {
 		return err

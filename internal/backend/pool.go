@@ -170,7 +170,7 @@ func (c *Conn) Release() {
 // isClean reports whether another session may have the connection: nothing is left to read, and no transaction is open.
 // While replies are due that nobody waits for, the last word on that is the next borrower's.
 func (c *Conn) isClean() bool {
-	if c.lost || c.leashed || c.Busy() {
+	if c.lost || c.leased || c.Busy() {
 		return false
 	}
 	return len(c.due) > 0 || !c.wire.HasUnread() && !c.InTransaction()

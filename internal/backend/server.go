@@ -88,7 +88,7 @@ func (s *Server) DistrustIdle() {
 	defer s.distrusts.Add(-1)
 	s.CloseIdle()
 	for _, b := range s.Backends() {
-		for pool, size := range map[*sql.DB]int{b.Control: controlConnections, b.Leashed: controlConnections, b.Probes: probeConnections} {
+		for pool, size := range map[*sql.DB]int{b.Control: controlConnections, b.Leased: controlConnections, b.Probes: probeConnections} {
 			pool.SetMaxIdleConns(0)
 			pool.SetMaxIdleConns(size)
 		}

@@ -74,7 +74,7 @@ func (m *Move) Begin(ctx context.Context, also func(Session) error) error {
 			return fmt.Errorf("creating the proxy's tables on %s: %w", shard, err)
 		}
 	}
-	conn, err := m.Home().Primary().Leashed.Conn(ctx)
+	conn, err := m.Home().Primary().Leased.Conn(ctx)
 	if err != nil {
 		return err
 	}
@@ -89,14 +89,14 @@ func (m *Move) Begin(ctx context.Context, also func(Session) error) error {
 }
 
 // Advance records a step, on a connection to the home shard's server. In the same transaction, it calls also.
-// Unless gate is 0, the shards have been shut by it, and the step starts a new epoch.
-func (m *Move) Advance(ctx context.Context, conn *sql.Conn, step Step, gate Gate, also func(Session) error) error {
+// Unless latch is 0, the shards have been shut by it, and the step starts a new epoch.
+func (m *Move) Advance(ctx context.Context, conn *sql.Conn, step Step, latch Latch, also func(Session) error) error {
 	return m.amend(ctx, conn, func(r *record) error {
 		if !reflect.DeepEqual(r.Move, m.record.Move) {
 			return ErrOvertaken
 		}
-		if gate != 0 {
-			if stillShut, err := Gate(0).Set(ctx, conn, m.Home(), gate); !stillShut {
+		if latch != 0 {
+			if stillShut, err := Latch(0).Set(ctx, conn, m.Home(), latch); !stillShut {
 				return cmp.Or(err, ErrOvertaken)
 			}
 			r.Epoch++

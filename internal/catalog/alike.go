@@ -30,7 +30,7 @@ func readTraits(ctx context.Context, shard *backend.Shard) (*traits, error) {
 }
 
 // checkTraits returns why a shard cannot work beside model, or beside the other databases' shards.
-func (s *survey) checkTraits(shard, model *backend.Shard) error {
+func (s *refresh) checkTraits(shard, model *backend.Shard) error {
 	own, models := s.traits[shard.Name], s.traits[model.Name]
 	s.catalog.traits.CompareAndSwap(nil, models)
 	switch first := s.catalog.traits.Load(); {
@@ -45,7 +45,7 @@ func (s *survey) checkTraits(shard, model *backend.Shard) error {
 }
 
 // findUnlike bars the shards whose servers cannot work beside the first.
-func (s *survey) findUnlike() {
+func (s *refresh) findUnlike() {
 	up := s.up()
 	for _, shard := range up {
 		if err := s.checkTraits(shard, up[0]); err != nil {
@@ -75,7 +75,7 @@ func (o *outline) column(name string) *schema.Column {
 }
 
 // readOutlines asks every shard that is up. It also notes their lists of columns, since one may be on its way through them.
-func (s *survey) readOutlines(ctx context.Context) error {
+func (s *refresh) readOutlines(ctx context.Context) error {
 	up := s.up()
 	found := make([]map[string]*outline, len(up))
 	errs := guard.Each(up, func(i int, shard *backend.Shard) (err error) {
@@ -119,7 +119,7 @@ func outlinesOf(ctx context.Context, shard *backend.Shard) (map[string]*outline,
 }
 
 // checkAlike disables the tables whose definition does not stand for all their physical tables.
-func (s *survey) checkAlike() {
+func (s *refresh) checkAlike() {
 	for _, name := range slices.Sorted(maps.Keys(s.database.Tables)) {
 		t := s.database.Tables[name]
 		if t.Definition == nil || t.Unusable != nil {
@@ -134,7 +134,7 @@ func (s *survey) checkAlike() {
 	}
 }
 
-func (s *survey) checkSite(t *schema.Table, site schema.Site) (refusal error) {
+func (s *refresh) checkSite(t *schema.Table, site schema.Site) (refusal error) {
 	shard, name := s.database.Shards[site.Shard], t.NameAt(site)
 	table := s.outlines[shard][strings.ToLower(name)]
 	switch {

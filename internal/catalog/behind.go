@@ -14,7 +14,7 @@ import (
 // restore or a failover. Giving it the latest record lets it serve, so that is done only if its rows are where that puts them.
 
 // findOutdated bars the shards that are from before a move, and notes those whose rows must tell.
-func (s *survey) findOutdated(ctx context.Context) {
+func (s *refresh) findOutdated(ctx context.Context) {
 	behind := slices.DeleteFunc(s.up(), func(shard *backend.Shard) bool {
 		r := s.copies[shard.Name]
 		return r == nil || r.Epoch >= s.next.Epoch
@@ -38,15 +38,15 @@ func (s *survey) findOutdated(ctx context.Context) {
 }
 
 // isReadyForEpoch reports whether a shard has taken its part in the change to the latest epoch: the mover has shut or sealed it.
-func (s *survey) isReadyForEpoch(ctx context.Context, shard *backend.Shard) (bool, error) {
+func (s *refresh) isReadyForEpoch(ctx context.Context, shard *backend.Shard) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	var epoch, gate int64
+	var epoch, latch int64
 	var seal string
 	err := shard.Control().QueryRowContext(ctx, "SELECT epoch, gate, IFNULL((SELECT value FROM "+shard.Table(MoveTable)+" WHERE name = ?), '') FROM "+
-		shard.Table(backend.RecordTable), sealRow).Scan(&epoch, &gate, &seal)
+		shard.Table(backend.RecordTable), sealRow).Scan(&epoch, &latch, &seal)
 	hasCaughtUp := epoch >= s.next.Epoch // through another proxy
-	isShut := gate > 0 && epoch == s.next.Epoch-1
+	isShut := latch > 0 && epoch == s.next.Epoch-1
 	isSealed := s.next.isSwitched() && seal == s.next.Move.ID
 	return hasCaughtUp || isShut || isSealed, err
 }
@@ -62,7 +62,7 @@ func (l layout) placesLike(later layout) bool {
 }
 
 // checkBehind bars the shards that are behind, and whose rows do not fit the latest record.
-func (s *survey) checkBehind(ctx context.Context) error {
+func (s *refresh) checkBehind(ctx context.Context) error {
 	for _, shard := range s.up() {
 		if r := s.copies[shard.Name]; r == nil || !s.stored.isAfter(r) {
 			continue
@@ -85,7 +85,7 @@ func (s *survey) checkBehind(ctx context.Context) error {
 }
 
 // findStrays looks at the tables in which a shard's older record may have left rows that the latest puts elsewhere.
-func (s *survey) findStrays(ctx context.Context, shard *backend.Shard) (flaw string, err error) {
+func (s *refresh) findStrays(ctx context.Context, shard *backend.Shard) (flaw string, err error) {
 	old, isDoubted := s.copies[shard.Name], slices.Contains(s.doubted, shard)
 	for _, name := range slices.Sorted(maps.Keys(s.stored.Tables)) {
 		t := s.database.Tables[name]
@@ -104,14 +104,14 @@ func (s *survey) findStrays(ctx context.Context, shard *backend.Shard) (flaw str
 	return "", nil
 }
 
-// postpone leaves a shard's record as it is until a later survey can tell what it holds.
-func (s *survey) postpone(shard *backend.Shard, err error) {
+// postpone leaves a shard's record as it is until a later refresh can tell what it holds.
+func (s *refresh) postpone(shard *backend.Shard, err error) {
 	delete(s.copies, shard.Name)
 	s.down[shard.Name] = fmt.Errorf("its record is behind the others, and its rows cannot be checked yet: %w", err)
 	s.barred[shard.Name], s.waiting = s.knownBarred[shard.Name], true
 }
 
-func (s *survey) barOutdated(shard *backend.Shard, flaw string) {
+func (s *refresh) barOutdated(shard *backend.Shard, flaw string) {
 	s.bar(shard, fmt.Errorf("%s %s, as after a restore from an old backup: its record has epoch %d, and the cluster's has %d; "+
 		"restore it from a newer backup, or restore every shard to one moment and restart the proxies; see docs/placement.md",
 		shard, flaw, s.copies[shard.Name].Epoch, s.next.Epoch))

@@ -24,7 +24,7 @@ import (
 	"shardgate/internal/sequence"
 )
 
-// NoticeTime is by when every live proxy has seen a new revision, or a change of the gate.
+// NoticeTime is by when every live proxy has seen a new revision, or a change of the latch.
 const NoticeTime = 120 * time.Millisecond
 
 const (
@@ -40,13 +40,13 @@ const (
 
 // Catalog keeps the snapshot up to date.
 type Catalog struct {
-	log     *slog.Logger
-	keepers atomic.Pointer[[]*keeper]
-	current atomic.Pointer[Snapshot]
-	reload  atomic.Pointer[chan struct{}] // closed when the reload under way ends
-	profile atomic.Pointer[Profile]
-	traits  atomic.Pointer[traits] // of the first server that was reached
-	doubts  doubts
+	log      *slog.Logger
+	trackers atomic.Pointer[[]*schemaTracker]
+	current  atomic.Pointer[Snapshot]
+	reload   atomic.Pointer[chan struct{}] // closed when the reload under way ends
+	profile  atomic.Pointer[Profile]
+	traits   atomic.Pointer[traits] // of the first server that was reached
+	doubts   doubts
 
 	sightings sightings
 	poster    *sequence.Poster
@@ -73,7 +73,7 @@ type Cluster struct {
 	Shards   []*backend.Shard // as in Database.Shards
 	Move     *Move            // nil unless one is under way
 
-	keeper    *keeper
+	tracker   *schemaTracker
 	sequences sync.Map // table name → *sequence.Sequence
 }
 
@@ -82,15 +82,15 @@ func (c *Cluster) Sequence(t *schema.Table) *sequence.Sequence {
 	s, ok := c.sequences.Load(t)
 	if !ok {
 		_, greatest := t.Definition.AutoIncrement().Limits()
-		s, _ = c.sequences.LoadOrStore(t, sequence.New(t, c.Shards, greatest, c.keeper.catalog.poster))
+		s, _ = c.sequences.LoadOrStore(t, sequence.New(t, c.Shards, greatest, c.tracker.catalog.poster))
 	}
 	return s.(*sequence.Sequence)
 }
 
 // Announce tells every proxy that the schema has changed, and returns once they have had time to see it.
 func (c *Cluster) Announce(ctx context.Context) error {
-	err := c.keeper.sync(ctx, announce)
-	time.Sleep(time.Until(c.keeper.announced.Load().Add(NoticeTime)))
+	err := c.tracker.sync(ctx, announce)
+	time.Sleep(time.Until(c.tracker.announced.Load().Add(NoticeTime)))
 	return err
 }
 
@@ -99,11 +99,11 @@ func newCatalog(config *conf.Config, fleet *backend.Fleet, log *slog.Logger) *Ca
 	c.poster = sequence.NewPoster(log, func(ctx context.Context, home *backend.Shard) error {
 		return createOwnTable(ctx, home, sequence.PendingTable)
 	})
-	var keepers []*keeper
+	var trackers []*schemaTracker
 	for _, d := range config.Databases {
-		keepers = append(keepers, newKeeper(c, d, fleet))
+		trackers = append(trackers, newSchemaTracker(c, d, fleet))
 	}
-	c.keepers.Store(&keepers)
+	c.trackers.Store(&trackers)
 	c.publish()
 	return c
 }
@@ -118,17 +118,17 @@ func Open(ctx context.Context, config *conf.Config, fleet *backend.Fleet, log *s
 	return c, c.syncAll(ctx, start)
 }
 
-func (c *Catalog) all() []*keeper { return *c.keepers.Load() }
+func (c *Catalog) all() []*schemaTracker { return *c.trackers.Load() }
 
 func (c *Catalog) syncAll(ctx context.Context, mode syncMode) error {
-	return errors.Join(guard.Each(c.all(), func(_ int, k *keeper) error { return k.sync(ctx, mode) })...)
+	return errors.Join(guard.Each(c.all(), func(_ int, k *schemaTracker) error { return k.sync(ctx, mode) })...)
 }
 
 // Watch keeps the catalog up to date until ctx ends.
 func (c *Catalog) Watch(ctx context.Context) {
 	crew := guard.NewCrew(ctx)
 	defer crew.Stop()
-	for watched, ticks := map[*keeper]bool{}, time.Tick(pollInterval); ctx.Err() == nil; <-ticks {
+	for watched, ticks := map[*schemaTracker]bool{}, time.Tick(pollInterval); ctx.Err() == nil; <-ticks {
 		for _, k := range c.all() {
 			if !watched[k] {
 				watched[k] = true
@@ -168,7 +168,7 @@ func (c *Catalog) Recheck(ctx context.Context) {
 
 // Lacks reports whether a configuration has a shard that the proxy needs, and that its present one does not.
 func (c *Catalog) Lacks(config func() *conf.Config) bool {
-	return slices.ContainsFunc(c.all(), func(k *keeper) bool {
+	return slices.ContainsFunc(c.all(), func(k *schemaTracker) bool {
 		shard := backend.Shard{Database: k.cluster.Load().Database.Name, Name: *k.lacks.Load()}
 		return shard.Name != "" && shard.IsIn(config())
 	})

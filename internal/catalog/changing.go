@@ -18,7 +18,7 @@ import (
 // Changing is the tables that may have an [Intent]. It is immutable, and nil nearly always.
 type Changing map[schema.TableName]bool
 
-// Changing returns what is known now, not when the snapshot was made: it comes with each poll, and waits for no survey.
+// Changing returns what is known now, not when the snapshot was made: it comes with each poll, and waits for no refresh.
 func (s *Snapshot) Changing() Changing { return s.sightings.tables() }
 
 // sightings has the tables that were seen in IntentTable. A poll only adds to them, since it asks only one shard.
@@ -75,7 +75,7 @@ func (s *sightings) publish() {
 }
 
 // pollOtherShards has the shards on other servers, in turn, tell which tables are changing while the home shard does not.
-func (k *keeper) pollOtherShards(ctx context.Context) {
+func (k *schemaTracker) pollOtherShards(ctx context.Context) {
 	var asking sync.Map // by shard
 	var asks guard.Group
 	defer asks.Wait()
@@ -105,10 +105,10 @@ func (c *Cluster) pollChanging(ctx context.Context, shard *backend.Shard) {
 	var tables []string
 	began := time.Now()
 	_ = listAll(ctx, shard, "SELECT name FROM "+shard.Table(IntentTable), nil, func(row []string) { tables = append(tables, row[0]) }) // the next may do better
-	c.keeper.catalog.sightings.add(c.Database.Name, tables, began)
+	c.tracker.catalog.sightings.add(c.Database.Name, tables, began)
 }
 
-// intentRows is what a survey has found in IntentTable.
+// intentRows is what a refresh has found in IntentTable.
 type intentRows struct {
 	began     time.Time
 	tables    []string
@@ -117,7 +117,7 @@ type intentRows struct {
 }
 
 // readIntents follows the reading of the tables, so that a table which is still being made is known as such.
-func (s *survey) readIntents(ctx context.Context) error {
+func (s *refresh) readIntents(ctx context.Context) error {
 	s.intents = intentRows{began: time.Now(), notices: map[string]string{}}
 	var mu sync.Mutex
 	errs := guard.Each(s.up(), func(_ int, shard *backend.Shard) error {
@@ -142,7 +142,7 @@ func (s *survey) readIntents(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-func (s *survey) findAbandoned(ctx context.Context) {
+func (s *refresh) findAbandoned(ctx context.Context) {
 	for _, table := range s.intents.tables {
 		intent, _, _ := s.intentAccess().Abandoned(ctx, table) // a shard that fails is reported otherwise
 		if intent != nil {
@@ -152,10 +152,10 @@ func (s *survey) findAbandoned(ctx context.Context) {
 }
 
 // intentAccess needs the home shard to be up.
-func (s *survey) intentAccess() Intents { return Intents{s.next.Cluster, s.up()} }
+func (s *refresh) intentAccess() Intents { return Intents{s.next.Cluster, s.up()} }
 
 // removeStaleNotices deletes the notices of makers that have died before they stored an intent.
-func (s *survey) removeStaleNotices(ctx context.Context) {
+func (s *refresh) removeStaleNotices(ctx context.Context) {
 	for maker, table := range s.intents.notices {
 		gate, _ := s.intentAccess().GateOf(ctx, table)
 		if gate == GateOpen && s.mayRecord() {

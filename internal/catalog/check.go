@@ -20,7 +20,7 @@ func Check(ctx context.Context, config *conf.Config, fleet *backend.Fleet) (note
 	var problems []error
 	shardsOn := map[*backend.Server]int{}
 	for _, k := range c.all() {
-		s := k.survey(ctx)
+		s := k.refresh(ctx)
 		problems = append(problems, s.problems()...)
 		problems = append(problems, k.checkReplicas(ctx)...)
 		if s.err == nil {
@@ -37,7 +37,7 @@ func Check(ctx context.Context, config *conf.Config, fleet *backend.Fleet) (note
 	return notes, errors.Join(problems...)
 }
 
-func (k *keeper) checkReplicas(ctx context.Context) (problems []error) {
+func (k *schemaTracker) checkReplicas(ctx context.Context) (problems []error) {
 	for _, member := range k.file.Shards {
 		for _, replica := range k.shards[member.Name].Backends() {
 			if replica == replica.Shard.Primary() {
@@ -56,7 +56,7 @@ func (k *keeper) checkReplicas(ctx context.Context) (problems []error) {
 	return problems
 }
 
-func (s *survey) notes(ctx context.Context) (notes []string) {
+func (s *refresh) notes(ctx context.Context) (notes []string) {
 	for _, name := range slices.Sorted(maps.Keys(s.next.Tables)) {
 		if t := s.database.Tables[name]; t != nil && t.Definition == nil {
 			notes = append(notes, fmt.Sprintf("table %s.%s does not exist yet; CREATE TABLE through the proxy makes it", s.file.Name, name))

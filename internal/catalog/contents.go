@@ -28,7 +28,7 @@ type contents struct {
 }
 
 // readContents reads the first shard that is up, and those that have tables of their own.
-func (s *survey) readContents(ctx context.Context) error {
+func (s *refresh) readContents(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	c := &contents{
@@ -67,7 +67,7 @@ func (s *survey) readContents(ctx context.Context) error {
 }
 
 // readLocks finds the tables that are locked for writing.
-func (s *survey) readLocks(ctx context.Context) error {
+func (s *refresh) readLocks(ctx context.Context) error {
 	names := []string{schema.NewTables}
 	var tests []string
 	for _, tables := range s.contents.tables {

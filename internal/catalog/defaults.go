@@ -21,7 +21,7 @@ type sessionDefaults struct {
 }
 
 // readSessionDefaults keeps them up to date. Another shard stands in for the home only until that has been reached.
-func (s *survey) readSessionDefaults(ctx context.Context) error {
+func (s *refresh) readSessionDefaults(ctx context.Context) error {
 	known := s.sessions.Load()
 	if known != nil && s.leader().Name != s.next.Shards[schema.Home].Name {
 		return nil
@@ -37,14 +37,14 @@ func (s *survey) readSessionDefaults(ctx context.Context) error {
 		read := &sessionDefaults{settings, stamp}
 		s.sessions.Store(read)
 		s.profile.sessions.Store(read)
-	case known == nil: // any others serve until the next survey
+	case known == nil: // any others serve until the next refresh
 		return fmt.Errorf("%s: %w", source, err)
 	}
 	return nil
 }
 
 // unlikeDefaults returns an error for each server that cannot be given the time zone of a new session.
-func (s *survey) unlikeDefaults(ctx context.Context) (problems []error) {
+func (s *refresh) unlikeDefaults(ctx context.Context) (problems []error) {
 	settings := s.sessions.Load().settings
 	if _, isFixed := settings.SystemZone().Offset(); isFixed || settings.Value("time_zone") != session.SystemTimeZone {
 		return nil

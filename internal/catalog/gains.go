@@ -12,7 +12,7 @@ import (
 
 // findLostGains compares the rows that a switched move gives a shard with their originals, which stay until FINISH.
 // The shard is from before the switch, so clients have changed neither.
-func (s *survey) findLostGains(ctx context.Context, shard *backend.Shard) (flaw string, err error) {
+func (s *refresh) findLostGains(ctx context.Context, shard *backend.Shard) (flaw string, err error) {
 	index := slices.Index(s.move.Shards, shard)
 	for _, name := range s.move.Tables {
 		from, to := s.move.From.Tables[name], s.move.To.Tables[name]

@@ -65,7 +65,7 @@ func (in Intents) Notify(table, maker string) error {
 	return in.onAllThatAreUp(func(shard *backend.Shard) error { return storeIntent(shard, table, maker, nil) })
 }
 
-// RemoveNotice undoes Notify. What it leaves, a later survey removes.
+// RemoveNotice undoes Notify. What it leaves, a later refresh removes.
 func (in Intents) RemoveNotice(table, maker string) {
 	_ = in.onAllThatAreUp(func(shard *backend.Shard) error { return deleteIntents(shard, "name = ? AND maker = ?", table, maker) })
 }

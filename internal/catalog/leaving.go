@@ -50,7 +50,7 @@ func anyRecord(ctx context.Context, shards []*backend.Shard) *record {
 		guard.Go(func() {
 			var r *record
 			defer func() { records <- r }()
-			r, _, _ = readRecord(ctx, shard.Primary()) // the survey reports what is wrong
+			r, _, _ = readRecord(ctx, shard.Primary()) // the refresh reports what is wrong
 		})
 	}
 	for range shards {
@@ -79,7 +79,7 @@ func withPassword(address string, shards []conf.Shard) conf.Secret {
 
 // IsLeaving reports whether a shard is still in use, and a move under way is removing it.
 func (c *Catalog) IsLeaving(shard *backend.Shard) bool {
-	k := c.keeperOf(shard.Database)
+	k := c.trackerOf(shard.Database)
 	if k == nil {
 		return false
 	}

@@ -32,7 +32,7 @@ func monthsDue(split conf.Split) int {
 }
 
 // countMonths brings a placement's count up to the tables that the shards have. A new one takes in all that any has.
-func (s *survey) countMonths(ctx context.Context, p *placement) error {
+func (s *refresh) countMonths(ctx context.Context, p *placement) error {
 	isNew, rule := p.Months == 0, p.splitRule()
 	if rule.Algorithm != "month" || !isNew && (!s.seesAll() || s.next.Move != nil) {
 		return nil
@@ -65,7 +65,7 @@ func (s *survey) countMonths(ctx context.Context, p *placement) error {
 }
 
 // keepMonths makes the tables of the coming months until ctx ends.
-func (k *keeper) keepMonths(ctx context.Context) {
+func (k *schemaTracker) keepMonths(ctx context.Context) {
 	var complete *Cluster
 	for pause := monthInterval; ; {
 		select {
@@ -116,7 +116,7 @@ func (c *Cluster) makeMonths(ctx context.Context, tables []*schema.Table) (done 
 		}
 	}
 	if release(); slices.ContainsFunc(tables, func(t *schema.Table) bool { return t.Parts() < monthsDue(t.Rule.Split) }) {
-		c.keeper.recheck(ctx, time.Now())
+		c.tracker.recheck(ctx, time.Now())
 	}
 	return true, nil
 }
@@ -131,7 +131,7 @@ func (c *Cluster) makeMonthsOn(ctx context.Context, index int, t *schema.Table, 
 	err = backend.EachRow(ctx, conn, "SHOW TABLES FROM "+sqltext.QuoteName(shard.Primary().Schema), nil, func(row []string) { present[strings.ToLower(row[0])] = true })
 	for part := 0; err == nil && part < max(t.Parts(), monthsDue(t.Rule.Split)); part++ {
 		if site := (schema.Site{Shard: index, Part: part}); !present[strings.ToLower(t.NameAt(site))] {
-			err = createOn(ctx, conn, shard, t.CreateAt(site, create, c.keeper.catalog.Profile().Dialect, c.Database.Table))
+			err = createOn(ctx, conn, shard, t.CreateAt(site, create, c.tracker.catalog.Profile().Dialect, c.Database.Table))
 		}
 	}
 	return err

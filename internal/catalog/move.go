@@ -68,7 +68,7 @@ func (m *Move) LockPrefix() string {
 func (m *Move) Home() *backend.Shard { return m.Shards[schema.Home] }
 
 // planMove describes the record's move, and marks its tables. The file must be for one of its sides.
-func (s *survey) planMove(context.Context) (err error) {
+func (s *refresh) planMove(context.Context) (err error) {
 	if s.next.Move == nil {
 		return nil
 	}
@@ -99,7 +99,7 @@ func (s *survey) planMove(context.Context) (err error) {
 }
 
 // fileIs reports whether the file describes a layout.
-func (s *survey) fileIs(l layout) bool {
+func (s *refresh) fileIs(l layout) bool {
 	return len(l.Shards) == len(s.file.Shards) && !slices.ContainsFunc(s.file.Shards, func(shard conf.Shard) bool { return l.index(shard.Name) < 0 }) &&
 		reflect.DeepEqual(listed(l.Tables), listed(s.ofFile()))
 }
@@ -115,8 +115,8 @@ func listed(tables map[string]placement) map[string]placement {
 	return kept
 }
 
-// describe builds both sides of a record's move from the tables that the survey has found.
-func (s *survey) describe(r *record) (*Move, error) {
+// describe builds both sides of a record's move from the tables that the refresh has found.
+func (s *refresh) describe(r *record) (*Move, error) {
 	m := &Move{ID: r.Move.ID, Fenced: r.Move.Fenced, Switched: r.Move.Switched, record: r}
 	var names []string
 	for _, member := range r.members().Shards {
@@ -138,7 +138,7 @@ func (s *survey) describe(r *record) (*Move, error) {
 	return m, err
 }
 
-func (s *survey) side(shards []string, own, other layout) (*schema.Database, error) {
+func (s *refresh) side(shards []string, own, other layout) (*schema.Database, error) {
 	d := &schema.Database{Name: s.file.Name, Shards: shards, Tables: map[string]*schema.Table{}, Programs: s.database.Programs}
 	sameShards := len(own.Shards) == len(shards) && len(other.Shards) == len(shards)
 	for _, m := range own.Shards {

@@ -92,7 +92,7 @@ func (p *Profile) charsetFor(collation byte) map[string]string {
 // before comparing them, which is empty if it does not. It refuses a collation whose order
 // does not follow from WEIGHT_STRING.
 func (c *Cluster) Padding(ctx context.Context, collation string, shard *backend.Shard) ([]byte, error) {
-	p := c.keeper.catalog.Profile()
+	p := c.tracker.catalog.Profile()
 	if known, ok := p.paddings.Load(collation); ok {
 		return known.([]byte), nil
 	}

@@ -22,10 +22,10 @@ func (c *Catalog) Propose(ctx context.Context, config *conf.Config, trial *backe
 	others.Databases = nil
 	for _, d := range config.Databases {
 		var m *Move
-		if c.keeperOf(d.Name) != nil {
-			k := newKeeper(newCatalog(&conf.Config{}, trial, slog.New(slog.DiscardHandler)), d, trial)
+		if c.trackerOf(d.Name) != nil {
+			k := newSchemaTracker(newCatalog(&conf.Config{}, trial, slog.New(slog.DiscardHandler)), d, trial)
 			k.fileDone = true
-			if m, err = k.survey(ctx).propose(ctx); err != nil {
+			if m, err = k.refresh(ctx).propose(ctx); err != nil {
 				return nil, fmt.Errorf("database %s: %w", d.Name, err)
 			}
 		}
@@ -39,7 +39,7 @@ func (c *Catalog) Propose(ctx context.Context, config *conf.Config, trial *backe
 }
 
 // propose returns nil if the file moves no row, and has the same shards.
-func (s *survey) propose(ctx context.Context) (*Move, error) {
+func (s *refresh) propose(ctx context.Context) (*Move, error) {
 	if err := errors.Join(s.problems()...); err != nil {
 		return nil, err
 	}
@@ -95,8 +95,8 @@ func (s *survey) propose(ctx context.Context) (*Move, error) {
 	return m, s.checkNewcomers(ctx, m)
 }
 
-// checkLostRules keeps a misspelt rule from being taken for the wish to make its table whole.
-func (s *survey) checkLostRules() error {
+// checkLostRules keeps a misspelt rule from being taken for a request to make its table whole.
+func (s *refresh) checkLostRules() error {
 	var faults []error
 	for _, name := range slices.Sorted(maps.Keys(s.next.Tables)) {
 		refusal, err := s.lacksRule(name, s.next.Tables[name])
@@ -117,7 +117,7 @@ func (m *Move) Newcomers() (shards []*backend.Shard) {
 	return shards
 }
 
-func (s *survey) checkNewcomers(ctx context.Context, m *Move) error {
+func (s *refresh) checkNewcomers(ctx context.Context, m *Move) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	for _, shard := range m.Newcomers() {

@@ -26,7 +26,7 @@ const format = 1
 const (
 	DecisionTable  = schema.OwnPrefix + "decisions"
 	LockTable      = schema.OwnPrefix + "locks"
-	GateTable      = schema.OwnPrefix + "gate"
+	FenceTable     = schema.OwnPrefix + "gate"
 	HeartbeatTable = schema.OwnPrefix + "heartbeats"
 	WaitTable      = schema.OwnPrefix + "waits"
 	MoveTable      = schema.OwnPrefix + "move"
@@ -48,8 +48,8 @@ var ownTables = map[string]string{
 		committed  BOOLEAN NOT NULL,
 		branches   BLOB NOT NULL,
 		decided_at DATETIME(6) NOT NULL COMMENT 'UTC')`,
-	LockTable: `(name VARBINARY(256) NOT NULL PRIMARY KEY)`,
-	GateTable: `(name VARBINARY(64) NOT NULL PRIMARY KEY)`,
+	LockTable:  `(name VARBINARY(256) NOT NULL PRIMARY KEY)`,
+	FenceTable: `(name VARBINARY(64) NOT NULL PRIMARY KEY)`,
 	HeartbeatTable: `(
 		proxy      VARBINARY(32) NOT NULL PRIMARY KEY,
 		sent       BIGINT NOT NULL COMMENT 'nanoseconds since the proxy started',
@@ -159,7 +159,7 @@ func createOwnTables(ctx context.Context, shard *backend.Shard) error {
 			return err
 		}
 	}
-	_, err := shard.Control().ExecContext(ctx, "INSERT IGNORE INTO "+shard.Table(GateTable)+" VALUES ('')")
+	_, err := shard.Control().ExecContext(ctx, "INSERT IGNORE INTO "+shard.Table(FenceTable)+" VALUES ('')")
 	return err
 }
 

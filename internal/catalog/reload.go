@@ -20,7 +20,7 @@ func (c *Catalog) Try(ctx context.Context, config *conf.Config, trial *backend.F
 	tried := newCatalog(config, trial, slog.New(slog.DiscardHandler))
 	tried.traits.Store(c.traits.Load())
 	for _, k := range tried.all() {
-		old := c.keeperOf(k.file.Name)
+		old := c.trackerOf(k.file.Name)
 		if old != nil {
 			var unchanged bool
 			if err := old.inTurn(ctx, func() error {
@@ -33,7 +33,7 @@ func (c *Catalog) Try(ctx context.Context, config *conf.Config, trial *backend.F
 				continue
 			}
 		}
-		s := k.survey(ctx)
+		s := k.refresh(ctx)
 		faults = slices.Concat(faults, s.faults, slices.DeleteFunc(k.checkReplicas(ctx), func(err error) bool { return errors.Unwrap(err) != nil }))
 		if s.faults == nil {
 			faults = append(faults, s.err)
@@ -46,7 +46,7 @@ func (c *Catalog) Try(ctx context.Context, config *conf.Config, trial *backend.F
 }
 
 // suspends reports the tables that are in use now, and would have to wait for a shard because of a new rule.
-func (s *survey) suspends(now *schema.Database) (faults []error) {
+func (s *refresh) suspends(now *schema.Database) (faults []error) {
 	for _, name := range s.deferred {
 		if t := now.Tables[name]; t != nil && t.Definition != nil && t.Unusable == nil {
 			faults = append(faults, fmt.Errorf("table %s.%s: its new rule cannot be checked while a shard is down; "+
@@ -59,11 +59,11 @@ func (s *survey) suspends(now *schema.Database) (faults []error) {
 // Update takes up a configuration that has been tried, and that the fleet has already. What it cannot record now, Watch does later.
 func (c *Catalog) Update(ctx context.Context, config *conf.Config, fleet *backend.Fleet) {
 	for _, d := range config.Databases {
-		k := c.keeperOf(d.Name)
+		k := c.trackerOf(d.Name)
 		if k == nil {
-			k = newKeeper(c, d, fleet)
-			c.keepers.Store(new(append(slices.Clone(c.all()), k)))
-			_ = k.sync(ctx, refresh) // it fails only if ctx has ended
+			k = newSchemaTracker(c, d, fleet)
+			c.trackers.Store(new(append(slices.Clone(c.all()), k)))
+			_ = k.sync(ctx, lenient) // it fails only if ctx has ended
 			c.publish()
 			continue
 		}
@@ -72,7 +72,7 @@ func (c *Catalog) Update(ctx context.Context, config *conf.Config, fleet *backen
 				return nil
 			}
 			k.take(d, fleet)
-			return k.syncInTurn(ctx, refresh)
+			return k.syncInTurn(ctx, lenient)
 		}); err != nil {
 			c.log.Warn("the file's rules have not been taken up in time; reload again", "database", d.Name, "reason", err)
 		}
@@ -80,7 +80,7 @@ func (c *Catalog) Update(ctx context.Context, config *conf.Config, fleet *backen
 	}
 }
 
-func (c *Catalog) keeperOf(database string) *keeper {
+func (c *Catalog) trackerOf(database string) *schemaTracker {
 	for _, k := range c.all() {
 		if k.cluster.Load().Database.Name == database {
 			return k

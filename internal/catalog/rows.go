@@ -17,12 +17,12 @@ import (
 // The checks in this file return a refusal if the rows contradict a rule, and an error if they cannot tell.
 
 // spelling returns a table's name as a shard has it, or "" if the shard lacks the table.
-func (s *survey) spelling(ctx context.Context, shard *backend.Shard, name string) (string, error) {
+func (s *refresh) spelling(ctx context.Context, shard *backend.Shard, name string) (string, error) {
 	names, err := s.tableNames(ctx, shard)
 	return names[name], err
 }
 
-func (s *survey) tableNames(ctx context.Context, shard *backend.Shard) (map[string]string, error) {
+func (s *refresh) tableNames(ctx context.Context, shard *backend.Shard) (map[string]string, error) {
 	if s.names[shard] != nil {
 		return s.names[shard], nil
 	}
@@ -45,7 +45,7 @@ func HasRows(ctx context.Context, shard *backend.Shard, table, condition string)
 	return err == nil, err
 }
 
-func (s *survey) hasRows(ctx context.Context, shard *backend.Shard, name, condition string) (bool, error) {
+func (s *refresh) hasRows(ctx context.Context, shard *backend.Shard, name, condition string) (bool, error) {
 	spelled, err := s.spelling(ctx, shard, name)
 	if spelled == "" {
 		return false, err
@@ -53,7 +53,7 @@ func (s *survey) hasRows(ctx context.Context, shard *backend.Shard, name, condit
 	return HasRows(ctx, shard, spelled, condition)
 }
 
-func (s *survey) checkEmpty(ctx context.Context, name string, recorded, wanted placement) (refusal, err error) {
+func (s *refresh) checkEmpty(ctx context.Context, name string, recorded, wanted placement) (refusal, err error) {
 	for _, shard := range s.up() {
 		if found, err := s.hasRows(ctx, shard, name, "TRUE"); err != nil {
 			return nil, err
@@ -66,7 +66,7 @@ func (s *survey) checkEmpty(ctx context.Context, name string, recorded, wanted p
 }
 
 // checkRows checks that the given shards hold only rows that a table's rule puts there.
-func (s *survey) checkRows(ctx context.Context, name string, t *schema.Table, shards []*backend.Shard) (refusal, err error) {
+func (s *refresh) checkRows(ctx context.Context, name string, t *schema.Table, shards []*backend.Shard) (refusal, err error) {
 	if t.Definition != nil {
 		if refusal := t.ValidateAlone(); refusal != nil {
 			return refusal, nil
@@ -96,7 +96,7 @@ func (s *survey) checkRows(ctx context.Context, name string, t *schema.Table, sh
 	return nil, nil
 }
 
-func (s *survey) checkCopies(ctx context.Context, name string, t *schema.Table, shards []*backend.Shard) (refusal, err error) {
+func (s *refresh) checkCopies(ctx context.Context, name string, t *schema.Table, shards []*backend.Shard) (refusal, err error) {
 	digests := make([]string, len(shards))
 	for i, shard := range shards {
 		spelled, err := s.spelling(ctx, shard, name)
@@ -128,7 +128,7 @@ func digestSum(d *schema.Definition) string {
 const sample = "aZ09 @._~\tßéÅøŁıЖя中文ｶ€🙂l·и\u0306เก "
 
 // checkCollation checks that the server weighs text as the frozen table does.
-func (s *survey) checkCollation(ctx context.Context, key *schema.Column) (refusal, err error) {
+func (s *refresh) checkCollation(ctx context.Context, key *schema.Column) (refusal, err error) {
 	c := collation.Named(key.Collation)
 	if c == nil || slices.Contains(s.collations, key.Collation) {
 		return nil, nil

@@ -19,7 +19,7 @@ import (
 // its table would be served from one shard.
 
 // checkRuleless disables the tables that would be served from the home shard, though other shards hold a part of them.
-func (s *survey) checkRuleless(ctx context.Context) error {
+func (s *refresh) checkRuleless(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	names, err := s.ruleless()
@@ -48,7 +48,7 @@ func (s *survey) checkRuleless(ctx context.Context) error {
 }
 
 // ruleless names the tables that some shard has, and that neither the file nor either side of a move places.
-func (s *survey) ruleless() ([]string, error) {
+func (s *refresh) ruleless() ([]string, error) {
 	found := map[string]bool{}
 	for _, tables := range s.outlines {
 		for name := range tables {
@@ -81,7 +81,7 @@ func (s *survey) ruleless() ([]string, error) {
 }
 
 // findOutsideHome returns another shard than home that holds a part of a table. The refusal is nil if that is down, and only may.
-func (s *survey) findOutsideHome(ctx context.Context, name string) (holder string, refusal, err error) {
+func (s *refresh) findOutsideHome(ctx context.Context, name string) (holder string, refusal, err error) {
 	home := s.next.Shards[schema.Home].Name
 	for _, m := range s.next.Shards[schema.Home+1:] {
 		table := s.outlines[m.Name][name]
@@ -112,16 +112,16 @@ func (s *survey) findOutsideHome(ctx context.Context, name string) (holder strin
 
 // mayHold reports whether a shard that is down is suspected of rows of a table without a rule.
 // It had some at the last look, or nobody has looked yet and a rule seems misspelt.
-func (s *survey) mayHold(m member, name string) bool {
+func (s *refresh) mayHold(m member, name string) bool {
 	return s.knownSpread[name] == m.Name || m.Pending && s.basis == nil && !s.isInFile(name) && s.idleRules() != nil
 }
 
-func (s *survey) isInFile(name string) bool {
+func (s *refresh) isInFile(name string) bool {
 	return slices.ContainsFunc(s.file.Tables, func(t conf.Table) bool { return strings.ToLower(t.Name) == name })
 }
 
 // idleRules returns the file's rules that name no table.
-func (s *survey) idleRules() (names []string) {
+func (s *refresh) idleRules() (names []string) {
 	for _, rule := range s.file.Tables {
 		physical := rule.Name
 		if rule.Split.Algorithm != "" {
@@ -134,17 +134,17 @@ func (s *survey) idleRules() (names []string) {
 	return names
 }
 
-func (s *survey) exists(name string) bool {
+func (s *refresh) exists(name string) bool {
 	return slices.ContainsFunc(s.up(), func(shard *backend.Shard) bool { return s.outlines[shard.Name][name] != nil })
 }
 
-func (s *survey) isNewRule(name string) bool {
+func (s *refresh) isNewRule(name string) bool {
 	return s.heedsFile() && (s.stored == nil || s.stored.Tables[strings.ToLower(name)].isHome())
 }
 
-func (s *survey) hasNewIdleRule() bool { return slices.ContainsFunc(s.idleRules(), s.isNewRule) }
+func (s *refresh) hasNewIdleRule() bool { return slices.ContainsFunc(s.idleRules(), s.isNewRule) }
 
-func (s *survey) misspellingHint() string {
+func (s *refresh) misspellingHint() string {
 	const mostNamed = 5
 	names := s.idleRules()
 	if names == nil {
@@ -154,7 +154,7 @@ func (s *survey) misspellingHint() string {
 }
 
 // checkQualifiedRules refuses a rule such as shop.orders, which would leave the table orders without one.
-func (s *survey) checkQualifiedRules() {
+func (s *refresh) checkQualifiedRules() {
 	for _, name := range s.idleRules() {
 		bare, isQualified := strings.CutPrefix(strings.ToLower(name), strings.ToLower(s.file.Name)+".")
 		if isQualified && s.isNewRule(name) {
@@ -164,7 +164,7 @@ func (s *survey) checkQualifiedRules() {
 }
 
 // checkFirstRule is checkRows for a table that has had no rule. RESHARD cannot move one that several shards have already.
-func (s *survey) checkFirstRule(ctx context.Context, name string, t *schema.Table) (refusal, err error) {
+func (s *refresh) checkFirstRule(ctx context.Context, name string, t *schema.Table) (refusal, err error) {
 	refusal, err = s.checkRows(ctx, name, t, s.up())
 	isSpread := slices.ContainsFunc(s.next.Shards[schema.Home+1:], func(m member) bool { return s.outlines[m.Name][name] != nil })
 	if refusal != nil && wire.Code(refusal) == 0 && t.Sharded() && isSpread {
@@ -175,7 +175,7 @@ func (s *survey) checkFirstRule(ctx context.Context, name string, t *schema.Tabl
 }
 
 // lacksRule returns a refusal if the file has no rule for an existing table that the record places.
-func (s *survey) lacksRule(name string, recorded placement) (refusal, err error) {
+func (s *refresh) lacksRule(name string, recorded placement) (refusal, err error) {
 	if recorded.isHome() || s.isInFile(name) {
 		return nil, nil
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 // planTables settles each table's placement, and builds the database from it.
-func (s *survey) planTables(ctx context.Context) error {
+func (s *refresh) planTables(ctx context.Context) error {
 	d := &schema.Database{Name: s.file.Name, Tables: map[string]*schema.Table{}, Programs: s.contents.programs, Locked: s.contents.locked, Schemas: s.contents.schemas}
 	for i, m := range s.next.Shards {
 		d.Shards = append(d.Shards, m.Name)
@@ -51,14 +51,14 @@ func (s *survey) planTables(ctx context.Context) error {
 	return s.enrol(ctx)
 }
 
-func (s *survey) wanted() map[string]placement {
+func (s *refresh) wanted() map[string]placement {
 	if !s.heedsFile() {
 		return s.next.Tables
 	}
 	return s.ofFile()
 }
 
-func (s *survey) ofFile() map[string]placement {
+func (s *refresh) ofFile() map[string]placement {
 	all := map[string]placement{}
 	for _, t := range s.file.Tables {
 		all[strings.ToLower(t.Name)] = placementOf(t, s.file.Shards, s.next.Shards[schema.Home].Name)
@@ -68,7 +68,7 @@ func (s *survey) ofFile() map[string]placement {
 
 // planTable moves a table's recorded placement to the wanted one, if that strands no row.
 // The zero placement is that of an unlisted table.
-func (s *survey) planTable(ctx context.Context, name string, wanted placement) error {
+func (s *refresh) planTable(ctx context.Context, name string, wanted placement) error {
 	recorded := s.next.Tables[name]
 	keeps := recorded.keeps(wanted.location)
 	if keeps {
@@ -116,7 +116,7 @@ func (s *survey) planTable(ctx context.Context, name string, wanted placement) e
 	return nil
 }
 
-func (s *survey) table(name string, p placement) (*schema.Table, error) {
+func (s *refresh) table(name string, p placement) (*schema.Table, error) {
 	t, err := s.placed(name, p, s.database)
 	if err != nil {
 		return nil, err
@@ -125,7 +125,7 @@ func (s *survey) table(name string, p placement) (*schema.Table, error) {
 }
 
 // placed returns a table that has yet to be defined.
-func (s *survey) placed(name string, p placement, d *schema.Database) (*schema.Table, error) {
+func (s *refresh) placed(name string, p placement, d *schema.Database) (*schema.Table, error) {
 	rule, over := p.rule(name)
 	key := fmt.Sprint(p.Global, p.Shard, p.Algorithm, p.VirtualNodes, p.Split, p.Months, p.Ranges, p.Over, d.Shards, d.All)
 	if s.routers[key] == nil {
@@ -140,7 +140,7 @@ func (s *survey) placed(name string, p placement, d *schema.Database) (*schema.T
 	return &t, nil
 }
 
-func (s *survey) disableTable(t *schema.Table, reason error) {
+func (s *refresh) disableTable(t *schema.Table, reason error) {
 	if !slices.Contains(s.intents.tables, strings.ToLower(t.Name())) { // or no proxy could start, to complete the change
 		s.faults = append(s.faults, fmt.Errorf("table %s.%s: %w", s.file.Name, t.Name(), reason))
 	}
@@ -150,7 +150,7 @@ func (s *survey) disableTable(t *schema.Table, reason error) {
 }
 
 // validate checks a listed table's definition, and its rows if its key is not of the recorded kind.
-func (s *survey) validate(ctx context.Context, name string, t *schema.Table) error {
+func (s *refresh) validate(ctx context.Context, name string, t *schema.Table) error {
 	refusal := t.Validate(s.database)
 	p := s.next.Tables[name]
 	var err error
@@ -175,7 +175,7 @@ func (s *survey) validate(ctx context.Context, name string, t *schema.Table) err
 }
 
 // enrol admits the pending shards that are up and hold only rows that belong there.
-func (s *survey) enrol(ctx context.Context) error {
+func (s *refresh) enrol(ctx context.Context) error {
 	for i := range s.next.Shards {
 		m := &s.next.Shards[i]
 		if m.Pending && s.down[m.Name] == nil && !s.mayRecord() {
@@ -193,7 +193,7 @@ func (s *survey) enrol(ctx context.Context) error {
 }
 
 // checkShard checks a shard that joins late against the rules that were recorded without it.
-func (s *survey) checkShard(ctx context.Context, shard *backend.Shard) error {
+func (s *refresh) checkShard(ctx context.Context, shard *backend.Shard) error {
 	if s.stored == nil {
 		return nil
 	}

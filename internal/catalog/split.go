@@ -75,7 +75,7 @@ func (c *contents) splitDefinition(t *schema.Table, shard int) *schema.Definitio
 }
 
 // hideParts takes the physical tables of split ones out of a database, and their names out of its foreign keys.
-func (s *survey) hideParts(d *schema.Database) error {
+func (s *refresh) hideParts(d *schema.Database) error {
 	if d.ListSplits(); s.next.Move != nil {
 		for name, p := range s.next.Move.Other.Tables {
 			if p.Split == (split{}) {
@@ -96,7 +96,7 @@ func (s *survey) hideParts(d *schema.Database) error {
 }
 
 // checkSplit checks a change of rule from or to a split. t has the wanted one.
-func (s *survey) checkSplit(ctx context.Context, name string, t *schema.Table, recorded, wanted placement) (refusal, err error) {
+func (s *refresh) checkSplit(ctx context.Context, name string, t *schema.Table, recorded, wanted placement) (refusal, err error) {
 	old, err := s.table(name, recorded)
 	if err != nil {
 		return nil, err
@@ -116,7 +116,7 @@ func (s *survey) checkSplit(ctx context.Context, name string, t *schema.Table, r
 	return s.checkLookalikes(ctx, t)
 }
 
-func (s *survey) checkEmptyPart(ctx context.Context, old, next *schema.Table, site schema.Site) (refusal, err error) {
+func (s *refresh) checkEmptyPart(ctx context.Context, old, next *schema.Table, site schema.Site) (refusal, err error) {
 	shard, name := s.shards[s.database.Shards[site.Shard]], strings.ToLower(old.NameAt(site))
 	if !slices.Contains(s.up(), shard) {
 		return nil, nil
@@ -135,7 +135,7 @@ func (s *survey) checkEmptyPart(ctx context.Context, old, next *schema.Table, si
 var marks = regexp.MustCompile(`\\\{\w+\\\}`)
 
 // checkLookalikes finds rows in unlisted tables that are named like a split table or its parts, and which its rule would leave out.
-func (s *survey) checkLookalikes(ctx context.Context, t *schema.Table) (refusal, err error) {
+func (s *refresh) checkLookalikes(ctx context.Context, t *schema.Table) (refusal, err error) {
 	pattern := regexp.MustCompile("^" + marks.ReplaceAllString(regexp.QuoteMeta(strings.ToLower(t.Rule.Split.Name)), `\d+`) + "$")
 	for _, shard := range s.up() {
 		all, err := s.tableNames(ctx, shard)
@@ -162,7 +162,7 @@ func (s *survey) checkLookalikes(ctx context.Context, t *schema.Table) (refusal,
 }
 
 // lackingParts returns a note on the physical tables that a shard lacks of the split tables that exist.
-func (s *survey) lackingParts(shard *backend.Shard, names map[string]string) (notes []string) {
+func (s *refresh) lackingParts(shard *backend.Shard, names map[string]string) (notes []string) {
 	for _, t := range s.database.Splits {
 		var lacking []string
 		for part := 0; t.Definition != nil && names != nil && part < t.Parts(); part++ {

@@ -13,49 +13,49 @@ import (
 	"shardgate/internal/schema"
 )
 
-// watch surveys on another goroutine, since a proxy that is slow to answer at the gate is taken for frozen.
-func (k *keeper) watch(ctx context.Context) {
+// watch refreshes on another goroutine, since a proxy that is slow to answer at the latch is taken for frozen.
+func (k *schemaTracker) watch(ctx context.Context) {
 	var h holder
 	defer h.release()
 	var surveys sync.WaitGroup
 	defer surveys.Wait()
-	var isSurveying atomic.Bool
-	survey := func(work func()) {
-		isSurveying.Store(true)
+	var isRefreshing atomic.Bool
+	refresh := func(work func()) {
+		isRefreshing.Store(true)
 		surveys.Go(func() {
-			defer isSurveying.Store(false)
+			defer isRefreshing.Store(false)
 			guard.Try(work)
 		})
 	}
 	var lastRevision int64
 	for last, wasShut, wentBack := time.Now(), false, false; ctx.Err() == nil; time.Sleep(h.interval()) {
 		cluster := k.cluster.Load()
-		revision, gate := cluster.poll(ctx)
-		wasShut = wasShut || gate > 0
+		revision, latch := cluster.poll(ctx)
+		wasShut = wasShut || latch > 0
 		wentBack = wentBack || revision > 0 && revision < lastRevision // by a failover or a restore
 		lastRevision = cmp.Or(revision, lastRevision)
 		switch since := time.Since(last); {
-		case isSurveying.Load():
+		case isRefreshing.Load():
 		case revision > k.revision.Load() && k.revision.Swap(revision) < revision: // taken now, so that a reload which fails does not pause statements at every poll
-			wasShut = gate > 0
-			survey(func() { k.reload(ctx) })
-		case wentBack || gate == 0 && (wasShut || k.needsRefresh(since)):
+			wasShut = latch > 0
+			refresh(func() { k.reload(ctx) })
+		case wentBack || latch == 0 && (wasShut || k.needsRefresh(since)):
 			last, wasShut, wentBack = time.Now(), false, false
-			survey(func() { k.recheck(ctx, time.Now()) })
+			refresh(func() { k.recheck(ctx, time.Now()) })
 		}
-		if gate != 0 || h.gate <= 0 || !isSurveying.Load() { // that survey opens the other shards' gates
-			h.follow(ctx, cluster, gate)
+		if latch != 0 || h.latch <= 0 || !isRefreshing.Load() { // that refresh opens the other shards' latches
+			h.follow(ctx, cluster, latch)
 		}
 	}
 }
 
-// needsRefresh reports whether it is time for a survey that nothing has asked for.
-func (k *keeper) needsRefresh(since time.Duration) bool {
+// needsRefresh reports whether it is time for a refresh that nothing has asked for.
+func (k *schemaTracker) needsRefresh(since time.Duration) bool {
 	return since > refreshInterval || since > retryInterval && k.unsettled.Load() || since > unevenInterval && k.hasUnevenTable()
 }
 
-// reload has statements wait for a survey.
-func (k *keeper) reload(ctx context.Context) {
+// reload has statements wait for a refresh.
+func (k *schemaTracker) reload(ctx context.Context) {
 	done := make(chan struct{})
 	k.catalog.reload.Store(&done)
 	defer close(done)
@@ -63,7 +63,7 @@ func (k *keeper) reload(ctx context.Context) {
 	k.recheck(ctx, time.Now())
 }
 
-func (k *keeper) hasUnevenTable() bool {
+func (k *schemaTracker) hasUnevenTable() bool {
 	for _, t := range k.cluster.Load().Database.Tables {
 		if t.Definition.IsUneven() {
 			return true
@@ -73,7 +73,7 @@ func (k *keeper) hasUnevenTable() bool {
 }
 
 // poll returns what the home shard says, or zeros if it cannot be asked. It also notes the tables that are changing.
-func (c *Cluster) poll(ctx context.Context) (revision int64, gate Gate) {
+func (c *Cluster) poll(ctx context.Context) (revision int64, latch Latch) {
 	if c.Shards == nil {
 		return 0, 0
 	}
@@ -84,7 +84,7 @@ func (c *Cluster) poll(ctx context.Context) (revision int64, gate Gate) {
 	read := func(row []string) {
 		revision, _ = strconv.ParseInt(row[0], 10, 64) // both are BIGINT
 		number, _ := strconv.ParseInt(row[1], 10, 64)
-		gate = Gate(number)
+		latch = Latch(number)
 		if row[2] != "" {
 			changing = append(changing, row[2])
 		}
@@ -94,9 +94,9 @@ func (c *Cluster) poll(ctx context.Context) (revision int64, gate Gate) {
 	if backend.LacksTable(err) {
 		_ = listAll(ctx, home, "SELECT revision, gate, '' FROM "+record, nil, read) // the next may do better
 	}
-	c.keeper.catalog.sightings.add(c.Database.Name, changing, began)
+	c.tracker.catalog.sightings.add(c.Database.Name, changing, began)
 	if revision > 0 {
-		c.keeper.polled.Store(int64(backend.Now() - time.Since(began)))
+		c.tracker.polled.Store(int64(backend.Now() - time.Since(began)))
 	}
-	return revision, gate
+	return revision, latch
 }

@@ -28,7 +28,7 @@ func (m *mover) audit(ctx context.Context, leftovers []*leftover) error {
 		found, err := m.findUnreceipted(ctx, group)
 		for _, l := range group {
 			switch {
-			case err != nil && isLasting(err) && m.wish.isEnding(): // which must end even so
+			case err != nil && isLasting(err) && m.desired.isEnding(): // which must end even so
 				m.Doubted[l.name] = "the binary log does not tell which were written directly, and they cannot be compared with what the move has copied"
 			case err != nil:
 				return err

@@ -58,7 +58,7 @@ func (m *mover) removeStrays(ctx context.Context) error {
 		if err := m.work(ctx); err != nil {
 			return err
 		}
-		if !m.wish.isEnding() {
+		if !m.desired.isEnding() {
 			return catalog.ErrOvertaken
 		}
 	}

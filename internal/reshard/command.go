@@ -24,24 +24,24 @@ func Start(ctx context.Context, move *catalog.Move) error {
 	defer cancel()
 	return move.Begin(ctx, func(on catalog.Session) error {
 		p := newProgress(move.ID)
-		return cmp.Or(writeRow(ctx, on, move.Home().Primary(), wishRow, []byte(wishRun)), p.write(ctx, on, move.Home()))
+		return cmp.Or(writeRow(ctx, on, move.Home().Primary(), desiredRow, []byte(wantRun)), p.write(ctx, on, move.Home()))
 	})
 }
 
-// A command is the wish that it sets, and the states from which it can.
+// A command is the desired state that it sets, and the states from which it can.
 type command struct {
-	wish wish
-	from []State
-	done []State // in which it has nothing to do
+	desired desiredState
+	from    []State
+	done    []State // in which it has nothing to do
 }
 
 var commands = map[string]command{
-	"PAUSE":   {wishPause, []State{Copying, Ready}, []State{Paused}},
-	"RESUME":  {wishRun, []State{Paused, Failed}, []State{Copying, Ready}},
-	"CANCEL":  {wishCancel, []State{Copying, Ready, Paused, Failed}, nil},
-	"SWITCH":  {wishSwitch, []State{Ready}, []State{Switched}},
-	"FINISH":  {wishFinish, []State{Switched}, nil},
-	"DISCARD": {wishDiscard, []State{Switched, Failed}, nil},
+	"PAUSE":   {wantPause, []State{Copying, Ready}, []State{Paused}},
+	"RESUME":  {wantRun, []State{Paused, Failed}, []State{Copying, Ready}},
+	"CANCEL":  {wantCancel, []State{Copying, Ready, Paused, Failed}, nil},
+	"SWITCH":  {wantSwitch, []State{Ready}, []State{Switched}},
+	"FINISH":  {wantFinish, []State{Switched}, nil},
+	"DISCARD": {wantDiscard, []State{Switched, Failed}, nil},
 }
 
 // Command does PAUSE, RESUME, CANCEL, SWITCH, FINISH or DISCARD to the moves under way in some databases. Only the
@@ -61,13 +61,13 @@ func (r *Resharder) Command(ctx context.Context, verb string, databases []string
 		}
 	}
 	for _, s := range all {
-		if slices.Contains(c.from, s.State) && s.wish != c.wish {
+		if slices.Contains(c.from, s.State) && s.desired != c.desired {
 			if s.State == Failed {
 				_ = writeNote(ctx, s.home.Control(), s.home, notice{}) // otherwise the mover clears it
 			}
-			err := c.wish.replace(ctx, s.home.Control(), s.home, s.stored)
-			if errors.Is(err, catalog.ErrOvertaken) && s.wish != s.stored { // the mover may just have stored the wish that holds
-				err = c.wish.replace(ctx, s.home.Control(), s.home, s.wish)
+			err := c.desired.replace(ctx, s.home.Control(), s.home, s.stored)
+			if errors.Is(err, catalog.ErrOvertaken) && s.desired != s.stored { // the mover may just have stored the desired state that holds
+				err = c.desired.replace(ctx, s.home.Control(), s.home, s.desired)
 			}
 			if err != nil {
 				return err
@@ -76,13 +76,13 @@ func (r *Resharder) Command(ctx context.Context, verb string, databases []string
 	}
 	defer r.Catalog.Recheck(context.WithoutCancel(ctx))
 	for _, s := range all {
-		switch c.wish {
-		case wishSwitch:
+		switch c.desired {
+		case wantSwitch:
 			err = cmp.Or(err, r.awaitSwitch(ctx, s))
-		case wishCancel, wishFinish:
-			err = cmp.Or(err, r.awaitEnd(ctx, s, c.wish))
-		case wishDiscard:
-			r.await(ctx, s, endPatience, func(s Status) bool { return s.wish != wishDiscard })
+		case wantCancel, wantFinish:
+			err = cmp.Or(err, r.awaitEnd(ctx, s, c.desired))
+		case wantDiscard:
+			r.await(ctx, s, endPatience, func(s Status) bool { return s.desired != wantDiscard })
 		}
 	}
 	return err
@@ -90,11 +90,11 @@ func (r *Resharder) Command(ctx context.Context, verb string, databases []string
 
 // check returns why the command cannot be given to a move.
 func (c command) check(s Status) error {
-	isBusy := s.wish == wishCancel || s.wish == wishSwitch || s.wish == wishDiscard || s.wish == wishFinish && c.wish == wishDiscard
+	isBusy := s.desired == wantCancel || s.desired == wantSwitch || s.desired == wantDiscard || s.desired == wantFinish && c.desired == wantDiscard
 	switch {
-	case s.wish == c.wish:
+	case s.desired == c.desired:
 	case isBusy:
-		return fmt.Errorf("RESHARD %s is at work in database %s", strings.ToUpper(string(s.wish)), s.Database)
+		return fmt.Errorf("RESHARD %s is at work in database %s", strings.ToUpper(string(s.desired)), s.Database)
 	case !slices.Contains(c.from, s.State) && !slices.Contains(c.done, s.State):
 		states := strings.ReplaceAll(strings.Trim(fmt.Sprint(c.from), "[]"), " ", " or ")
 		return fmt.Errorf("the move of database %s is in the state %s, and must be %s", s.Database, s.State, states)
@@ -117,21 +117,21 @@ func (r *Resharder) await(ctx context.Context, s Status, patience time.Duration,
 }
 
 // awaitEnd fails if the move has halted. One that only takes longer goes on.
-func (r *Resharder) awaitEnd(ctx context.Context, s Status, w wish) error {
-	s.wish = w
-	s = r.await(ctx, s, endPatience, func(s Status) bool { return s.hasEnded() || s.wish != w })
-	if !s.hasEnded() && s.wish != w {
+func (r *Resharder) awaitEnd(ctx context.Context, s Status, w desiredState) error {
+	s.desired = w
+	s = r.await(ctx, s, endPatience, func(s Status) bool { return s.hasEnded() || s.desired != w })
+	if !s.hasEnded() && s.desired != w {
 		return fmt.Errorf("database %s: %s", s.Database, cmp.Or(s.FullNote, "the home shard has lost this statement; repeat it"))
 	}
 	return nil
 }
 
-// awaitSwitch takes the wish back if it gives up, so that no switch comes later and unlooked for.
+// awaitSwitch takes the desired state back if it gives up, so that no switch comes later and unlooked for.
 func (r *Resharder) awaitSwitch(ctx context.Context, s Status) error {
-	if s = r.await(ctx, s, switchPatience, func(s Status) bool { return s.wish != wishSwitch }); s.wish == wishSwitch {
+	if s = r.await(ctx, s, switchPatience, func(s Status) bool { return s.desired != wantSwitch }); s.desired == wantSwitch {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endPatience)
 		defer cancel()
-		err := wishRun.replace(ctx, s.home.Control(), s.home, wishSwitch)
+		err := wantRun.replace(ctx, s.home.Control(), s.home, wantSwitch)
 		if err == nil || errors.Is(err, catalog.ErrOvertaken) {
 			s, err = r.statusOf(ctx, s.home)
 		}

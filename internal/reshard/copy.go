@@ -122,7 +122,7 @@ func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, e
 // MySQL has no INSERT that does not wait; rows in the order of their keys at least cannot cross a client's scan.
 func (m *mover) change(ctx context.Context, p place, work func(writer *sql.Conn) error) (err error) {
 	writer, shard, row := m.links[p.shard].writer, m.Shards[p.shard], copiedRow
-	if m.wish.isEnding() {
+	if m.desired.isEnding() {
 		row = markRow
 	}
 	defer func() {

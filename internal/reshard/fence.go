@@ -37,16 +37,16 @@ var errBusy = obstacle{fmt.Errorf("a statement or transaction has stayed open fo
 // advance takes the Fence or End step, after which statements start or stop to leave strays out.
 // If none can meet any, that needs no new epoch.
 func (m *mover) advance(ctx context.Context, step catalog.Step) error {
-	commit := func(gate catalog.Gate) error {
+	commit := func(latch catalog.Latch) error {
 		if err := m.checkPrimaries(ctx); err != nil {
 			return err
 		}
-		return m.Advance(ctx, m.home(), step, gate, func(catalog.Session) error { return nil })
+		return m.Advance(ctx, m.home(), step, latch, func(catalog.Session) error { return nil })
 	}
 	if !slices.ContainsFunc(slices.Collect(maps.Values(m.tables)), func(t *table) bool { return slices.ContainsFunc(t.targets, t.isShared) }) {
 		return commit(0)
 	}
-	for wanted := m.wish; m.wish == wanted; {
+	for wanted := m.desired; m.desired == wanted; {
 		if m.mayAttempt() {
 			done, err := m.attempt(ctx, commit)
 			if done || err != nil {
@@ -61,23 +61,23 @@ func (m *mover) advance(ctx context.Context, step catalog.Step) error {
 	return nil
 }
 
-// trySwitch makes one attempt if one is due. After the last, it takes back the wish.
+// trySwitch makes one attempt if one is due. After the last, it takes back the desired state.
 func (m *mover) trySwitch(ctx context.Context) (switched bool, err error) {
 	if m.attempts >= switchAttempts || !m.Ready {
 		m.Refusal, m.attempts = cmp.Or(m.Refusal, "rows must be verified again"), 0
 		if err = m.save(ctx); err == nil {
-			err = wishRun.replace(ctx, m.home(), m.Home(), wishSwitch)
+			err = wantRun.replace(ctx, m.home(), m.Home(), wantSwitch)
 		}
 		return false, err
 	}
 	if !m.mayAttempt() || len(m.Todo) > 0 {
 		return false, nil
 	}
-	return m.attempt(ctx, func(gate catalog.Gate) error { return m.commitSwitch(ctx, gate) })
+	return m.attempt(ctx, func(latch catalog.Latch) error { return m.commitSwitch(ctx, latch) })
 }
 
 // commitSwitch copies the last changes while statements are stopped, and records the new placement.
-func (m *mover) commitSwitch(ctx context.Context, gate catalog.Gate) error {
+func (m *mover) commitSwitch(ctx context.Context, latch catalog.Latch) error {
 	if inStep, err := m.catchUp(ctx); err != nil {
 		return err
 	} else if !inStep || !m.Ready || slices.ContainsFunc(m.followers, (*follower).hasBranches) {
@@ -101,8 +101,8 @@ func (m *mover) commitSwitch(ctx context.Context, gate catalog.Gate) error {
 	if err != nil {
 		return err
 	}
-	return m.Advance(ctx, m.home(), catalog.Switch(string(text)), gate, func(on catalog.Session) error {
-		return cmp.Or(handover.write(ctx, on, m.Home()), hasSwitched.replace(ctx, on, m.Home(), wishSwitch))
+	return m.Advance(ctx, m.home(), catalog.Switch(string(text)), latch, func(on catalog.Session) error {
+		return cmp.Or(handover.write(ctx, on, m.Home()), hasSwitched.replace(ctx, on, m.Home(), wantSwitch))
 	})
 }
 
@@ -112,17 +112,17 @@ func (m *mover) mayAttempt() bool {
 }
 
 // attempt stops all statements, and calls commit once no connection of the present epoch is left.
-func (m *mover) attempt(ctx context.Context, commit func(catalog.Gate) error) (done bool, err error) {
-	gate := catalog.Gate(1 + mathrand.Int64N(1<<62))
-	if err = m.stopStatements(ctx, gate); err == nil {
-		err = commit(gate)
+func (m *mover) attempt(ctx context.Context, commit func(catalog.Latch) error) (done bool, err error) {
+	latch := catalog.Latch(1 + mathrand.Int64N(1<<62))
+	if err = m.stopStatements(ctx, latch); err == nil {
+		err = commit(latch)
 	}
 	if err == nil || errors.Is(err, catalog.ErrMayHaveCommitted) {
 		return err == nil, err
 	}
 	for i, shard := range m.serving() { // the proxies open what cannot be opened now
-		for _, from := range []catalog.Gate{gate, -gate} {
-			if _, failed := catalog.Gate(0).Set(ctx, m.links[i].writer, shard, from); failed != nil && i == schema.Home {
+		for _, from := range []catalog.Latch{latch, -latch} {
+			if _, failed := catalog.Latch(0).Set(ctx, m.links[i].writer, shard, from); failed != nil && i == schema.Home {
 				return false, err
 			}
 		}
@@ -136,11 +136,11 @@ func (m *mover) attempt(ctx context.Context, commit func(catalog.Gate) error) (d
 	return false, nil
 }
 
-func (m *mover) stopStatements(ctx context.Context, gate catalog.Gate) error {
+func (m *mover) stopStatements(ctx context.Context, latch catalog.Latch) error {
 	if err := m.checkPrimaries(ctx); err != nil {
 		return err
 	}
-	if asked, err := (-gate).Set(ctx, m.home(), m.Home(), 0); !asked {
+	if asked, err := (-latch).Set(ctx, m.home(), m.Home(), 0); !asked {
 		return cmp.Or(err, error(obstacle{errors.New("an earlier attempt has yet to be called off")}))
 	}
 	deadline := time.Now().Add(catalog.DrainTime)
@@ -153,11 +153,11 @@ func (m *mover) stopStatements(ctx context.Context, gate catalog.Gate) error {
 		return err
 	}
 	for i, shard := range m.serving() {
-		expected := catalog.Gate(0)
+		expected := catalog.Latch(0)
 		if i == schema.Home {
-			expected = -gate
+			expected = -latch
 		}
-		if shut, err := gate.Set(ctx, m.links[i].writer, shard, expected); !shut {
+		if shut, err := latch.Set(ctx, m.links[i].writer, shard, expected); !shut {
 			return cmp.Or(err, error(errBusy))
 		}
 	}

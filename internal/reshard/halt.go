@@ -16,8 +16,8 @@ const namedRows = 10
 
 func (m *mover) haltAt(t *table, p place, rows []tuple, reason string) error {
 	verb := "RESUME"
-	if m.wish.isEnding() {
-		verb = strings.ToUpper(string(m.wish))
+	if m.desired.isEnding() {
+		verb = strings.ToUpper(string(m.desired))
 	}
 	return halt{fmt.Errorf("table %s on shard %s has rows that differ from those served, and they are kept: %s. "+
 		"Write the same through the proxy, delete them on the shard, or give them up with RESHARD DISCARD; then RESHARD %s. They include those with %w",
@@ -61,5 +61,5 @@ func (m *mover) discard(ctx context.Context) error {
 	if err := m.save(ctx); err != nil {
 		return err
 	}
-	return resting(m.Switched).replace(ctx, m.home(), m.Home(), wishDiscard)
+	return resting(m.Switched).replace(ctx, m.home(), m.Home(), wantDiscard)
 }

@@ -34,7 +34,7 @@ type leaderKey struct{}
 
 // lead makes this proxy the mover, if none is. The context that it returns ends when it no longer is.
 func lead(ctx context.Context, home *backend.Shard) (leading context.Context, resign func(), err error) {
-	conn, err := home.Primary().Leashed.Conn(ctx)
+	conn, err := home.Primary().Leased.Conn(ctx)
 	if err != nil {
 		return ctx, nil, err
 	}
@@ -47,7 +47,7 @@ func lead(ctx context.Context, home *backend.Shard) (leading context.Context, re
 	pinging.Go(func() {
 		defer cancel()
 		for tenure := home.Tenure(); conn.PingContext(leading) == nil && home.Tenure() == tenure; {
-			sleep(leading, backend.Leash/6)
+			sleep(leading, backend.Lease/6)
 		}
 	})
 	return leading, func() {
@@ -69,7 +69,7 @@ type link struct {
 type links []*link
 
 func connect(ctx context.Context, b *backend.Backend, isolation string) (*sql.Conn, error) {
-	conn, err := b.Leashed.Conn(ctx)
+	conn, err := b.Leased.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +85,7 @@ func openLinks(ctx context.Context, shards []*backend.Shard, optional func(shard
 	all := make(links, len(shards))
 	for i, shard := range shards {
 		b := shard.Primary()
-		if j := slices.IndexFunc(all, func(l *link) bool { return l != nil && l.backends[0].Leashed == b.Leashed }); j >= 0 {
+		if j := slices.IndexFunc(all, func(l *link) bool { return l != nil && l.backends[0].Leased == b.Leased }); j >= 0 {
 			all[i] = all[j]
 			all[i].backends = append(all[i].backends, b)
 			continue

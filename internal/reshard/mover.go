@@ -24,7 +24,7 @@ type mover struct {
 	links     links
 	tables    map[string]*table
 	leftovers []*leftover
-	wish      wish
+	desired   desiredState
 	progress
 
 	followers []*follower
@@ -56,13 +56,13 @@ func isLasting(err error) bool {
 	}, backend.ErrorNumber(err))
 }
 
-// run returns nil when the record or the wish has changed.
+// run returns nil when the record or the desired state has changed.
 func (m *mover) run(ctx context.Context) (err error) {
-	if isWanted, err := m.awaitWish(ctx); !isWanted {
+	if isWanted, err := m.awaitCommand(ctx); !isWanted {
 		return err
 	}
 	// A shard that does not serve may be gone for good, and must not keep the move from ending.
-	mayLack := m.Switched || m.wish == wishCancel || m.wish == wishDiscard
+	mayLack := m.Switched || m.desired == wantCancel || m.desired == wantDiscard
 	m.links, err = openLinks(ctx, m.Shards, func(shard int) bool { return mayLack && !m.Serving().All.Has(shard) })
 	if err != nil {
 		return m.report(ctx, m.Home().Control(), err)
@@ -86,14 +86,14 @@ func (m *mover) run(ctx context.Context) (err error) {
 	return m.report(ctx, m.home(), err)
 }
 
-// awaitWish returns when there is work to do, or the catalog has changed.
-func (m *mover) awaitWish(ctx context.Context) (isWanted bool, err error) {
+// awaitCommand returns when there is work to do, or the catalog has changed.
+func (m *mover) awaitCommand(ctx context.Context) (isWanted bool, err error) {
 	for home := m.Home(); m.moveOf(m.From.Name) == m.Move; sleep(ctx, idleInterval) {
 		w, p, err := readState(ctx, home.Control(), home)
 		if err != nil {
 			return false, err
 		}
-		if m.wish, _ = reconcile(m.Stage(), w, p); !m.wish.isIdle() {
+		if m.desired, _ = reconcile(m.Stage(), w, p); !m.desired.isIdle() {
 			return true, nil
 		}
 	}
@@ -105,15 +105,15 @@ func (m *mover) home() *sql.Conn { return m.links[schema.Home].writer }
 // report shows operators an error, and stops a move that is copying if it is a lasting one.
 func (m *mover) report(ctx context.Context, on catalog.Session, err error) error {
 	_ = writeNote(ctx, on, m.Home(), noticeOf(err)) // if these fail too, the log has it
-	if isLasting(err) && (m.wish == wishRun || m.wish == wishSwitch) {
-		_ = hasFailed.replace(ctx, on, m.Home(), m.wish)
+	if isLasting(err) && (m.desired == wantRun || m.desired == wantSwitch) {
+		_ = hasFailed.replace(ctx, on, m.Home(), m.desired)
 	}
 	return err
 }
 
 // halt leaves the move to the operator, in a state from which it can go on or end.
 func (m *mover) halt(ctx context.Context, reason error) error {
-	wanted := m.wish
+	wanted := m.desired
 	switch {
 	case m.Switched:
 		m.plan()
@@ -136,11 +136,11 @@ func (m *mover) resume(ctx context.Context) error {
 	}
 	var steps []func(context.Context) error
 	switch {
-	case m.wish == wishDiscard:
+	case m.desired == wantDiscard:
 		steps = append(steps, m.acceptFound, m.discard)
-	case m.wish == wishCancel:
+	case m.desired == wantCancel:
 		steps = append(steps, m.findLeftovers, m.startWatching, m.clear)
-	case m.wish == wishFinish:
+	case m.desired == wantFinish:
 		steps = append(steps, m.checkColumns, m.findLeftovers, m.doubtOriginals, m.startWatching, m.clear)
 	case m.Switched:
 		steps = append(steps, m.findLeftovers, m.startWatching, m.keepWatch)
@@ -164,7 +164,7 @@ func (m *mover) takeOver(ctx context.Context) error {
 		return err
 	}
 	w, p := reconcile(m.Stage(), stored, p)
-	if current, err := m.IsCurrent(ctx, m.home()); !current || w != m.wish {
+	if current, err := m.IsCurrent(ctx, m.home()); !current || w != m.desired {
 		return cmp.Or(err, catalog.ErrOvertaken)
 	}
 	if err := m.checkPrimaries(ctx); err != nil {
@@ -183,7 +183,7 @@ func (m *mover) takeOver(ctx context.Context) error {
 		return err
 	}
 	if w != stored {
-		if err := writeRow(ctx, m.home(), m.Home().Primary(), wishRow, []byte(w)); err != nil {
+		if err := writeRow(ctx, m.home(), m.Home().Primary(), desiredRow, []byte(w)); err != nil {
 			return err
 		}
 	}
@@ -201,7 +201,7 @@ func (m *mover) adoptProgress(ctx context.Context) error {
 			m.Ready = wasReady
 		}
 	}
-	if m.wish != hasSwitched {
+	if m.desired != hasSwitched {
 		m.Halt = notice{}
 	}
 	m.MoveID, m.PastSwitch, m.Note, m.Detail = m.ID, m.Switched, "", ""
@@ -223,13 +223,13 @@ func (m *mover) checkPrimaries(ctx context.Context) error {
 
 // keepInStep copies, verifies and follows the binary logs, until the operator asks for something else.
 func (m *mover) keepInStep(ctx context.Context) error {
-	for ; m.wish == wishRun || m.wish == wishSwitch; sleep(ctx, m.pause()) {
+	for ; m.desired == wantRun || m.desired == wantSwitch; sleep(ctx, m.pause()) {
 		m.Note, m.Detail = "", ""
 		inStep, err := m.catchUp(ctx)
 		if inStep && len(m.Todo) > 0 {
 			err = m.doChunk(ctx)
 		}
-		if m.Ready = m.Ready || inStep && len(m.Todo) == 0; err == nil && m.wish == wishSwitch {
+		if m.Ready = m.Ready || inStep && len(m.Todo) == 0; err == nil && m.desired == wantSwitch {
 			if switched, err := m.trySwitch(ctx); switched || err != nil {
 				return err
 			}
@@ -254,7 +254,7 @@ func (m *mover) pause() time.Duration {
 	return idleInterval
 }
 
-// save writes the progress, and reads the wish.
+// save writes the progress, and reads the desired state.
 func (m *mover) save(ctx context.Context) error {
 	if len(m.Todo) == 0 {
 		m.Rate = 0
@@ -264,7 +264,7 @@ func (m *mover) save(ctx context.Context) error {
 		err = m.write(ctx, m.home(), m.Home())
 	}
 	if err == nil {
-		m.wish, _, err = readState(ctx, m.home(), m.Home())
+		m.desired, _, err = readState(ctx, m.home(), m.Home())
 	}
 	return err
 }

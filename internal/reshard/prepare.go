@@ -31,7 +31,7 @@ func (m *mover) prepare(ctx context.Context) (err error) {
 		err = m.checkColumns(ctx)
 	}
 	for err == nil && len(m.Todo) > 0 && m.Todo[0].Verb == checking {
-		if err = m.work(ctx); m.wish != wishRun {
+		if err = m.work(ctx); m.desired != wantRun {
 			return cmp.Or(err, catalog.ErrOvertaken)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 
 // The rows of catalog.MoveTable. Only the marks are on other shards than home.
 const (
-	wishRow     = "wish"
+	desiredRow  = "wish"
 	progressRow = "progress"
 	markRow     = "mark"
 	copiedRow   = "copied" // the mark of the last transaction that has changed the shard's copies
@@ -101,13 +101,13 @@ func (p *progress) doubt(table string) {
 	}
 }
 
-// readState returns the empty wish if the database has had no move.
-func readState(ctx context.Context, on catalog.Session, home *backend.Shard) (w wish, p progress, err error) {
+// readState returns the empty desired state if the database has had no move.
+func readState(ctx context.Context, on catalog.Session, home *backend.Shard) (w desiredState, p progress, err error) {
 	var damage error
 	err = backend.EachRow(ctx, on, "SELECT name, value FROM "+home.Table(catalog.MoveTable), nil, func(row []string) {
 		switch row[0] {
-		case wishRow:
-			w = wish(row[1])
+		case desiredRow:
+			w = desiredState(row[1])
 		case progressRow:
 			p, damage = parseProgress(row[1])
 		}

@@ -1,7 +1,7 @@
 // Package reshard moves rows to a new placement while clients use them.
 //
 // The record says which move is under way and whether it has switched; a table on the home shard has the
-// operator's wish and the progress. Any proxy can be the mover, and one is at a time; see links.go.
+// state that the operator desires and the progress. Any proxy can be the mover, and one is at a time; see links.go.
 //
 // Every write to a new place has one form: delete the copies of some rows, then copy them from where they live now.
 // So it can be repeated, and the binary log need only say which rows have changed. Until the switch the copies

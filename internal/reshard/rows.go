@@ -81,7 +81,7 @@ func (m *mover) sqlName(p place) string { return m.Shards[p.shard].Table(p.name)
 // eachStray visits the strays of a target. The writer reads them, as the reader may be in a snapshot.
 func (m *mover) eachStray(ctx context.Context, t *table, p place, r region, selected string, visit func(cells []wire.Value) error) error {
 	return scan(ctx, m.links[p.shard].writer, m.query(t, p, selected, r.and(t.own.foreignAt, p)), func(cells []wire.Value) error {
-		if isStray, err := t.isStray(p, cells); err != nil && !m.Switched && !m.wish.isEnding() {
+		if isStray, err := t.isStray(p, cells); err != nil && !m.Switched && !m.desired.isEnding() {
 			return err
 		} else if !isStray { // a misplaced row outlasts the move, for CHECK SHARDS to show
 			return nil

@@ -35,8 +35,8 @@ type Status struct {
 	FullNote       string        // for admins
 
 	home    *backend.Shard
-	wish    wish
-	stored  wish // which the home shard has, and may be behind
+	desired desiredState
+	stored  desiredState // which the home shard has, and may be behind
 	refusal string
 }
 
@@ -53,14 +53,14 @@ func (r *Resharder) Statuses(ctx context.Context, databases []string) (all []Sta
 		home := snapshot.Cluster(d).Shards[schema.Home]
 		if s, err := r.statusOf(ctx, home); err != nil {
 			return all, home.Unavailable(err)
-		} else if s.wish != "" {
+		} else if s.desired != "" {
 			all = append(all, s)
 		}
 	}
 	return all, nil
 }
 
-// statusOf reads the wish first, so a move that the record lacks after that has ended.
+// statusOf reads the desired state first, so a move that the record lacks after that has ended.
 func (r *Resharder) statusOf(ctx context.Context, home *backend.Shard) (Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, endPatience)
 	defer cancel()
@@ -76,23 +76,23 @@ func (r *Resharder) statusOf(ctx context.Context, home *backend.Shard) (Status, 
 	if isMoving {
 		w, p = reconcile(stage, stored, p)
 	}
-	s := Status{State: Copying, Database: home.Database, Rows: p.Rows[copying], Estimate: p.Estimate, home: home, wish: w, stored: stored, refusal: p.Refusal}
+	s := Status{State: Copying, Database: home.Database, Rows: p.Rows[copying], Estimate: p.Estimate, home: home, desired: w, stored: stored, refusal: p.Refusal}
 	s.Note, s.FullNote = p.notes()
 	switch {
-	case !isMoving && w == wishCancel:
+	case !isMoving && w == wantCancel:
 		s.State, s.Note, s.FullNote = Cancelled, p.Parting, p.Parting
 	case !isMoving:
 		s.State, s.Note, s.FullNote = Done, p.Parting, p.Parting
 	case stage.Switched:
 		s.State = Switched
-	case w == hasFailed || w == wishDiscard:
+	case w == hasFailed || w == wantDiscard:
 		s.State = Failed
-	case w == wishPause || w == wishCancel:
+	case w == wantPause || w == wantCancel:
 		s.State = Paused
 	case p.Ready:
 		s.State = Ready
 	}
-	if isMoving && !w.isIdle() && w != hasSwitched && w != wishDiscard {
+	if isMoving && !w.isIdle() && w != hasSwitched && w != wantDiscard {
 		s.describe(p)
 	}
 	return s, err
@@ -119,9 +119,9 @@ func (s *Status) describe(p progress) {
 		if s.Step, s.Rate = string(v)+" "+p.Todo[0].Table, int64(p.Rate); s.Rate > 0 {
 			s.Left = time.Duration(max(1, (total-p.Rows[v])/s.Rate)) * time.Second
 		}
-	case s.wish.isEnding():
+	case s.desired.isEnding():
 		s.Step = "ending"
-	case s.wish == wishSwitch:
+	case s.desired == wantSwitch:
 		s.Step = "switching"
 	case p.Fingerprints == nil:
 		s.Step = "preparing"

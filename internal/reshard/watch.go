@@ -91,7 +91,7 @@ func (m *mover) doubtOriginals(ctx context.Context) error {
 
 // keepWatch reads the logs of a switched move, before they are purged or lost, until the operator asks for something else.
 func (m *mover) keepWatch(ctx context.Context) error {
-	for m.wish == hasSwitched {
+	for m.desired == hasSwitched {
 		if err := m.watchUpToNow(ctx); err != nil {
 			return err
 		}

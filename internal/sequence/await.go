@@ -18,7 +18,7 @@ import (
 
 const (
 	awaitPause      = 20 * time.Millisecond
-	pendingPatience = 5 * backend.Leash // long enough to take a posting down, on a busy machine too
+	pendingPatience = 5 * backend.Lease // long enough to take a posting down, on a busy machine too
 	maxStall        = time.Second       // between two writes, for the home shard to count as taking them
 )
 
@@ -145,13 +145,13 @@ func (s *Sequence) insist(ctx context.Context, p foreign, wanted []span, read ba
 	if now := backend.Now(); now-s.writable.ended > postInterval {
 		home := s.shards[schema.Home].Primary()
 		body, _ := json.Marshal(wanted) // it is numbers
-		_, err := home.Leashed.ExecContext(ctx, "UPDATE "+home.Table(PendingTable)+" SET wanted = ? WHERE name = ? AND holder = ?", body, s.stored.Name(), p.holder)
+		_, err := home.Leased.ExecContext(ctx, "UPDATE "+home.Table(PendingTable)+" SET wanted = ? WHERE name = ? AND holder = ?", body, s.stored.Name(), p.holder)
 		if now = backend.Now(); err != nil || now-s.writable.ended > maxStall {
 			s.writable.began = now
 		}
 		s.writable.ended = now
 	}
-	if read-p.since > backend.Leash && read-s.writable.began > maxStall {
+	if read-p.since > backend.Lease && read-s.writable.began > maxStall {
 		return s.takeDown(ctx, p)
 	}
 	return nil

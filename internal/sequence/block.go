@@ -42,7 +42,7 @@ func (b *block) serves(r Request, now backend.Moment, wary bool) bool {
 	return fits && (!wary || b.isRecent(now))
 }
 
-func (b *block) isRecent(now backend.Moment) bool { return b.renewed != 0 && now < b.renewed+lease }
+func (b *block) isRecent(now backend.Moment) bool { return b.renewed != 0 && now < b.renewed+idLease }
 
 // resize sets the spare of the next block. One that ran out within its lease was too small; one that outlived it was too large.
 func (b *block) resize(now backend.Moment) {

@@ -71,7 +71,7 @@ func (s *Sequence) renew(ctx context.Context, b *block, r Request) error {
 func (s *Sequence) attempt(ctx context.Context, b *block, r Request) (c counter, done bool, err error) {
 	tenure := s.shards[schema.Home].Tenure()
 	home := s.shards[schema.Home].Primary()
-	conn, err := home.Leashed.Conn(ctx)
+	conn, err := home.Leased.Conn(ctx)
 	if err != nil {
 		return c, false, home.Unavailable(err)
 	}
@@ -131,7 +131,7 @@ func (s *Sequence) reserve(ctx context.Context, conn *sql.Conn, home *backend.Ba
 	next.end = max(c.last.V, last+min(b.spare, s.greatest-last))
 	next.renewed, next.resolved = backend.Now(), none
 	if next.othersDone = next.renewed + others; r.Count > 0 {
-		next.expires, held = next.renewed+lease, hold
+		next.expires, held = next.renewed+idLease, hold
 	}
 	result, err := conn.ExecContext(ctx, "UPDATE "+home.Table(Table)+` SET last_id = ?, holder = ?,
 		held_until = UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND, others_until = UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND

@@ -109,7 +109,7 @@ func (s *Sequence) keepPosted(ctx context.Context) {
 		if isStopping || next.Spans == nil && (err == nil || backend.Now()-written > outagePatience) {
 			return
 		}
-		if err != nil && !hasWarned && backend.Now()-written > backend.Leash {
+		if err != nil && !hasWarned && backend.Now()-written > backend.Lease {
 			hasWarned = true
 			s.poster.log.Warn("generated ids cannot be posted, so their INSERTs run in transactions", "table", s.stored.Name(), "reason", s.unavailable(err))
 		}
@@ -146,7 +146,7 @@ func (s *Sequence) notePosted(began backend.Moment, from uint64) {
 	if !p.term.lasts(backend.Now()) {
 		p.term = &term{}
 	}
-	p.term.until.Store(int64(began + backend.Leash))
+	p.term.until.Store(int64(began + backend.Lease))
 	p.from = from
 }
 
@@ -157,7 +157,7 @@ func (s *Sequence) post(ctx context.Context, p posting) error {
 	home := s.shards[schema.Home]
 	primary := home.Primary()
 	if p.Spans == nil {
-		_, err := primary.Leashed.ExecContext(ctx, "DELETE FROM "+primary.Table(PendingTable)+
+		_, err := primary.Leased.ExecContext(ctx, "DELETE FROM "+primary.Table(PendingTable)+
 			" WHERE name = ? AND (holder = ? OR written_at < UTC_TIMESTAMP() - INTERVAL 1 DAY) AND "+backend.Writable, s.stored.Name(), s.holder)
 		return backend.UnlessAbsent(err)
 	}
@@ -165,7 +165,7 @@ func (s *Sequence) post(ctx context.Context, p posting) error {
 	if err != nil {
 		return err
 	}
-	_, err = primary.Leashed.ExecContext(ctx, "INSERT INTO "+primary.Table(PendingTable)+" VALUES (IF("+backend.Writable+", ?, NULL), ?, ?, UTC_TIMESTAMP(), NULL)"+
+	_, err = primary.Leased.ExecContext(ctx, "INSERT INTO "+primary.Table(PendingTable)+" VALUES (IF("+backend.Writable+", ?, NULL), ?, ?, UTC_TIMESTAMP(), NULL)"+
 		" ON DUPLICATE KEY UPDATE posting = VALUES(posting), written_at = VALUES(written_at)", s.stored.Name(), s.holder, body)
 	if backend.LacksTable(err) { // as in a cluster of the first release
 		return errors.Join(err, s.poster.makeTable(ctx, home))
@@ -192,7 +192,7 @@ func (s *Sequence) recallWanted(ctx context.Context) {
 	var wanted []span
 	home := s.shards[schema.Home].Primary()
 	query := "SELECT wanted FROM " + home.Table(PendingTable) + " WHERE name = ? AND holder = ?"
-	if home.Leashed.QueryRowContext(ctx, query, s.stored.Name(), s.holder).Scan(&body) != nil || json.Unmarshal(body, &wanted) != nil {
+	if home.Leased.QueryRowContext(ctx, query, s.stored.Name(), s.holder).Scan(&body) != nil || json.Unmarshal(body, &wanted) != nil {
 		return // the next round asks again
 	}
 	s.mu.Lock()

@@ -1,7 +1,7 @@
 // Package sequence hands out AUTO_INCREMENT values that are unique across proxies.
 //
 // A table's counter is a row on the home shard. A proxy takes a block of ids from it
-// and may use the block only for a short lease. An id that a client gives explicitly
+// and may use the block only for a short id lease. An id that a client gives explicitly
 // raises the counter first, and waits out other proxies' leases on lower ids; so once
 // it is stored, no proxy generates it or anything below it. An id that was handed out
 // before, and is stored late, is [IDs.Contested], or else its statement has a [Ticket].
@@ -25,9 +25,9 @@ import (
 )
 
 const (
-	lease    = 200 * time.Millisecond       // in which a block's ids are handed out
-	hold     = lease + 100*time.Millisecond // for which others keep off them, so that the last have time to be stored
-	maxSpare = 1 << 14                      // ids taken beyond those asked for
+	idLease  = 200 * time.Millisecond         // in which a block's ids are handed out
+	hold     = idLease + 100*time.Millisecond // for which others keep off them, so that the last have time to be stored
+	maxSpare = 1 << 14                        // ids taken beyond those asked for
 	patience = 10 * time.Second
 )
 

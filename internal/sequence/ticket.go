@@ -30,7 +30,7 @@ func (s *Sequence) issue(ids span, now backend.Moment) *Ticket {
 			s.poster.crew.Go(s.keepPosted)
 		}
 	}
-	if ids.First < p.from || !p.term.lasts(now+backend.Leash/2) {
+	if ids.First < p.from || !p.term.lasts(now+backend.Lease/2) {
 		return nil
 	}
 	ticket := &Ticket{span: ids, sequence: s, term: p.term, issued: now}

@@ -7,9 +7,9 @@ import (
 	"shardgate/internal/guard"
 )
 
-// keepingAlive pings the idle branches for as long as work takes. So a leash ends only the commits of a proxy that has stopped, not slow ones.
+// keepingAlive pings the idle branches for as long as work takes. So a lease ends only the commits of a proxy that has stopped, not slow ones.
 func keepingAlive(idle []branch, work func() error) error {
-	const interval = backend.Leash / 4
+	const interval = backend.Lease / 4
 	stopping, stopped := make(chan struct{}), make(chan struct{})
 	start := time.AfterFunc(interval, func() {
 		defer close(stopped)

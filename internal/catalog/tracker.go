@@ -18,8 +18,8 @@ import (
 	"shardgate/internal/wire"
 )
 
-// A keeper keeps one logical database in step with its shards.
-type keeper struct {
+// A schemaTracker keeps one logical database in step with its shards.
+type schemaTracker struct {
 	catalog *Catalog
 	file    conf.Database
 	shards  map[string]*backend.Shard
@@ -40,7 +40,7 @@ type keeper struct {
 	collations []string                 // that the server has been found to weigh rightly
 	logged     map[string]bool
 
-	// What the last survey found, for shards that are down at the next.
+	// What the last refresh found, for shards that are down at the next.
 	knownBarred map[string]bool
 	knownSpread map[string]string
 }
@@ -50,12 +50,12 @@ type syncMode int
 const (
 	dryRun   syncMode = iota // changes nothing, and reports every fault
 	start                    // reports every fault
-	refresh                  // a fault disables only what it concerns
-	announce                 // like refresh, and raises the revision
+	lenient                  // a fault disables only what it concerns
+	announce                 // like lenient, and raises the revision
 )
 
-func newKeeper(c *Catalog, file conf.Database, fleet *backend.Fleet) *keeper {
-	k := &keeper{catalog: c, turn: semaphore.NewWeighted(1), routers: map[string]*schema.Table{}}
+func newSchemaTracker(c *Catalog, file conf.Database, fleet *backend.Fleet) *schemaTracker {
+	k := &schemaTracker{catalog: c, turn: semaphore.NewWeighted(1), routers: map[string]*schema.Table{}}
 	k.take(file, fleet)
 	k.announced.Store(&time.Time{})
 	k.lacks.Store(new(""))
@@ -63,25 +63,25 @@ func newKeeper(c *Catalog, file conf.Database, fleet *backend.Fleet) *keeper {
 	return k
 }
 
-// take gives the keeper a file, whose rules the next sync records.
-func (k *keeper) take(file conf.Database, fleet *backend.Fleet) {
+// take gives the tracker a file, whose rules the next sync records.
+func (k *schemaTracker) take(file conf.Database, fleet *backend.Fleet) {
 	k.file, k.fileDone, k.shards = file, false, map[string]*backend.Shard{}
 	for _, shard := range fleet.ShardsOf(file.Name) {
 		k.shards[shard.Name] = shard
 	}
 }
 
-func (k *keeper) disable(reason error) {
+func (k *schemaTracker) disable(reason error) {
 	k.basis = nil
 	k.unsettled.Store(true)
-	k.cluster.Store(&Cluster{keeper: k, Database: &schema.Database{
+	k.cluster.Store(&Cluster{tracker: k, Database: &schema.Database{
 		Name:        k.file.Name,
 		Unavailable: wire.Errorf(mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE, "Database %s is unavailable: %v", k.file.Name, reason),
 	}})
 }
 
 // inTurn calls work once no sync is under way. If ctx ends before work does, the watch makes up for it.
-func (k *keeper) inTurn(ctx context.Context, work func() error) error {
+func (k *schemaTracker) inTurn(ctx context.Context, work func() error) error {
 	defer func() {
 		if ctx.Err() != nil {
 			k.unsettled.Store(true)
@@ -95,22 +95,22 @@ func (k *keeper) inTurn(ctx context.Context, work func() error) error {
 }
 
 // recheck syncs, unless a sync has begun since it was asked to.
-func (k *keeper) recheck(ctx context.Context, asked time.Time) {
+func (k *schemaTracker) recheck(ctx context.Context, asked time.Time) {
 	_ = k.inTurn(ctx, func() error { // what fails has been logged
 		if !k.lastSync.Before(asked) {
 			return nil
 		}
-		return k.syncInTurn(ctx, refresh)
+		return k.syncInTurn(ctx, lenient)
 	})
 }
 
-func (k *keeper) sync(ctx context.Context, mode syncMode) error {
+func (k *schemaTracker) sync(ctx context.Context, mode syncMode) error {
 	return k.inTurn(ctx, func() error { return k.syncInTurn(ctx, mode) })
 }
 
-func (k *keeper) syncInTurn(ctx context.Context, mode syncMode) error {
+func (k *schemaTracker) syncInTurn(ctx context.Context, mode syncMode) error {
 	began := time.Now()
-	s := k.survey(ctx)
+	s := k.refresh(ctx)
 	if s.needsRecording(mode) {
 		s = k.record(ctx, s, mode)
 	}
@@ -140,8 +140,8 @@ func (k *keeper) syncInTurn(ctx context.Context, mode syncMode) error {
 	return nil
 }
 
-// barShards takes effect even if the survey has no result, as when every shard is outdated.
-func (k *keeper) barShards(s *survey) {
+// barShards takes effect even if the refresh has no result, as when every shard is outdated.
+func (k *schemaTracker) barShards(s *refresh) {
 	k.knownBarred = s.barred
 	for name, reason := range s.down {
 		if s.barred[name] {
@@ -150,8 +150,8 @@ func (k *keeper) barShards(s *survey) {
 	}
 }
 
-// record stores what a survey has found. It looks again under a lock first, as another proxy may be at it too.
-func (k *keeper) record(ctx context.Context, s *survey, mode syncMode) *survey {
+// record stores what a refresh has found. It looks again under a lock first, as another proxy may be at it too.
+func (k *schemaTracker) record(ctx context.Context, s *refresh, mode syncMode) *refresh {
 	if s.err = k.catalog.recording.Acquire(ctx, 1); s.err != nil {
 		return s
 	}
@@ -163,7 +163,7 @@ func (k *keeper) record(ctx context.Context, s *survey, mode syncMode) *survey {
 	}
 	defer unlock()
 	if !s.isStillAsRead(ctx, s.leader()) {
-		if s = k.survey(ctx); !s.needsRecording(mode) {
+		if s = k.refresh(ctx); !s.needsRecording(mode) {
 			return s
 		}
 	}
@@ -194,14 +194,14 @@ func (b *basis) equals(other *basis) bool {
 		maps.Equal(b.unusable, other.unusable) && maps.Equal(b.shards, other.shards)
 }
 
-// adopt publishes what a survey has found, if that is news.
-func (k *keeper) adopt(s *survey) {
+// adopt publishes what a refresh has found, if that is news.
+func (k *schemaTracker) adopt(s *refresh) {
 	k.fileDone, k.knownSpread = k.fileDone || s.fileApplies, s.spread
 	k.revision.Store(max(k.revision.Load(), s.next.Revision))
 	if k.catalog.profile.Load() == nil {
 		k.catalog.profile.Store(s.profile)
 	}
-	cluster := &Cluster{keeper: k, Database: s.database, Move: s.move}
+	cluster := &Cluster{tracker: k, Database: s.database, Move: s.move}
 	for _, m := range s.next.Shards {
 		cluster.Shards = append(cluster.Shards, k.shards[m.Name])
 	}
@@ -226,7 +226,7 @@ func (k *keeper) adopt(s *survey) {
 }
 
 // admit tells each shard what it is in the given version of the catalog.
-func (s *survey) admit(version uint64) {
+func (s *refresh) admit(version uint64) {
 	members := s.next.members()
 	for name, shard := range s.shards {
 		switch i := members.index(name); {
@@ -241,7 +241,7 @@ func (s *survey) admit(version uint64) {
 }
 
 // report logs each problem when it first appears.
-func (k *keeper) report(s *survey) {
+func (k *schemaTracker) report(s *refresh) {
 	current := map[string]bool{}
 	for _, problem := range s.problems() {
 		if current[problem.Error()] = true; !k.logged[problem.Error()] {

@@ -16,9 +16,9 @@ import (
 	"shardgate/internal/schema"
 )
 
-// A survey is one look at a database's shards, and what follows from it. It changes nothing.
-type survey struct {
-	*keeper
+// A refresh is one look at a database's shards, and what follows from it. It changes nothing.
+type refresh struct {
+	*schemaTracker
 	copies map[string]*record // of the shards that are up; nil for one that has none
 	down   map[string]error
 	barred map[string]bool                      // those of down that no statement may use
@@ -45,9 +45,9 @@ type survey struct {
 	deferred []string // the tables whose new rules wait for it
 }
 
-func (k *keeper) survey(ctx context.Context) *survey {
-	s := &survey{
-		keeper: k, copies: map[string]*record{}, down: map[string]error{}, barred: map[string]bool{}, traits: map[string]*traits{},
+func (k *schemaTracker) refresh(ctx context.Context) *refresh {
+	s := &refresh{
+		schemaTracker: k, copies: map[string]*record{}, down: map[string]error{}, barred: map[string]bool{}, traits: map[string]*traits{},
 		names: map[*backend.Shard]map[string]string{}, outlines: map[string]map[string]*outline{}, spread: map[string]string{},
 	}
 	for _, step := range []func(context.Context) error{s.readCopies, s.planShards, s.readContents, s.planTables, s.planMove, s.checkBehind} {
@@ -61,7 +61,7 @@ func (k *keeper) survey(ctx context.Context) *survey {
 	return s
 }
 
-func (s *survey) readCopies(ctx context.Context) error {
+func (s *refresh) readCopies(ctx context.Context) error {
 	var mu sync.Mutex
 	var group guard.Group
 	for name, shard := range s.shards {
@@ -96,7 +96,7 @@ func (s *survey) readCopies(ctx context.Context) error {
 	return nil
 }
 
-func (s *survey) judgeCopy(shard *backend.Shard) {
+func (s *refresh) judgeCopy(shard *backend.Shard) {
 	err, r := s.down[shard.Name], s.copies[shard.Name]
 	_, isFault := errors.AsType[fault](err)
 	switch number := backend.ErrorNumber(err); {
@@ -118,20 +118,20 @@ func (s *survey) judgeCopy(shard *backend.Shard) {
 }
 
 // exclude treats a shard as down, because of a fault.
-func (s *survey) exclude(shard *backend.Shard, err error) {
+func (s *refresh) exclude(shard *backend.Shard, err error) {
 	delete(s.copies, shard.Name)
 	s.down[shard.Name] = err
 	s.faults = append(s.faults, err)
 }
 
 // bar is exclude for a shard that may pass the check which connections make.
-func (s *survey) bar(shard *backend.Shard, err error) {
+func (s *refresh) bar(shard *backend.Shard, err error) {
 	s.exclude(shard, err)
 	s.barred[shard.Name] = true
 }
 
 // planShards settles which shards the database has.
-func (s *survey) planShards(ctx context.Context) error {
+func (s *refresh) planShards(ctx context.Context) error {
 	if s.basis != nil && (s.stored == nil || s.basis.record.isAfter(s.stored)) {
 		s.stored = s.basis.record // the shards that have it are down, or have lost it
 	}
@@ -171,7 +171,7 @@ func (s *survey) planShards(ctx context.Context) error {
 	return s.needsSomeShard()
 }
 
-func (s *survey) needsSomeShard() error {
+func (s *refresh) needsSomeShard() error {
 	if len(s.copies) == 0 {
 		return errors.New("none of its shards can be used")
 	}
@@ -179,10 +179,10 @@ func (s *survey) needsSomeShard() error {
 }
 
 // heedsFile reports whether the file may change the record.
-func (s *survey) heedsFile() bool { return !s.fileDone && s.next.Move == nil }
+func (s *refresh) heedsFile() bool { return !s.fileDone && s.next.Move == nil }
 
 // up returns the shards that can be reached, in the record's order.
-func (s *survey) up() (shards []*backend.Shard) {
+func (s *refresh) up() (shards []*backend.Shard) {
 	for _, m := range s.next.Shards {
 		if _, ok := s.copies[m.Name]; ok {
 			shards = append(shards, s.shards[m.Name])
@@ -192,19 +192,19 @@ func (s *survey) up() (shards []*backend.Shard) {
 }
 
 // leader is the shard on which changes to the record take turns.
-func (s *survey) leader() *backend.Shard { return s.up()[0] }
+func (s *refresh) leader() *backend.Shard { return s.up()[0] }
 
 // seesAll reports whether every shard that may have been given rows is up.
-func (s *survey) seesAll() bool {
+func (s *refresh) seesAll() bool {
 	return !slices.ContainsFunc(s.next.Shards, func(m member) bool { return !m.Pending && s.down[m.Name] != nil })
 }
 
-func (s *survey) mayRecord() bool {
+func (s *refresh) mayRecord() bool {
 	home := s.next.Shards[schema.Home]
 	return home.Pending || s.down[home.Name] == nil
 }
 
-func (s *survey) needsRecording(mode syncMode) bool {
+func (s *refresh) needsRecording(mode syncMode) bool {
 	if s.err != nil || mode == dryRun || mode == start && s.faults != nil || !s.mayRecord() {
 		return false
 	}
@@ -212,8 +212,8 @@ func (s *survey) needsRecording(mode syncMode) bool {
 	return mode == announce || !reflect.DeepEqual(s.next, s.stored) || slices.ContainsFunc(slices.Collect(maps.Values(s.copies)), behind)
 }
 
-// isStillAsRead reports whether a shard's record is still the one that the survey saw.
-func (s *survey) isStillAsRead(ctx context.Context, shard *backend.Shard) bool {
+// isStillAsRead reports whether a shard's record is still the one that the refresh saw.
+func (s *refresh) isStillAsRead(ctx context.Context, shard *backend.Shard) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	r, _, err := readRecord(ctx, shard.Primary())
@@ -222,7 +222,7 @@ func (s *survey) isStillAsRead(ctx context.Context, shard *backend.Shard) bool {
 
 // store writes the record to the shards that are up. A new shard is first given a record
 // in which it is pending, so that a crash never leaves a member without one.
-func (s *survey) store(ctx context.Context) error {
+func (s *refresh) store(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	first := s.next.clone()
@@ -254,7 +254,7 @@ func (s *survey) store(ctx context.Context) error {
 	return nil
 }
 
-func (s *survey) problems() []error {
+func (s *refresh) problems() []error {
 	all := slices.Concat(s.faults, s.intents.abandoned)
 	for _, member := range s.file.Shards {
 		if err := s.down[member.Name]; err != nil && !slices.Contains(all, err) {

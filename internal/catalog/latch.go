@@ -11,13 +11,13 @@ import (
 	"shardgate/internal/schema"
 )
 
-// Gate is a column of the record, by which a change of epoch stops statements. It is 0 at other times.
+// Latch is the column "gate" of the record, by which a change of epoch stops statements. It is 0 at other times.
 //
-// An attempt picks a positive number. It sets the home shard's gate to minus that, which asks the proxies to
-// start nothing and to close their connections as they come free. It then sets each shard's gate to the number, which
+// An attempt picks a positive number. It sets the home shard's latch to minus that, which asks the proxies to
+// start nothing and to close their connections as they come free. It then sets each shard's latch to the number, which
 // no new connection gets past. A proxy that cannot give up some connections claims them, to show that it is alive.
-// Any proxy can call the attempt off by opening the home shard's gate, until it has committed.
-type Gate int64
+// Any proxy can call the attempt off by opening the home shard's latch, until it has committed.
+type Latch int64
 
 const (
 	// DrainTime is how long a proxy holds statements for its transactions to end. Then it calls the attempt off.
@@ -27,8 +27,8 @@ const (
 	heldInterval = 5 * time.Millisecond
 )
 
-// Set changes a shard's gate if that is as expected, and reports whether it has. It leaves a read-only server alone.
-func (g Gate) Set(ctx context.Context, on Session, shard *backend.Shard, expected Gate) (bool, error) {
+// Set changes a shard's latch if that is as expected, and reports whether it has. It leaves a read-only server alone.
+func (g Latch) Set(ctx context.Context, on Session, shard *backend.Shard, expected Latch) (bool, error) {
 	return changesRow(on.ExecContext(ctx, "UPDATE "+shard.Table(backend.RecordTable)+" SET gate = ? WHERE gate = ? AND "+backend.Writable, g, expected))
 }
 
@@ -42,7 +42,7 @@ func changesRow(result sql.Result, err error) (bool, error) {
 
 // A holder is one proxy's part in such attempts.
 type holder struct {
-	gate   Gate
+	latch  Latch
 	since  time.Time
 	shards []*backend.Shard
 
@@ -50,7 +50,7 @@ type holder struct {
 }
 
 func (h *holder) interval() time.Duration {
-	if h.gate != 0 {
+	if h.latch != 0 {
 		return heldInterval
 	}
 	return pollInterval
@@ -63,12 +63,12 @@ func (h *holder) release() {
 	*h = holder{}
 }
 
-func (h *holder) follow(ctx context.Context, c *Cluster, gate Gate) {
-	if gate != h.gate && gate != -h.gate {
+func (h *holder) follow(ctx context.Context, c *Cluster, latch Latch) {
+	if latch != h.latch && latch != -h.latch {
 		h.release()
 		h.since = time.Now()
 	}
-	if h.gate = gate; gate == 0 {
+	if h.latch = latch; latch == 0 {
 		return
 	}
 	if h.shards == nil {
@@ -85,10 +85,10 @@ func (h *holder) follow(ctx context.Context, c *Cluster, gate Gate) {
 	defer cancel()
 	switch home, held := h.shards[schema.Home], time.Since(h.since); { // what fails is tried again at the next poll
 	case held > DrainTime/2 && held <= DrainTime && busy != nil && !h.claimed:
-		_, err := home.Primary().Leashed.ExecContext(ctx, "INSERT INTO "+home.Table(MoveTable)+" VALUES (?, ?)", claimRow+rand.Text()[:10], strings.Join(busy, " "))
+		_, err := home.Primary().Leased.ExecContext(ctx, "INSERT INTO "+home.Table(MoveTable)+" VALUES (?, ?)", claimRow+rand.Text()[:10], strings.Join(busy, " "))
 		h.claimed = err == nil
-	case held > longestHold || held > DrainTime && gate < 0 && busy != nil:
-		_, _ = Gate(0).Set(ctx, home.Control(), home, gate)
+	case held > longestHold || held > DrainTime && latch < 0 && busy != nil:
+		_, _ = Latch(0).Set(ctx, home.Control(), home, latch)
 	}
 }
 
@@ -107,18 +107,18 @@ func TakeClaims(ctx context.Context, on Session, home *backend.Shard) (claims []
 	return claims, err
 }
 
-// reopen opens the gates that an attempt has left shut when it was called off.
-func (s *survey) reopen(ctx context.Context) {
+// reopen opens the latches that an attempt has left shut when it was called off.
+func (s *refresh) reopen(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	read := func(shard *backend.Shard) (gate Gate, epoch int64, ok bool) {
-		err := shard.Control().QueryRowContext(ctx, "SELECT gate, epoch FROM "+shard.Table(backend.RecordTable)).Scan(&gate, &epoch)
-		return gate, epoch, err == nil
+	read := func(shard *backend.Shard) (latch Latch, epoch int64, ok bool) {
+		err := shard.Control().QueryRowContext(ctx, "SELECT gate, epoch FROM "+shard.Table(backend.RecordTable)).Scan(&latch, &epoch)
+		return latch, epoch, err == nil
 	}
 	for _, shard := range s.up() {
-		if gate, epoch, _ := read(shard); gate > 0 {
-			if atHome, epochAtHome, ok := read(s.shards[s.next.Shards[schema.Home].Name]); ok && atHome != gate && epochAtHome == epoch {
-				_, _ = Gate(0).Set(ctx, shard.Control(), shard, gate) // the next survey tries again
+		if latch, epoch, _ := read(shard); latch > 0 {
+			if atHome, epochAtHome, ok := read(s.shards[s.next.Shards[schema.Home].Name]); ok && atHome != latch && epochAtHome == epoch {
+				_, _ = Latch(0).Set(ctx, shard.Control(), shard, latch) // the next refresh tries again
 			}
 		}
 	}

@@ -15,18 +15,18 @@ import (
 	"shardgate/internal/catalog"
 )
 
-// maxOpeners bounds the connections that a proxy's gate has to a server.
+// maxOpeners bounds the connections that a proxy's cluster fence has to a server.
 const maxOpeners = 4
 
-// A gate is the fence of a whole cluster, made of row locks in a table on each shard.
+// A clusterFence is the fence of a whole cluster, made of row locks in a table on each shard.
 //
 // A commit takes a shared lock on the table's one row, in each of its branches. An XA branch also inserts
 // a row and deletes it again, since only the lock of a change outlasts XA PREPARE, its proxy and a crash.
 // So the locks end just when the branch does. An opener locks the whole table, on connections of its own.
 // Both go through the shards in one order.
-type gate struct{ openers *semaphore.Weighted }
+type clusterFence struct{ openers *semaphore.Weighted }
 
-func newGate() gate { return gate{semaphore.NewWeighted(maxOpeners)} }
+func newClusterFence() clusterFence { return clusterFence{semaphore.NewWeighted(maxOpeners)} }
 
 func inLockOrder(shards []*backend.Shard) []*backend.Shard {
 	return slices.SortedFunc(slices.Values(shards), func(a, b *backend.Shard) int {
@@ -35,14 +35,14 @@ func inLockOrder(shards []*backend.Shard) []*backend.Shard {
 	})
 }
 
-func (gate) announceCommit(gtrid string, branches []branch) error {
+func (clusterFence) announceCommit(gtrid string, branches []branch) error {
 	shards := shardsOf(branches)
 	for _, shard := range inLockOrder(shards) {
 		i := slices.Index(shards, shard)
-		statements := []string{"SELECT 1 FROM " + catalog.GateTable + " WHERE name = '' LIMIT 1 LOCK IN SHARE MODE"}
+		statements := []string{"SELECT 1 FROM " + catalog.FenceTable + " WHERE name = '' LIMIT 1 LOCK IN SHARE MODE"}
 		if branches[i].xid != "" {
-			statements = append(statements, fmt.Sprintf("INSERT INTO %s VALUES ('%s')", catalog.GateTable, gtrid),
-				fmt.Sprintf("DELETE FROM %s WHERE name = '%s'", catalog.GateTable, gtrid))
+			statements = append(statements, fmt.Sprintf("INSERT INTO %s VALUES ('%s')", catalog.FenceTable, gtrid),
+				fmt.Sprintf("DELETE FROM %s WHERE name = '%s'", catalog.FenceTable, gtrid))
 		}
 		announce := func() error { return broadcast(branches[i:i+1], toAll(statements...)) }
 		if err := keepingAlive(slices.Concat(branches[:i], branches[i+1:]), announce); err != nil {
@@ -52,10 +52,10 @@ func (gate) announceCommit(gtrid string, branches []branch) error {
 	return nil
 }
 
-func (gate) admitCommit([]*backend.Shard) (leave func()) { return func() {} }
+func (clusterFence) admitCommit([]*backend.Shard) (leave func()) { return func() {} }
 
 // admitOpening starts anew after each second that it has waited, which lets the commits behind it pass.
-func (g gate) admitOpening(statement context.Context, shards []*backend.Shard) (leave func() bool, err error) {
+func (g clusterFence) admitOpening(statement context.Context, shards []*backend.Shard) (leave func() bool, err error) {
 	ctx, cancel := context.WithTimeout(statement, openPatience)
 	defer cancel()
 	for g.openers.Acquire(ctx, 1) == nil {
@@ -83,17 +83,17 @@ func (g gate) admitOpening(statement context.Context, shards []*backend.Shard) (
 func shut(ctx context.Context, shards []*backend.Shard, conns map[*sql.DB]*sql.Conn) (blocked *backend.Shard, err error) {
 	for _, shard := range shards {
 		b := shard.Primary()
-		if conns[b.Leashed] == nil {
-			conn, err := b.Leashed.Conn(ctx)
+		if conns[b.Leased] == nil {
+			conn, err := b.Leased.Conn(ctx)
 			if err != nil {
 				return shard, err
 			}
-			conns[b.Leashed] = conn
+			conns[b.Leased] = conn
 			if err := execAll(ctx, conn, "BEGIN"); err != nil {
 				return shard, err
 			}
 		}
-		if err := conns[b.Leashed].QueryRowContext(ctx, "SELECT name FROM "+b.Table(catalog.GateTable)+" FOR UPDATE").Scan(new(string)); err != nil {
+		if err := conns[b.Leased].QueryRowContext(ctx, "SELECT name FROM "+b.Table(catalog.FenceTable)+" FOR UPDATE").Scan(new(string)); err != nil {
 			return shard, err
 		}
 	}

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	boardTimeout = 500 * time.Millisecond
-	boardLife    = time.Minute // after which its transaction is renewed
+	registryTimeout = 500 * time.Millisecond
+	registryLife    = time.Minute // after which its transaction is renewed
 )
 
 // notices are the connections of suspects, by their names.
@@ -42,7 +42,7 @@ func (d *detector) exchange(ctx context.Context, own []suspect) notices {
 		next := map[*sql.DB][]*backend.Shard{}
 		for _, connection := range slices.Concat(slices.Collect(maps.Values(all))...) {
 			if shard := d.reachable(connection); shard != nil && !visited[shard] {
-				db := shard.Primary().Leashed
+				db := shard.Primary().Leased
 				next[db], visited[shard], used[db] = append(next[db], shard), true, true
 			}
 		}
@@ -51,7 +51,7 @@ func (d *detector) exchange(ctx context.Context, own []suspect) notices {
 		}
 		maps.Copy(all, d.visit(ctx, next, posts))
 	}
-	for db, b := range d.boards {
+	for db, b := range d.registries {
 		if !used[db] {
 			b.close()
 		}
@@ -72,10 +72,10 @@ func (d *detector) visit(ctx context.Context, shards map[*sql.DB][]*backend.Shar
 	var mu sync.Mutex
 	var work guard.Group
 	for db, shards := range shards {
-		if d.boards[db] == nil {
-			d.boards[db] = &board{db: db}
+		if d.registries[db] == nil {
+			d.registries[db] = &waitRegistry{db: db}
 		}
-		b := d.boards[db]
+		b := d.registries[db]
 		work.Go(func() {
 			read := b.exchange(ctx, shards, posts)
 			mu.Lock()
@@ -87,9 +87,9 @@ func (d *detector) visit(ctx context.Context, shards map[*sql.DB][]*backend.Shar
 	return found
 }
 
-// A board is where proxies tell each other of their suspects, on one server. The rows are never
+// A waitRegistry is where proxies tell each other of their suspects, on one server. The rows are never
 // committed, and are read uncommitted: so they cost no write to a log, and vanish with their proxy.
-type board struct {
+type waitRegistry struct {
 	db     *sql.DB
 	conn   *sql.Conn // nil while nothing is posted
 	opened time.Time
@@ -97,8 +97,8 @@ type board struct {
 }
 
 // exchange replaces this proxy's posts on some shards, and returns everyone's. On an error, deadlocks within this proxy are still found.
-func (b *board) exchange(ctx context.Context, shards []*backend.Shard, posts map[*backend.Shard]notices) notices {
-	ctx, cancel := context.WithTimeout(ctx, boardTimeout)
+func (b *waitRegistry) exchange(ctx context.Context, shards []*backend.Shard, posts map[*backend.Shard]notices) notices {
+	ctx, cancel := context.WithTimeout(ctx, registryTimeout)
 	defer cancel()
 	err := b.open(ctx)
 	for shard := range b.posted {
@@ -120,7 +120,7 @@ func (b *board) exchange(ctx context.Context, shards []*backend.Shard, posts map
 	return all
 }
 
-func (b *board) post(ctx context.Context, shard *backend.Shard, posts notices) (err error) {
+func (b *waitRegistry) post(ctx context.Context, shard *backend.Shard, posts notices) (err error) {
 	var gone, added []any
 	for name := range b.posted[shard] {
 		if posts[name] == nil {
@@ -145,8 +145,8 @@ func (b *board) post(ctx context.Context, shard *backend.Shard, posts notices) (
 	return err
 }
 
-func (b *board) open(ctx context.Context) (err error) {
-	if b.conn != nil && time.Since(b.opened) < boardLife {
+func (b *waitRegistry) open(ctx context.Context) (err error) {
+	if b.conn != nil && time.Since(b.opened) < registryLife {
 		return nil
 	}
 	b.close()
@@ -157,9 +157,9 @@ func (b *board) open(ctx context.Context) (err error) {
 	return execAll(ctx, b.conn, "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED", "BEGIN")
 }
 
-func (b *board) close() {
+func (b *waitRegistry) close() {
 	if b.conn != nil {
-		rollBackAndClose(b.conn, boardTimeout)
+		rollBackAndClose(b.conn, registryTimeout)
 	}
 	b.conn, b.posted = nil, nil
 }
