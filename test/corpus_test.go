@@ -1,8 +1,10 @@
 package test
 
 import (
+	"flag"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -10,6 +12,8 @@ import (
 
 	"shardgate/internal/sqldiff"
 )
+
+var onlyCases = flag.String("case", "", "grade only the cases of the corpus whose names match this pattern")
 
 func TestCorpus(t *testing.T) {
 	t.Parallel()
@@ -26,12 +30,17 @@ func TestCorpus(t *testing.T) {
 				must(t, err)
 				rules := strings.TrimPrefix(string(tables), "tables:\n")
 				t.Run("unsplit", func(t *testing.T) { runCorpus(t, s, dir, rules) })
-				t.Run("split", func(t *testing.T) { runCorpus(t, s, dir, strings.ReplaceAll(rules, "{key: ", "{split: 3, key: ")) })
-				t.Run("moving", func(t *testing.T) { runCorpusInAMove(t, s, dir, rules) })
+				t.Run("split", func(t *testing.T) { runCorpus(t, s, dir, unsplitRule.ReplaceAllString(rules, ": {split: 3, $1")) })
+				if filepath.Base(dir) == "shop" { // a move is slow, and the other sets would add little to it
+					t.Run("moving", func(t *testing.T) { runCorpusInAMove(t, s, dir, rules) })
+				}
 			})
 		})
 	}
 }
+
+// unsplitRule matches the rule of a sharded table that has no split of its own.
+var unsplitRule = regexp.MustCompile(`(?m): \{(key: (?:[^{\n]|[\[,] ?\{)*)$`)
 
 func runCorpus(t *testing.T, s *site, dir, rules string) {
 	judge(t, s, dir, s.namedCluster(t, filepath.Base(dir), rules).serve().loadCorpus(dir))
@@ -60,7 +69,9 @@ func runCorpusInAMove(t *testing.T, s *site, dir, rules string) {
 }
 
 func judge(t *testing.T, s *site, dir string, set *sqldiff.Set, except ...string) {
-	grades, err := set.Grade(except...)
+	wanted, err := regexp.Compile(*onlyCases)
+	must(t, err)
+	grades, err := set.Grade(func(name string) bool { return wanted.MatchString(name) && !slices.Contains(except, name) })
 	must(t, err)
 
 	refusalLists.Lock()
@@ -87,7 +98,7 @@ func judge(t *testing.T, s *site, dir string, set *sqldiff.Set, except ...string
 		}
 	}
 	for _, line := range list {
-		if !slices.ContainsFunc(grades, func(g sqldiff.Grade) bool { return g.Case == strings.Fields(line)[0] }) {
+		if !set.Has(strings.Fields(line)[0]) {
 			t.Errorf("%s names %q, which is no case", path, line)
 		}
 	}

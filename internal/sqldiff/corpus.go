@@ -35,6 +35,7 @@ type insertID struct{}
 
 type testCase struct {
 	name       string
+	only       string // "mysql" or "mariadb", if the case is for that server alone
 	statements []statement
 	kind       kind
 	tables     []*table // the tables of the set that the case names
@@ -89,6 +90,8 @@ func (s statement) kind() kind {
 // answer. The count of a schema change only reflects how the server made it.
 func (s statement) countsRows() bool { return s.kind() == changesData }
 
+func isServer(name string) bool { return name == "mysql" || name == "mariadb" }
+
 func readCorpus(dir string) (*corpus, error) {
 	c := &corpus{}
 	if err := c.readTables(dir); err != nil {
@@ -113,6 +116,9 @@ func readCorpus(dir string) (*corpus, error) {
 				return nil, fmt.Errorf("%s.sql: case %q is unnamed, repeated or empty", category, tc.name)
 			}
 			seen[tc.name] = true
+			if isServer(category) {
+				tc.only = category
+			}
 			c.describe(tc)
 			c.cases = append(c.cases, tc)
 		}
@@ -192,6 +198,11 @@ func readFile(path string) ([]*testCase, error) {
 		if next.sql == "" && (line == "" || strings.HasPrefix(line, "--")) {
 			if name, ok := strings.CutPrefix(line, "-- case:"); ok {
 				cases = append(cases, &testCase{name: strings.TrimSpace(name)})
+			} else if only, ok := strings.CutPrefix(line, "-- only: "); ok {
+				if len(cases) == 0 || !isServer(only) {
+					return nil, fmt.Errorf("%s:%d: want mysql or mariadb, within a case", path, i+1)
+				}
+				cases[len(cases)-1].only = only
 			} else if list, ok := strings.CutPrefix(line, "-- args:"); ok {
 				next.prepared = true
 				if next.args, err = parseArgs(list); err != nil {

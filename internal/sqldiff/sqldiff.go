@@ -34,10 +34,15 @@ func Load(oracleDSN, subjectDSN, dir string) (*Set, error) {
 	return &Set{r, c}, r.prepare(c)
 }
 
-// Grade grades the cases, but for those that are named.
-func (s *Set) Grade(except ...string) (grades []Grade, err error) {
+// Has reports whether the set has a case of that name, for either server.
+func (s *Set) Has(name string) bool {
+	return slices.ContainsFunc(s.cases, func(tc *testCase) bool { return tc.name == name })
+}
+
+// Grade grades the wanted cases, but for those of the other server.
+func (s *Set) Grade(isWanted func(name string) bool) (grades []Grade, err error) {
 	for _, tc := range s.cases {
-		if slices.Contains(except, tc.name) {
+		if !isWanted(tc.name) || tc.only != "" && tc.only != s.flavor {
 			continue
 		}
 		o, err := s.run(tc)
