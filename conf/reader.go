@@ -33,7 +33,8 @@ type section struct {
 }
 
 func (r *reader) resolve(node *yaml.Node) *yaml.Node {
-	if r.visits++; r.visits == maxVisits {
+	r.visits++
+	if r.visits == maxVisits {
 		r.fail(node, "aliases expand to more than %d values", maxVisits)
 	}
 	if r.visits >= maxVisits || node == nil {
@@ -73,7 +74,8 @@ func (r *reader) entries(node *yaml.Node, what string) iter.Seq2[*yaml.Node, *ya
 				case repeated && source == i:
 					r.fail(key, "%s has %q twice", what, key.Value)
 				case !repeated:
-					if seen[strings.ToLower(key.Value)] = i; !yield(key, value) {
+					seen[strings.ToLower(key.Value)] = i
+					if !yield(key, value) {
 						return
 					}
 				}
@@ -183,7 +185,8 @@ func (r *reader) file(node *yaml.Node, path string) []byte {
 // text returns a value that may not be blank.
 func (s section) text(key, fallback string) string {
 	text, ok := s.scalar(s.values[key], key)
-	if text = strings.TrimSpace(text); ok && text == "" {
+	text = strings.TrimSpace(text)
+	if ok && text == "" {
 		s.fail(s.values[key], "%q is empty", key)
 	}
 	if !ok || text == "" {

@@ -72,7 +72,8 @@ func (s section) splitSettings(split *Split, t *Table) {
 	s.require("tables")
 	s.forbid("a split by month", "from", "ahead")
 	split.Tables, split.First = s.number("tables", 0, 2, maxSplit), s.number("first", 0, 0, 1_000_000)
-	if split.Numbering = s.choice("numbering", "per_shard", "per_shard", "consecutive", "interleaved"); split.Numbering == "per_shard" {
+	split.Numbering = s.choice("numbering", "per_shard", "per_shard", "consecutive", "interleaved")
+	if split.Numbering == "per_shard" {
 		split.Numbering = ""
 	} else if t.Algorithm != "mod" {
 		s.fail(s.values["numbering"], "numbering across shards applies only to a table with the mod algorithm, whose shards have an order")
@@ -80,7 +81,8 @@ func (s section) splitSettings(split *Split, t *Table) {
 	if split.Algorithm == "quotient" && t.Algorithm != "mod" {
 		s.fail(s.values["algorithm"], "a split by quotient applies only to a table with the mod algorithm")
 	}
-	if split.Name = s.text("name", split.Name); s.has("name") && (len(anyMark.FindAllString(split.Name, 2)) != 1 || !numberMark.MatchString(split.Name)) {
+	split.Name = s.text("name", split.Name)
+	if s.has("name") && (len(anyMark.FindAllString(split.Name, 2)) != 1 || !numberMark.MatchString(split.Name)) {
 		s.fail(s.values["name"], `"name" is %q; it must have {n} once, where the number goes, or {nn} for two digits, and be in quotes`, split.Name)
 	}
 }

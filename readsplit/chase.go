@@ -61,10 +61,12 @@ func (m *member) runRounds() {
 		start, r := backend.Now(), m.set.role.Load()
 		reached := false
 		guard.Try(func() { reached = m.awaitPosition(m.set.members[r.primary].backend) && r == m.set.role.Load() })
-		if c.futile.Store(!reached); reached {
+		c.futile.Store(!reached)
+		if reached {
 			c.reached.Store(int64(start))
 		}
-		if close(round); !reached {
+		close(round)
+		if !reached {
 			time.Sleep(start + ownWritePatience - backend.Now()) // without GTIDs, it fails at once
 		}
 	}

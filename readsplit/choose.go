@@ -84,7 +84,8 @@ func (r *Reader) Replicas(chosen []*backend.Backend, shards []*backend.Shard, ob
 	}
 	r.awaitOwnWrites()
 	for _, p := range r.picks {
-		if r.Reads[p.reason].Add(1); p.reason == Fresh {
+		r.Reads[p.reason].Add(1)
+		if p.reason == Fresh {
 			chosen = append(chosen, p.backend)
 		} else {
 			chosen = append(chosen, nil)
@@ -129,7 +130,8 @@ func (r *Reader) pick(shard *backend.Shard) pick {
 		case !has:
 			p.reason = ownWrite
 		}
-		if tickets += own; rand.Float64()*tickets <= own {
+		tickets += own
+		if rand.Float64()*tickets <= own {
 			p.member, p.backend = m, state.backends[m.index]
 		}
 	}

@@ -66,7 +66,8 @@ const (
 // newMonitor goes on from the server's last one, if it had any.
 func newMonitor(t *topology, server *backend.Server, last *monitor) *monitor {
 	m := &monitor{topology: t, server: server, urged: make(chan struct{}, 1)}
-	if m.health.Store(&health{}); last != nil {
+	m.health.Store(&health{})
+	if last != nil {
 		m.health.Store(last.health.Load())
 		m.disabled.Store(last.disabled.Load())
 		m.conn, m.dialed, last.conn = last.conn, last.dialed, nil
@@ -131,7 +132,8 @@ func (m *monitor) probe() {
 	}
 	h.wentSilent = timedOut && hadConn
 	m.server.SetDown(h.fault != nil && !h.doubted)
-	if m.health.Store(&h); (h.fault == nil) != (last.fault == nil) {
+	m.health.Store(&h)
+	if (h.fault == nil) != (last.fault == nil) {
 		if h.fault != nil {
 			m.log.Warn("a server does not answer", "server", m.server.Addr, "reason", err)
 		} else {

@@ -30,7 +30,8 @@ func (s *Splitter) Status(b *backend.Backend) Status {
 	h, r := m.monitor.health.Load(), m.set.role.Load()
 	status := Status{Primary: m.isPrimary(), Fault: h.fault}
 	if status.Primary {
-		if status.LagKnown, status.Reads = true, h.fault == nil && (r.trouble == nil || r.readable); r.trouble != nil {
+		status.LagKnown, status.Reads = true, h.fault == nil && (r.trouble == nil || r.readable)
+		if r.trouble != nil {
 			status.Note = "the shard takes no writes: " + r.trouble.Error()
 		}
 		return status
@@ -38,7 +39,8 @@ func (s *Splitter) Status(b *backend.Backend) Status {
 	reason, why := m.obstacle(now, 0)
 	status.Lag, status.LagKnown = m.lag(now)
 	status.Follows = h.fault == nil && h.source != sourceStopped && !m.monitor.disabled.Load()
-	if status.Reads, status.Note = reason == Fresh, why; reason == lagging && h.source == sourceStopped {
+	status.Reads, status.Note = reason == Fresh, why
+	if reason == lagging && h.source == sourceStopped {
 		status.Note += "; its replication is stopped"
 	}
 	return status

@@ -32,7 +32,8 @@ func newRanges(entries []conf.Range, shards []conf.Shard) (ranges, error) {
 		if r[i].owner < 0 {
 			return nil, fmt.Errorf("there is no shard %s", entry.Shard)
 		}
-		if r[i].open = entry.Below == ""; !r[i].open {
+		r[i].open = entry.Below == ""
+		if !r[i].open {
 			var err error
 			if r[i].below, err = parseBound(entry.Below); err != nil {
 				return nil, err
@@ -78,7 +79,8 @@ func (r ranges) predicate(key keySQL, shard int) string {
 		if !entry.open {
 			arm += " AND " + key.column + " < " + entry.below.literal()
 		}
-		if arms = append(arms, arm); i == r.index(Key{}) { // NULL goes with zero
+		arms = append(arms, arm)
+		if i == r.index(Key{}) { // NULL goes with zero
 			arms = append(arms, key.column+" IS NULL")
 		}
 	}

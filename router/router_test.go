@@ -108,7 +108,8 @@ func TestTheRingIsBalanced(t *testing.T) {
 		for i, m := range members {
 			worst = max(worst, math.Abs(counts[i]/keys*float64(total)/float64(m.Weight)-1))
 		}
-		if t.Logf("%d shards: within %.1f%%", len(members), 100*worst); worst > 0.1 {
+		t.Logf("%d shards: within %.1f%%", len(members), 100*worst)
+		if worst > 0.1 {
 			t.Fail()
 		}
 	}
@@ -119,12 +120,14 @@ func TestAFifthShardTakesAFifthOfTheKeys(t *testing.T) {
 	for i := range keys {
 		key := router.Int(int64(i))
 		if from, to := place(four, key)[0], place(five, key)[0]; from != to {
-			if moved++; to != 4 {
+			moved++
+			if to != 4 {
 				t.Fatalf("key %d moves between the old shards %d and %d", i, from, to)
 			}
 		}
 	}
-	if t.Logf("%.1f%% move", 100*moved/keys); math.Abs(moved/keys-0.2) > 0.02 {
+	t.Logf("%.1f%% move", 100*moved/keys)
+	if math.Abs(moved/keys-0.2) > 0.02 {
 		t.Fail()
 	}
 }

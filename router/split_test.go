@@ -72,7 +72,8 @@ func TestASplitIsEvenWithinEveryShard(t *testing.T) {
 				worst = max(worst, math.Abs(count*tables/totals[shard]-1))
 			}
 		}
-		if t.Logf("under %s, each table is within %.1f%% of its share", table.Algorithm, 100*worst); worst > 0.05 {
+		t.Logf("under %s, each table is within %.1f%% of its share", table.Algorithm, 100*worst)
+		if worst > 0.05 {
 			t.Fail()
 		}
 	}

@@ -153,7 +153,8 @@ func (a *audit) findCopies(ctx context.Context) (err error) {
 		if err != nil {
 			return c.shard.Unavailable(err)
 		}
-		if c.Definition = definitions[strings.ToLower(c.name)]; c.Definition != nil && c.Engine != "" && (!a.table.Moving || a.table.Holders.Has(c.site.Shard)) {
+		c.Definition = definitions[strings.ToLower(c.name)]
+		if c.Definition != nil && c.Engine != "" && (!a.table.Moving || a.table.Holders.Has(c.site.Shard)) {
 			c.sql, c.notStray, a.copies = c.shard.Table(c.Name), a.table.NotStray(c.site, ""), append(a.copies, c)
 		}
 	}
@@ -166,7 +167,8 @@ func (a *audit) findCopies(ctx context.Context) (err error) {
 
 // add returns errCut once there is no room for the fault.
 func (a *audit) add(kind Kind, shard, format string, args ...any) error {
-	if a.counts[kind]++; a.counts[kind] > MaxPerKind {
+	a.counts[kind]++
+	if a.counts[kind] > MaxPerKind {
 		a.report.Cut = append(a.report.Cut, kind)
 		return errCut
 	}

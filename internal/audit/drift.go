@@ -84,7 +84,8 @@ func (a *audit) drift(ctx context.Context) (faults []Fault, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if outlines, texts = append(outlines, o), append(texts, fmt.Sprint(o)); o.parts == nil {
+		outlines, texts = append(outlines, o), append(texts, fmt.Sprint(o))
+		if o.parts == nil {
 			texts[i] = c.place // so that a lack is never the model
 		}
 	}

@@ -45,7 +45,8 @@ func (s *readers) readerFor(ctx context.Context, shard *backend.Shard) (*reader,
 // close also stops a query that was given up, which a server would run to its end.
 func (s *readers) close() {
 	for _, r := range s.all {
-		if backend.Discard(r.conn); r.failed {
+		backend.Discard(r.conn)
+		if r.failed {
 			ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
 			_, _ = r.backend.Control.ExecContext(ctx, "KILL IFNULL(IS_USED_LOCK(?), 0)", r.badge) // it may have ended by itself
 			cancel()

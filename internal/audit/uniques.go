@@ -78,7 +78,8 @@ func (s *idStream) refill(ctx context.Context, id string) error {
 		n, _ := new(big.Int).SetString(row[0], 10) // a server wrote it
 		s.ids = append(s.ids, n)
 	}
-	if s.rest = ""; len(rows) == chunkRows {
+	s.rest = ""
+	if len(rows) == chunkRows {
 		s.rest = fmt.Sprint(id, " > ", s.ids[chunkRows-1])
 	}
 	return err
@@ -159,7 +160,8 @@ func lockEqualRows(ctx context.Context, key schema.Unique, condition string, hol
 		query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s LIMIT %d", value, labelOf(c.Definition, key.Columns), c.sql, condition+" AND "+c.notStray, chunkRows)
 		if err := backend.EachRow(ctx, transactions[c.reader], query+shareLock, nil, func(row []string) {
 			if row[0] != "" && !slices.Contains(shardsWith[row[0]], c.place) {
-				if shardsWith[row[0]] = append(shardsWith[row[0]], c.place); len(shardsWith[row[0]]) > 1 {
+				shardsWith[row[0]] = append(shardsWith[row[0]], c.place)
+				if len(shardsWith[row[0]]) > 1 {
 					shared, label = row[0], row[1]
 				}
 			}

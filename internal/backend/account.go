@@ -20,7 +20,7 @@ import (
 type account struct {
 	// Control is for the proxy's own work. Backends share it, so its SQL names tables by Backend.Table.
 	Control *sql.DB
-	// Leaseed is like it, for transactions that others may wait for. The server ends one that is idle for Lease.
+	// Leased is like it, for transactions that others may wait for. The server ends one that is idle for Lease.
 	Leased *sql.DB
 	// Probes is like it, for looks at rows that are being written. It reads uncommitted rows, locks no gaps, and waits a second for a table.
 	Probes *sql.DB

@@ -19,7 +19,7 @@ func (c *Conn) StartLease() {
 	c.PostAndForget(leaseStatement)
 }
 
-// PostLeaseed starts a lease, and sends statements. All must be awaited, and first the lease.
+// PostLeased starts a lease, and sends statements. All must be awaited, and first the lease.
 func (c *Conn) PostLeased(statements ...string) {
 	c.leased = true
 	c.queries([]string{leaseStatement})

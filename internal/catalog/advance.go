@@ -120,7 +120,8 @@ func (m *Move) amend(ctx context.Context, conn *sql.Conn, edit func(*record) err
 	if _, err = conn.ExecContext(ctx, "BEGIN"); err == nil {
 		err = edit(r)
 	}
-	if r.Revision++; err == nil {
+	r.Revision++
+	if err == nil {
 		err = r.write(ctx, conn, m.Home())
 	}
 	if err == nil {

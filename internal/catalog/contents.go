@@ -57,7 +57,8 @@ func (s *refresh) readContents(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.profile = s.catalog.Profile(); s.profile == nil {
+	s.profile = s.catalog.Profile()
+	if s.profile == nil {
 		s.profile, err = readProfile(ctx, s.leader())
 	}
 	if err != nil {
@@ -136,7 +137,8 @@ func (c *contents) readProgram(ctx context.Context, shard *backend.Shard, kind, 
 	err := backend.EachRow(ctx, shard.Control(), "SHOW CREATE "+kind+" "+shard.Table(name), nil, func(row []string) {
 		program.Mode, program.SQLMode, program.Text = sqltext.ParseMode(row[1])|sqltext.UTF8, row[1], row[2]
 	})
-	if c.programs[key] = program; backend.ErrorNumber(err) != 0 { // it stays hidden
+	c.programs[key] = program
+	if backend.ErrorNumber(err) != 0 { // it stays hidden
 		return nil
 	}
 	return err
@@ -173,7 +175,8 @@ func withoutQualifier(text, database string) string {
 // disableViews keeps from the shards the views that would see one shard's part of a table there, or write to one copy.
 func (c *contents) disableViews(d *schema.Database) {
 	for name, text := range c.views {
-		if c.views[name] = d.LogicalSQL(text, sqltext.Dialect{}); d.Tables[name] != nil {
+		c.views[name] = d.LogicalSQL(text, sqltext.Dialect{})
+		if d.Tables[name] != nil {
 			d.Tables[name].ViewText = c.views[name]
 		}
 	}

@@ -68,7 +68,8 @@ func (h *holder) follow(ctx context.Context, c *Cluster, latch Latch) {
 		h.release()
 		h.since = time.Now()
 	}
-	if h.latch = latch; latch == 0 {
+	h.latch = latch
+	if latch == 0 {
 		return
 	}
 	if h.shards == nil {

@@ -69,7 +69,8 @@ func withPassword(address string, shards []conf.Shard) conf.Secret {
 	}
 	for _, shard := range slices.Backward(shards) {
 		if other, err := mysql.ParseDSN(string(shard.Primary)); err == nil && other.User == dsn.User {
-			if dsn.Passwd = other.Passwd; other.Addr == dsn.Addr {
+			dsn.Passwd = other.Passwd
+			if other.Addr == dsn.Addr {
 				break
 			}
 		}

@@ -78,7 +78,8 @@ func (k *schemaTracker) keepMonths(ctx context.Context) {
 			isInFlux := c.Database.Moving || k.catalog.sightings.tables()[c.Database.NameOf(t)]
 			return !t.ByMonth() || t.Definition == nil || t.Unusable != nil || isInFlux || c == complete && t.Parts() >= monthsDue(t.Rule.Split)
 		})
-		if pause = monthInterval; len(tables) == 0 {
+		pause = monthInterval
+		if len(tables) == 0 {
 			continue
 		}
 		if done, err := c.makeMonths(ctx, tables); done {
@@ -115,7 +116,8 @@ func (c *Cluster) makeMonths(ctx context.Context, tables []*schema.Table) (done 
 			return false, fmt.Errorf("table %s: %w", t.Name(), err)
 		}
 	}
-	if release(); slices.ContainsFunc(tables, func(t *schema.Table) bool { return t.Parts() < monthsDue(t.Rule.Split) }) {
+	release()
+	if slices.ContainsFunc(tables, func(t *schema.Table) bool { return t.Parts() < monthsDue(t.Rule.Split) }) {
 		c.tracker.recheck(ctx, time.Now())
 	}
 	return true, nil

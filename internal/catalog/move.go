@@ -81,7 +81,8 @@ func (s *refresh) planMove(context.Context) (err error) {
 			t = s.database.Table(name)
 			s.database.Tables[name] = t
 		}
-		if t.Moving = marked.Moving; t.Sharded() { // elsewhere, strays are in physical tables that no statement reads
+		t.Moving = marked.Moving
+		if t.Sharded() { // elsewhere, strays are in physical tables that no statement reads
 			t.Strays = marked.Strays
 			t.Strays.Intersect(&t.Holders)
 		}
@@ -108,7 +109,8 @@ func (s *refresh) fileIs(l layout) bool {
 func listed(tables map[string]placement) map[string]placement {
 	kept := map[string]placement{}
 	for name, p := range tables {
-		if p.KeyKind, p.Months = "", 0; !reflect.DeepEqual(p, placement{}) {
+		p.KeyKind, p.Months = "", 0
+		if !reflect.DeepEqual(p, placement{}) {
 			kept[name] = p
 		}
 	}

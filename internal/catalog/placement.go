@@ -101,7 +101,8 @@ func (l location) keeps(next location) bool {
 func (l location) String() string {
 	var names []string
 	for _, w := range l.Over {
-		if names = append(names, w.Name); w.Weight > 1 {
+		names = append(names, w.Name)
+		if w.Weight > 1 {
 			names[len(names)-1] += fmt.Sprintf(" (weight %d)", w.Weight)
 		}
 	}

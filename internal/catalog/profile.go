@@ -73,7 +73,8 @@ func readListings(ctx context.Context, shard *backend.Shard) (map[string]*schema
 		d := all[name].Definition
 		addColumn(d, row[1:])
 		c := &d.Columns[len(d.Columns)-1]
-		if c.Nullable, c.Default = true, ""; c.Type == "varchar" && c.Length < 256 || c.Type == "enum" || c.Type == "set" {
+		c.Nullable, c.Default = true, ""
+		if c.Type == "varchar" && c.Length < 256 || c.Type == "enum" || c.Type == "set" {
 			c.Length = max(c.Length, 256)
 			c.Type, c.Declared = "varchar", fmt.Sprintf("varchar(%d)", c.Length)
 		}

@@ -229,7 +229,8 @@ func lockRecord(ctx context.Context, shard *backend.Shard) (unlock func(), err e
 func lockRecordOn(ctx context.Context, conn *sql.Conn, shard *backend.Shard) (unlock func(), err error) {
 	name := fmt.Sprintf("shardgate:record:%.16x", sha256.Sum256([]byte(shard.Primary().Schema)))
 	var granted sql.NullBool
-	if err = conn.QueryRowContext(ctx, "SELECT GET_LOCK(?, 30)", name).Scan(&granted); err == nil && !granted.Bool {
+	err = conn.QueryRowContext(ctx, "SELECT GET_LOCK(?, 30)", name).Scan(&granted)
+	if err == nil && !granted.Bool {
 		err = errors.New("another proxy holds it")
 	}
 	return func() {

@@ -100,7 +100,8 @@ func (s *refresh) checkCopies(ctx context.Context, name string, t *schema.Table,
 	digests := make([]string, len(shards))
 	for i, shard := range shards {
 		spelled, err := s.spelling(ctx, shard, name)
-		if digests[i] = "0"; spelled != "" {
+		digests[i] = "0"
+		if spelled != "" {
 			err = shard.Control().QueryRowContext(ctx, "SELECT "+digestSum(t.Definition)+" FROM "+shard.Table(spelled)).Scan(&digests[i])
 		}
 		if err != nil {

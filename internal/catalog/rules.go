@@ -144,7 +144,8 @@ func (s *refresh) disableTable(t *schema.Table, reason error) {
 	if !slices.Contains(s.intents.tables, strings.ToLower(t.Name())) { // or no proxy could start, to complete the change
 		s.faults = append(s.faults, fmt.Errorf("table %s.%s: %w", s.file.Name, t.Name(), reason))
 	}
-	if t.Unusable = reason; wire.Code(reason) == 0 {
+	t.Unusable = reason
+	if wire.Code(reason) == 0 {
 		t.Unusable = wire.Errorf(mysql.ER_CRASHED_ON_USAGE, "Table %s cannot be used: %v", t.Name(), reason)
 	}
 }

@@ -76,7 +76,8 @@ func (c *contents) splitDefinition(t *schema.Table, shard int) *schema.Definitio
 
 // hideParts takes the physical tables of split ones out of a database, and their names out of its foreign keys.
 func (s *refresh) hideParts(d *schema.Database) error {
-	if d.ListSplits(); s.next.Move != nil {
+	d.ListSplits()
+	if s.next.Move != nil {
 		for name, p := range s.next.Move.Other.Tables {
 			if p.Split == (split{}) {
 				continue
@@ -103,14 +104,16 @@ func (s *refresh) checkSplit(ctx context.Context, name string, t *schema.Table, 
 	}
 	if !recorded.isHome() {
 		for _, site := range old.Sites() {
-			if refusal, err = s.checkEmptyPart(ctx, old, t, site); refusal != nil {
+			refusal, err = s.checkEmptyPart(ctx, old, t, site)
+			if refusal != nil {
 				return fmt.Errorf("%w: it was placed as %q, and the file says %q; restore the rule, or move it with RESHARD", refusal, recorded.location, wanted.location), nil
 			} else if err != nil {
 				return nil, err
 			}
 		}
 	}
-	if refusal, err = s.checkRows(ctx, name, t, s.up()); refusal != nil || err != nil || t.Split == nil {
+	refusal, err = s.checkRows(ctx, name, t, s.up())
+	if refusal != nil || err != nil || t.Split == nil {
 		return refusal, err
 	}
 	return s.checkLookalikes(ctx, t)

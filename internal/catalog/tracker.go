@@ -163,7 +163,8 @@ func (k *schemaTracker) record(ctx context.Context, s *refresh, mode syncMode) *
 	}
 	defer unlock()
 	if !s.isStillAsRead(ctx, s.leader()) {
-		if s = k.refresh(ctx); !s.needsRecording(mode) {
+		s = k.refresh(ctx)
+		if !s.needsRecording(mode) {
 			return s
 		}
 	}
@@ -172,7 +173,8 @@ func (k *schemaTracker) record(ctx context.Context, s *refresh, mode syncMode) *
 		k.revision.Store(s.next.Revision)
 	}
 	if err := s.store(ctx); err != nil {
-		if s.err = err; backend.ErrorNumber(err) != 0 { // the server is up, and refuses
+		s.err = err
+		if backend.ErrorNumber(err) != 0 { // the server is up, and refuses
 			s.faults = append(s.faults, err)
 		}
 	}
@@ -244,7 +246,8 @@ func (s *refresh) admit(version uint64) {
 func (k *schemaTracker) report(s *refresh) {
 	current := map[string]bool{}
 	for _, problem := range s.problems() {
-		if current[problem.Error()] = true; !k.logged[problem.Error()] {
+		current[problem.Error()] = true
+		if !k.logged[problem.Error()] {
 			k.catalog.log.Warn("part of a database is unavailable", "database", k.file.Name, "reason", problem)
 		}
 	}

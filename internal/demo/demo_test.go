@@ -27,7 +27,8 @@ func TestTheDemoAnswersItsOwnQueriesAndCleansUp(t *testing.T) {
 	var printed string
 	for lines := bufio.NewReader(output); !strings.Contains(printed, "Ctrl-C"); {
 		line, err := lines.ReadString('\n')
-		if printed += line; err != nil {
+		printed += line
+		if err != nil {
 			t.Fatalf("%v after %s", err, printed)
 		}
 	}
@@ -68,7 +69,8 @@ func addShard(t *testing.T, db *sql.DB, path string) {
 	}
 	for _, statement := range []string{"RESHARD PLAN", "RESHARD START", "RESHARD SWITCH", "RESHARD FINISH"} {
 		for deadline := time.Now().Add(time.Minute); err == nil; time.Sleep(50 * time.Millisecond) {
-			if _, err = db.Exec(statement); err == nil || !strings.Contains(err.Error(), "state copying") || time.Now().After(deadline) {
+			_, err = db.Exec(statement)
+			if err == nil || !strings.Contains(err.Error(), "state copying") || time.Now().After(deadline) {
 				break
 			}
 			err = nil

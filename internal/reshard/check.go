@@ -157,7 +157,8 @@ func (m *mover) fingerprints(ctx context.Context) (map[string]string, error) {
 				err = backend.EachRow(ctx, m.links[p.shard].reader, "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ? AND EVENT_OBJECT_TABLE = ?",
 					[]any{m.Shards[p.shard].Primary().Schema, p.name}, func(row []string) { definition += row[0] })
 			}
-			if hash.Write([]byte(definition)); err != nil {
+			hash.Write([]byte(definition))
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -45,7 +45,8 @@ func (m *mover) doChunk(ctx context.Context) error {
 			places = append(places, l.place)
 		}
 	}
-	if m.Note = m.lagging(places); m.Note != "" {
+	m.Note = m.lagging(places)
+	if m.Note != "" {
 		return nil
 	}
 	chunk, rest, err := m.nextChunk(ctx, t, places)
@@ -60,7 +61,8 @@ func (m *mover) doChunk(ctx context.Context) error {
 	took := max(time.Since(start), time.Millisecond)
 	m.Rows[verb] += n
 	m.Rate += (float64(n)/took.Seconds() - m.Rate) / 2
-	if m.Cursor = rest; rest == "" {
+	m.Cursor = rest
+	if rest == "" {
 		m.Todo, m.chunkRows = m.Todo[1:], firstChunkRows
 	} else {
 		fitting := max(int(time.Duration(m.chunkRows)*chunkTime/took), smallChunkRows)

@@ -88,7 +88,8 @@ func (m *mover) checkDoubted(ctx context.Context) error {
 func (m *mover) checkEmpty(ctx context.Context, l *leftover, reason string) error {
 	var rows []tuple
 	err := m.eachStray(ctx, l.table, l.place, region{"TRUE", true}, exports(l.table.primary), func(cells []wire.Value) error {
-		if rows = append(rows, tupleOf(l.table.primary, cells)); len(rows) == namedRows {
+		rows = append(rows, tupleOf(l.table.primary, cells))
+		if len(rows) == namedRows {
 			return errSearched
 		}
 		return nil

@@ -52,7 +52,8 @@ func (r *Resharder) Command(ctx context.Context, verb string, databases []string
 		return err
 	}
 	c := commands[verb]
-	if all = slices.DeleteFunc(all, Status.hasEnded); len(all) == 0 {
+	all = slices.DeleteFunc(all, Status.hasEnded)
+	if len(all) == 0 {
 		return errors.New("no move is under way")
 	}
 	for _, s := range all {
@@ -108,7 +109,8 @@ func (r *Resharder) await(ctx context.Context, s Status, patience time.Duration,
 	defer cancel()
 	for ; ctx.Err() == nil; sleep(ctx, answerInterval) {
 		if now, err := r.statusOf(ctx, s.home); err == nil {
-			if s = now; isOver(s) {
+			s = now
+			if isOver(s) {
 				break
 			}
 		}
@@ -128,7 +130,8 @@ func (r *Resharder) awaitEnd(ctx context.Context, s Status, w desiredState) erro
 
 // awaitSwitch takes the desired state back if it gives up, so that no switch comes later and unlooked for.
 func (r *Resharder) awaitSwitch(ctx context.Context, s Status) error {
-	if s = r.await(ctx, s, switchPatience, func(s Status) bool { return s.desired != wantSwitch }); s.desired == wantSwitch {
+	s = r.await(ctx, s, switchPatience, func(s Status) bool { return s.desired != wantSwitch })
+	if s.desired == wantSwitch {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endPatience)
 		defer cancel()
 		err := wantRun.replace(ctx, s.home.Control(), s.home, wantSwitch)

@@ -33,7 +33,8 @@ func (m *mover) checkEvicted(ctx context.Context, l *leftover, condition, reason
 		return err
 	}
 	served, err := m.servedDigests(ctx, l.table, primariesOf(rows))
-	if rows = keep(rows, func(s stray) bool { return !served[s.digest] }); err != nil || rows == nil {
+	rows = keep(rows, func(s stray) bool { return !served[s.digest] })
+	if err != nil || rows == nil {
 		return err
 	}
 	return m.haltAt(l.table, evictedFrom(l.table, l.shard), primariesOf(rows), reason+", and were taken out of "+l.place.name+" to make room for others")

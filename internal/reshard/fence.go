@@ -176,7 +176,8 @@ func (m *mover) endAbandoned(ctx context.Context, left []connection) error {
 	claims, err := catalog.TakeClaims(ctx, m.home(), m.Home())
 	unclaimed := keep(left, func(c connection) bool { return !slices.Contains(claims, catalog.Claim(c.Shard, c.id)) })
 	abandoned := keep(unclaimed, func(c connection) bool { return slices.Contains(m.unclaimed, c) })
-	if m.unclaimed = unclaimed; err != nil || left == nil {
+	m.unclaimed = unclaimed
+	if err != nil || left == nil {
 		return err
 	}
 	for _, c := range abandoned {
@@ -223,7 +224,8 @@ func (m *mover) registered(ctx context.Context) (all []connection, err error) {
 			ctx, cancel := context.WithTimeout(ctx, time.Second)
 			err := backend.EachRow(ctx, b.Control, "SELECT ID FROM information_schema.PROCESSLIST WHERE IS_USED_LOCK(CONCAT(?, ID)) = ID",
 				[]any{m.LockPrefix()}, func(row []string) { all = append(all, connection{b, row[0]}) })
-			if cancel(); err != nil {
+			cancel()
+			if err != nil {
 				return nil, fmt.Errorf("%s: %w", b, err)
 			}
 		}

@@ -92,7 +92,8 @@ func (m *mover) watches() map[place]*watch {
 		}
 		if w := (&watch{columns: t.Definition.Columns, reactions: m.reactionsTo(name, t)}); w.reactions != nil || t.Moving {
 			for _, p := range newSide(t).places {
-				if all[p] = w; t.Rule.Global && p.shard != schema.Home { // the home shard's copy stands for all
+				all[p] = w
+				if t.Rule.Global && p.shard != schema.Home { // the home shard's copy stands for all
 					all[p] = &watch{}
 				}
 			}
@@ -174,7 +175,8 @@ func (m *mover) catchUp(ctx context.Context) (inStep bool, err error) {
 			err = m.tolerate(err)
 		}
 	}
-	if inStep = err == nil && len(m.changed) == 0; inStep {
+	inStep = err == nil && len(m.changed) == 0
+	if inStep {
 		m.setPositions(positions)
 	}
 	return inStep, err

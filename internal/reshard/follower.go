@@ -202,7 +202,8 @@ func (f *follower) take(ctx context.Context, c changes) (resume position, suspec
 	c.absorb(f.committed)
 	clear(f.committed)
 	resume, suspects, f.suspects = f.at, f.suspects, false
-	if f.branches = slices.DeleteFunc(f.branches, func(b *xaBranch) bool { return b.changes == nil }); len(f.branches) > 0 {
+	f.branches = slices.DeleteFunc(f.branches, func(b *xaBranch) bool { return b.changes == nil })
+	if len(f.branches) > 0 {
 		resume = f.branches[0].start
 	}
 	return resume, suspects, err

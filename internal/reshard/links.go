@@ -91,7 +91,8 @@ func openLinks(ctx context.Context, shards []*backend.Shard, optional func(shard
 			continue
 		}
 		var err error
-		if all[i], err = openLink(ctx, b); err != nil && (optional == nil || !optional(i)) {
+		all[i], err = openLink(ctx, b)
+		if err != nil && (optional == nil || !optional(i)) {
 			all.close()
 			return nil, fmt.Errorf("%s cannot be reached: %w", b, private(err.Error())) // whatever its number, it may pass
 		}
@@ -170,7 +171,8 @@ func (all links) whileInRole(ctx context.Context) (inRole context.Context, stop 
 
 func (all links) close() {
 	for _, l := range all.distinct() {
-		if backend.Discard(l.reader); l.writer != nil {
+		backend.Discard(l.reader)
+		if l.writer != nil {
 			backend.Discard(l.writer)
 		}
 	}

@@ -74,7 +74,8 @@ func (m *mover) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer m.stopFollowing()
-	if err = m.resume(inRole); err == nil || errors.Is(err, catalog.ErrOvertaken) {
+	err = m.resume(inRole)
+	if err == nil || errors.Is(err, catalog.ErrOvertaken) {
 		return err
 	}
 	if _, isHalt := errors.AsType[halt](err); isHalt {
@@ -93,7 +94,8 @@ func (m *mover) awaitCommand(ctx context.Context) (isWanted bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		if m.desired, _ = reconcile(m.Stage(), w, p); !m.desired.isIdle() {
+		m.desired, _ = reconcile(m.Stage(), w, p)
+		if !m.desired.isIdle() {
 			return true, nil
 		}
 	}
@@ -229,7 +231,8 @@ func (m *mover) keepInStep(ctx context.Context) error {
 		if inStep && len(m.Todo) > 0 {
 			err = m.doChunk(ctx)
 		}
-		if m.Ready = m.Ready || inStep && len(m.Todo) == 0; err == nil && m.desired == wantSwitch {
+		m.Ready = m.Ready || inStep && len(m.Todo) == 0
+		if err == nil && m.desired == wantSwitch {
 			if switched, err := m.trySwitch(ctx); switched || err != nil {
 				return err
 			}

@@ -61,7 +61,8 @@ func (t *tracker) advance(event *replication.BinlogEvent) bool {
 // logStatus returns the binary log's file, its size, the only databases that it has if any, and those that it lacks.
 func (l *link) logStatus(ctx context.Context) (status [4]string, err error) {
 	note := func(row []string) { copy(status[:], row) }
-	if err = backend.EachRow(ctx, l.reader, "SHOW BINARY LOG STATUS", nil, note); backend.ErrorNumber(err) == mysql.ER_PARSE_ERROR {
+	err = backend.EachRow(ctx, l.reader, "SHOW BINARY LOG STATUS", nil, note)
+	if backend.ErrorNumber(err) == mysql.ER_PARSE_ERROR {
 		err = backend.EachRow(ctx, l.reader, "SHOW MASTER STATUS", nil, note) // its name before MySQL 8.2, and on MariaDB
 	}
 	return status, err

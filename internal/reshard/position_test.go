@@ -28,7 +28,8 @@ func TestAPositionNeverWrapsAroundInAHugeFile(t *testing.T) {
 	}
 	log.advance(logEvent(&replication.RotateEvent{NextLogName: []byte("binlog.000002"), Position: firstOffset}, 40, end+40))
 	log.advance(logEvent(&replication.GTIDEvent{}, gtidSize, 200+gtidSize))
-	if offsets = append(offsets, log.at.Offset); !slices.Equal(offsets, []uint32{1000, 1000, 200}) || log.at.File != "binlog.000002" {
+	offsets = append(offsets, log.at.Offset)
+	if !slices.Equal(offsets, []uint32{1000, 1000, 200}) || log.at.File != "binlog.000002" {
 		t.Errorf("the offsets were %v, the last in %s", offsets, log.at.File)
 	}
 }

@@ -31,7 +31,8 @@ func (m *mover) prepare(ctx context.Context) (err error) {
 		err = m.checkColumns(ctx)
 	}
 	for err == nil && len(m.Todo) > 0 && m.Todo[0].Verb == checking {
-		if err = m.work(ctx); m.desired != wantRun {
+		err = m.work(ctx)
+		if m.desired != wantRun {
 			return cmp.Or(err, catalog.ErrOvertaken)
 		}
 	}
@@ -162,7 +163,8 @@ func (m *mover) raiseCounters(ctx context.Context) error {
 		var highest uint64
 		for _, p := range t.own.places {
 			_, next, err := m.showCreate(ctx, p)
-			if highest = max(highest, next); err != nil {
+			highest = max(highest, next)
+			if err != nil {
 				return err
 			}
 		}

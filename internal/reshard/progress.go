@@ -96,7 +96,8 @@ func (p *progress) doubt(table string) {
 	if p.Cursor != "" {
 		waiting = waiting[1:]
 	}
-	if p.Ready = false; !slices.Contains(waiting, again) {
+	p.Ready = false
+	if !slices.Contains(waiting, again) {
 		p.Todo = append(p.Todo, again)
 	}
 }

@@ -118,7 +118,8 @@ func (m *mover) acceptStrays(ctx context.Context, l *leftover, condition string)
 	var r receipt
 	t := l.table
 	add := func(cells []wire.Value) (err error) {
-		if r.add(cells); len(r.hashes) == hashesPerReceipt*hashBytes {
+		r.add(cells)
+		if len(r.hashes) == hashesPerReceipt*hashBytes {
 			err, r = m.writeReceipt(ctx, t, l.shard, r), receipt{}
 		}
 		return err

@@ -116,7 +116,8 @@ func (s *Status) describe(p progress) {
 		if v != copying {
 			total = p.Rows[copying]
 		}
-		if s.Step, s.Rate = string(v)+" "+p.Todo[0].Table, int64(p.Rate); s.Rate > 0 {
+		s.Step, s.Rate = string(v)+" "+p.Todo[0].Table, int64(p.Rate)
+		if s.Rate > 0 {
 			s.Left = time.Duration(max(1, (total-p.Rows[v])/s.Rate)) * time.Second
 		}
 	case s.desired.isEnding():

@@ -54,7 +54,8 @@ func (m *mover) compare(ctx context.Context, t *table, r region) (n int64, diffe
 	balance, selected := map[copyOf]int{}, exports(t.primary)+", "+schema.Digest(slices.Concat(t.stored, t.computed))
 	count := func(p place, cells []wire.Value, change int) {
 		c := copyOf{p, tupleOf(t.primary, cells), string(cells[len(t.primary)].Data)}
-		if balance[c] += change; balance[c] == 0 {
+		balance[c] += change
+		if balance[c] == 0 {
 			delete(balance, c)
 		}
 	}

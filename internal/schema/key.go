@@ -112,7 +112,8 @@ func (t *Table) keys(c Constant) (low, high router.Key, ok bool) {
 	switch kind := t.Key.KeyKind(); kind {
 	case IntegerKey:
 		c = c.AsInteger()
-		if low, ok = router.Uint(c.Magnitude), c.Kind == Integer; c.Negative {
+		low, ok = router.Uint(c.Magnitude), c.Kind == Integer
+		if c.Negative {
 			low, ok = router.Int(int64(-c.Magnitude)), c.Magnitude <= 1<<63
 		}
 	case TimeKey:

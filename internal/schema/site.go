@@ -63,7 +63,8 @@ func (t *Table) IsSoleKey(c *Column) bool {
 
 // SiteOf places a row of a sharded table, given the values of its KeyColumns.
 func (t *Table) SiteOf(values []Constant) (site Site, err error) {
-	if site.Shard, err = t.Place(values[0]); err == nil && t.Split != nil {
+	site.Shard, err = t.Place(values[0])
+	if err == nil && t.Split != nil {
 		site.Part, err = t.Split.Place(values[1])
 	}
 	return site, err

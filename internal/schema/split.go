@@ -32,7 +32,8 @@ func (t *Table) split(shards int) (err error) {
 		t.Split.shards = append(t.Split.shards, part)
 	}
 	parts, numbered := rule.Tables, 1
-	switch t.Split.layout = fmt.Sprint(rule.Algorithm, " ", parts); rule.Algorithm {
+	t.Split.layout = fmt.Sprint(rule.Algorithm, " ", parts)
+	switch rule.Algorithm {
 	case "month":
 		t.Split.layout, parts = rule.From, MaxParts
 	case "quotient":

@@ -51,7 +51,8 @@ func NewTable(rule conf.Table, over []conf.Shard, d *Database) (*Table, error) {
 				t.layout += fmt.Sprint(" ", shard.Name, "*", shard.Weight)
 			}
 		}
-		if t.Holders = d.All; rule.Split.Algorithm != "" {
+		t.Holders = d.All
+		if rule.Split.Algorithm != "" {
 			return t, t.split(len(over))
 		}
 	case rule.Global:

@@ -107,7 +107,8 @@ func (c *Column) Literal(dst []byte, v *wire.Value) []byte {
 	case c.integerBits() > 0 || c.Type == "decimal" || c.Type == "bit" || c.hasEmptyMember():
 		return append(dst, data...)
 	case c.Type == "float" || c.Type == "double":
-		if dst = append(dst, data...); !bytes.ContainsRune(data, 'e') {
+		dst = append(dst, data...)
+		if !bytes.ContainsRune(data, 'e') {
 			dst = append(dst, "e0"...)
 		}
 		return dst

@@ -38,7 +38,8 @@ func (d *Diagnostics) Errors() (n int) {
 
 // Add records one condition.
 func (d *Diagnostics) Add(c Condition) {
-	if d.Count++; len(d.Conditions) < maxConditions {
+	d.Count++
+	if len(d.Conditions) < maxConditions {
 		d.Conditions = append(d.Conditions, c)
 	}
 }

@@ -24,12 +24,14 @@ func (s *State) SetOwn(name, value string) error {
 	word, allowed := strings.ToUpper(value), ""
 	switch name {
 	case RouteVariable:
-		if allowed = "; use 'auto' or 'primary'"; word == "AUTO" || word == "DEFAULT" || word == "PRIMARY" {
+		allowed = "; use 'auto' or 'primary'"
+		if word == "AUTO" || word == "DEFAULT" || word == "PRIMARY" {
 			s.ReadsPrimary = word == "PRIMARY"
 			return nil
 		}
 	case DatabaseCharset:
-		if s.LoadsBinary = word == "BINARY"; s.LoadsBinary {
+		s.LoadsBinary = word == "BINARY"
+		if s.LoadsBinary {
 			return nil
 		}
 		return wire.Refuse("this value of "+name, "each shard's connection has its database's", "give LOAD DATA a CHARACTER SET")
@@ -40,7 +42,8 @@ func (s *State) SetOwn(name, value string) error {
 		}
 	case MaxLagVariable:
 		lag, err := time.ParseDuration(strings.TrimSuffix(value, "s") + "s")
-		if allowed = "; use seconds above 0, or DEFAULT"; err == nil && lag > 0 || word == "DEFAULT" || word == "NULL" {
+		allowed = "; use seconds above 0, or DEFAULT"
+		if err == nil && lag > 0 || word == "DEFAULT" || word == "NULL" {
 			s.MaxLag = lag
 			return nil
 		}

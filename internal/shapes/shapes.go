@@ -69,7 +69,8 @@ func (t *Table) Add(database string, s *sqltext.Statement, run Run) {
 	}
 	count := e.count.Add(1)
 	e.shards.Add(int64(run.Shards))
-	if e.total.Add(int64(run.Took)); int64(run.Took) > e.longest.Load() {
+	e.total.Add(int64(run.Took))
+	if int64(run.Took) > e.longest.Load() {
 		e.longest.Store(int64(run.Took))
 	}
 	if (!run.Failed || e.failures.Add(1) == count) && e.kind.Load() != uint32(run.Kind) {

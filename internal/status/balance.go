@@ -67,7 +67,8 @@ func balanceOf(d *schema.Database, t *schema.Table, counts []map[string]int64) b
 	if t.Rule.Global {
 		b.Rule, b.Rows, b.Partial = "global", fullest, b.Partial && fullest == 0
 	} else if t.Sharded() {
-		if b.Rule = t.Rule.Algorithm + " of " + t.Rule.Key; !b.Partial {
+		b.Rule = t.Rule.Algorithm + " of " + t.Rule.Key
+		if !b.Partial {
 			b.Skew = float64(fullest) * float64(len(d.Shards)) / float64(max(b.Rows, 1))
 		}
 		if t.Split != nil {

@@ -78,7 +78,8 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	for _, shard := range p.Fleet.Shards() {
 		for _, b := range shard.Backends() {
 			row := backendRow{b, p.Splitter.Status(b), b.Server.Stats()}
-			if view.Backends = append(view.Backends, row); row.Fault != nil || row.Note != "" {
+			view.Backends = append(view.Backends, row)
+			if row.Fault != nil || row.Note != "" {
 				view.Troubles++
 			}
 		}

@@ -240,7 +240,8 @@ func (c *Conn) WritePacket(parts ...[]byte) error {
 				c.spill()
 			}
 		}
-		if left -= frame; frame < maxFrame {
+		left -= frame
+		if frame < maxFrame {
 			return c.writeErr
 		}
 	}

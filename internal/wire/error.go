@@ -86,7 +86,8 @@ func ParseError(payload []byte) *Error {
 	if len(d.rest) > 5 && d.rest[0] == '#' {
 		e.State = string(d.take(6)[1:])
 	}
-	if e.Message = string(d.rest); d.truncated {
+	e.Message = string(d.rest)
+	if d.truncated {
 		return ErrMalformed
 	}
 	return e

@@ -82,8 +82,11 @@ func ParseExecute(rest []byte, params []Value, longData map[int][]byte) error {
 				return ErrMalformed
 			}
 			p.Null, p.Data = false, data
-		} else if p.Null, p.Data = hasBit(nulls, i) || p.Type == mysql.MYSQL_TYPE_NULL, nil; !p.Null {
-			p.Data = d.packed(p.Type)
+		} else {
+			p.Null, p.Data = hasBit(nulls, i) || p.Type == mysql.MYSQL_TYPE_NULL, nil
+			if !p.Null {
+				p.Data = d.packed(p.Type)
+			}
 		}
 	}
 	return d.err()

@@ -80,7 +80,8 @@ func ParseChangeUser(body []byte, first Login) (Login, error) {
 	d := decoder{rest: body}
 	l := Login{Capabilities: first.Capabilities, Collation: first.Collation, Plugin: mysql.AUTH_NATIVE_PASSWORD, User: string(d.terminated())}
 	l.Proof = append(l.Proof, d.take(d.fixed(1))...)
-	if l.Database = string(d.terminated()); len(d.rest) >= 2 {
+	l.Database = string(d.terminated())
+	if len(d.rest) >= 2 {
 		if collation := d.fixed(2); collation < 256 {
 			l.Collation = byte(collation)
 		}

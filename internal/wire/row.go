@@ -18,7 +18,8 @@ func ParseRow(dst []Value, payload []byte, columns []Column, packed bool) ([]Val
 	var nulls []byte
 	if packed {
 		d.take(1)
-		if nulls = d.take(bitmapSize(len(columns) + rowBitmapSkip)); d.truncated {
+		nulls = d.take(bitmapSize(len(columns) + rowBitmapSkip))
+		if d.truncated {
 			return dst, ErrMalformed
 		}
 	}
@@ -26,7 +27,8 @@ func ParseRow(dst []Value, payload []byte, columns []Column, packed bool) ([]Val
 		v := Value{Type: columns[i].Type, Unsigned: columns[i].Unsigned(), Packed: packed}
 		switch {
 		case packed:
-			if v.Null = hasBit(nulls, i+rowBitmapSkip); !v.Null {
+			v.Null = hasBit(nulls, i+rowBitmapSkip)
+			if !v.Null {
 				v.Data = d.packed(v.Type)
 			}
 		case len(d.rest) > 0 && d.rest[0] == nullCell:

@@ -29,7 +29,8 @@ func (c *Conn) Serve(answer func(command []byte, refusal error) error) error {
 			default:
 				c.shrinkTo(smallBuffer)
 				c.start = 0
-				if c.end, drained = c.raw.readNow(c.in); c.end == 0 {
+				c.end, drained = c.raw.readNow(c.in)
+				if c.end == 0 {
 					return drained
 				}
 			}

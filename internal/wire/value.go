@@ -96,7 +96,8 @@ func (v *Value) Integer() (negative bool, magnitude uint64) {
 
 // ParseInteger reads decimal digits with an optional minus sign.
 func ParseInteger(text []byte) (negative bool, magnitude uint64, ok bool) {
-	if negative = len(text) > 0 && text[0] == '-'; negative {
+	negative = len(text) > 0 && text[0] == '-'
+	if negative {
 		text = text[1:]
 	}
 	magnitude, err := strconv.ParseUint(string(text), 10, 64)
