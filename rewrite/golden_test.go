@@ -46,14 +46,14 @@ func TestGoldenPlansOfTheCorpus(t *testing.T) {
 	for _, rules := range sets {
 		dir := filepath.Dir(rules)
 		set := filepath.Base(dir)
-		w := newWorld(set, 4, read(t, rules), read(t, filepath.Join(dir, "schema.sql")))
+		w := newWorld(set, 4, readFile(t, rules), readFile(t, filepath.Join(dir, "schema.sql")))
 		files, _ := filepath.Glob(filepath.Join(dir, "*.sql"))
 		var blocks []string
 		for _, file := range files {
 			if filepath.Base(file) == "data.sql" {
 				continue
 			}
-			for _, statement := range readOrWrite.FindAllString(read(t, file), -1) {
+			for _, statement := range readOrWrite.FindAllString(readFile(t, file), -1) {
 				block := w.goldenBlock(strings.TrimSuffix(statement, ";"))
 				if !slices.Contains(blocks, block) {
 					blocks = append(blocks, block)
@@ -67,7 +67,7 @@ func TestGoldenPlansOfTheCorpus(t *testing.T) {
 	}
 }
 
-func read(t testing.TB, path string) string {
+func readFile(t testing.TB, path string) string {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
@@ -77,7 +77,7 @@ func read(t testing.TB, path string) string {
 
 // exampleLines returns the lines of the examples' file, less the indented answers.
 func exampleLines(t testing.TB) (lines []string) {
-	for line := range strings.Lines(read(t, examplesFile)) {
+	for line := range strings.Lines(readFile(t, examplesFile)) {
 		if !strings.HasPrefix(line, " ") {
 			lines = append(lines, strings.TrimSuffix(line, "\n"))
 		}
@@ -93,7 +93,7 @@ func compareWithGolden(t *testing.T, path string, blocks []string) {
 		}
 		return
 	}
-	want := read(t, path)
+	want := readFile(t, path)
 	for _, block := range blocks {
 		if !strings.Contains(want, block) {
 			t.Errorf("got:\n%s", block)

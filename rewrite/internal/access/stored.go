@@ -1,0 +1,35 @@
+package access
+
+import (
+	"cmp"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/wire"
+	"shardgate/rewrite/internal/draft"
+	"shardgate/rewrite/internal/program"
+)
+
+// Changes notes that the statement writes rows of a table, and so fires its triggers.
+func Changes(b *draft.Builder, d *schema.Database, t *schema.Table) error {
+	f := draft.NewDependencies(d)
+	if err := cmp.Or(Uses(b, d, t, true), program.AddTriggers(b, f, t)); err != nil {
+		return err
+	}
+	if f.Shards.Len() > 0 && f.Shards != t.Holders {
+		return wire.Refuse("a write to "+t.Name(), "it has a trigger that needs a table on another shard", "drop the trigger")
+	}
+	b.Triggered = b.Triggered || len(f.Seen) > 0
+	return Adopt(b, f)
+}
+
+// Adopt gives the plan the needs of programs that the statement runs.
+func Adopt(b *draft.Builder, f *draft.Dependencies) (err error) {
+	if f.Variables != nil || f.InsertID {
+		leaves := b.Effects()
+		leaves.Variables, leaves.InsertID = append(leaves.Variables, f.Variables...), leaves.InsertID || f.InsertID
+	}
+	for _, t := range f.Tables {
+		err = cmp.Or(err, Reaches(b, f.Database, t, f.Writes && t.Whole()))
+	}
+	return err
+}

@@ -1,0 +1,136 @@
+package ddl
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+	"shardgate/rewrite/internal/draft"
+	"shardgate/rewrite/internal/physical"
+	"shardgate/rewrite/internal/screen"
+	"shardgate/rewrite/internal/syntax"
+)
+
+func createTable(b *draft.Builder, at int) (plan.Action, error) {
+	define, name, err := startDefine(b, plan.Create, at)
+	if err != nil {
+		return nil, err
+	}
+	define.RestartsIDs = true
+	rest := syntax.Span(name.To, len(b.Tokens))
+	if err := checkStorage(b.SQL, rest); err != nil {
+		return nil, err
+	}
+	if like := b.Skip(rest.From, "("); b.Is(like, "LIKE") {
+		model, err := b.TableAt(like + 1)
+		if err != nil {
+			return nil, err
+		}
+		if physical.NameOfPart(b, model, physical.FirstPartName); model.Whole() && model.Holders != name.Holders {
+			return nil, wire.Refuse("CREATE TABLE ... LIKE "+model.Spelled, "it is not on the new table's shards", "write out its definition")
+		}
+	}
+	emptied, err := createSelect(b, define, name, rest)
+	if err != nil {
+		return nil, err
+	}
+	var clauses []sqltext.Span
+	if b.Is(rest.From, "(") && !b.Is(rest.From+1, "SELECT", "WITH", "TABLE", "(") {
+		clauses = b.Split(b.Inside(rest.From))
+	}
+	final, trial, err := foreignKeys(b, define, clauses)
+	if err != nil {
+		return nil, err
+	}
+	named, err := nameConstraints(b.SQL, define, clauses)
+	if err != nil {
+		return nil, err
+	}
+	b.Plan.Direct = syntax.Splice(b.All(), final, emptied, named)
+	define.Trial = plan.Gap{Before: plan.SQL("CREATE TABLE"), After: syntax.Splice(rest, trial, emptied)}
+	options := rest
+	if clauses != nil {
+		options.From = b.After(rest.From)
+	}
+	if !b.Is(b.Skip(rest.From, "("), "LIKE") && !namesCollation(b.SQL, options) {
+		define.Collate = plan.Gap{Before: syntax.Splice(syntax.Span(0, options.From), final, named), After: syntax.Splice(options, emptied)}
+	}
+	return define, nil
+}
+
+// namesCollation reports whether a table's options, which a query may follow, settle its character set.
+func namesCollation(s *syntax.SQL, options sqltext.Span) bool {
+	return s.Is(s.Find(options, "CHARSET", "CHARACTER", "CHAR", "COLLATE", "SELECT"), "CHARSET", "CHARACTER", "CHAR", "COLLATE")
+}
+
+// checkStorage refuses the table options that point at other databases, servers or folders.
+func checkStorage(s *syntax.SQL, options sqltext.Span) error {
+	for i := options.From; i < options.To; i++ {
+		engine := strings.ToUpper(s.Name(s.Skip(i+1, "=")))
+		if s.Is(i, "ENGINE") && slices.Contains([]string{"MERGE", "MRG_MYISAM", "FEDERATED", "CONNECT", "SPIDER"}, engine) ||
+			s.Is(i, "DIRECTORY") && s.Is(i-1, "DATA", "INDEX") && s.At(s.Skip(i+1, "=")).Kind == sqltext.String {
+			return wire.Refuse("tables whose rows are kept elsewhere", "they reach past the logical database", "use ENGINE=InnoDB, in the default folder")
+		}
+	}
+	return nil
+}
+
+// createSelect plans the query of CREATE TABLE, if it has one. Unless one shard can do all, the edits make the table empty, and an INSERT fills it.
+func createSelect(b *draft.Builder, define *plan.Define, name draft.TableName, rest sqltext.Span) ([]syntax.Edit, error) {
+	query := rest
+	for !query.Empty() && !b.Is(query.From, "SELECT", "TABLE", "WITH") || b.Is(query.From, "WITH") && b.Is(query.From+1, "PARSER", "SYSTEM") {
+		query.From++
+	}
+	if query.Empty() {
+		return nil, nil
+	}
+	for b.Is(query.From-1, "(") {
+		query.From--
+	}
+	before := len(b.Plan.Substitutions)
+	if name.Whole() && !name.Temporary && judgeDefinition(b, query, name) == nil {
+		define.ReadsRows = true
+		return nil, nil
+	}
+	b.Plan.Substitutions, b.Defining = b.Plan.Substitutions[:before], true
+	if err := judgeDefinition(b, query, draft.TableName{Table: schema.NewTemporary(""), Spelled: name.Spelled}); err != nil || name.Whole() && !name.Holders.Has(schema.Home) {
+		return nil, cmp.Or(err, error(wire.Refuse("this query in the definition of "+name.Spelled, "its shard cannot see the rows", "create the table, then insert them")))
+	}
+	for i := range syntax.TableNames(b.Statement, query) {
+		if name.Temporary && name.Definition == nil && strings.EqualFold(b.Name(i), name.Spelled) {
+			return nil, wire.Refuse("a temporary table that is filled from the table which it hides", "it is made before its query runs", "give it another name")
+		}
+	}
+	verb, options := "INSERT", syntax.Span(rest.From, query.From)
+	if b.Find(options, "IGNORE") < options.To {
+		verb = "INSERT IGNORE"
+	} else if b.Find(options, "REPLACE") < options.To {
+		verb = "REPLACE"
+	}
+	if name.Definition == nil {
+		define.Fill = &plan.Fill{Head: plan.SQL("%s INTO %s.%s", verb, sqltext.QuoteName(b.Plan.Database.Name), sqltext.QuoteName(name.Spelled)), Query: plan.Source(query)}
+	}
+	return []syntax.Edit{syntax.Replace(query, withoutRows(b.SQL, query))}, nil
+}
+
+// withoutRows avoids a derived table where it can, since that loses the columns' defaults.
+func withoutRows(s *syntax.SQL, query sqltext.Span) plan.Template {
+	unlimited := syntax.Span(query.From, s.Find(query, "LIMIT"))
+	if s.Is(query.From, "SELECT", "WITH") && s.Find(unlimited, "FOR", "LOCK", "OFFSET", "FETCH") == unlimited.To {
+		return plan.Wrap(" ", plan.Source(unlimited), " LIMIT 0")
+	}
+	return plan.Wrap(" SELECT * FROM (", plan.Source(query), ") AS source WHERE FALSE")
+}
+
+// judgeDefinition checks that the query of a new table or view needs only the shard that it is made on.
+func judgeDefinition(b *draft.Builder, query sqltext.Span, name draft.TableName) error {
+	if _, err := screen.JudgeTokens(b, query, name.Holders, false); err != nil {
+		return wire.Refuse("this query in the definition of "+name.Spelled,
+			"it reads the session, or rows that the shard on which it is made cannot see", "run the query itself instead")
+	}
+	return nil
+}

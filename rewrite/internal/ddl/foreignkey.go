@@ -1,0 +1,125 @@
+package ddl
+
+import (
+	"fmt"
+	"strings"
+
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/rewrite/internal/draft"
+	"shardgate/rewrite/internal/physical"
+	"shardgate/rewrite/internal/syntax"
+)
+
+// foreignKeys judges the references among the clauses of CREATE or ALTER TABLE. It returns the
+// edits that leave out those which are not to be enforced, and those that leave out all, for a trial.
+func foreignKeys(b *draft.Builder, define *plan.Define, clauses []sqltext.Span) (final, trial []syntax.Edit, err error) {
+	var leftOut, all []sqltext.Span
+	for _, clause := range clauses {
+		if open := b.Skip(clause.From+1, "COLUMN"); b.Is(clause.From, "ADD") && b.Is(open, "(") {
+			moreFinal, moreTrial, err := foreignKeys(b, define, b.Split(b.Inside(open)))
+			if err != nil {
+				return nil, nil, err
+			}
+			final, trial = append(final, moreFinal...), append(trial, moreTrial...)
+			continue
+		}
+		if dropsUnenforced(b.SQL, define.Table, clause) {
+			leftOut = append(leftOut, clause)
+		}
+		references := b.Find(clause, "REFERENCES")
+		if references == clause.To {
+			continue
+		}
+		key, parent, tokens, err := readForeignKey(b, clause, references)
+		if err == nil {
+			err = draft.CheckAtRest(parent)
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		all = append(all, tokens)
+		if err := define.Table.CanEnforce(key, parent); err == nil {
+			if isForeignKey(b.SQL, clause) || enforcesReferences(b.SQL) {
+				define.AddedKeys = append(define.AddedKeys, key)
+			}
+			continue
+		} else if !define.Table.Rule.UnenforcedForeignKeys {
+			return nil, nil, err
+		}
+		leftOut = append(leftOut, tokens)
+		define.LeftOut = append(define.LeftOut, fmt.Sprintf("The foreign key from %s (%s) to %s could cross shards, so it and its index are left out",
+			define.Name, strings.Join(key.Columns, ", "), key.Parent))
+	}
+	return append(final, removals(clauses, leftOut)...), append(trial, removals(clauses, all)...), nil
+}
+
+// enforcesReferences reports whether the servers make a foreign key of a REFERENCES in a column's definition.
+func enforcesReferences(s *syntax.SQL) bool { return s.Dialect.MariaDB || s.Dialect.Version >= 90000 }
+
+func isForeignKey(s *syntax.SQL, clause sqltext.Span) bool {
+	return s.HasPhrase(s.Find(clause, "FOREIGN"), "FOREIGN", "KEY") && s.Find(clause, "FOREIGN") < clause.To
+}
+
+// dropsUnenforced reports whether a clause drops a foreign key that was left out.
+func dropsUnenforced(s *syntax.SQL, t *schema.Table, clause sqltext.Span) bool {
+	if !t.Rule.UnenforcedForeignKeys || t.Definition == nil || !s.HasPhrase(clause.From, "DROP", "FOREIGN", "KEY") {
+		return false
+	}
+	return !t.Definition.HasForeignKey(s.Name(clause.To - 1))
+}
+
+// readForeignKey reads a FOREIGN KEY clause, or the REFERENCES in a column's definition, and returns its tokens too.
+func readForeignKey(b *draft.Builder, clause sqltext.Span, references int) (key schema.ForeignKey, parent *schema.Table, tokens sqltext.Span, err error) {
+	name, err := b.TableAt(references + 1)
+	if err != nil {
+		return key, nil, tokens, err
+	}
+	physical.NameOfPart(b, name, physical.PartName)
+	key.Parent, tokens = name.Spelled, syntax.Span(references, name.To)
+	if b.Is(name.To, "(") {
+		key.ParentColumns, tokens.To = b.NamesAt(name.To), b.After(name.To)
+	} else if name.Definition != nil {
+		key.ParentColumns = name.Definition.Primary
+	}
+	if b.Is(tokens.To, "MATCH") {
+		tokens.To += 2
+	}
+	for ; b.Is(tokens.To, "ON") && b.Is(tokens.To+1, "UPDATE", "DELETE") && tokens.To+2 < clause.To; tokens.To += 3 {
+		key.Follows = key.Follows || b.HasPhrase(tokens.To+1, "UPDATE", "CASCADE")
+		key.Clears = key.Clears || b.Is(tokens.To+2, "SET")
+		if b.Is(tokens.To+2, "SET", "NO") {
+			tokens.To++
+		}
+	}
+	if isForeignKey(b.SQL, clause) {
+		key.Columns, tokens = b.NamesAt(b.Find(clause, "(")), clause
+	} else {
+		column := b.Skip(b.Skip(b.Skip(b.Skip(clause.From, "ADD"), "MODIFY"), "CHANGE"), "COLUMN")
+		key.Columns, tokens.To = []string{b.Name(column)}, min(tokens.To, clause.To)
+	}
+	return key, name.Table, tokens, nil
+}
+
+// removals returns edits that cut parts out of a list of clauses, and with a whole clause its comma.
+func removals(clauses, parts []sqltext.Span) (edits []syntax.Edit) {
+	kept := false
+	for i, clause := range clauses {
+		if len(parts) == 0 || !clause.Contains(parts[0]) {
+			kept = true
+			continue
+		}
+		part := parts[0]
+		switch parts = parts[1:]; {
+		case part != clause:
+			kept = true
+		case kept:
+			part.From--
+		case i < len(clauses)-1:
+			part.To++
+		}
+		edits = append(edits, syntax.Replace(part, plan.SQL(" ")))
+	}
+	return edits
+}

@@ -1,0 +1,84 @@
+package ddl
+
+import (
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+	"shardgate/rewrite/internal/draft"
+	"shardgate/rewrite/internal/program"
+	"shardgate/rewrite/internal/screen"
+	"shardgate/rewrite/internal/syntax"
+)
+
+// createProgram puts a program where its tables are whole, and on every shard if it has no such table.
+func createProgram(b *draft.Builder, kind int) (plan.Action, error) {
+	d, name, next, err := b.ProgramAt(b.Name(kind), b.Skip(kind+1, "IF", "NOT", "EXISTS"))
+	if err != nil {
+		return nil, err
+	}
+	if d.Moving {
+		return nil, draft.ErrProgramInMove
+	}
+	f := draft.NewDependencies(d)
+	f.Seen[name] = true
+	if name.Kind == "TRIGGER" {
+		on, err := b.TableAt(b.Find(syntax.Span(next, len(b.Tokens)), "ON") + 1)
+		if err != nil {
+			return nil, err
+		}
+		if f.Shards = on.Holders; !on.Whole() {
+			return nil, wire.Refuse("a trigger on "+on.Spelled, "that table is on several shards", "do its work in the application's transaction")
+		}
+	} else if !b.Is(next, "(") {
+		return b.Unsupported("CREATE " + name.Kind + " statements of this form"), nil
+	}
+	if err := program.AddDefined(b, f); err != nil {
+		return nil, err
+	}
+	if name.Kind == "FUNCTION" && f.Writes {
+		return nil, screen.ErrWritingFunction
+	}
+	dropDefiner(b, kind)
+	program := &plan.Program{Kind: name.Kind, Name: b.Name(next - 1), Shards: f.Shards}
+	program.HasText = b.Mentions(b.All(), "CHAR", "CHARACTER", "VARCHAR", "TINYTEXT", "TEXT", "MEDIUMTEXT", "LONGTEXT", "ENUM")
+	if f.Shards.Len() == 0 {
+		program.Shards = d.All
+	}
+	if _, exists := d.Programs[name]; exists && b.HasPhrase(1, "OR", "REPLACE") {
+		program.Purges = true
+	} else if exists {
+		program.Shards = schema.Only(draft.ShardOf(d, name))
+	}
+	return program, nil
+}
+
+// dropDefiner leaves out a DEFINER before token end. The proxy's users are not the servers' accounts.
+func dropDefiner(b *draft.Builder, end int) {
+	i := b.Find(syntax.Span(0, end), "DEFINER")
+	if !b.HasPhrase(i, "DEFINER", "=") || i+3 > end {
+		return
+	}
+	next := i + 3
+	if b.Is(next, "(") || b.At(next).Kind == sqltext.UserVariable {
+		next = b.After(next)
+	}
+	b.Substitute(syntax.Span(i, next), nil)
+}
+
+func dropProgram(b *draft.Builder) (plan.Action, error) {
+	d, name, next, err := b.ProgramAt(b.Name(1), b.Skip(2, "IF", "EXISTS"))
+	if err != nil {
+		return nil, err
+	}
+	if d.Moving && name.Kind != "TRIGGER" && d.Programs[name].Shard != "" {
+		return nil, draft.ErrProgramInMove
+	}
+	if _, exists := d.Programs[name]; !exists && name.Kind == "FUNCTION" { // without a database, it could mean one of the server's own
+		if next == len(b.Tokens) && b.Is(2, "IF") {
+			return &plan.Nothing{Note: draft.MissingProgram(d, name)}, nil
+		}
+		return nil, draft.MissingProgram(d, name)
+	}
+	return &plan.Program{Kind: name.Kind, Name: b.Name(next - 1), Shards: schema.Only(draft.ShardOf(d, name)), Purges: true}, nil
+}

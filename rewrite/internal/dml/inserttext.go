@@ -1,0 +1,148 @@
+package dml
+
+import (
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+	"shardgate/rewrite/internal/access"
+	"shardgate/rewrite/internal/draft"
+	"shardgate/rewrite/internal/physical"
+	"shardgate/rewrite/internal/syntax"
+)
+
+// An InsertText is the parts of an INSERT or REPLACE. They are found by tokens,
+// as the parser needs a hundred times the size of a bulk INSERT and rejects common forms.
+type InsertText struct {
+	Target  draft.TableName
+	Head    sqltext.Span // up to the column list
+	Columns []string     // nil if there is no list
+	Body    int          // the token after that
+	rows    sqltext.Span // of the VALUES form
+	Cells   []sqltext.Span
+	tail    sqltext.Span
+	updates sqltext.Span // the assignments of ON DUPLICATE KEY UPDATE
+	alias   string       // of the new row
+
+	listed    bool // it has VALUES or SET, in a form that is understood
+	returning bool
+}
+
+// ReadInsert finds the parts of an INSERT, and notes that it changes its table.
+func ReadInsert(b *draft.Builder) (*InsertText, error) {
+	i := 1
+	for b.Is(i, "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO") {
+		i++
+	}
+	target, err := b.TableAt(i)
+	if err != nil {
+		return nil, err
+	}
+	if i = target.To; b.Is(i, "PARTITION") {
+		i = b.After(i + 1)
+	}
+	if err := access.Changes(b, b.Plan.Database, target.Table); err != nil {
+		return nil, err
+	}
+	text := &InsertText{Target: target, Head: syntax.Span(0, i), listed: true}
+	if b.Is(i, "(") && !b.Is(i+1, "SELECT", "WITH", "TABLE", "(") {
+		for _, name := range b.Split(b.Inside(i)) {
+			text.addColumn(b.SQL, name)
+		}
+		i = b.After(i)
+		text.listed = text.listed && !b.Is(i-2, ",") && !b.Is(i, "SET")
+	}
+	text.Body = i
+	end := b.Find(syntax.Span(i, len(b.Tokens)), "AS", "ON", "RETURNING")
+	switch {
+	case b.Is(i, "SET"):
+		for _, assignment := range b.Split(syntax.Span(i+1, end)) {
+			equals := b.Find(assignment, "=", ":=")
+			text.addColumn(b.SQL, syntax.Span(assignment.From, equals))
+			text.Cells = append(text.Cells, syntax.Span(min(equals+1, assignment.To), assignment.To))
+		}
+		text.listed = text.listed && text.Cells != nil && !b.Is(end-1, ",")
+	case b.Is(i, "VALUES", "VALUE"):
+		text.rows = syntax.Span(i+1, end)
+		text.listed = text.listed && areRows(b.SQL, text.rows)
+	default:
+		text.listed = false
+	}
+	text.tail = syntax.Span(end, len(b.Tokens))
+	if b.Is(end, "AS") {
+		text.alias = b.Name(end + 1)
+	}
+	returning := b.Find(text.tail, "RETURNING")
+	text.returning = returning < len(b.Tokens)
+	if update := b.Find(text.tail, "UPDATE"); b.HasPhrase(update-2, "DUPLICATE", "KEY") {
+		text.updates = syntax.Span(update+1, returning)
+	}
+	return text, nameInsertedPart(b, text)
+}
+
+func (t *InsertText) addColumn(p *syntax.SQL, name sqltext.Span) {
+	length := name.To - name.From
+	t.listed = t.listed && p.IsName(name.To-1) && (length == 1 || p.Is(name.To-2, ".") && length <= 5)
+	t.Columns = append(t.Columns, p.Name(name.To-1))
+}
+
+func areRows(s *syntax.SQL, rows sqltext.Span) bool {
+	for _, row := range s.Split(rows) {
+		folded := s.At(row.From).Kind == sqltext.Rows
+		if s.After(row.From) != row.To || !folded && (!s.Is(row.From, "(") || !s.Is(row.To-1, ")")) {
+			return false
+		}
+	}
+	depth := 0
+	for i := rows.From; i < rows.To; i++ {
+		if s.Is(i, "(") {
+			depth++
+		} else if s.Is(i, ")") {
+			depth--
+		}
+	}
+	return depth == 0 && !rows.Empty() && !s.Is(rows.To-1, ",")
+}
+
+// InsertedColumns returns the columns that a list names or, if it is nil, the visible ones.
+func InsertedColumns(d *schema.Definition, names []string) (columns []*schema.Column, err error) {
+	for i := range d.Columns {
+		if names == nil && !d.Columns[i].Invisible {
+			columns = append(columns, &d.Columns[i])
+		}
+	}
+	for _, name := range names {
+		switch column := d.Column(name); {
+		case column == nil:
+			return nil, wire.Errorf(mysql.ER_BAD_FIELD_ERROR, "Unknown column '%s' in 'field list'", name)
+		case slices.Contains(columns, column):
+			return nil, wire.Errorf(mysql.ER_FIELD_SPECIFIED_TWICE, "Column '%s' specified twice", name)
+		default:
+			columns = append(columns, column)
+		}
+	}
+	return columns, nil
+}
+
+// nameInsertedPart is nameOfPart for the target of an INSERT, which can have no alias.
+func nameInsertedPart(b *draft.Builder, text *InsertText) error {
+	if text.Target.Split == nil {
+		return nil
+	}
+	if err := physical.CheckPartsUnnamed(b.SQL, text.Target.Table, true); err != nil {
+		return err
+	}
+	physical.NameOfPart(b, text.Target, physical.PartName)
+	rest := syntax.Span(text.Head.To, len(b.Tokens))
+	if b.HasSubquery(rest) {
+		rest.From = b.OnDuplicate()
+	}
+	edits, err := physical.RequalifyAll(b, text.Target.Table, text.Target.Spelled, rest)
+	for _, e := range edits {
+		b.SubstitutePhysical(e.Span, e.With)
+	}
+	return err
+}

@@ -1,0 +1,185 @@
+package gather
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/pingcap/tidb/pkg/parser/ast"
+
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+	"shardgate/rewrite/internal/access"
+	"shardgate/rewrite/internal/dml"
+	"shardgate/rewrite/internal/draft"
+	"shardgate/rewrite/internal/resolve"
+	"shardgate/rewrite/internal/syntax"
+)
+
+// A completion finishes the plan of a gathered write, once its fragments are known.
+type completion func() error
+
+// planUpdate has the statement change the copies of its targets.
+func planUpdate(g *gatherer, n *ast.UpdateStmt) (complete completion, err error) {
+	s := g.Top
+	assigned, spans := map[*resolve.Source][]*schema.Column{}, g.Split(g.Assignments())
+	if len(spans) != len(n.List) {
+		return nil, syntax.ErrNotParsed
+	}
+	for i, assignment := range n.List {
+		for _, src := range resolve.AssignedTo(assignment.Column, s) {
+			column := src.Definition().Column(assignment.Column.Name.O)
+			switch {
+			case column == nil:
+				continue
+			case syntax.IsDefault(assignment.Expr):
+				assignDefault(g, src, column, spans[i].To-1)
+			case column.Generated && (g.Dialect.MariaDB || len(g.Databases) > 1 || g.Route.Pinned.Len() > 1): // otherwise the judge rejects it
+				g.fail(wire.Refuse("a value for the generated column "+column.Name+" over several shards", "a server would not store it", "leave it out, or give DEFAULT"))
+			}
+			if !slices.Contains(assigned[src], column) {
+				assigned[src] = append(assigned[src], column)
+			}
+		}
+		if i > 0 && slices.ContainsFunc(g.ReferencesIn(spans[i]), func(r resolve.Reference) bool {
+			src, column := s.Resolve(r.Name)
+			return assigned[src] != nil && column.Generated
+		}) {
+			g.fail(wire.Refuse("a generated column in this UPDATE", "it would not follow the assignments before it", "write out its expression"))
+		}
+	}
+	for src, columns := range assigned {
+		for i := range src.Definition().Columns {
+			if column := &src.Definition().Columns[i]; column.StampsUpdates && !slices.Contains(columns, column) {
+				assigned[src], g.Plan.ReadsClock = append(assigned[src], column), true
+			}
+		}
+	}
+	g.result.Strict = true
+	return planChange(g, &plan.Change{}, s, assigned, n.IgnoreErr)
+}
+
+// planDelete has the copies say which rows a SELECT of the same form finds.
+func planDelete(g *gatherer, n *ast.DeleteStmt) (complete completion, err error) {
+	s := g.Top
+	targets := map[*resolve.Source][]*schema.Column{}
+	var selected []plan.Template
+	for _, src := range g.Targets {
+		if src.Table == nil {
+			g.fail(wire.Errorf(mysql.ER_NON_UPDATABLE_TABLE, "The target table %s of the DELETE is not updatable", src.Alias))
+		}
+		targets[src], selected = nil, append(selected, plan.SQL("%s.%s", sqltext.QuoteName(src.Alias), plan.RowColumn))
+	}
+	if n.IsMultiTable && len(targets) != len(n.Tables.Tables) {
+		g.fail(wire.Errorf(mysql.ER_UNKNOWN_TABLE, "Unknown table in MULTI DELETE"))
+	}
+	verb := g.Find(g.All(), "DELETE")
+	last := g.Find(g.All(), "FROM")
+	if n.IsMultiTable && !n.BeforeFrom {
+		last = g.Find(g.All(), "USING")
+	}
+	g.edits = append(g.edits, syntax.Replace(syntax.Span(verb, last+1), plan.Wrap("", syntax.List(" SELECT ", selected), " FROM ")))
+	g.result.Strict = !g.Dialect.MariaDB
+	return planChange(g, &plan.Change{Deletes: true}, s, targets, n.IgnoreErr)
+}
+
+// planChange is the common end of update and delete. assigned has every target, with the columns that it gets values for.
+func planChange(g *gatherer, change *plan.Change, s *resolve.Scope, assigned map[*resolve.Source][]*schema.Column, ignores bool) (complete completion, err error) {
+	if err := cmp.Or(g.CheckWritable(), g.err); err != nil {
+		return nil, err
+	}
+	if ignores {
+		return nil, wire.Refuse("IGNORE in this UPDATE or DELETE", "which rows it skips would depend on the shards' order, or differ between copies", "leave it out")
+	}
+	for _, hint := range g.Hints { // only the copies would get it, and of a DELETE not even those
+		text := strings.ToUpper(string(g.Bytes(hint)))
+		if strings.Contains(text, "SET_VAR") && (change.Deletes || strings.Contains(text, "SQL_SAFE_UPDATES") || strings.Contains(text, "FOREIGN_KEY_CHECKS")) {
+			return nil, wire.Refuse("this SET_VAR in an UPDATE or DELETE over several shards", "the shards' writes would not get it", "SET the variable for the session")
+		}
+	}
+	sources := slices.SortedFunc(maps.Keys(assigned), func(a, b *resolve.Source) int { return a.At - b.At })
+	for i, src := range sources {
+		if src.Definition() == nil {
+			return nil, draft.MissingTable(src.Database, src.Spelled)
+		}
+		if src.Definition().Engine == "" || slices.ContainsFunc(sources[:i], func(other *resolve.Source) bool { return other.Table == src.Table }) {
+			return nil, wire.Refuse("changing "+src.Spelled+" through a view, or under two names, over several shards", "the proxy must know each row by its key", "name the table once")
+		}
+		if err := access.Changes(g.Builder, src.Database, src.Table); err != nil {
+			return nil, err
+		}
+		if g.Triggered {
+			return nil, resolve.RefuseSpread("this write to "+src.Spelled, "its triggers would see other statements")
+		}
+		change.Targets = append(change.Targets, targetOf(g, src, assigned[src], change.Deletes))
+	}
+	if change.Ordered = s.Order != nil && len(sources) == 1 && change.Targets[0].Entangled; change.Ordered && len(s.Sources) > 1 {
+		return nil, resolve.RefuseSpread("ORDER BY in an UPDATE with a join that changes a key", "the order of the rows depends on the server's plan")
+	}
+	g.result.Change = change
+	return func() error {
+		if change.Unsafe = checkSafeUpdates(g, s, change.Deletes); change.Ordered && !change.Deletes {
+			change.Order = orderOfUpdate(g)
+		}
+		for i, src := range sources {
+			t := &change.Targets[i]
+			t.Fragment = g.portion(src).fragment
+			for place, column := range t.Columns {
+				if primary := src.Definition().Primary; primary == nil || slices.Contains(primary, column.Name) {
+					t.Identity = append(t.Identity, place)
+				}
+			}
+		}
+		return nil
+	}, nil
+}
+
+// orderOfUpdate returns a SELECT of the numbers of the rows that an UPDATE of one table finds.
+func orderOfUpdate(g *gatherer) plan.Template {
+	verb, set := g.Find(g.All(), "UPDATE"), g.Assignments()
+	edits := []syntax.Edit{syntax.Replace(syntax.Span(verb, g.Skip(verb+1, "LOW_PRIORITY")), plan.SQL(" SELECT %s FROM ", plan.RowColumn)), {Span: syntax.Span(set.From-1, set.To)}}
+	return syntax.Splice(syntax.Span(0, g.Clause("ORDER").To), edits, g.Labels(g.edits...), g.edits)
+}
+
+func targetOf(g *gatherer, src *resolve.Source, assigned []*schema.Column, deletes bool) plan.Target {
+	d, p := src.Definition(), g.portion(src)
+	assigned = slices.DeleteFunc(assigned, func(column *schema.Column) bool { return column.Generated })
+	checkMembers(g, assigned)
+	t := plan.Target{Copy: &plan.Copy{}, Assigned: assigned, Moves: slices.ContainsFunc(assigned, src.Table.IsKey)}
+	if !deletes {
+		dml.Watch(&t, src.Table)
+	}
+	needed := slices.Concat(assigned, t.Watched)
+	for _, column := range p.defaulted {
+		needed = append(needed, defaultInputs(d, column)...)
+	}
+	for i := range d.Columns {
+		if column := &d.Columns[i]; t.Moves || d.Primary == nil || slices.Contains(d.Primary, column.Name) || slices.Contains(needed, column) {
+			t.Columns = append(t.Columns, column)
+		}
+	}
+	p.target, p.copy = true, t.Copy
+	p.renumbered = slices.Contains(assigned, d.AutoIncrement())
+	changes := func(name string) bool {
+		return deletes || d.Column(name).Generated || slices.Contains(assigned, d.Column(name))
+	}
+	t.Entangled = !deletes && slices.ContainsFunc(d.Uniques, func(unique schema.Unique) bool { return unique.Partial || slices.ContainsFunc(unique.Columns, changes) })
+	for _, key := range src.Database.References(d.Name) {
+		t.Entangled = t.Entangled || slices.ContainsFunc(key.ParentColumns, func(name string) bool { return d.Column(name) != nil && changes(name) })
+	}
+	t.Immobile = dml.Immobility(src.Database, d)
+	return t
+}
+
+// checkMembers refuses to write an ENUM or a SET for which the catalog may have put a ? in a member.
+func checkMembers(g *gatherer, columns []*schema.Column) {
+	for _, column := range columns {
+		if strings.Contains(column.Declared, "?") && g.Dialect.Mode&sqltext.Strict == 0 { // a strict mode fails on a member that the copy lacks
+			g.fail(wire.Refuse("writing "+column.Name+" in this statement over several shards", "the server's catalog may not show its members exactly", "use a strict sql_mode"))
+		}
+	}
+}

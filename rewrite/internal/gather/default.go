@@ -1,0 +1,111 @@
+package gather
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pingcap/tidb/pkg/parser/ast"
+
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+	"shardgate/rewrite/internal/dml"
+	"shardgate/rewrite/internal/resolve"
+	"shardgate/rewrite/internal/syntax"
+)
+
+// A copy has a column's default only if the statement may ask for it, since the catalog's text for one is not always exact.
+
+// assignDefault plans SET column = DEFAULT, where that word is the given token.
+func assignDefault(g *gatherer, src *resolve.Source, column *schema.Column, at int) {
+	p, value := g.portion(src), ""
+	switch {
+	case column.Generated:
+		value = syntax.Qualified(src.Alias, column)
+	case column.AutoIncrement:
+		value = "0"
+	case hasExactDefault(column) || !hasConstantDefault(column):
+		p.defaulted = append(p.defaulted, column)
+		return
+	default:
+		value = sqltext.QuoteName(src.Alias) + "." + plan.PartialPrefix + strconv.Itoa(len(p.fetched))
+		p.fetched = append(p.fetched, column)
+	}
+	g.edits = append(g.edits, syntax.Replace(syntax.Span(at, at+1), plan.SQL(" %s", value)))
+}
+
+// insertedDefaults returns the columns whose defaults the listed rows of an INSERT may use, and the generated ones that all leave to the server.
+func insertedDefaults(q *resolve.Query, n *ast.InsertStmt, columns []*schema.Column) (used, left []*schema.Column) {
+	for i, column := range columns {
+		given := slices.ContainsFunc(n.Lists, func(row []ast.ExprNode) bool { return i >= len(row) || !syntax.IsDefault(row[i]) })
+		asked := slices.ContainsFunc(n.Lists, func(row []ast.ExprNode) bool { return i < len(row) && syntax.IsDefault(row[i]) })
+		named := n.Lists != nil && slices.ContainsFunc(q.References, func(r resolve.Reference) bool { // before it is set, a column has its default
+			return r.Scope.Node == nil && strings.EqualFold(r.Name.Name.O, column.Name)
+		})
+		if column.Generated && asked && !given {
+			left = append(left, column)
+		} else if asked || named {
+			used = append(used, column)
+		}
+	}
+	return used, left
+}
+
+// defaultClause returns what gives a column of a copy its default, if it is among the wanted ones or DEFAULT() names it.
+func defaultClause(g *gatherer, c *plan.Copy, column *schema.Column, wanted []*schema.Column) string {
+	if column.Default == "" || !slices.Contains(wanted, column) && !callsDefault(g.SQL, column) {
+		return ""
+	}
+	construct, instead := "the default of "+column.Name+" in this statement over several shards", "write out its value"
+	if !hasExactDefault(column) {
+		g.fail(wire.Refuse(construct, "the server's catalog may not show it exactly", instead))
+	}
+	if slices.ContainsFunc(defaultInputs(c.Table.Definition, column), func(input *schema.Column) bool { return input.Generated || !slices.Contains(c.Columns, input) }) {
+		g.fail(wire.Refuse(construct, "it depends on a column that is generated or left out", instead))
+	}
+	if column.Computed && !strings.HasPrefix(column.Default, "CURRENT_TIMESTAMP") {
+		return " DEFAULT (" + column.Default + ")"
+	}
+	return " DEFAULT " + column.Default
+}
+
+func callsDefault(s *syntax.SQL, column *schema.Column) bool {
+	for i := range s.Tokens {
+		if s.HasPhrase(i, "DEFAULT", "(") && strings.EqualFold(s.Name(s.After(i+1)-2), column.Name) {
+			return true
+		}
+	}
+	return false
+}
+
+// hasExactDefault reports whether the catalog's text is surely the default. It has six digits
+// of a FLOAT, and a ? for what three bytes of UTF-8 cannot hold. MySQL's ends bytes at the first zero.
+func hasExactDefault(column *schema.Column) bool {
+	switch text := column.Default; {
+	case text == "":
+		return true
+	case strings.Contains(text, "?") || strings.HasPrefix(text, "_utf8mb4 X'") || column.Computed && !sqltext.IsASCII([]byte(text)):
+		return false
+	case !hasConstantDefault(column):
+		return true
+	}
+	return resolve.FamilyOf(column) != resolve.ByteStrings && (column.Type != "float" || strings.Trim(column.Default, "'") == "0")
+}
+
+func hasConstantDefault(column *schema.Column) bool {
+	s := dml.ReadDefault(column)
+	return !column.Computed && s.At(s.Skip(s.Skip(0, "_UTF8MB4"), "-")).Kind >= sqltext.Integer
+}
+
+// defaultInputs returns the columns that another's default is computed from.
+func defaultInputs(d *schema.Definition, column *schema.Column) (inputs []*schema.Column) {
+	s := dml.ReadDefault(column)
+	for i, t := range s.Tokens {
+		if t.Kind == sqltext.QuotedName && d.Column(s.Name(i)) != nil {
+			inputs = append(inputs, d.Column(s.Name(i)))
+		}
+	}
+	return inputs
+}

@@ -1,0 +1,48 @@
+package gather
+
+import (
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+	"shardgate/rewrite/internal/resolve"
+	"shardgate/rewrite/internal/syntax"
+)
+
+// checkSafeUpdates returns the error for a gathered UPDATE or DELETE under sql_safe_updates, or nil if a server surely allows it.
+// A server goes by its plan, which the copies cannot show.
+func checkSafeUpdates(g *gatherer, s *resolve.Scope, deletes bool) error {
+	if src := s.Sources[0]; len(s.Sources) == 1 {
+		filters, hasWhere := g.portion(src).filters, !g.Clause("WHERE").Empty()
+		needsWhere := deletes && g.Dialect.MariaDB
+		switch {
+		case s.Limit != nil && (!needsWhere || filters != nil):
+			return nil
+		case !hasWhere && (s.Limit == nil || needsWhere):
+			return wire.Errorf(mysql.ER_UPDATE_WITHOUT_KEY_IN_SAFE_MODE, "You are using safe update mode and you tried to update a table without a WHERE that uses a KEY column")
+		case len(g.Blocks) == 0 && len(g.Hints) == 0 && g.MentionOf(src.TableRef).Hints.Empty() && slices.ContainsFunc(filters, func(f filter) bool { return usesIndex(g.SQL, src, f) }):
+			return nil
+		}
+	}
+	return wire.Refuse("this UPDATE or DELETE over several shards under sql_safe_updates", "the proxy cannot tell whether one server would use a key for it",
+		"change one table with a LIMIT, or SET sql_safe_updates = 0")
+}
+
+// usesIndex reports whether a filter compares the first column of an index with literals that need no conversion of it.
+func usesIndex(s *syntax.SQL, src *resolve.Source, f filter) bool {
+	if f.equals == nil || f.equals.KeyKind() == "" || !slices.ContainsFunc(src.Definition().Indexes, func(index []string) bool { return slices.Index(index, f.equals.Name) == 0 }) {
+		return false
+	}
+	name := syntax.Span(f.references[0], s.EndOfName(f.references[0]))
+	for i := f.span.From; i < f.span.To; i++ {
+		kind := s.Tokens[i].Kind
+		isValue := kind == sqltext.String || f.equals.KeyKind() == schema.IntegerKey && (kind == sqltext.Integer || kind == sqltext.Marker)
+		if !isValue && !s.Is(i, "=", "IN", "(", ",", ")") && !name.Contains(syntax.Span(i, i+1)) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,77 @@
+package resolve
+
+import (
+	"sort"
+
+	"github.com/pingcap/tidb/pkg/parser/ast"
+
+	"shardgate/internal/plan"
+	"shardgate/internal/sqltext"
+	"shardgate/rewrite/internal/syntax"
+)
+
+// FieldSpan returns the tokens of an item in a select list, with its alias.
+func (q *Query) FieldSpan(field *ast.SelectField) sqltext.Span {
+	start := q.TokenAt(field.Offset)
+	return syntax.Span(start, q.Find(syntax.Span(start, len(q.Tokens)),
+		",", ")", "FROM", "WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK", "UNION", "INTERSECT", "EXCEPT", "ON", "INTO"))
+}
+
+// ValueSpan is fieldSpan without the alias.
+func (q *Query) ValueSpan(field *ast.SelectField) sqltext.Span {
+	tokens := q.FieldSpan(field)
+	if field.AsName.O != "" {
+		if tokens.To--; q.Is(tokens.To-1, "AS") {
+			tokens.To--
+		}
+	}
+	return tokens
+}
+
+// BlockSpan returns the tokens of a block from its select list on, or all of an UPDATE or a DELETE.
+// The last block of a set operation takes in the ORDER BY and LIMIT of the whole.
+func (q *Query) BlockSpan(s *Scope) sqltext.Span {
+	if s.Node == nil {
+		return q.All()
+	}
+	start := q.TokenAt(s.Fields[0].Offset)
+	return syntax.Span(start, min(q.Find(syntax.Span(start, len(q.Tokens)), ")", "UNION", "INTERSECT", "EXCEPT"), q.OnDuplicate()))
+}
+
+// ReferencesIn returns the names of columns in a span.
+func (q *Query) ReferencesIn(tokens sqltext.Span) []Reference {
+	from := func(at int) int {
+		return sort.Search(len(q.References), func(i int) bool { return q.References[i].At >= at })
+	}
+	if from(tokens.From) >= from(tokens.To) {
+		return nil
+	}
+	return q.References[from(tokens.From):from(tokens.To)]
+}
+
+// Labels keeps the names of the columns whose expressions the shards get in other words, by substitutions or by the given edits.
+func (q *Query) Labels(made ...syntax.Edit) []syntax.Edit {
+	changed := map[int]bool{}
+	for _, e := range made {
+		changed[e.Span.From] = true
+	}
+	for _, sub := range q.Plan.Substitutions {
+		changed[sub.Span.From] = true
+	}
+	var edits []syntax.Edit
+	for _, s := range q.Blocks {
+		for _, field := range s.Fields {
+			if _, isColumn := syntax.Bare(field.Expr).(*ast.ColumnNameExpr); len(changed) == 0 || isColumn || field.WildCard != nil || field.AsName.O != "" {
+				continue
+			}
+			whole := q.FieldSpan(field)
+			for i := whole.From; i < whole.To; i++ {
+				if changed[i] {
+					edits = append(edits, syntax.Insertion(whole.To, plan.Template{{Text: " AS "}, {Kind: plan.Label, Span: whole}}))
+					break
+				}
+			}
+		}
+	}
+	return edits
+}

@@ -1,0 +1,83 @@
+package screen
+
+import (
+	"cmp"
+	"strings"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+	"shardgate/rewrite/internal/access"
+	"shardgate/rewrite/internal/draft"
+	"shardgate/rewrite/internal/physical"
+)
+
+// JudgeTokens returns the one shard that has every table which a span could be naming,
+// given those already pinned. It takes each name for a table's, and each a.b for a database's table.
+func JudgeTokens(b *draft.Builder, within sqltext.Span, pinned schema.ShardSet, writes bool) (schema.ShardSet, error) {
+	refuse := func(reason string) error {
+		return wire.Refuse("a statement of this form", "the proxy cannot parse it, and "+reason, "write it in more common SQL")
+	}
+	d := b.Plan.Database
+	if d == nil {
+		var err error
+		if d, err = b.FindDatabase(""); err != nil {
+			return pinned, err
+		}
+	}
+	q := b.QualifiersIn(within)
+	before := len(b.Plan.Substitutions)
+	if err := Expressions(b, within); err != nil {
+		return pinned, err
+	}
+	if len(b.Plan.Substitutions) > before && b.Mentions(within, "SELECT") {
+		return pinned, refuse("it reads the session's state")
+	}
+	for i := within.From; i < within.To; i++ {
+		if !b.IsName(i) {
+			continue
+		}
+		name := b.Name(i)
+		t := d.Tables[strings.ToLower(name)]
+		if hider, err := b.Temporary(d, name); err == nil {
+			t = cmp.Or(hider, t)
+		} else if t != nil {
+			return pinned, err
+		}
+		switch {
+		case b.IsQualifier(i) && name == d.Name && !q.Standalone[name]:
+			b.DropQualifier(i)
+		case b.MayBeForeign(i, d, q):
+			return pinned, refuse("it may name another database, " + name)
+		case t == nil, b.Defining && (!t.Whole() || t.Holders == pinned):
+		case t.Sharded() || t.Rule.Global && writes:
+			return pinned, refuse(name + " is on several shards")
+		case t.Definition.IsUneven() && b.HasStar(within):
+			return pinned, draft.ErrUnevenStar
+		case t.Unusable != nil:
+			return pinned, t.Unusable
+		case t.Whole():
+			pinned.Unite(&t.Holders)
+		}
+		if t == nil || b.Defining {
+			continue
+		}
+		err := access.Reaches(b, d, t, false)
+		if writes {
+			err = access.Changes(b, d, t)
+		}
+		if err != nil {
+			return pinned, err
+		}
+	}
+	if pinned.Len() > 1 {
+		return pinned, refuse("its tables are on several shards")
+	}
+	if pinned.Len() == 0 {
+		pinned.Add(schema.Home)
+	}
+	if b.Defining {
+		return pinned, physical.NameFirstParts(b, d, within)
+	}
+	return pinned, nil
+}
