@@ -59,7 +59,7 @@ func TestAnIDStaysUniqueWhenItsTableLockIsLost(t *testing.T) {
 			(<-locker).cut()
 			other.exec(fmt.Sprintf("INSERT INTO t VALUES (%d, 2, 0)", id))
 			blocker.exec("COMMIT")
-			equal(t, errorNumber(<-late), 1205)
+			equal(t, errorNumber(<-late), map[string]uint16{"INSERT": 1062}[verb])
 		}
 		other.expect("10 2; 20 2", "SELECT id, k FROM t ORDER BY id")
 	})

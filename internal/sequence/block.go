@@ -9,11 +9,13 @@ import (
 
 // A block is the ids that a proxy has taken from the counter, and what it knows of the counter since.
 type block struct {
-	used, end uint64 // it is the ids after the one, up to and with the other
-	spare     uint64
-	renewed   backend.Moment
-	expires   backend.Moment // for new ids
-	tenancy   *tenancy
+	used, end    uint64 // it is the ids after the one, up to and with the other
+	spare        uint64
+	extendedFrom uint64 // its end before the last renewal, if nobody else has had a block since; otherwise 0
+	renewed      backend.Moment
+	expires      backend.Moment // for new ids
+	tenancy      *tenancy
+	isShared     bool // another proxy had touched the counter before the last renewal
 
 	// From othersDone on, no other proxy generates an id up to end. That is true already up to settled.
 	othersDone backend.Moment

@@ -53,6 +53,11 @@ func (c *counter) isInherited() bool {
 // renew makes b a block that serves a request.
 func (s *Sequence) renew(ctx context.Context, b *block, r Request) error {
 	b.resize(backend.Now())
+	if b.mayExtend(s.shards[schema.Home].Tenure()) {
+		if done, err := s.extend(ctx, b, r); done || err != nil {
+			return err
+		}
+	}
 	for {
 		c, done, err := s.attempt(ctx, b, r)
 		if done || err != nil {
@@ -120,7 +125,9 @@ func leftOfHold(micros int64) time.Duration {
 func (s *Sequence) reserve(ctx context.Context, conn *sql.Conn, home *backend.Backend, b *block, c *counter, r Request) (done bool, err error) {
 	next, holder := *b, c.run+":"+s.holder
 	held, others := c.held, c.others
-	if unbroken := c.holder == holder && c.last.Valid && c.last.V == b.end && b.tenancy != nil; !unbroken { // or the rest of the last block is not lost
+	isUnbroken := c.holder == holder && c.last.Valid && c.last.V == b.end && b.tenancy != nil
+	next.isShared = !isUnbroken && b.tenancy != nil
+	if !isUnbroken { // or the rest of the last block is not lost
 		next.used, next.expires, next.tenancy = max(c.last.V, b.floor), 0, &tenancy{}
 		held, others = 0, max(held, others)
 	}
@@ -130,7 +137,8 @@ func (s *Sequence) reserve(ctx context.Context, conn *sql.Conn, home *backend.Ba
 	}
 	next.end = max(c.last.V, last+min(b.spare, s.greatest-last))
 	next.renewed, next.resolved = backend.Now(), none
-	if next.othersDone = next.renewed + others; r.Count > 0 {
+	next.othersDone = next.renewed + others
+	if r.Count > 0 {
 		next.expires, held = next.renewed+idLease, hold
 	}
 	result, err := conn.ExecContext(ctx, "UPDATE "+home.Table(Table)+` SET last_id = ?, holder = ?,

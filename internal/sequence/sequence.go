@@ -62,6 +62,7 @@ type Request struct {
 // IDs are the new ids of a statement.
 type IDs struct {
 	First, Step uint64
+	Floor       uint64  // no id above it had been generated, or given through this proxy
 	Ticket      *Ticket // nil unless one was wanted, and can be had
 
 	sequence *Sequence
@@ -142,11 +143,12 @@ func (s *Sequence) cut(r Request, now backend.Moment) grant {
 		s.highestGiven.Store(max(s.highestGiven.Load(), min(r.Given, b.used)))
 	}
 	first, last, _ := r.place(b.used, b.end) // the block is known to serve it
+	floor := b.used
 	b.used = last
 	if now >= b.othersDone {
 		b.settled = b.end
 	}
-	g := grant{IDs: IDs{First: first, Step: r.Step, sequence: s, tenancy: b.tenancy}, run: b.run}
+	g := grant{IDs: IDs{First: first, Step: r.Step, Floor: floor, sequence: s, tenancy: b.tenancy}, run: b.run}
 	if r.Given > b.settled {
 		g.wait = b.othersDone - now
 	}
@@ -177,7 +179,7 @@ func (s *Sequence) fromNewBlock(ctx context.Context, r Request) (grant, error) {
 	}
 	s.mu.Lock()
 	next := s.block
-	s.renewing = true
+	next.extendedFrom, s.renewing = 0, true
 	s.mu.Unlock()
 
 	err := s.renew(ctx, &next, r)
@@ -186,6 +188,9 @@ func (s *Sequence) fromNewBlock(ctx context.Context, r Request) (grant, error) {
 	defer s.mu.Unlock()
 	if next.resets == s.block.resets { // these may have moved on meanwhile
 		next.settled, next.view = s.block.settled, s.block.view
+	}
+	if next.extendedFrom != 0 && next.view.upTo >= next.extendedFrom { // so nobody else can have one of the new ids pending
+		next.view.upTo = next.end
 	}
 	s.block, s.renewing = next, false
 	if err != nil {

@@ -30,6 +30,7 @@ type rowChanges struct {
 	rows      map[schema.Site][]row
 	highestID uint64
 	claims    []plan.Claim
+	vacated   suspects // the ids of the rows that leave each site
 
 	sites     []schema.Site // that get changes
 	exact     backend.Need
@@ -66,7 +67,10 @@ func (r *row) setValues(columns []*schema.Column, cells []wire.Value) {
 }
 
 func newRowChanges(j *job.Job, t *plan.Target, ordered bool) *rowChanges {
-	return &rowChanges{Target: t, job: j, cluster: j.Snapshot.Cluster(t.Database), ordered: ordered, rows: map[schema.Site][]row{}}
+	return &rowChanges{
+		Target: t, job: j, cluster: j.Snapshot.Cluster(t.Database), ordered: ordered,
+		rows: map[schema.Site][]row{}, vacated: suspects{},
+	}
 }
 
 // admit precedes the reading of the rows. It refuses a write that may reach more shards than are allowed, and locks a global table.
@@ -140,6 +144,9 @@ func (c *rowChanges) readUpdated(r *gather.Run, ranks map[uint64]int) error {
 			return nil
 		}
 		c.delete(origin, rank)
+		if c.Claims && !watched[0].Null {
+			c.vacated[origin.Site] = append(c.vacated[origin.Site], c.Watched[0].ParseID(watched[0].Data))
+		}
 		c.store(owner, row{verb: inserting, rank: rank}, stored, cells[len(c.Assigned):], watched)
 		return c.Immobile
 	})
@@ -165,11 +172,22 @@ func (c *rowChanges) apply() error {
 		return m.run()
 	}
 	p := newProbe(c.job, c.Table, c.cluster, c.claims)
+	if c.job.Races == 0 && c.keepsIDs() {
+		p.known = c.vacated.sorted()
+		m.add(step{maintain: func([]*backend.Conn) error { return p.recheck() }})
+		return m.run()
+	}
 	m.add(step{check: p.lockSuspects})
 	if err := m.run(); err != nil {
 		return err
 	}
 	return p.confirmUnique()
+}
+
+// keepsIDs reports whether each row takes along an id that is unique by itself. Only a client that gives one just then can be its rival.
+func (c *rowChanges) keepsIDs() bool {
+	keys := c.Table.IDKeys()
+	return len(keys) == 1 && len(keys[0].Columns) == 1 && !keys[0].Partial && !slices.Contains(c.Assigned, c.Watched[0])
 }
 
 func (c *rowChanges) sortRows() {

@@ -119,9 +119,7 @@ func (p *probe) noteOdds() {
 			p.known[a.Site], p.known[b.Site] = append(p.known[a.Site], a.ID), append(p.known[b.Site], b.ID)
 		}
 	}
-	for _, ids := range p.known {
-		slices.Sort(ids)
-	}
+	p.known.sorted()
 }
 
 // findDuplicate follows the write. It compares the known suspects with the rows that have been stored, and returns the error of a pair that are equal.

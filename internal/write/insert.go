@@ -15,10 +15,11 @@ import (
 type insertion struct {
 	*job.Job
 	*plan.Insert
-	ids      sequence.IDs // that were generated for it
-	late     raises
-	undoable bool          // the mutation that is running, even after it has succeeded
-	replies  []insertReply // to its parts
+	ids                          sequence.IDs // that were generated for it
+	late                         raises
+	givesUnused, raisesMeanwhile bool          // see rising.go
+	undoable                     bool          // the mutation that is running, even after it has succeeded
+	replies                      []insertReply // to its parts
 	progress
 }
 
@@ -69,16 +70,32 @@ func (in *insertion) divide() error {
 			return err
 		}
 	}
-	if batch.NewIDs == 0 && isDrastic(in.Table, batch.HighestID) {
-		in.late = raises{in.Table: batch.HighestID}
-	} else if batch.NewIDs > 0 || batch.HighestID > 0 {
-		request := sequence.Request{Count: batch.NewIDs, Given: batch.HighestID, WantsTicket: batch.NewIDs > 0 && in.mayUseTicket()}
+	if batch.NewIDs > 0 {
 		var err error
-		if in.ids, err = in.takeIDs(request); err != nil {
+		in.ids, err = in.takeIDs(sequence.Request{Count: batch.NewIDs, Given: batch.HighestID, WantsTicket: in.mayUseTicket()})
+		if err != nil {
 			return err
 		}
+		return batch.Divide(in.ids.First, in.ids.Step)
 	}
-	return batch.Divide(in.ids.First, in.ids.Step)
+	if err := batch.Divide(0, 0); err != nil {
+		return err
+	}
+	return in.raiseToGiven()
+}
+
+// raiseToGiven raises the counter to the ids that the client gives, unless that is to happen during the write or after it.
+func (in *insertion) raiseToGiven() (err error) {
+	switch highest := in.Batch.HighestID; {
+	case isDrastic(in.Table, highest):
+		in.late = raises{in.Table: highest}
+	case in.mayRaiseMeanwhile():
+		in.raisesMeanwhile = true
+	case highest > 0:
+		in.ids, err = in.takeIDs(sequence.Request{Given: highest})
+		in.givesUnused = err == nil && in.givesOnlyAbove(in.ids.Floor)
+	}
+	return err
 }
 
 func (in *insertion) takeIDs(r sequence.Request) (sequence.IDs, error) {

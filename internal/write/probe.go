@@ -40,6 +40,14 @@ func (s suspects) has(site schema.Site, id schema.ID) bool {
 	return found
 }
 
+// sorted puts the ids in order, and returns s.
+func (s suspects) sorted() suspects {
+	for _, ids := range s {
+		slices.Sort(ids)
+	}
+	return s
+}
+
 func (s suspects) sites() []schema.Site { return slices.SortedFunc(maps.Keys(s), schema.Site.Compare) }
 
 // A probe looks for ids at the sites where their rows are not to be stored, at all of them at once. It runs on connections

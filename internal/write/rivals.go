@@ -32,7 +32,13 @@ func (in *insertion) withClaims(streak job.Streak) error {
 		return in.underLock(streak)
 	}
 	if p := in.probe(in.Batch.Claims); !p.isAtOdds() {
-		p.hasty = in.Races == 0 && !in.Upsert && in.Plan.Leaves == nil // as a row that has a rival is stored, and so is found out
+		p.hasty = in.mayBeHasty()
+		switch {
+		case in.raisesMeanwhile:
+			return in.whileRaising(p)
+		case in.givesUnused && p.hasty && len(p.claims) < manyIDs:
+			return in.toShards(in.secondLook(p))
+		}
 		found, err := p.run()
 		if err != nil {
 			return err
