@@ -2,7 +2,6 @@ package reshard
 
 import (
 	"context"
-	"slices"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/wire"
@@ -16,33 +15,9 @@ const (
 	receiptsPerPass = 2_000_000
 )
 
-// audit lists as written directly those of some leftovers' strays for which no receipt stands.
-func (m *mover) audit(ctx context.Context, leftovers []*leftover) error {
-	var done []*leftover
-	for _, l := range leftovers {
-		if slices.Contains(done, l) {
-			continue
-		}
-		group := m.sharingReceipts(l)
-		done = append(done, group...)
-		found, err := m.findUnreceipted(ctx, group)
-		for _, l := range group {
-			switch {
-			case err != nil && isLasting(err) && m.desired.isEnding(): // which must end even so
-				m.Doubted[l.name] = "the binary log does not tell which were written directly, and they cannot be compared with what the move has copied"
-			case err != nil:
-				return err
-			default:
-				m.addWritten(l, found[l])
-			}
-		}
-	}
-	return nil
-}
-
 // sharingReceipts returns the leftovers of the same table and shard as one.
-func (m *mover) sharingReceipts(l *leftover) []*leftover {
-	return keep(m.leftovers, func(other *leftover) bool { return other.table == l.table && other.shard == l.shard })
+func (rc *receipts) sharingReceipts(l *leftover) []*leftover {
+	return keep(rc.leftovers, func(other *leftover) bool { return other.table == l.table && other.shard == l.shard })
 }
 
 // A bucket is the hashes that leave one remainder.
@@ -52,9 +27,9 @@ type bucket struct {
 }
 
 // findUnreceipted takes the leftovers of one table and shard.
-func (m *mover) findUnreceipted(ctx context.Context, group []*leftover) (map[*leftover][]tuple, error) {
+func (rc *receipts) findUnreceipted(ctx context.Context, group []*leftover) (map[*leftover][]tuple, error) {
 	all, found := make([]bucket, buckets), map[*leftover][]tuple{}
-	err := m.eachReceipted(ctx, group[0].table, group[0].shard, func(hash uint64, deleted bool) {
+	err := rc.eachReceipted(ctx, group[0].table, group[0].shard, func(hash uint64, deleted bool) {
 		if b := &all[hash%buckets]; deleted {
 			b.balance -= hash
 		} else {
@@ -62,7 +37,7 @@ func (m *mover) findUnreceipted(ctx context.Context, group []*leftover) (map[*le
 		}
 	})
 	if err == nil {
-		err = m.eachHashed(ctx, group, func(_ *leftover, _ []wire.Value, hash uint64) { all[hash%buckets].balance -= hash })
+		err = rc.eachHashed(ctx, group, func(_ *leftover, _ []wire.Value, hash uint64) { all[hash%buckets].balance -= hash })
 	}
 	for next := 0; err == nil && next < buckets; {
 		chosen := map[uint64]bool{}
@@ -72,16 +47,16 @@ func (m *mover) findUnreceipted(ctx context.Context, group []*leftover) (map[*le
 			}
 		}
 		if len(chosen) > 0 {
-			err = m.compareBuckets(ctx, group, chosen, found)
+			err = rc.compareBuckets(ctx, group, chosen, found)
 		}
 	}
 	return found, err
 }
 
 // compareBuckets adds to found the strays of some buckets that have no receipt.
-func (m *mover) compareBuckets(ctx context.Context, group []*leftover, chosen map[uint64]bool, found map[*leftover][]tuple) error {
+func (rc *receipts) compareBuckets(ctx context.Context, group []*leftover, chosen map[uint64]bool, found map[*leftover][]tuple) error {
 	t, copies := group[0].table, map[uint64]int32{}
-	if err := m.eachReceipted(ctx, t, group[0].shard, func(hash uint64, deleted bool) {
+	if err := rc.eachReceipted(ctx, t, group[0].shard, func(hash uint64, deleted bool) {
 		switch {
 		case !chosen[hash%buckets]:
 		case !deleted:
@@ -94,7 +69,7 @@ func (m *mover) compareBuckets(ctx context.Context, group []*leftover, chosen ma
 	}); err != nil {
 		return err
 	}
-	return m.eachHashed(ctx, group, func(l *leftover, primary []wire.Value, hash uint64) {
+	return rc.eachHashed(ctx, group, func(l *leftover, primary []wire.Value, hash uint64) {
 		if chosen[hash%buckets] && copies[hash] == 0 && len(found[l]) <= maxWritten {
 			found[l] = append(found[l], tupleOf(t.primary, primary))
 		}
@@ -102,7 +77,7 @@ func (m *mover) compareBuckets(ctx context.Context, group []*leftover, chosen ma
 }
 
 // eachHashed visits a group's strays. The evicted ones come last, so that it misses none on its way there, and count as the first leftover's.
-func (m *mover) eachHashed(ctx context.Context, group []*leftover, visit func(l *leftover, primary []wire.Value, hash uint64)) error {
+func (rc *receipts) eachHashed(ctx context.Context, group []*leftover, visit func(l *leftover, primary []wire.Value, hash uint64)) error {
 	t := group[0].table
 	visitAt := func(l *leftover) func([]wire.Value) error {
 		return func(cells []wire.Value) error {
@@ -112,10 +87,10 @@ func (m *mover) eachHashed(ctx context.Context, group []*leftover, visit func(l 
 	}
 	selected := exports(t.primary, t.stored)
 	for _, l := range group {
-		if err := m.eachStray(ctx, t, l.place, region{"TRUE", true}, selected, visitAt(l)); err != nil {
+		if err := rc.eachStray(ctx, t, l.place, region{"TRUE", true}, selected, visitAt(l)); err != nil {
 			return err
 		}
 	}
 	first := group[0]
-	return backend.UnlessAbsent(scan(ctx, m.links[first.shard].writer, "SELECT "+selected+" FROM "+m.sqlName(evictedFrom(t, first.shard)), visitAt(first)))
+	return backend.UnlessAbsent(scan(ctx, rc.links[first.shard].writer, "SELECT "+selected+" FROM "+rc.sqlName(evictedFrom(t, first.shard)), visitAt(first)))
 }

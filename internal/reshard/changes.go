@@ -1,14 +1,6 @@
 package reshard
 
-import (
-	"cmp"
-	"iter"
-	"maps"
-	"slices"
-	"strings"
-
-	"shardgate/internal/schema"
-)
+import "shardgate/internal/schema"
 
 // maxChanges bounds the changed rows that are remembered. Past it, their tables are verified again instead.
 const maxChanges = 200_000
@@ -51,97 +43,5 @@ func (c changes) absorbOne(s *selector, other changes) {
 	}
 	for values := range tuples {
 		c.add(s, values)
-	}
-}
-
-// A reaction says which rows of a moving table a change to a row of some table may have changed.
-type reaction struct {
-	*selector
-	from []int // for each of its columns, the place of the value in the changed row
-
-	// For what a foreign key has done, which a binary log leaves out.
-	referenced []int // the places of the columns that it refers to; nil for the changed row itself
-	onDelete   bool  // otherwise it follows a change of those columns
-}
-
-// A cascade is the rows of one table that a chain of foreign keys has reached.
-type cascade struct {
-	table   *schema.Table
-	known   map[string]int // its columns that had a value of the changed row, in lower case, with the place of that
-	changed []string       // its columns that were set; nil if the rows were deleted
-}
-
-// reactionsTo returns the reactions to changes of a table.
-func (m *mover) reactionsTo(name string, parent *schema.Table) (all []reaction) {
-	ordinals := map[string]int{}
-	for i, column := range parent.Definition.Columns {
-		ordinals[strings.ToLower(column.Name)] = i
-	}
-	ordinalsOf := func(names []string) (places []int) {
-		for _, name := range names {
-			places = append(places, ordinals[strings.ToLower(name)])
-		}
-		return places
-	}
-	if t := m.tables[name]; t != nil && t.sources != nil {
-		all = append(all, reaction{selector: t.byPrimary, from: ordinalsOf(t.own.Definition.Primary)})
-	}
-	for _, onDelete := range []bool{true, false} {
-		origin := cascade{table: parent, known: ordinals}
-		if !onDelete {
-			origin.changed = slices.Collect(maps.Keys(ordinals))
-		}
-		for key, first := range m.cascadesFrom(origin) {
-			for _, c := range m.closure(first) {
-				if t := m.tables[strings.ToLower(c.table.Name())]; t != nil && t.sources != nil {
-					r := reaction{selector: &selector{table: t}, referenced: ordinalsOf(key.ParentColumns), onDelete: onDelete}
-					for _, name := range slices.Sorted(maps.Keys(c.known)) {
-						r.columns, r.from = append(r.columns, c.table.Definition.Column(name)), append(r.from, c.known[name])
-					}
-					all = append(all, r)
-				}
-			}
-		}
-	}
-	return all
-}
-
-// closure returns a cascade, and all that it leads to.
-func (m *mover) closure(first cascade) []cascade {
-	all := []cascade{first}
-	for i := 0; i < len(all); i++ {
-		for _, next := range m.cascadesFrom(all[i]) {
-			if !slices.ContainsFunc(all, func(c cascade) bool {
-				return c.table == next.table && maps.Equal(c.known, next.known) && slices.Equal(c.changed, next.changed)
-			}) {
-				all = append(all, next)
-			}
-		}
-	}
-	return all
-}
-
-// cascadesFrom yields the foreign keys that may act on a cascade, and what each reaches.
-func (m *mover) cascadesFrom(c cascade) iter.Seq2[schema.ForeignKey, cascade] {
-	return func(yield func(schema.ForeignKey, cascade) bool) {
-		for _, child := range m.From.Tables {
-			for _, key := range cmp.Or(child.Definition, &schema.Definition{}).ForeignKeys {
-				if !strings.EqualFold(key.Parent, c.table.Name()) {
-					continue
-				}
-				known := map[string]int{}
-				for i, name := range key.ParentColumns {
-					if place, ok := c.known[strings.ToLower(name)]; ok {
-						known[strings.ToLower(key.Columns[i])] = place
-					}
-				}
-				isDelete := c.changed == nil
-				isReferenced := slices.ContainsFunc(c.changed, func(name string) bool { return schema.IndexOf(key.ParentColumns, name) >= 0 })
-				if isDelete && key.Deletes && !yield(key, cascade{child, known, nil}) ||
-					(isDelete && key.Clears || isReferenced && (key.Follows || key.Clears)) && !yield(key, cascade{child, known, key.Columns}) {
-					return
-				}
-			}
-		}
 	}
 }

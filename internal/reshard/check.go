@@ -85,9 +85,9 @@ func tablesIn(program schema.Program, d *schema.Database) (tables []*schema.Tabl
 }
 
 // checkServers checks the tables, and that each server's binary log will tell of all their changes.
-func (m *mover) checkServers(ctx context.Context) error {
-	faults := checkTables(m.Move)
-	for _, l := range m.links.distinct() {
+func (sc *scope) checkServers(ctx context.Context) error {
+	faults := checkTables(sc.Move)
+	for _, l := range sc.links.distinct() {
 		if err := l.checkLog(ctx); err != nil && !isLasting(err) {
 			return err
 		} else if err != nil {
@@ -126,18 +126,19 @@ func (l *link) checkLog(ctx context.Context) error {
 var followGrant = regexp.MustCompile(`^GRANT .*(ALL PRIVILEGES|REPLICATION SLAVE)(,.*)? ON \*\.\*`)
 
 // checkTargets checks that no table is at a new place, since it would be replaced, and that the old ones can be copied.
-func (m *mover) checkTargets(ctx context.Context) error {
-	for _, name := range m.Tables {
-		t := m.tables[name]
+// With made set, the tables at the new places are the move's own.
+func (sc *scope) checkTargets(ctx context.Context, made bool) error {
+	for _, name := range sc.Tables {
+		t := sc.tables[name]
 		for _, p := range t.other.places {
-			if m.Made || t.isShared(p) {
+			if made || t.isShared(p) {
 				continue
 			}
-			if definition, _, err := m.showCreate(ctx, p); definition != "" || err != nil {
-				return cmp.Or(err, failf("%s has a table %s already; drop or rename it", m.Shards[p.shard], p.name))
+			if definition, _, err := sc.showCreate(ctx, p); definition != "" || err != nil {
+				return cmp.Or(err, failf("%s has a table %s already; drop or rename it", sc.Shards[p.shard], p.name))
 			}
 		}
-		if definition, _, err := m.showCreate(ctx, t.own.places[0]); err != nil {
+		if definition, _, err := sc.showCreate(ctx, t.own.places[0]); err != nil {
 			return err
 		} else if strings.Contains(definition, " WITH SYSTEM VERSIONING") {
 			return failf("table %s is system-versioned, and its history cannot be copied", t.own.Name())
@@ -147,15 +148,15 @@ func (m *mover) checkTargets(ctx context.Context) error {
 }
 
 // fingerprints returns for each table a hash of its definitions and triggers at the old places and the new.
-func (m *mover) fingerprints(ctx context.Context) (map[string]string, error) {
+func (sc *scope) fingerprints(ctx context.Context) (map[string]string, error) {
 	all := map[string]string{}
-	for name, t := range m.tables {
+	for name, t := range sc.tables {
 		hash := sha256.New()
 		for _, p := range slices.Concat(t.own.places, keep(t.other.places, func(p place) bool { return !t.isShared(p) })) {
-			definition, _, err := m.showCreate(ctx, p)
+			definition, _, err := sc.showCreate(ctx, p)
 			if err == nil {
-				err = backend.EachRow(ctx, m.links[p.shard].reader, "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ? AND EVENT_OBJECT_TABLE = ?",
-					[]any{m.Shards[p.shard].Primary().Schema, p.name}, func(row []string) { definition += row[0] })
+				err = backend.EachRow(ctx, sc.links[p.shard].reader, "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ? AND EVENT_OBJECT_TABLE = ?",
+					[]any{sc.Shards[p.shard].Primary().Schema, p.name}, func(row []string) { definition += row[0] })
 			}
 			hash.Write([]byte(definition))
 			if err != nil {
@@ -168,13 +169,13 @@ func (m *mover) fingerprints(ctx context.Context) (map[string]string, error) {
 }
 
 // checkDefinitions finds DDL that has been run on the shards directly.
-func (m *mover) checkDefinitions(ctx context.Context) error {
-	now, err := m.fingerprints(ctx)
+func (j *journal) checkDefinitions(ctx context.Context) error {
+	now, err := j.fingerprints(ctx)
 	if err != nil {
 		return err
 	}
-	for _, name := range slices.Concat(slices.Sorted(maps.Keys(m.Fingerprints)), m.Tables) {
-		if now[name] != m.Fingerprints[name] {
+	for _, name := range slices.Concat(slices.Sorted(maps.Keys(j.Fingerprints)), j.Tables) {
+		if now[name] != j.Fingerprints[name] {
 			return failf("the definition of %s has been changed on a shard during the move; undo that and RESHARD RESUME, or RESHARD CANCEL and start again", name)
 		}
 	}
@@ -183,15 +184,15 @@ func (m *mover) checkDefinitions(ctx context.Context) error {
 
 // checkColumns asks the servers themselves for the columns of the old places. One that the catalog lacks would be neither copied nor compared.
 // It also finds the computed ones.
-func (m *mover) checkColumns(ctx context.Context) error {
-	for _, name := range m.Tables {
-		t := m.tables[name]
-		for _, p := range newSide(m.From.Tables[name]).places {
-			if m.links[p.shard] == nil {
+func (sc *scope) checkColumns(ctx context.Context) error {
+	for _, name := range sc.Tables {
+		t := sc.tables[name]
+		for _, p := range newSide(sc.From.Tables[name]).places {
+			if sc.links[p.shard] == nil {
 				continue
 			}
 			var unknown []string
-			err := backend.EachRow(ctx, m.links[p.shard].reader, "SHOW COLUMNS FROM "+m.sqlName(p), nil, func(row []string) {
+			err := backend.EachRow(ctx, sc.links[p.shard].reader, "SHOW COLUMNS FROM "+sc.sqlName(p), nil, func(row []string) {
 				switch column, extra := t.own.Definition.Column(row[0]), row[5]; {
 				case column == nil:
 					unknown = append(unknown, row[0])
@@ -204,7 +205,7 @@ func (m *mover) checkColumns(ctx context.Context) error {
 			}
 			if unknown != nil {
 				return halt{fmt.Errorf("table %s on shard %s has the column %s, which the move does not know, and whose values would be lost; "+
-					"save them and drop it there, then repeat the last RESHARD statement, or RESUME", p.name, m.From.Shards[p.shard], unknown[0])}
+					"save them and drop it there, then repeat the last RESHARD statement, or RESUME", p.name, sc.From.Shards[p.shard], unknown[0])}
 			}
 		}
 	}

@@ -4,80 +4,84 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	"shardgate/internal/catalog"
-	"shardgate/internal/schema"
 	"shardgate/internal/wire"
 )
 
-// clear ends a move, switched or not: it deletes the strays, and drops the tables that only the other side has.
+// A cleaner removes what a finished or cancelled move leaves behind.
+type cleaner struct {
+	*journal
+	walker   *walker
+	direct   *watcher
+	logs     *logReader
+	receipts *receipts
+}
+
+// clear deletes the strays, and drops the tables that only the other side has.
 // It halts at any row that is not known to be a copy; see direct.go.
-func (m *mover) clear(ctx context.Context) error {
-	if !m.Clearing {
-		m.Clearing, m.Ready = true, false
-		m.plan()
-		if m.Fenced { // otherwise nothing has been copied
-			m.plan(removing)
+func (cl *cleaner) clear(ctx context.Context) error {
+	if !cl.Clearing {
+		cl.Clearing, cl.Ready = true, false
+		cl.plan()
+		if cl.Fenced { // otherwise nothing has been copied
+			cl.plan(removing)
 		}
 	}
-	for _, step := range []func(context.Context) error{m.checkDirectWrites, m.removeStrays, m.checkAndDrop, m.save} {
+	for _, step := range []func(context.Context) error{cl.checkDirectWrites, cl.removeStrays, cl.checkAndDrop, cl.save} {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	return m.advance(ctx, catalog.End)
+	return nil
 }
 
 // checkAndDrop takes the last look for direct writes, and drops the tables that only the move needed.
-func (m *mover) checkAndDrop(ctx context.Context) error {
-	evicted, err := m.countEvicted(ctx)
+func (cl *cleaner) checkAndDrop(ctx context.Context) error {
+	evicted, err := cl.countEvicted(ctx)
 	if err == nil {
-		err = m.checkDirectWrites(ctx)
+		err = cl.checkDirectWrites(ctx)
 	}
 	if err == nil {
-		err = m.checkDoubted(ctx)
+		err = cl.checkDoubted(ctx)
 	}
 	if err == nil {
-		err = m.dropEvicted(ctx, evicted)
+		err = cl.dropEvicted(ctx, evicted)
 	}
 	if err != nil {
 		return err
 	}
-	return m.dropTables(ctx)
+	return cl.dropTables(ctx)
 }
 
-func (m *mover) checkDirectWrites(ctx context.Context) error {
-	if err := m.watchUpToNow(ctx); err != nil {
+func (cl *cleaner) checkDirectWrites(ctx context.Context) error {
+	if err := cl.direct.watchUpToNow(ctx); err != nil {
 		return err
 	}
-	return m.settleDirectWrites(ctx)
+	return cl.direct.settleDirectWrites(ctx)
 }
 
-func (m *mover) removeStrays(ctx context.Context) error {
-	for len(m.Todo) > 0 {
-		if err := m.work(ctx); err != nil {
+func (cl *cleaner) removeStrays(ctx context.Context) error {
+	for len(cl.Todo) > 0 {
+		if err := cl.walker.work(ctx); err != nil {
 			return err
 		}
-		if !m.desired.isEnding() {
+		if !cl.desired.isEnding() {
 			return catalog.ErrOvertaken
 		}
 	}
 	return nil
 }
 
-// clearedByRow returns the leftovers of a table that cannot simply be dropped.
-func (m *mover) clearedByRow(t *table) []*leftover {
-	return keep(m.leftovers, func(l *leftover) bool { return l.table == t && (l.isShared() || m.isDoubted(l)) })
-}
-
 // checkDoubted halts if a doubted leftover has kept some strays.
-func (m *mover) checkDoubted(ctx context.Context) error {
-	for _, l := range m.leftovers {
-		if reason := m.Doubted[l.name]; reason != "" {
-			if err := m.checkEmpty(ctx, l, reason); err != nil {
+func (cl *cleaner) checkDoubted(ctx context.Context) error {
+	for _, l := range cl.leftovers {
+		if reason := cl.Doubted[l.name]; reason != "" {
+			if err := cl.checkEmpty(ctx, l, reason); err != nil {
 				return err
 			}
-			if err := m.checkEvicted(ctx, l, fmt.Sprint("TRUE LIMIT ", maxChanges), reason); err != nil {
+			if err := cl.direct.checkEvicted(ctx, l, fmt.Sprint("TRUE LIMIT ", maxChanges), reason); err != nil {
 				return err
 			}
 		}
@@ -85,9 +89,9 @@ func (m *mover) checkDoubted(ctx context.Context) error {
 	return nil
 }
 
-func (m *mover) checkEmpty(ctx context.Context, l *leftover, reason string) error {
+func (cl *cleaner) checkEmpty(ctx context.Context, l *leftover, reason string) error {
 	var rows []tuple
-	err := m.eachStray(ctx, l.table, l.place, region{"TRUE", true}, exports(l.table.primary), func(cells []wire.Value) error {
+	err := cl.eachStray(ctx, l.table, l.place, region{"TRUE", true}, exports(l.table.primary), func(cells []wire.Value) error {
 		rows = append(rows, tupleOf(l.table.primary, cells))
 		if len(rows) == namedRows {
 			return errSearched
@@ -95,27 +99,27 @@ func (m *mover) checkEmpty(ctx context.Context, l *leftover, reason string) erro
 		return nil
 	})
 	if rows != nil {
-		return m.haltAt(l.table, l.place, rows, reason)
+		return cl.haltAt(l.table, l.place, rows, reason)
 	}
 	return err
 }
 
-func (m *mover) dropTables(ctx context.Context) error {
-	for _, l := range m.leftovers {
+func (cl *cleaner) dropTables(ctx context.Context) error {
+	for _, l := range cl.leftovers {
 		if !l.isShared() {
-			if err := m.drop(ctx, l.place, func() error { return m.checkUntouched(ctx, l) }); err != nil {
+			if err := cl.drop(ctx, l.place, func() error { return cl.checkUntouched(ctx, l) }); err != nil {
 				return err
 			}
 		}
 	}
-	m.stopFollowing()
-	if err := m.dropReceiptTables(ctx); err != nil {
+	cl.logs.stopFollowing()
+	if err := cl.receipts.dropReceiptTables(ctx); err != nil {
 		return err
 	}
-	for i := len(m.serving()); i < len(m.Shards); i++ {
-		if m.links[i] == nil {
-			m.Parting = fmt.Sprintf("%s could not be reached, and keeps its tables; drop them by hand", m.Shards[i])
-		} else if err := catalog.DropOwnTables(ctx, m.links[i].writer, m.Shards[i]); err != nil {
+	for i := len(cl.serving()); i < len(cl.Shards); i++ {
+		if cl.links[i] == nil {
+			cl.Parting = fmt.Sprintf("%s could not be reached, and keeps its tables; drop them by hand", cl.Shards[i])
+		} else if err := catalog.DropOwnTables(ctx, cl.links[i].writer, cl.Shards[i]); err != nil {
 			return err
 		}
 	}
@@ -123,31 +127,28 @@ func (m *mover) dropTables(ctx context.Context) error {
 }
 
 // checkUntouched makes sure that nothing was written to a leftover since the last look.
-func (m *mover) checkUntouched(ctx context.Context, l *leftover) error {
-	if _, _, err := m.collect(ctx); err != nil {
+func (cl *cleaner) checkUntouched(ctx context.Context, l *leftover) error {
+	if _, _, err := cl.logs.collect(ctx); err != nil {
 		return err
 	}
 	switch {
-	case m.changed.has(l.written) || m.changed.has(l.updated) || m.changed.has(l.deleted) || m.changed.has(l.untold):
+	case cl.logs.changed.has(l.written) || cl.logs.changed.has(l.updated) || cl.logs.changed.has(l.deleted) || cl.logs.changed.has(l.untold):
 		return errChanged
-	case m.isDoubted(l):
-		return m.checkEmpty(ctx, l, cmp.Or(m.Doubted[l.name], "the move had yet to copy any, so only deleting them will do"))
+	case cl.isDoubted(l):
+		return cl.checkEmpty(ctx, l, cmp.Or(cl.Doubted[l.name], "the move had yet to copy any, so only deleting them will do"))
 	}
 	return nil
 }
 
-// drop drops a table if it passes a last check, for which it is locked.
-func (m *mover) drop(ctx context.Context, p place, check func() error) (err error) {
-	writer := m.links[p.shard].writer
-	if err := m.CheckPrimary(ctx, writer, m.Shards[p.shard]); err != nil {
-		return err
+// doubtOriginals doubts the strays of a switched move whose copies cannot be relied on.
+func (cl *cleaner) doubtOriginals(ctx context.Context) error {
+	loser, err := cl.lostCopies(ctx)
+	for _, l := range cl.leftovers {
+		if loser != nil {
+			cl.Doubted[l.name] = "shard " + loser.Name + " has lost copies since they were verified, so that these may be the only ones left"
+		} else if cl.Fingerprints[strings.ToLower(l.table.own.Name())] == "" {
+			cl.Doubted[l.name] = "the move has not copied this table"
+		}
 	}
-	if err := exec(ctx, writer, "LOCK TABLES "+m.sqlName(p)+" WRITE"); err != nil {
-		return err
-	}
-	defer func() { err = cmp.Or(err, exec(ctx, writer, "UNLOCK TABLES")) }()
-	if err := check(); err != nil {
-		return err
-	}
-	return exec(ctx, writer, schema.OwnStatement+" DROP TABLE IF EXISTS "+m.sqlName(p))
+	return err
 }

@@ -2,165 +2,162 @@ package reshard
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
-	"shardgate/internal/schema"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
-// The rows that wait to be inserted are sent when they have so many bytes, for all targets together.
-const batchBytes = 1 << 20
+// A copier keeps the copies equal to their originals, by copying again the rows that the binary logs name.
+type copier struct {
+	*journal
+	logs   *logReader
+	rows   *rowWriter
+	direct *watcher
 
-// headBytes is room for the start of an INSERT, with the names of its columns.
-const headBytes = 64 << 10
-
-const withoutWaiting = "/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
-
-// delete deletes the rows that a condition names by their primary keys, and returns how many they were.
-func (m *mover) delete(ctx context.Context, t *table, p place, condition string) (deleted int64, err error) {
-	rows := m.sqlName(p) + " FORCE INDEX (PRIMARY) WHERE " + condition // a scan would meet clients' locks
-	err = m.change(ctx, p, func(writer *sql.Conn) error {
-		if err := m.lockToDelete(ctx, t, p.shard, rows); err != nil {
-			return err
-		}
-		result, err := writer.ExecContext(ctx, withoutWaiting+"DELETE FROM "+m.sqlName(p)+" USING "+rows)
-		if err == nil {
-			deleted, err = result.RowsAffected()
-		}
-		return err
-	})
-	return deleted, err
+	clash   string    // the last collision of rows
+	clashed time.Time // when it was first met
 }
 
-// lockToDelete locks some rows, and writes their receipt if the move keeps any.
-func (m *mover) lockToDelete(ctx context.Context, t *table, shard int, rows string) error {
-	writer, locked := m.links[shard].writer, " FROM "+rows+" FOR UPDATE NOWAIT"
-	if m.Switched || m.Positions == nil {
-		return exec(ctx, writer, "SELECT COUNT(*)"+locked)
+// startFollowing reads the binary logs from the saved positions. If one of those is of no use, or a shard has lost copies,
+// it starts from now, and has all tables verified, which finds what has changed meanwhile and what is missing.
+func (cp *copier) startFollowing(ctx context.Context) error {
+	loser, err := cp.lostCopies(ctx)
+	canResume := loser == nil
+	for _, l := range cp.links.distinct() {
+		if canResume && err == nil {
+			canResume, err = l.canResume(ctx, cp.positionOf(l))
+		}
 	}
-	r := receipt{deleted: true}
-	if err := scan(ctx, writer, "SELECT "+exports(t.stored)+locked, func(cells []wire.Value) error {
-		r.add(cells)
+	if !canResume && err == nil {
+		err = cp.startAfresh(ctx)
+	}
+	watches := cp.logs.withLeftovers(cp.logs.watches())
+	for _, l := range cp.links.distinct() {
+		if err == nil {
+			err = cp.logs.follow(ctx, l, watches)
+		}
+	}
+	return err
+}
+
+// startAfresh takes positions between commits, so that no branch is prepared before them and committed after.
+func (cp *copier) startAfresh(ctx context.Context) error {
+	positions := map[*link]position{}
+	if err := xa.BetweenCommits(ctx, cp.serving(), func(context.Context) (err error) {
+		for _, l := range cp.links.distinct() {
+			if positions[l], err = l.end(ctx); err != nil {
+				return err
+			}
+		}
 		return nil
 	}); err != nil {
 		return err
 	}
-	return m.writeReceipt(ctx, t, shard, r)
+	if err := cp.direct.readBacklog(ctx); err != nil {
+		return err
+	}
+	cp.doubtAll()
+	cp.setPositions(positions)
+	clear(cp.Copied)
+	return cp.save(ctx)
 }
 
-// A batch is the rows that wait to be inserted at one target.
-type batch struct {
-	values []byte // each row's start with a comma
-	receipt
-}
-
-func (m *mover) insertBatch(ctx context.Context, t *table, p place, b batch) error {
-	return m.change(ctx, p, func(writer *sql.Conn) error {
-		if err := exec(ctx, writer, withoutWaiting+"INSERT INTO "+m.sqlName(p)+" ("+names(t.stored)+") VALUES "+string(b.values[1:])); err != nil {
-			return err
+// catchUp copies the rows that have changed up to now. It reports whether it could copy all.
+func (cp *copier) catchUp(ctx context.Context) (inStep bool, err error) {
+	positions, suspects, err := cp.logs.collect(ctx)
+	if err == nil && suspects { // by TRUNCATE, say, or in statement format
+		cp.doubtAll()
+		err = cp.checkDefinitions(ctx)
+	}
+	if err == nil {
+		err = cp.direct.checkCopies(ctx)
+	}
+	if err == nil {
+		err = cp.resolve(ctx)
+	}
+	for _, name := range cp.Tables {
+		if t := cp.tables[name]; err == nil && cp.logs.changed[t.byPrimary] != nil {
+			if err = cp.refresh(ctx, t, slices.Sorted(maps.Keys(cp.logs.changed[t.byPrimary]))); err == nil {
+				delete(cp.logs.changed, t.byPrimary)
+			}
+			err = cp.tolerate(err)
 		}
-		return m.writeReceipt(ctx, t, p.shard, b.receipt)
-	})
+	}
+	inStep = err == nil && len(cp.logs.changed) == 0
+	if inStep {
+		cp.setPositions(positions)
+	}
+	return inStep, err
 }
 
-// insert copies a region's rows to their targets, which must not have them.
-func (m *mover) insert(ctx context.Context, t *table, r region) (copied int64, err error) {
-	batches, size, subqueries := map[place]batch{}, 0, 0
-	flush := func() error {
-		for p, b := range batches {
-			if err := m.insertBatch(ctx, t, p, b); err != nil {
-				return fmt.Errorf("copying rows of %s to shard %s: %w", t.own.Name(), m.Shards[p.shard].Name, err)
+// resolve turns all changes into primary keys, or doubts. The rows that a foreign key
+// has changed are found by their old values among the copies, and by their new ones among the sources.
+func (cp *copier) resolve(ctx context.Context) error {
+	for _, s := range slices.Collect(maps.Keys(cp.logs.changed)) {
+		t := s.table
+		if s == t.byPrimary || cp.logs.changed[s] == nil {
+			continue
+		}
+		for _, condition := range conditions(s.columns, slices.Collect(maps.Keys(cp.logs.changed[s]))) {
+			for _, p := range slices.Concat(t.sources, t.targets) {
+				query := fmt.Sprintf("SELECT %s FROM %s WHERE %s LIMIT %d", exports(t.primary), cp.sqlName(p), condition, maxChanges+1)
+				if err := scan(ctx, cp.links[p.shard].reader, query, func(cells []wire.Value) error {
+					cp.logs.changed.add(t.byPrimary, tupleOf(t.primary, cells))
+					return nil
+				}); err != nil {
+					return err
+				}
 			}
 		}
-		clear(batches)
-		size, subqueries = 0, 0
-		return nil
+		delete(cp.logs.changed, s)
 	}
-	add := func(target place, cells []wire.Value) error {
-		b, separator := batches[target], byte('(')
-		b.values = append(b.values, ',')
-		for i, column := range t.stored {
-			if err := column.CheckExported(&cells[i]); err != nil {
-				return failf("the row of %s with %w cannot be copied exactly; change its %s, then RESHARD RESUME: %w",
-					t.own.Name(), t.describe(cells), column.Name, private(wire.AsError(err).Message))
-			}
-			subqueries += column.Subqueries(&cells[i])
-			b.values, separator = column.Literal(append(b.values, separator), &cells[i]), ','
+	for s, tuples := range cp.logs.changed {
+		if tuples == nil {
+			cp.doubt(strings.ToLower(s.table.own.Name()))
+			delete(cp.logs.changed, s)
 		}
-		if l := m.links[target.shard]; len(b.values)+headBytes > l.maxPacket {
-			return failf("the row of %s with %w is too large to copy; raise max_allowed_packet on %s to %d, then RESHARD RESUME",
-				t.own.Name(), t.describe(cells), l.backends[0].Server.Addr, len(b.values)+batchBytes+headBytes)
-		}
-		size += len(b.values) - len(batches[target].values)
-		b.values = append(b.values, ')')
-		b.add(cells)
-		batches[target], copied = b, copied+1
-		if size >= batchBytes || subqueries >= schema.MaxSubqueries {
-			return flush()
-		}
-		return nil
-	}
-	for i := 0; err == nil && i < len(t.sources); i++ {
-		err = m.eachLeaver(ctx, t, t.sources[i], r, exports(t.stored), add)
-		if err == nil && (i == len(t.sources)-1 || slices.ContainsFunc(t.targets, t.isShared)) {
-			err = flush()
-		}
-	}
-	return copied, err
-}
-
-// change does some work in a transaction that starts with a mark, by which followers know to skip it.
-//
-// In a deadlock a server may pick a client as the victim, so the mover waits for no lock where it can avoid that.
-// MySQL has no INSERT that does not wait; rows in the order of their keys at least cannot cross a client's scan.
-func (m *mover) change(ctx context.Context, p place, work func(writer *sql.Conn) error) (err error) {
-	writer, shard, row := m.links[p.shard].writer, m.Shards[p.shard], copiedRow
-	if m.desired.isEnding() {
-		row = markRow
-	}
-	defer func() {
-		if err != nil {
-			_ = exec(ctx, writer, "ROLLBACK") // a broken connection has done so
-		}
-	}()
-	if err := exec(ctx, writer, "BEGIN"); err != nil {
-		return err
-	}
-	if err := m.writeMark(ctx, writer, shard.Primary(), row); err != nil {
-		return err
-	}
-	number := m.mark.Number
-	if err := work(writer); err != nil {
-		return err
-	}
-	if err := m.CheckPrimary(ctx, writer, shard); err != nil {
-		return err
-	}
-	if err := exec(ctx, writer, "COMMIT"); err != nil {
-		return err
-	}
-	if row == copiedRow {
-		m.Copied[shard.Name] = number
 	}
 	return nil
 }
 
 // refresh makes the targets' copies of some rows what the sources have now. All go first, as one may be in another's way.
-func (m *mover) refresh(ctx context.Context, t *table, rows []tuple) error {
+func (cp *copier) refresh(ctx context.Context, t *table, rows []tuple) error {
 	var all []region
 	for _, condition := range conditions(t.primary, rows) {
 		all = append(all, region{condition: condition})
 	}
-	err := m.removeStale(ctx, t, all...)
+	err := cp.removeStale(ctx, t, all...)
 	for i := 0; err == nil && i < len(all); i++ {
-		_, err = m.insert(ctx, t, all[i])
+		_, err = cp.rows.insert(ctx, t, all[i])
+	}
+	return err
+}
+
+// removeStale deletes the copies in some regions, which are to be made again. Like removeKnownCopies, it reads the logs in between.
+func (cp *copier) removeStale(ctx context.Context, t *table, regions ...region) error {
+	copies := map[*leftover][]stray{}
+	targets := keep(cp.leftovers, func(l *leftover) bool { return l.table == t && slices.Contains(t.targets, l.place) })
+	for _, l := range targets {
+		for _, r := range regions {
+			some, err := cp.readStrays(ctx, l, r)
+			if err != nil {
+				return err
+			}
+			copies[l] = append(copies[l], some...)
+		}
+	}
+	err := cp.direct.checkUnwritten(ctx, keep(targets, func(l *leftover) bool { return copies[l] != nil }))
+	for i := 0; err == nil && i < len(targets); i++ {
+		err = cp.rows.deleteUnchanged(ctx, targets[i], copies[targets[i]])
 	}
 	return err
 }
@@ -169,19 +166,19 @@ func (m *mover) refresh(ctx context.Context, t *table, rows []tuple) error {
 const clashPatience = 2 * time.Second
 
 // tolerate returns nil for an error after which the same work is to be done again a little later.
-func (m *mover) tolerate(err error) error {
+func (cp *copier) tolerate(err error) error {
 	switch number := backend.ErrorNumber(err); {
 	case number == mysql.ER_DUP_ENTRY:
-		if m.clash != err.Error() || slices.ContainsFunc(m.followers, (*follower).hasStranded) {
-			m.clash, m.clashed = err.Error(), time.Now()
+		if cp.clash != err.Error() || slices.ContainsFunc(cp.logs.followers, (*follower).hasStranded) {
+			cp.clash, cp.clashed = err.Error(), time.Now()
 		}
-		if time.Since(m.clashed) > clashPatience {
+		if time.Since(cp.clashed) > clashPatience {
 			return failf("%w; two rows that are apart now would collide there. Change or delete one, then RESHARD RESUME", err)
 		}
 	case number == mysql.ER_LOCK_WAIT_TIMEOUT, number == mysql.ER_LOCK_DEADLOCK, number == wire.CodeLockNowait, errors.Is(err, errChanged):
 	default:
 		return err
 	}
-	m.Note, m.Detail = "trying again: "+public(err), "trying again: "+err.Error()
+	cp.Note, cp.Detail = "trying again: "+public(err), "trying again: "+err.Error()
 	return nil
 }

@@ -24,7 +24,7 @@ type Flow struct {
 
 // Plan checks that a proposed move can be made, and changes nothing. With estimates set, it also returns its flows.
 func Plan(ctx context.Context, move *catalog.Move, estimates bool) (flows []Flow, err error) {
-	m := &mover{Move: move}
+	m := &scope{Move: move}
 	if faults := checkTables(move); faults != nil {
 		return nil, errors.Join(faults...)
 	}
@@ -33,36 +33,36 @@ func Plan(ctx context.Context, move *catalog.Move, estimates bool) (flows []Flow
 	}
 	defer m.links.close()
 	m.tables = tablesOf(move)
-	if err := cmp.Or(m.checkServers(ctx), m.checkTargets(ctx)); err != nil || !estimates {
+	if err := cmp.Or(m.checkServers(ctx), m.checkTargets(ctx, false)); err != nil || !estimates {
 		return nil, err
 	}
 	return m.estimate(ctx)
 }
 
-func (m *mover) estimate(ctx context.Context) (flows []Flow, err error) {
-	for _, name := range m.Tables {
-		t, rows := m.tables[name], map[[2]int]float64{}
+func (sc *scope) estimate(ctx context.Context) (flows []Flow, err error) {
+	for _, name := range sc.Tables {
+		t, rows := sc.tables[name], map[[2]int]float64{}
 		for _, source := range t.sources {
-			if err := m.sample(ctx, t, source, rows); err != nil {
+			if err := sc.sample(ctx, t, source, rows); err != nil {
 				return nil, err
 			}
 		}
 		for _, pair := range slices.SortedFunc(maps.Keys(rows), func(a, b [2]int) int { return slices.Compare(a[:], b[:]) }) {
-			flows = append(flows, Flow{m.From.Name, t.own.Name(), m.From.Shards[pair[0]], m.From.Shards[pair[1]], int64(math.Round(rows[pair]))})
+			flows = append(flows, Flow{sc.From.Name, t.own.Name(), sc.From.Shards[pair[0]], sc.From.Shards[pair[1]], int64(math.Round(rows[pair]))})
 		}
 		if len(rows) == 0 {
-			flows = append(flows, Flow{Database: m.From.Name, Table: t.own.Name()})
+			flows = append(flows, Flow{Database: sc.From.Name, Table: t.own.Name()})
 		}
 	}
 	return flows, nil
 }
 
 // sample adds the rows that a source sends, by its shard and theirs.
-func (m *mover) sample(ctx context.Context, t *table, source place, rows map[[2]int]float64) error {
-	reader := m.links[source.shard].reader
+func (sc *scope) sample(ctx context.Context, t *table, source place, rows map[[2]int]float64) error {
+	reader := sc.links[source.shard].reader
 	var total float64
 	if err := reader.QueryRowContext(ctx, "SELECT IFNULL(MAX(TABLE_ROWS), 0) FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?",
-		m.Shards[source.shard].Primary().Schema, source.name).Scan(&total); err != nil {
+		sc.Shards[source.shard].Primary().Schema, source.name).Scan(&total); err != nil {
 		return err
 	}
 	// The first rows stand for all, unless the order of their keys decides their place.
@@ -72,7 +72,7 @@ func (m *mover) sample(ctx context.Context, t *table, source place, rows map[[2]
 		condition = fmt.Sprint("RAND() < ", share)
 	}
 	counts, sampled := map[int]float64{}, 0.0
-	if err := scan(ctx, reader, m.query(t, source, "1", condition), func(cells []wire.Value) error {
+	if err := scan(ctx, reader, sc.query(t, source, "1", condition), func(cells []wire.Value) error {
 		targets, err := t.destinations(source, cells)
 		for _, target := range targets {
 			counts[target.shard]++

@@ -16,10 +16,10 @@ import (
 func evictedFrom(t *table, shard int) place { return place{shard, t.own.EvictedName()} }
 
 // readEvicted returns those of a leftover's evicted rows that meet a condition.
-func (m *mover) readEvicted(ctx context.Context, l *leftover, condition string) (rows []stray, err error) {
+func (sc *scope) readEvicted(ctx context.Context, l *leftover, condition string) (rows []stray, err error) {
 	t := l.table
-	query := "SELECT " + exports(t.primary) + ", " + schema.Digest(t.stored) + " FROM " + m.sqlName(evictedFrom(t, l.shard)) + " WHERE " + condition
-	err = scan(ctx, m.links[l.shard].writer, query, func(cells []wire.Value) error {
+	query := "SELECT " + exports(t.primary) + ", " + schema.Digest(t.stored) + " FROM " + sc.sqlName(evictedFrom(t, l.shard)) + " WHERE " + condition
+	err = scan(ctx, sc.links[l.shard].writer, query, func(cells []wire.Value) error {
 		rows = append(rows, t.strayOf(cells))
 		return nil
 	})
@@ -27,26 +27,26 @@ func (m *mover) readEvicted(ctx context.Context, l *leftover, condition string) 
 }
 
 // checkEvicted halts at the evicted rows that meet a condition, and differ from those served.
-func (m *mover) checkEvicted(ctx context.Context, l *leftover, condition, reason string) error {
-	rows, err := m.readEvicted(ctx, l, condition)
+func (dw *watcher) checkEvicted(ctx context.Context, l *leftover, condition, reason string) error {
+	rows, err := dw.readEvicted(ctx, l, condition)
 	if err != nil {
 		return err
 	}
-	served, err := m.servedDigests(ctx, l.table, primariesOf(rows))
+	served, err := dw.servedDigests(ctx, l.table, primariesOf(rows))
 	rows = keep(rows, func(s stray) bool { return !served[s.digest] })
 	if err != nil || rows == nil {
 		return err
 	}
-	return m.haltAt(l.table, evictedFrom(l.table, l.shard), primariesOf(rows), reason+", and were taken out of "+l.place.name+" to make room for others")
+	return dw.haltAt(l.table, evictedFrom(l.table, l.shard), primariesOf(rows), reason+", and were taken out of "+l.place.name+" to make room for others")
 }
 
 // countEvicted returns how many rows each table of evicted ones has.
-func (m *mover) countEvicted(ctx context.Context) (map[place]int, error) {
+func (sc *scope) countEvicted(ctx context.Context) (map[place]int, error) {
 	counts := map[place]int{}
-	for _, t := range m.tables {
-		for shard := range m.Shards {
-			if p := evictedFrom(t, shard); m.links[shard] != nil {
-				n, err := m.countRows(ctx, p)
+	for _, t := range sc.tables {
+		for shard := range sc.Shards {
+			if p := evictedFrom(t, shard); sc.links[shard] != nil {
+				n, err := sc.countRows(ctx, p)
 				if err == nil {
 					counts[p] = n
 				} else if backend.UnlessAbsent(err) != nil {
@@ -59,10 +59,10 @@ func (m *mover) countEvicted(ctx context.Context) (map[place]int, error) {
 }
 
 // dropEvicted drops those tables, unless they have grown since they were counted.
-func (m *mover) dropEvicted(ctx context.Context, counts map[place]int) error {
+func (sc *scope) dropEvicted(ctx context.Context, counts map[place]int) error {
 	for p, checked := range counts {
-		if err := m.drop(ctx, p, func() error {
-			n, err := m.countRows(ctx, p)
+		if err := sc.drop(ctx, p, func() error {
+			n, err := sc.countRows(ctx, p)
 			if n > checked {
 				return cmp.Or(err, errChanged)
 			}
@@ -74,7 +74,7 @@ func (m *mover) dropEvicted(ctx context.Context, counts map[place]int) error {
 	return nil
 }
 
-func (m *mover) countRows(ctx context.Context, p place) (n int, err error) {
-	err = m.links[p.shard].writer.QueryRowContext(ctx, "SELECT COUNT(*) FROM "+m.sqlName(p)).Scan(&n)
+func (sc *scope) countRows(ctx context.Context, p place) (n int, err error) {
+	err = sc.links[p.shard].writer.QueryRowContext(ctx, "SELECT COUNT(*) FROM "+sc.sqlName(p)).Scan(&n)
 	return n, err
 }

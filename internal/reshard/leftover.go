@@ -27,9 +27,9 @@ type leftover struct {
 	primary, keyed, keys, cascaded []int // places of columns; the last are those that a foreign key can change
 }
 
-func (m *mover) newLeftover(t *table, p place) *leftover {
+func (j *journal) newLeftover(t *table, p place) *leftover {
 	d := t.own.Definition
-	l := &leftover{place: p, table: t, name: m.From.Shards[p.shard] + "." + p.name, switched: m.Switched}
+	l := &leftover{place: p, table: t, name: j.From.Shards[p.shard] + "." + p.name, switched: j.Switched}
 	l.written, l.deleted, l.updated = &selector{t, t.keyed}, &selector{t, t.keyed}, &selector{t, t.primary}
 	l.untold = &selector{table: t}
 	l.primary = ordinals(d, d.Primary...)
@@ -57,23 +57,23 @@ func ordinals(d *schema.Definition, names ...string) (places []int) {
 func (l *leftover) isShared() bool { return l.table.isShared(l.place) }
 
 // findLeftovers lists those that the move has made, and that can be reached.
-func (m *mover) findLeftovers(ctx context.Context) error {
-	m.leftovers = nil
-	for _, name := range m.Tables {
-		t := m.tables[name]
+func (j *journal) findLeftovers(ctx context.Context) error {
+	j.leftovers = nil
+	for _, name := range j.Tables {
+		t := j.tables[name]
 		for _, p := range t.other.places {
-			l := m.newLeftover(t, p)
-			if m.links[p.shard] == nil || l.isShared() && !slices.Contains(t.targets, p) || !l.isShared() && !m.Made && !m.Switched {
+			l := j.newLeftover(t, p)
+			if j.links[p.shard] == nil || l.isShared() && !slices.Contains(t.targets, p) || !l.isShared() && !j.Made && !j.Switched {
 				continue
 			}
-			definition, _, err := m.showCreate(ctx, p)
+			definition, _, err := j.showCreate(ctx, p)
 			switch {
 			case err != nil:
 				return err
 			case definition != "":
-				m.leftovers = append(m.leftovers, l)
-			case m.Switched: // so it is not watched, and may come back
-				m.Doubted[l.name] = "the table has been made anew since the switch"
+				j.leftovers = append(j.leftovers, l)
+			case j.Switched: // so it is not watched, and may come back
+				j.Doubted[l.name] = "the table has been made anew since the switch"
 			}
 		}
 	}
@@ -115,4 +115,14 @@ func exportedKey(column *schema.Column, value any) []byte {
 		return append([]byte{}, text...)
 	}
 	return nil
+}
+
+// isDoubted reports whether a leftover's strays count as copies only if they equal the rows that statements see.
+func (j *journal) isDoubted(l *leftover) bool {
+	return j.Doubted[l.name] != "" || j.Positions == nil && !j.Switched
+}
+
+// clearedByRow returns the leftovers of a table that cannot simply be dropped.
+func (j *journal) clearedByRow(t *table) []*leftover {
+	return keep(j.leftovers, func(l *leftover) bool { return l.table == t && (l.isShared() || j.isDoubted(l)) })
 }

@@ -31,24 +31,24 @@ func parseMark(text string) (k mark, isMark bool) {
 }
 
 // writeMark stores the next mark in one of a backend's rows.
-func (m *mover) writeMark(ctx context.Context, on catalog.Session, b *backend.Backend, row string) error {
-	m.mark.Number++
-	return writeRow(ctx, on, b, row, fmt.Appendf(nil, markFormat, m.mark.Number, m.mark.Mover))
+func (j *journal) writeMark(ctx context.Context, on catalog.Session, b *backend.Backend, row string) error {
+	j.mark.Number++
+	return writeRow(ctx, on, b, row, fmt.Appendf(nil, markFormat, j.mark.Number, j.mark.Mover))
 }
 
 // lostCopies returns a shard that lacks the last copies which it was given, as after a crash, a failover or a restore, or nil.
-func (m *mover) lostCopies(ctx context.Context) (*backend.Shard, error) {
-	for i, shard := range m.Shards {
-		if m.Copied[shard.Name] == 0 || m.links[i] == nil {
+func (j *journal) lostCopies(ctx context.Context) (*backend.Shard, error) {
+	for i, shard := range j.Shards {
+		if j.Copied[shard.Name] == 0 || j.links[i] == nil {
 			continue
 		}
 		var last mark
-		err := backend.EachRow(ctx, m.links[i].reader, "SELECT value FROM "+shard.Table(catalog.MoveTable)+" WHERE name = ?", []any{copiedRow},
+		err := backend.EachRow(ctx, j.links[i].reader, "SELECT value FROM "+shard.Table(catalog.MoveTable)+" WHERE name = ?", []any{copiedRow},
 			func(row []string) { last, _ = parseMark(row[0]) })
 		if err != nil {
 			return nil, err
 		}
-		if last.Number < m.Copied[shard.Name] {
+		if last.Number < j.Copied[shard.Name] {
 			return shard, nil
 		}
 	}

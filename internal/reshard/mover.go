@@ -3,57 +3,39 @@ package reshard
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
-	"fmt"
-	"slices"
-	"time"
-
-	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
-	"shardgate/internal/schema"
-	"shardgate/internal/wire"
 )
 
-// A mover carries a move to its next stage, on one set of connections.
+// A mover carries a move to its next stage, on one set of connections. It decides what comes next, and its parts do the work.
 type mover struct {
 	*Resharder
-	*catalog.Move
-	links     links
-	tables    map[string]*table
-	leftovers []*leftover
-	desired   desiredState
-	progress
-
-	followers []*follower
-	changed   changes // that have yet to be copied
-	mark      mark    // the last that it has written
-	chunkRows int
-	clash     string    // the last collision of rows
-	clashed   time.Time // when it was first met
-
-	attempts  int // at stopping the statements, that have failed
-	attempted time.Time
-	unclaimed []connection // in the last
+	*journal
+	receipts *receipts
+	logs     *logReader
+	direct   *watcher
+	copier   *copier
+	walker   *walker
+	cutover  *cutover
+	cleaner  *cleaner
 }
 
-// A failure is trouble that only the operator can end.
-type failure struct{ error }
-
-func (f failure) Unwrap() error { return f.error }
-
-func failf(format string, args ...any) error { return failure{fmt.Errorf(format, args...)} }
-
-// isLasting reports whether trying again is of no use.
-func isLasting(err error) bool {
-	_, failed := errors.AsType[failure](err)
-	return failed || !slices.Contains([]uint16{
-		0, mysql.ER_LOCK_WAIT_TIMEOUT, mysql.ER_LOCK_DEADLOCK, mysql.ER_QUERY_INTERRUPTED, mysql.ER_SERVER_SHUTDOWN, mysql.ER_CON_COUNT_ERROR,
-		mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_READ_ONLY_MODE, mysql.ER_ERROR_DURING_COMMIT, mysql.ER_TABLE_DEF_CHANGED,
-		wire.CodeConnectionKilled, wire.CodeIdleTooLong, wire.CodeLockNowait,
-	}, backend.ErrorNumber(err))
+// newMover puts the parts together. Each uses only those that are made before it.
+func newMover(r *Resharder, move *catalog.Move) *mover {
+	j := &journal{scope: scope{Move: move}, splitter: r.Splitter}
+	m := &mover{Resharder: r, journal: j, receipts: &receipts{j}, logs: &logReader{journal: j, changed: changes{}}}
+	rows := &rowWriter{journal: j, receipts: m.receipts}
+	m.direct = &watcher{journal: j, logs: m.logs, rows: rows, receipts: m.receipts, log: r.Log}
+	m.copier = &copier{journal: j, logs: m.logs, rows: rows, direct: m.direct}
+	m.walker = &walker{
+		journal: j, copier: m.copier, verifier: &verifier{j, m.copier}, rows: rows, direct: m.direct,
+		maxLag: r.MaxLag, chunkRows: firstChunkRows,
+	}
+	m.cutover = &cutover{journal: j, drainer: &drainer{journal: j, log: r.Log}, copier: m.copier, logs: m.logs}
+	m.cleaner = &cleaner{journal: j, walker: m.walker, direct: m.direct, logs: m.logs, receipts: m.receipts}
+	return m
 }
 
 // run returns nil when the record or the desired state has changed.
@@ -73,7 +55,7 @@ func (m *mover) run(ctx context.Context) (err error) {
 	if err := m.links.seize(inRole, m.Home().Identity().Cluster); err != nil {
 		return err
 	}
-	defer m.stopFollowing()
+	defer m.logs.stopFollowing()
 	err = m.resume(inRole)
 	if err == nil || errors.Is(err, catalog.ErrOvertaken) {
 		return err
@@ -101,8 +83,6 @@ func (m *mover) awaitCommand(ctx context.Context) (isWanted bool, err error) {
 	}
 	return false, nil
 }
-
-func (m *mover) home() *sql.Conn { return m.links[schema.Home].writer }
 
 // report shows operators an error, and stops a move that is copying if it is a lasting one.
 func (m *mover) report(ctx context.Context, on catalog.Session, err error) error {
@@ -141,15 +121,15 @@ func (m *mover) resume(ctx context.Context) error {
 	case m.desired == wantDiscard:
 		steps = append(steps, m.acceptFound, m.discard)
 	case m.desired == wantCancel:
-		steps = append(steps, m.findLeftovers, m.startWatching, m.clear)
+		steps = append(steps, m.findLeftovers, m.direct.startWatching, m.cleaner.clear, m.end)
 	case m.desired == wantFinish:
-		steps = append(steps, m.checkColumns, m.findLeftovers, m.doubtOriginals, m.startWatching, m.clear)
+		steps = append(steps, m.checkColumns, m.findLeftovers, m.cleaner.doubtOriginals, m.direct.startWatching, m.cleaner.clear, m.end)
 	case m.Switched:
-		steps = append(steps, m.findLeftovers, m.startWatching, m.keepWatch)
+		steps = append(steps, m.findLeftovers, m.direct.startWatching, m.keepWatch)
 	case m.Fenced:
 		steps = append(steps, m.prepare, m.keepInStep)
 	default:
-		return m.advance(ctx, catalog.Fence)
+		return m.cutover.advance(ctx, catalog.Fence)
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -158,6 +138,8 @@ func (m *mover) resume(ctx context.Context) error {
 	}
 	return nil
 }
+
+func (m *mover) end(ctx context.Context) error { return m.cutover.advance(ctx, catalog.End) }
 
 // takeOver goes by what the shards say now that no other mover can change it.
 func (m *mover) takeOver(ctx context.Context) error {
@@ -177,7 +159,7 @@ func (m *mover) takeOver(ctx context.Context) error {
 			return err
 		}
 	}
-	m.progress, m.tables, m.changed, m.mark, m.chunkRows = p, tablesOf(m.Move), changes{}, firstMark(&p), firstChunkRows
+	m.progress, m.tables, m.mark = p, tablesOf(m.Move), firstMark(&p)
 	if err := m.adoptProgress(ctx); err != nil {
 		return err
 	}
@@ -195,7 +177,7 @@ func (m *mover) takeOver(ctx context.Context) error {
 // adoptProgress makes the last mover's progress this one's.
 func (m *mover) adoptProgress(ctx context.Context) error {
 	if m.MoveID == "" && m.Positions != nil && !m.Switched { // the first release writes no receipts, and may have compared only some columns
-		if err := m.accept(ctx, func(*leftover) []string { return allStrays }); err != nil {
+		if err := m.receipts.accept(ctx, func(*leftover) []string { return allStrays }); err != nil {
 			return err
 		}
 		if wasReady := m.Ready; !m.Clearing {
@@ -210,35 +192,22 @@ func (m *mover) adoptProgress(ctx context.Context) error {
 	return nil
 }
 
-// checkPrimaries checks that every server is still its shard's primary, by its own word and by the proxy's, and not past this stage.
-func (m *mover) checkPrimaries(ctx context.Context) error {
-	for i, shard := range m.Shards {
-		if m.links[i] == nil {
-			continue
-		}
-		if err := cmp.Or(m.Splitter.CheckWritable(shard.Primary()), m.CheckPrimary(ctx, m.links[i].writer, shard)); err != nil {
-			return err
-		}
-	}
-	return m.links.checkRoles()
-}
-
 // keepInStep copies, verifies and follows the binary logs, until the operator asks for something else.
 func (m *mover) keepInStep(ctx context.Context) error {
 	for ; m.desired == wantRun || m.desired == wantSwitch; sleep(ctx, m.pause()) {
 		m.Note, m.Detail = "", ""
-		inStep, err := m.catchUp(ctx)
+		inStep, err := m.copier.catchUp(ctx)
 		if inStep && len(m.Todo) > 0 {
-			err = m.doChunk(ctx)
+			err = m.walker.doChunk(ctx)
 		}
 		m.Ready = m.Ready || inStep && len(m.Todo) == 0
 		if err == nil && m.desired == wantSwitch {
-			if switched, err := m.trySwitch(ctx); switched || err != nil {
+			if switched, err := m.cutover.trySwitch(ctx); switched || err != nil {
 				return err
 			}
 		}
 		if m.Note == "" {
-			m.clash = ""
+			m.copier.clash = ""
 		}
 		if err == nil {
 			err = m.save(ctx)
@@ -250,24 +219,47 @@ func (m *mover) keepInStep(ctx context.Context) error {
 	return nil
 }
 
-func (m *mover) pause() time.Duration {
-	if len(m.Todo) > 0 && m.Note == "" {
-		return 0
+// keepWatch reads the logs of a switched move, before they are purged or lost, until the operator asks for something else.
+func (m *mover) keepWatch(ctx context.Context) error {
+	for m.desired == hasSwitched {
+		if err := m.direct.watchUpToNow(ctx); err != nil {
+			return err
+		}
+		if err := m.save(ctx); err != nil {
+			return err
+		}
+		sleep(ctx, idleInterval)
 	}
-	return idleInterval
+	return nil
 }
 
-// save writes the progress, and reads the desired state.
-func (m *mover) save(ctx context.Context) error {
-	if len(m.Todo) == 0 {
-		m.Rate = 0
+// discard forgets the direct writes and doubts that have been found so far, so that those rows count as copies.
+func (m *mover) discard(ctx context.Context) error {
+	clear(m.Written)
+	m.HasHalted = false
+	clear(m.Deleted)
+	clear(m.Doubted)
+	clear(m.Copied)
+	if m.Switched {
+		m.Fingerprints = orEmpty(m.Fingerprints)
+		for _, name := range m.Tables {
+			m.Fingerprints[name] = "taken for copied"
+		}
+	} else {
+		clear(m.Positions) // so that those writes are not read again, and all is verified
 	}
-	err := m.links.checkRoles()
-	if err == nil {
-		err = m.write(ctx, m.home(), m.Home())
+	if err := m.save(ctx); err != nil {
+		return err
 	}
-	if err == nil {
-		m.desired, _, err = readState(ctx, m.home(), m.Home())
-	}
-	return err
+	return resting(m.Switched).replace(ctx, m.home(), m.Home(), wantDiscard)
+}
+
+// acceptFound has the strays that are given up count as copies, when they are next compared with their receipts.
+func (m *mover) acceptFound(ctx context.Context) error {
+	return m.receipts.accept(ctx, func(l *leftover) []string {
+		if m.Doubted[l.name] != "" {
+			return allStrays
+		}
+		return conditions(l.table.primary, m.Written[l.name])
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -141,4 +142,36 @@ func writeNote(ctx context.Context, on catalog.Session, home *backend.Shard, not
 		" SET value = JSON_SET(CONVERT(value USING utf8mb4), '$.note', ?, '$.detail', ?, '$.rate', 0, '$.ready', FALSE) WHERE name = ? AND "+backend.Writable,
 		note.Public, note.Full, progressRow)
 	return err
+}
+
+func (p *progress) pause() time.Duration {
+	if len(p.Todo) > 0 && p.Note == "" {
+		return 0
+	}
+	return idleInterval
+}
+
+// positionOf returns the zero position unless the link's shards agree on one.
+func (p *progress) positionOf(l *link) (agreed position) {
+	for _, b := range l.backends {
+		if at, ok := p.Positions[b.Shard.Name]; ok && agreed != (position{}) && at != agreed {
+			return position{}
+		} else if ok {
+			agreed = at
+		}
+	}
+	return agreed
+}
+
+func (p *progress) setPosition(l *link, at position) {
+	p.Positions = orEmpty(p.Positions)
+	for _, b := range l.backends {
+		p.Positions[b.Shard.Name] = at
+	}
+}
+
+func (p *progress) setPositions(positions map[*link]position) {
+	for l, at := range positions {
+		p.setPosition(l, at)
+	}
 }

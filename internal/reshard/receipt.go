@@ -57,11 +57,14 @@ func (r *receipt) add(cells []wire.Value) {
 	r.hashes = binary.BigEndian.AppendUint64(r.hashes, hashOf(cells))
 }
 
-func (m *mover) writeReceipt(ctx context.Context, t *table, shard int, r receipt) error {
+// receipts writes and reads the receipts on the shards.
+type receipts struct{ *journal }
+
+func (rc *receipts) writeReceipt(ctx context.Context, t *table, shard int, r receipt) error {
 	for hashes := range slices.Chunk(r.hashes, hashesPerReceipt*hashBytes) {
-		m.mark.Number++
-		if err := exec(ctx, m.links[shard].writer, fmt.Sprintf("INSERT INTO %s VALUES (%s, %d, %t, '%x')",
-			m.Shards[shard].Table(receiptTable), sqltext.QuoteText(t.own.Name()), m.mark.Number, r.deleted, hashes)); err != nil {
+		rc.mark.Number++
+		if err := exec(ctx, rc.links[shard].writer, fmt.Sprintf("INSERT INTO %s VALUES (%s, %d, %t, '%x')",
+			rc.Shards[shard].Table(receiptTable), sqltext.QuoteText(t.own.Name()), rc.mark.Number, r.deleted, hashes)); err != nil {
 			return err
 		}
 	}
@@ -69,9 +72,9 @@ func (m *mover) writeReceipt(ctx context.Context, t *table, shard int, r receipt
 }
 
 // eachReceipted visits the hashes in a shard's receipts for a table, the oldest first.
-func (m *mover) eachReceipted(ctx context.Context, t *table, shard int, visit func(hash uint64, deleted bool)) error {
-	query := "SELECT deleted, hashes FROM " + m.Shards[shard].Table(receiptTable) + " WHERE name = " + sqltext.QuoteText(t.own.Name()) + " ORDER BY number"
-	return backend.UnlessAbsent(scan(ctx, m.links[shard].writer, query, func(cells []wire.Value) error {
+func (rc *receipts) eachReceipted(ctx context.Context, t *table, shard int, visit func(hash uint64, deleted bool)) error {
+	query := "SELECT deleted, hashes FROM " + rc.Shards[shard].Table(receiptTable) + " WHERE name = " + sqltext.QuoteText(t.own.Name()) + " ORDER BY number"
+	return backend.UnlessAbsent(scan(ctx, rc.links[shard].writer, query, func(cells []wire.Value) error {
 		hashes, err := hex.AppendDecode(nil, cells[1].Data)
 		for ; len(hashes) >= hashBytes; hashes = hashes[hashBytes:] {
 			visit(binary.BigEndian.Uint64(hashes), string(cells[0].Data) == "1")
@@ -81,22 +84,22 @@ func (m *mover) eachReceipted(ctx context.Context, t *table, shard int, visit fu
 }
 
 // makeReceiptTables leaves those that are there as they are.
-func (m *mover) makeReceiptTables(ctx context.Context) error {
-	return m.onReceiptTables(ctx, "CREATE TABLE IF NOT EXISTS %s "+receiptDefinition)
+func (rc *receipts) makeReceiptTables(ctx context.Context) error {
+	return rc.onReceiptTables(ctx, "CREATE TABLE IF NOT EXISTS %s "+receiptDefinition)
 }
 
-func (m *mover) dropReceiptTables(ctx context.Context) error {
-	return m.onReceiptTables(ctx, "DROP TABLE IF EXISTS %s")
+func (rc *receipts) dropReceiptTables(ctx context.Context) error {
+	return rc.onReceiptTables(ctx, "DROP TABLE IF EXISTS %s")
 }
 
-func (m *mover) onReceiptTables(ctx context.Context, format string) error {
-	for i, shard := range m.Shards {
-		if m.links[i] == nil || !m.givesCopiesTo(i) {
+func (rc *receipts) onReceiptTables(ctx context.Context, format string) error {
+	for i, shard := range rc.Shards {
+		if rc.links[i] == nil || !rc.givesCopiesTo(i) {
 			continue
 		}
-		err := m.CheckPrimary(ctx, m.links[i].writer, shard)
+		err := rc.CheckPrimary(ctx, rc.links[i].writer, shard)
 		if err == nil {
-			err = exec(ctx, m.links[i].writer, m.use(i), schema.OwnStatement+" "+fmt.Sprintf(format, shard.Table(receiptTable)))
+			err = exec(ctx, rc.links[i].writer, rc.use(i), schema.OwnStatement+" "+fmt.Sprintf(format, shard.Table(receiptTable)))
 		}
 		if err != nil {
 			return err
@@ -106,58 +109,58 @@ func (m *mover) onReceiptTables(ctx context.Context, format string) error {
 }
 
 // givesCopiesTo holds after the switch too.
-func (m *mover) givesCopiesTo(shard int) bool {
-	return slices.ContainsFunc(m.Tables, func(name string) bool {
-		t := m.tables[name]
-		return m.Switched && t.own.Holders.Has(shard) || slices.ContainsFunc(t.targets, func(p place) bool { return p.shard == shard })
+func (rc *receipts) givesCopiesTo(shard int) bool {
+	return slices.ContainsFunc(rc.Tables, func(name string) bool {
+		t := rc.tables[name]
+		return rc.Switched && t.own.Holders.Has(shard) || slices.ContainsFunc(t.targets, func(p place) bool { return p.shard == shard })
 	})
 }
 
 // acceptStrays writes receipts for those of a leftover's strays, evicted ones too, that meet a condition. They then count as copies.
-func (m *mover) acceptStrays(ctx context.Context, l *leftover, condition string) error {
+func (rc *receipts) acceptStrays(ctx context.Context, l *leftover, condition string) error {
 	var r receipt
 	t := l.table
 	add := func(cells []wire.Value) (err error) {
 		r.add(cells)
 		if len(r.hashes) == hashesPerReceipt*hashBytes {
-			err, r = m.writeReceipt(ctx, t, l.shard, r), receipt{}
+			err, r = rc.writeReceipt(ctx, t, l.shard, r), receipt{}
 		}
 		return err
 	}
-	reader, selected := m.links[l.shard].reader, "SELECT "+exports(t.stored)+" FROM "
-	err := scan(ctx, reader, selected+m.sqlName(l.place)+" WHERE "+condition+" AND "+t.own.foreignAt(l.place), add)
+	reader, selected := rc.links[l.shard].reader, "SELECT "+exports(t.stored)+" FROM "
+	err := scan(ctx, reader, selected+rc.sqlName(l.place)+" WHERE "+condition+" AND "+t.own.foreignAt(l.place), add)
 	if err == nil {
-		err = backend.UnlessAbsent(scan(ctx, reader, selected+m.sqlName(evictedFrom(t, l.shard))+" WHERE "+condition, add))
+		err = backend.UnlessAbsent(scan(ctx, reader, selected+rc.sqlName(evictedFrom(t, l.shard))+" WHERE "+condition, add))
 	}
 	if err != nil {
 		return err
 	}
-	return m.writeReceipt(ctx, t, l.shard, r)
+	return rc.writeReceipt(ctx, t, l.shard, r)
 }
 
 var allStrays = []string{"TRUE"}
 
 // accept is acceptStrays for the conditions that each leftover has. One that was altered directly is reported elsewhere.
-func (m *mover) accept(ctx context.Context, conditionsOf func(*leftover) []string) error {
-	if m.Switched || m.Positions == nil {
+func (rc *receipts) accept(ctx context.Context, conditionsOf func(*leftover) []string) error {
+	if rc.Switched || rc.Positions == nil {
 		return nil
 	}
-	if err := m.findLeftovers(ctx); err != nil {
+	if err := rc.findLeftovers(ctx); err != nil {
 		return err
 	}
-	if err := m.makeReceiptTables(ctx); err != nil {
+	if err := rc.makeReceiptTables(ctx); err != nil {
 		return err
 	}
-	for _, l := range m.leftovers {
-		group := m.sharingReceipts(l)
+	for _, l := range rc.leftovers {
+		group := rc.sharingReceipts(l)
 		if l == group[0] && !slices.ContainsFunc(group, func(l *leftover) bool { return !slices.Equal(conditionsOf(l), allStrays) }) {
-			forget := "DELETE FROM " + m.Shards[l.shard].Table(receiptTable) + " WHERE name = " + sqltext.QuoteText(l.table.own.Name())
-			if err := exec(ctx, m.links[l.shard].writer, forget); err != nil { // or each copy would count twice, which slows an audit
+			forget := "DELETE FROM " + rc.Shards[l.shard].Table(receiptTable) + " WHERE name = " + sqltext.QuoteText(l.table.own.Name())
+			if err := exec(ctx, rc.links[l.shard].writer, forget); err != nil { // or each copy would count twice, which slows an audit
 				return err
 			}
 		}
 		for _, condition := range conditionsOf(l) {
-			if err := m.acceptStrays(ctx, l, condition); err != nil && !isLasting(err) {
+			if err := rc.acceptStrays(ctx, l, condition); err != nil && !isLasting(err) {
 				return err
 			}
 		}

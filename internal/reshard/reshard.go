@@ -7,6 +7,14 @@
 // So it can be repeated, and the binary log need only say which rows have changed. Until the switch the copies
 // are strays, which no statement sees. After it, the old rows are. Only strays are ever deleted,
 // and only those that are known to be copies; see direct.go.
+//
+// The mover is a state machine over the record's stage and the desired state; see [mover.resume]. Its parts are these:
+//
+//   - Copy: the [walker] goes through each table in chunks, which the [rowWriter] copies and the [verifier] compares.
+//   - Follow: the [logReader] names the rows that have changed, and the [copier] copies them again.
+//   - Guard: the [watcher] finds strays that were written directly, by the logs or by the [receipts].
+//   - Cut over: the [drainer] stops all statements, and the [cutover] starts the new epoch.
+//   - Clean up: the [cleaner] deletes the strays, and drops the tables that no placement needs.
 package reshard
 
 import (
@@ -79,8 +87,7 @@ func (r *Resharder) attend(ctx context.Context, database string) {
 	}
 	defer resign()
 	for logged := ""; move != nil && ctx.Err() == nil; move = r.moveOf(database) {
-		m := &mover{Resharder: r, Move: move}
-		err := m.run(ctx)
+		err := newMover(r, move).run(ctx)
 		if err == nil || errors.Is(err, catalog.ErrOvertaken) {
 			r.Catalog.Recheck(ctx)
 		} else if ctx.Err() == nil && err.Error() != logged {

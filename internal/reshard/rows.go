@@ -1,7 +1,6 @@
 package reshard
 
 import (
-	"context"
 	"slices"
 	"strings"
 
@@ -74,37 +73,4 @@ func (r region) and(filter func(place) string, p place) string {
 		return r.condition + " AND " + filter(p)
 	}
 	return r.condition
-}
-
-func (m *mover) sqlName(p place) string { return m.Shards[p.shard].Table(p.name) }
-
-// eachStray visits the strays of a target. The writer reads them, as the reader may be in a snapshot.
-func (m *mover) eachStray(ctx context.Context, t *table, p place, r region, selected string, visit func(cells []wire.Value) error) error {
-	return scan(ctx, m.links[p.shard].writer, m.query(t, p, selected, r.and(t.own.foreignAt, p)), func(cells []wire.Value) error {
-		if isStray, err := t.isStray(p, cells); err != nil && !m.Switched && !m.desired.isEnding() {
-			return err
-		} else if !isStray { // a misplaced row outlasts the move, for CHECK SHARDS to show
-			return nil
-		}
-		return visit(cells[len(t.own.keys)+len(t.other.keys):])
-	})
-}
-
-// eachLeaver visits the rows of a source, once for each of their targets.
-func (m *mover) eachLeaver(ctx context.Context, t *table, source place, r region, selected string, visit func(target place, cells []wire.Value) error) error {
-	return scan(ctx, m.links[source.shard].reader, m.query(t, source, selected, r.and(t.leavingAt, source)), func(cells []wire.Value) error {
-		targets, err := t.destinations(source, cells)
-		for i := 0; err == nil && i < len(targets); i++ {
-			err = visit(targets[i], cells[len(t.own.keys)+len(t.other.keys):])
-		}
-		return err
-	})
-}
-
-// query selects the table's keys first.
-func (m *mover) query(t *table, p place, selected, condition string) string {
-	if keys := t.keys(); keys != nil {
-		selected = exports(keys) + ", " + selected
-	}
-	return "SELECT " + selected + " FROM " + m.sqlName(p) + " WHERE " + condition
 }

@@ -11,33 +11,39 @@ import (
 
 const maxRepairs = 5
 
+// A verifier compares copies with their originals, and repairs those that differ.
+type verifier struct {
+	*journal
+	copier *copier
+}
+
 // verify compares the checksum of each row of a region with that of its copy. Rows that differ have mostly
 // changed a moment ago. They are copied again, and must then agree with the snapshot that they were read from.
-func (m *mover) verify(ctx context.Context, t *table, r region) (verified int64, err error) {
-	verified, differing, err := m.compare(ctx, t, r)
+func (vf *verifier) verify(ctx context.Context, t *table, r region) (verified int64, err error) {
+	verified, differing, err := vf.compare(ctx, t, r)
 	for attempt := 0; err == nil && differing != nil; attempt++ {
 		if attempt == maxRepairs {
 			return 0, failf("the copy of the row of %s with %w differs from it, also when it is made again; see CHECK SHARDS for definitions that differ. "+
 				"A STORED column that depends on a session's settings, such as its time zone, must be dropped for the move",
 				t.own.Name(), private(conditions(t.primary, differing[:1])[0]))
 		}
-		differing, err = m.repair(ctx, t, differing)
+		differing, err = vf.repair(ctx, t, differing)
 	}
 	return verified, err
 }
 
-func (m *mover) repair(ctx context.Context, t *table, rows []tuple) (differing []tuple, err error) {
-	for _, l := range m.links.distinct() {
+func (vf *verifier) repair(ctx context.Context, t *table, rows []tuple) (differing []tuple, err error) {
+	for _, l := range vf.links.distinct() {
 		defer func() { err = cmp.Or(err, exec(ctx, l.reader, "ROLLBACK")) }()
 		if err := exec(ctx, l.reader, "BEGIN"); err != nil {
 			return nil, err
 		}
 	}
-	err = m.refresh(ctx, t, rows)
+	err = vf.copier.refresh(ctx, t, rows)
 	for _, condition := range conditions(t.primary, rows) {
 		var some []tuple
 		if err == nil {
-			_, some, err = m.compare(ctx, t, region{condition: condition})
+			_, some, err = vf.compare(ctx, t, region{condition: condition})
 		}
 		differing = append(differing, some...)
 	}
@@ -45,7 +51,7 @@ func (m *mover) repair(ctx context.Context, t *table, rows []tuple) (differing [
 }
 
 // compare returns how many copies a region should have, and the primary keys of those that are wrong, missing or left over.
-func (m *mover) compare(ctx context.Context, t *table, r region) (n int64, differing []tuple, err error) {
+func (vf *verifier) compare(ctx context.Context, t *table, r region) (n int64, differing []tuple, err error) {
 	type copyOf struct {
 		place
 		key    tuple
@@ -60,14 +66,14 @@ func (m *mover) compare(ctx context.Context, t *table, r region) (n int64, diffe
 		}
 	}
 	for i := 0; err == nil && i < len(t.sources); i++ {
-		err = m.eachLeaver(ctx, t, t.sources[i], r, selected, func(target place, cells []wire.Value) error {
+		err = vf.eachLeaver(ctx, t, t.sources[i], r, selected, func(target place, cells []wire.Value) error {
 			count(target, cells, +1)
 			n++
 			return nil
 		})
 	}
 	for i := 0; err == nil && i < len(t.targets); i++ {
-		err = m.eachStray(ctx, t, t.targets[i], r, selected, func(cells []wire.Value) error {
+		err = vf.eachStray(ctx, t, t.targets[i], r, selected, func(cells []wire.Value) error {
 			count(t.targets[i], cells, -1)
 			return nil
 		})
