@@ -85,7 +85,7 @@ func (o order) appendIdentity(dst []byte, cells []wire.Value) []byte {
 			for len(key.padding) > 0 && bytes.HasSuffix(data, key.padding) {
 				data = data[:len(data)-len(key.padding)]
 			}
-			dst = append(wire.AppendLength(append(dst, 1), uint64(len(data))), data...)
+			dst = append(mysql.AppendLengthEncodedInteger(append(dst, 1), uint64(len(data))), data...)
 		}
 	}
 	return dst

@@ -187,7 +187,7 @@ func TestWhatASessionKeepsCountsAgainstTheMemoryLimit(t *testing.T) {
 
 		// A refused execution has given the types for the next.
 		equal(t, execute(1, mysql.MYSQL_TYPE_TINY, 0, 5), "1")
-		equal(t, execute(append(wire.AppendLength([]byte{1, mysql.MYSQL_TYPE_BLOB, 0}, 5<<20), make([]byte, 5<<20)...)...), "error 1041")
+		equal(t, execute(append(mysql.AppendLengthEncodedInteger([]byte{1, mysql.MYSQL_TYPE_BLOB, 0}, 5<<20), make([]byte, 5<<20)...)...), "error 1041")
 		equal(t, execute(0, 3, 'a', 'b', 'c'), "3")
 
 		for _, keep := range []string{"PREPARE p%d FROM 'SELECT 1 /* " + strings.Repeat("x", 50_000) + " */'", "SET @v%d = REPEAT('x', 50000)"} {

@@ -2,9 +2,7 @@ package audit
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
@@ -47,40 +45,39 @@ func chunkKey(d *schema.Definition) (columns []*schema.Column) {
 }
 
 // eachChunk calls visit with SQL conditions. Any row, also of another copy, meets exactly one of them.
-func (c *tableCopy) eachChunk(ctx context.Context, key []*schema.Column, visit func(chunk string) error) error {
+func (c *tableCopy) eachChunk(ctx context.Context, key schema.ChunkKey, visit func(chunk string) error) error {
 	if key == nil {
 		return visit(everything)
 	}
-	var names, exports []string
-	for _, column := range key {
-		name := sqltext.QuoteName(column.Name)
-		names, exports = append(names, name), append(exports, column.Export(name, false))
-	}
+	first := sqltext.QuoteName(key[0].Name)
 	if key[0].Nullable {
-		if err := visit(names[0] + " IS NULL"); err != nil {
+		if err := visit(first + " IS NULL"); err != nil {
 			return err
 		}
 	}
-	for rest := names[0] + " IS NOT NULL"; ; {
-		ends, err := c.rows(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %d, 1", strings.Join(exports, ", "), c.sql, rest, strings.Join(names, ", "), chunkRows-1))
+	for from := first + " IS NOT NULL"; ; {
+		ends, err := c.rows(ctx, key.EndQuery(c.sql, from, chunkRows))
 		if err != nil {
 			return err
 		}
-		if ends == nil || compare(key, ends[0], ">", ">") == rest { // the latter if a value is not equal to its own literal
-			return visit(rest)
+		if ends == nil {
+			return visit(from)
 		}
-		if err := visit(rest + " AND " + compare(key, ends[0], "<", "<=")); err != nil {
+		chunk, rest := key.Cut(from, valuesOf(ends[0]))
+		if rest == from {
+			return visit(from)
+		}
+		if err := visit(chunk); err != nil {
 			return err
 		}
-		rest = compare(key, ends[0], ">", ">")
+		from = rest
 	}
 }
 
-// compare is schema.Compare for exported values.
-func compare(key []*schema.Column, values []string, operator, last string) string {
-	literals := make([]string, len(key))
-	for i, column := range key {
-		literals[i] = string(column.Literal(nil, &wire.Value{Data: []byte(values[i])}))
+func valuesOf(row []string) []wire.Value {
+	values := make([]wire.Value, len(row))
+	for i, text := range row {
+		values[i].Data = []byte(text)
 	}
-	return schema.Compare(key, literals, operator, last)
+	return values
 }

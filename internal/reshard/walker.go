@@ -92,15 +92,12 @@ func (wk *walker) pass(ctx context.Context, v verb, t *table, places []place, r 
 }
 
 // nextChunk returns SQL for the rows from the cursor up to where the first place has had its share, and for the rest if there is any.
-// The servers compare the keys, as only they know each collation.
 func (wk *walker) nextChunk(ctx context.Context, t *table, places []place) (chunk, rest string, err error) {
-	from := cmp.Or(wk.Cursor, "TRUE")
+	key, from := schema.ChunkKey(t.primary), cmp.Or(wk.Cursor, "TRUE")
 	chunk = from
 	for _, p := range places {
-		query := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %d, 1", exports(t.primary), wk.sqlName(p), chunk, names(t.primary), wk.chunkRows-1)
-		if err := scan(ctx, wk.links[p.shard].reader, query, func(cells []wire.Value) error {
-			end := tupleOf(t.primary, cells).literals()
-			chunk, rest = from+" AND "+schema.Compare(t.primary, end, "<", "<="), schema.Compare(t.primary, end, ">", ">")
+		if err := scan(ctx, wk.links[p.shard].reader, key.EndQuery(wk.sqlName(p), chunk, wk.chunkRows), func(cells []wire.Value) error {
+			chunk, rest = key.Cut(from, cells)
 			return nil
 		}); err != nil {
 			return "", "", err

@@ -1,21 +1,10 @@
 package schema
 
 import (
-	"fmt"
 	"strings"
 
 	"shardgate/internal/sqltext"
 )
-
-// Compare writes out a comparison of some columns with literals, as a server would use no index for one of rows.
-// last is the operator for the last column.
-func Compare(key []*Column, literals []string, operator, last string) string {
-	name := sqltext.QuoteName(key[0].Name)
-	if len(key) == 1 {
-		return fmt.Sprintf("%s %s %s", name, last, literals[0])
-	}
-	return fmt.Sprintf("(%s %s %s OR %[1]s = %[3]s AND %s)", name, operator, literals[0], Compare(key[1:], literals[1:], operator, last))
-}
 
 // Digest returns SQL for a hash of the exact values of some columns.
 func Digest(columns []*Column) string {

@@ -126,7 +126,7 @@ func (s *Statement) add(t Token) {
 	}
 	s.Shape = append(s.Shape, tag)
 	if t.Kind < Marker {
-		s.Shape = append(wire.AppendLength(s.Shape, uint64(t.End-t.Start)), s.Bytes(t)...)
+		s.Shape = append(mysql.AppendLengthEncodedInteger(s.Shape, uint64(t.End-t.Start)), s.Bytes(t)...)
 	}
 	s.Tokens = append(s.Tokens, t)
 }

@@ -34,7 +34,7 @@ func ParseColumnCount(payload []byte) (int, error) {
 // WriteColumnCount buffers the first packet of a result set.
 func (c *Conn) WriteColumnCount(n int) error {
 	var buffer [9]byte
-	return c.WritePacket(AppendLength(buffer[:0], uint64(n)))
+	return c.WritePacket(mysql.AppendLengthEncodedInteger(buffer[:0], uint64(n)))
 }
 
 // ParseColumn decodes a column definition.

@@ -2,7 +2,8 @@ package wire
 
 import (
 	"bytes"
-	"encoding/binary"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
 )
 
 // A decoder walks a payload. Past the end it yields zeros and remembers the
@@ -60,20 +61,6 @@ func littleEndian(b []byte) (n uint64) {
 	return n
 }
 
-// AppendLength appends n as a length-encoded integer.
-func AppendLength(dst []byte, n uint64) []byte {
-	switch {
-	case n < 0xfb:
-		return append(dst, byte(n))
-	case n < 1<<16:
-		return append(dst, 0xfc, byte(n), byte(n>>8))
-	case n < 1<<24:
-		return append(dst, 0xfd, byte(n), byte(n>>8), byte(n>>16))
-	default:
-		return binary.LittleEndian.AppendUint64(append(dst, 0xfe), n)
-	}
-}
-
 func appendCounted(dst, text []byte) []byte {
-	return append(AppendLength(dst, uint64(len(text))), text...)
+	return append(mysql.AppendLengthEncodedInteger(dst, uint64(len(text))), text...)
 }

@@ -54,11 +54,11 @@ func (c *Conn) WriteOK(ok OK) error {
 		changes = appendCounted(nil, ok.Changes)
 	}
 	var buffer [32]byte
-	head := AppendLength(AppendLength(append(buffer[:0], headerOK), ok.AffectedRows), ok.InsertID)
+	head := mysql.AppendLengthEncodedInteger(mysql.AppendLengthEncodedInteger(append(buffer[:0], headerOK), ok.AffectedRows), ok.InsertID)
 	head = binary.LittleEndian.AppendUint16(head, ok.Status)
 	head = binary.LittleEndian.AppendUint16(head, ok.Warnings)
 	if len(ok.Info) > 0 || changes != nil {
-		head = AppendLength(head, uint64(len(ok.Info)))
+		head = mysql.AppendLengthEncodedInteger(head, uint64(len(ok.Info)))
 	}
 	return c.WritePacket(head, ok.Info, changes)
 }
