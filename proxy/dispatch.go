@@ -119,8 +119,13 @@ func (c *client) refuse(unparsed *plan.Unparsed) error {
 		return unparsed.Refusal
 	}
 	_, err = conns[0].Describe(c.job.Statement.Text)
-	if err = c.job.Tx.Leave(err); wire.Code(err) == mysql.ER_PARSE_ERROR {
+	if err = c.job.Tx.Leave(err); isSyntaxError(err) {
 		return err
 	}
 	return unparsed.Refusal
+}
+
+// isSyntaxError reports whether a server rejects a statement for its text alone, whatever its tables are.
+func isSyntaxError(err error) bool {
+	return wire.Code(err) == mysql.ER_PARSE_ERROR || wire.Code(err) == mysql.ER_WRONG_USAGE
 }

@@ -65,7 +65,7 @@ func viewQuery(g *gatherer, src *resolve.Source) (string, error) {
 			return "", err
 		}
 	}
-	if g.Dialect.MariaDB && s.Find(s.All(), "ORDER") < len(s.Tokens) && s.Find(s.All(), "LIMIT") == len(s.Tokens) {
+	if g.Dialect.MariaDB && s.Find(s.All(), "ORDER") < len(s.Tokens) && syntax.New(&s).FindKeyword(s.All(), "LIMIT") == len(s.Tokens) {
 		query += " LIMIT " + sqltext.NoLimit // or it would ignore the order
 	}
 	return query, nil

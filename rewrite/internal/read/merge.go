@@ -44,7 +44,7 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 	}
 	var ok bool
 	if m.result.Limit, ok = r.Limit(r.Clause("LIMIT")); !ok || (n.Limit == nil) != m.result.Limit.Count.Empty() {
-		r.NeedsOneShard("FETCH FIRST", "only LIMIT can be merged")
+		r.NeedsOneShard("WITH TIES, or OFFSET or FETCH without a count", "only a number of rows can be merged")
 	}
 	if r.Refusal != nil {
 		return nil

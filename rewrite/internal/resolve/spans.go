@@ -13,7 +13,7 @@ import (
 // FieldSpan returns the tokens of an item in a select list, with its alias.
 func (q *Query) FieldSpan(field *ast.SelectField) sqltext.Span {
 	start := q.TokenAt(field.Offset)
-	return syntax.Span(start, q.Find(syntax.Span(start, len(q.Tokens)),
+	return syntax.Span(start, q.FindKeyword(syntax.Span(start, len(q.Tokens)),
 		",", ")", "FROM", "WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK", "UNION", "INTERSECT", "EXCEPT", "ON", "INTO"))
 }
 

@@ -44,7 +44,7 @@ func (s *SQL) findClauses(block sqltext.Span) *clauses {
 	start := s.findClause(block, clauseKeywords[:])
 	for n, keyword := range clauseKeywords {
 		end := start
-		if start < block.To && s.Is(start, keyword) {
+		if start < block.To && s.isKeyword(start, keyword) {
 			end = s.findClause(Span(start+1, block.To), clauseKeywords[n+1:])
 		}
 		found[n], start = Span(start, end), end
@@ -55,15 +55,44 @@ func (s *SQL) findClauses(block sqltext.Span) *clauses {
 // findClause returns the first token of a span that starts a clause with one of the keywords, or the span's end.
 func (s *SQL) findClause(within sqltext.Span, keywords []string) int {
 	for {
-		i := s.Find(within, keywords...)
-		// An index hint may say FOR JOIN, FOR ORDER BY or FOR GROUP BY. An INTO counts only after FROM.
+		i := s.FindKeyword(within, keywords...)
+		// An INTO counts only after FROM.
 		isEarly := s.Is(i, "INTO") && (EndOfInto(s.Statement, i) == i || s.Is(EndOfInto(s.Statement, i), "FROM"))
-		isHint := s.Is(i-1, "FOR") || s.Is(i, "FOR") && !s.Is(i+1, "UPDATE", "SHARE")
-		if i == within.To || !isEarly && !isHint {
+		if i == within.To || !isEarly {
 			return i
 		}
 		within.From = i + 1
 	}
+}
+
+// FindKeyword is Find for the keywords of clauses. It passes over the same words in other roles, and takes OFFSET and FETCH for LIMIT.
+func (s *SQL) FindKeyword(within sqltext.Span, keywords ...string) int {
+	for i := within.From; i < within.To; i = s.After(i) {
+		if s.isKeyword(i, keywords...) {
+			return i
+		}
+	}
+	return within.To
+}
+
+func (s *SQL) isKeyword(i int, keywords ...string) bool {
+	isListed := s.Is(i, keywords...) || s.Is(i, "OFFSET", "FETCH") && slices.Contains(keywords, "LIMIT")
+	return isListed && isClauseKeyword(s.Statement, i)
+}
+
+// isClauseKeyword reports whether a word that can start a clause does so at token i.
+func isClauseKeyword(s *sqltext.Statement, i int) bool {
+	switch {
+	case s.Is(i, "ORDER", "GROUP"): // an index hint may say FOR ORDER BY, and a percentile WITHIN GROUP
+		return s.Is(i+1, "BY") && !s.Is(i-1, "FOR")
+	case s.Is(i, "FOR"):
+		return s.Is(i+1, "UPDATE", "SHARE")
+	case s.Is(i, "WINDOW"):
+		return s.HasPhrase(i+2, "AS", "(")
+	case s.Is(i, "OFFSET"):
+		return s.Is(i+2, "ROW", "ROWS") && s.At(i+1).Kind >= sqltext.Marker && !s.Is(i+3, "EXAMINED")
+	}
+	return true
 }
 
 // Items returns the expressions of a GROUP BY or ORDER BY clause, without their directions.
@@ -81,6 +110,9 @@ func (s *SQL) Items(clause sqltext.Span) []sqltext.Span {
 func (s *SQL) Limit(clause sqltext.Span) (plan.Limit, bool) {
 	first, second := Span(clause.From+1, clause.From+2), Span(clause.From+3, clause.From+4)
 	switch length := clause.To - clause.From; {
+	case length > 0 && s.Is(clause.From, "OFFSET", "FETCH"):
+		limit, end := s.standardLimit(clause.From)
+		return limit, s.Dialect.MariaDB && end == clause.To && s.Is(end-1, "ONLY") && !limit.Count.Empty()
 	case length == 2:
 		return plan.Limit{Count: first}, true
 	case length == 4 && s.Is(first.To, ","):
@@ -89,6 +121,27 @@ func (s *SQL) Limit(clause sqltext.Span) (plan.Limit, bool) {
 		return plan.Limit{Offset: second, Count: first}, true
 	}
 	return plan.Limit{}, clause.Empty()
+}
+
+// standardLimit reads OFFSET n ROWS and FETCH FIRST n ROWS ONLY or WITH TIES from token i on, and returns the token after them.
+func (s *SQL) standardLimit(i int) (limit plan.Limit, end int) {
+	if s.Is(i, "OFFSET") {
+		limit.Offset, i = Span(i+1, i+2), i+3
+	}
+	if !s.Is(i, "FETCH") || !s.Is(i+1, "FIRST", "NEXT") {
+		return limit, i
+	}
+	rows := i + 2
+	if s.At(rows).Kind >= sqltext.Marker {
+		limit.Count, rows = Span(rows, rows+1), rows+1
+	}
+	switch {
+	case !s.Is(rows, "ROW", "ROWS"):
+		return limit, i
+	case s.Is(rows+1, "ONLY"):
+		return limit, rows + 2
+	}
+	return limit, s.Skip(rows+1, "WITH", "TIES")
 }
 
 // Assignments returns what follows the SET of an UPDATE.

@@ -34,9 +34,9 @@ func TableNames(s *sqltext.Statement, within sqltext.Span) map[int]bool {
 			top.inFrom, expected = true, true
 		case s.Is(i, ",", "JOIN", "STRAIGHT_JOIN"):
 			expected = top.inFrom
-		case s.Is(i, "WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "SET", "UPDATE") && !s.Is(i-1, "CHARACTER"):
+		case s.Is(i, "WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "SET", "UPDATE") && isClauseKeyword(s, i) && !s.Is(i-1, "CHARACTER"):
 			top.inFrom = false
-		case s.Is(i, "LOW_PRIORITY", "IGNORE", "LATERAL"):
+		case s.Is(i, "LOW_PRIORITY", "IGNORE", "{"), s.Is(i-1, "{"), s.HasPhrase(i, "LATERAL", "("): // { OJ ... } is ODBC's outer join
 			expected = wasExpected
 		case wasExpected && s.IsName(i) && !s.Is(i, "DUAL") && !s.Is(i+1, "("):
 			found[i] = true
@@ -92,7 +92,7 @@ func (s *SQL) MentionOf(src TableRef) (m Mention) {
 		m.Partitions.To = s.After(i + 1)
 	}
 	if i = m.Partitions.To; src.Aliased {
-		i = s.Skip(i, "AS") + 1
+		i = s.Skip(s.Skip(i, "AS"), "=") + 1
 	}
 	for m.Hints = Span(i, i); s.Is(m.Hints.To, "USE", "IGNORE", "FORCE"); {
 		m.Hints.To = s.After(s.Find(Span(m.Hints.To, len(s.Tokens)), "("))
