@@ -30,10 +30,10 @@ func readTraits(ctx context.Context, shard *backend.Shard) (*traits, error) {
 }
 
 // checkTraits returns why a shard cannot work beside model, or beside the other databases' shards.
-func (s *refresh) checkTraits(shard, model *backend.Shard) error {
-	own, models := s.traits[shard.Name], s.traits[model.Name]
-	s.catalog.traits.CompareAndSwap(nil, models)
-	switch first := s.catalog.traits.Load(); {
+func (cs *census) checkTraits(shard, model *backend.Shard) error {
+	own, models := cs.traits[shard.Name], cs.traits[model.Name]
+	cs.catalog.traits.CompareAndSwap(nil, models)
+	switch first := cs.catalog.traits.Load(); {
 	case own.flavor != first.flavor:
 		return fmt.Errorf("%s runs %s, and %s runs %s; the two differ in SQL, types and collations, so give all shards of a proxy the same",
 			shard, own.flavor, first.shard, first.flavor)
@@ -45,11 +45,11 @@ func (s *refresh) checkTraits(shard, model *backend.Shard) error {
 }
 
 // findUnlike bars the shards whose servers cannot work beside the first.
-func (s *refresh) findUnlike() {
-	up := s.up()
+func (cs *census) findUnlike() {
+	up := cs.up()
 	for _, shard := range up {
-		if err := s.checkTraits(shard, up[0]); err != nil {
-			s.bar(shard, err)
+		if err := cs.checkTraits(shard, up[0]); err != nil {
+			cs.bar(shard, err)
 		}
 	}
 }
@@ -75,8 +75,8 @@ func (o *outline) column(name string) *schema.Column {
 }
 
 // readOutlines asks every shard that is up. It also notes their lists of columns, since one may be on its way through them.
-func (s *refresh) readOutlines(ctx context.Context) error {
-	up := s.up()
+func (iv *inventory) readOutlines(ctx context.Context) error {
+	up := iv.up()
 	found := make([]map[string]*outline, len(up))
 	errs := guard.Each(up, func(i int, shard *backend.Shard) (err error) {
 		found[i], err = outlinesOf(ctx, shard)
@@ -84,7 +84,7 @@ func (s *refresh) readOutlines(ctx context.Context) error {
 	})
 	shapes := map[string][][]string{}
 	for i, tables := range found {
-		s.outlines[up[i].Name] = tables
+		iv.outlines[up[i].Name] = tables
 		for name, table := range tables {
 			columns := table.columnNames()
 			isKnown := slices.ContainsFunc(shapes[name], func(known []string) bool { return slices.Equal(known, columns) })
@@ -93,7 +93,7 @@ func (s *refresh) readOutlines(ctx context.Context) error {
 			}
 		}
 	}
-	s.contents.columns = shapes
+	iv.contents.columns = shapes
 	return errors.Join(errs...)
 }
 
@@ -119,24 +119,24 @@ func outlinesOf(ctx context.Context, shard *backend.Shard) (map[string]*outline,
 }
 
 // checkAlike disables the tables whose definition does not stand for all their physical tables.
-func (s *refresh) checkAlike() {
-	for _, name := range slices.Sorted(maps.Keys(s.database.Tables)) {
-		t := s.database.Tables[name]
+func (tp *tablePlanner) checkAlike() {
+	for _, name := range slices.Sorted(maps.Keys(tp.database.Tables)) {
+		t := tp.database.Tables[name]
 		if t.Definition == nil || t.Unusable != nil {
 			continue
 		}
 		for _, site := range t.Sites() {
-			if refusal := s.checkSite(t, site); refusal != nil {
-				s.disableTable(t, refusal)
+			if refusal := tp.checkSite(t, site); refusal != nil {
+				tp.disableTable(t, refusal)
 				break
 			}
 		}
 	}
 }
 
-func (s *refresh) checkSite(t *schema.Table, site schema.Site) (refusal error) {
-	shard, name := s.database.Shards[site.Shard], t.NameAt(site)
-	table := s.outlines[shard][strings.ToLower(name)]
+func (tp *tablePlanner) checkSite(t *schema.Table, site schema.Site) (refusal error) {
+	shard, name := tp.database.Shards[site.Shard], t.NameAt(site)
+	table := tp.outlines[shard][strings.ToLower(name)]
 	switch {
 	case table == nil || table.columns == nil: // the shard is down, or DDL is on its way
 		return nil
@@ -144,7 +144,7 @@ func (s *refresh) checkSite(t *schema.Table, site schema.Site) (refusal error) {
 		return fmt.Errorf("shard %s has both %s and %s, and the proxy does not tell names apart by letter case; rename one there", shard, table.name, table.twin)
 	case t.Whole():
 		return nil
-	case table.name != name && !s.traits[shard].foldsNames:
+	case table.name != name && !tp.traits[shard].foldsNames:
 		return fmt.Errorf("it is named %s on shard %s, and not %s; rename it there", table.name, shard, name)
 	case !strings.EqualFold(table.engine, "InnoDB"):
 		return fmt.Errorf("it is no InnoDB table on shard %s, and writes over several shards must be atomic; use ENGINE=InnoDB there", shard)
@@ -155,7 +155,7 @@ func (s *refresh) checkSite(t *schema.Table, site schema.Site) (refusal error) {
 			return fmt.Errorf("shard %s lacks its key %s; define it alike on every shard", shard, key.Name)
 		case own.KeyKind() != key.KeyKind():
 			return fmt.Errorf("its key %s is %s on shard %s, and %s on shard %s; define it alike on every shard",
-				key.Name, describeType(own), shard, describeType(key), s.contents.model)
+				key.Name, describeType(own), shard, describeType(key), tp.contents.model)
 		}
 	}
 	return nil

@@ -14,40 +14,40 @@ import (
 // restore or a failover. Giving it the latest record lets it serve, so that is done only if its rows are where that puts them.
 
 // findOutdated bars the shards that are from before a move, and notes those whose rows must tell.
-func (s *refresh) findOutdated(ctx context.Context) {
-	behind := slices.DeleteFunc(s.up(), func(shard *backend.Shard) bool {
-		r := s.copies[shard.Name]
-		return r == nil || r.Epoch >= s.next.Epoch
+func (cs *census) findOutdated(ctx context.Context) {
+	behind := slices.DeleteFunc(cs.up(), func(shard *backend.Shard) bool {
+		r := cs.copies[shard.Name]
+		return r == nil || r.Epoch >= cs.next.Epoch
 	})
 	ready := make([]bool, len(behind))
 	errs := guard.Each(behind, func(i int, shard *backend.Shard) (err error) {
-		ready[i], err = s.isReadyForEpoch(ctx, shard)
+		ready[i], err = cs.isReadyForEpoch(ctx, shard)
 		return err
 	})
 	for i, shard := range behind {
-		switch r := s.copies[shard.Name]; {
+		switch r := cs.copies[shard.Name]; {
 		case errs[i] != nil:
-			s.postpone(shard, errs[i])
+			cs.postpone(shard, errs[i])
 		case ready[i]:
-		case r.placesLike(s.next.layout) || s.next.isSwitched() && r.placesLike(s.next.Move.Other):
-			s.doubted = append(s.doubted, shard)
+		case r.placesLike(cs.next.layout) || cs.next.isSwitched() && r.placesLike(cs.next.Move.Other):
+			cs.doubted = append(cs.doubted, shard)
 		default:
-			s.barOutdated(shard, "is from before a move of rows")
+			cs.barOutdated(shard, "is from before a move of rows")
 		}
 	}
 }
 
 // isReadyForEpoch reports whether a shard has taken its part in the change to the latest epoch: the mover has shut or sealed it.
-func (s *refresh) isReadyForEpoch(ctx context.Context, shard *backend.Shard) (bool, error) {
+func (cs *census) isReadyForEpoch(ctx context.Context, shard *backend.Shard) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	var epoch, latch int64
 	var seal string
 	err := shard.Control().QueryRowContext(ctx, "SELECT epoch, gate, IFNULL((SELECT value FROM "+shard.Table(MoveTable)+" WHERE name = ?), '') FROM "+
 		shard.Table(backend.RecordTable), sealRow).Scan(&epoch, &latch, &seal)
-	hasCaughtUp := epoch >= s.next.Epoch // through another proxy
-	isShut := latch > 0 && epoch == s.next.Epoch-1
-	isSealed := s.next.isSwitched() && seal == s.next.Move.ID
+	hasCaughtUp := epoch >= cs.next.Epoch // through another proxy
+	isShut := latch > 0 && epoch == cs.next.Epoch-1
+	isSealed := cs.next.isSwitched() && seal == cs.next.Move.ID
 	return hasCaughtUp || isShut || isSealed, err
 }
 
@@ -88,7 +88,7 @@ func (s *refresh) checkBehind(ctx context.Context) error {
 func (s *refresh) findStrays(ctx context.Context, shard *backend.Shard) (flaw string, err error) {
 	old, isDoubted := s.copies[shard.Name], slices.Contains(s.doubted, shard)
 	for _, name := range slices.Sorted(maps.Keys(s.stored.Tables)) {
-		t := s.database.Tables[name]
+		t := s.tables.database.Tables[name]
 		if t == nil || t.Key == nil || t.Unusable != nil || t.Strays.Has(s.next.index(shard.Name)) {
 			continue
 		}
@@ -96,7 +96,7 @@ func (s *refresh) findStrays(ctx context.Context, shard *backend.Shard) (flaw st
 		if !isDoubted && !hasNewRule {
 			continue
 		}
-		refusal, err := s.checkRows(ctx, name, t, []*backend.Shard{shard})
+		refusal, err := s.rows.checkRows(ctx, name, t, []*backend.Shard{shard})
 		if refusal != nil || err != nil {
 			return "has rows of " + t.Name() + " that now belong elsewhere", err
 		}
@@ -105,14 +105,14 @@ func (s *refresh) findStrays(ctx context.Context, shard *backend.Shard) (flaw st
 }
 
 // postpone leaves a shard's record as it is until a later refresh can tell what it holds.
-func (s *refresh) postpone(shard *backend.Shard, err error) {
-	delete(s.copies, shard.Name)
-	s.down[shard.Name] = fmt.Errorf("its record is behind the others, and its rows cannot be checked yet: %w", err)
-	s.barred[shard.Name], s.waiting = s.knownBarred[shard.Name], true
+func (cs *census) postpone(shard *backend.Shard, err error) {
+	delete(cs.copies, shard.Name)
+	cs.down[shard.Name] = fmt.Errorf("its record is behind the others, and its rows cannot be checked yet: %w", err)
+	cs.barred[shard.Name], cs.waiting = cs.knownBarred[shard.Name], true
 }
 
-func (s *refresh) barOutdated(shard *backend.Shard, flaw string) {
-	s.bar(shard, fmt.Errorf("%s %s, as after a restore from an old backup: its record has epoch %d, and the cluster's has %d; "+
+func (cs *census) barOutdated(shard *backend.Shard, flaw string) {
+	cs.bar(shard, fmt.Errorf("%s %s, as after a restore from an old backup: its record has epoch %d, and the cluster's has %d; "+
 		"restore it from a newer backup, or restore every shard to one moment and restart the proxies; see docs/placement.md",
-		shard, flaw, s.copies[shard.Name].Epoch, s.next.Epoch))
+		shard, flaw, cs.copies[shard.Name].Epoch, cs.next.Epoch))
 }

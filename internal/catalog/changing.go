@@ -117,16 +117,16 @@ type intentRows struct {
 }
 
 // readIntents follows the reading of the tables, so that a table which is still being made is known as such.
-func (s *refresh) readIntents(ctx context.Context) error {
-	s.intents = intentRows{began: time.Now(), notices: map[string]string{}}
+func (iv *inventory) readIntents(ctx context.Context) error {
+	iv.intents = intentRows{began: time.Now(), notices: map[string]string{}}
 	var mu sync.Mutex
-	errs := guard.Each(s.up(), func(_ int, shard *backend.Shard) error {
+	errs := guard.Each(iv.up(), func(_ int, shard *backend.Shard) error {
 		err := listAll(ctx, shard, "SELECT name, maker, intent IS NULL FROM "+shard.Table(IntentTable), nil, func(row []string) {
 			mu.Lock()
 			defer mu.Unlock()
-			s.intents.tables = append(s.intents.tables, row[0])
+			iv.intents.tables = append(iv.intents.tables, row[0])
 			if row[2] == "1" {
-				s.intents.notices[row[1]] = row[0]
+				iv.intents.notices[row[1]] = row[0]
 			}
 		})
 		if backend.LacksTable(err) {
@@ -134,32 +134,32 @@ func (s *refresh) readIntents(ctx context.Context) error {
 		}
 		return err
 	})
-	slices.Sort(s.intents.tables)
-	s.intents.tables = slices.Compact(s.intents.tables)
-	if s.mayRecord() {
-		s.findAbandoned(ctx)
+	slices.Sort(iv.intents.tables)
+	iv.intents.tables = slices.Compact(iv.intents.tables)
+	if iv.mayRecord() {
+		iv.findAbandoned(ctx)
 	}
 	return errors.Join(errs...)
 }
 
-func (s *refresh) findAbandoned(ctx context.Context) {
-	for _, table := range s.intents.tables {
-		intent, _, _ := s.intentAccess().Abandoned(ctx, table) // a shard that fails is reported otherwise
+func (iv *inventory) findAbandoned(ctx context.Context) {
+	for _, table := range iv.intents.tables {
+		intent, _, _ := iv.intentAccess().Abandoned(ctx, table) // a shard that fails is reported otherwise
 		if intent != nil {
-			s.intents.abandoned = append(s.intents.abandoned, fmt.Errorf("database %s: %s", s.file.Name, intent.Explanation()))
+			iv.intents.abandoned = append(iv.intents.abandoned, fmt.Errorf("database %s: %s", iv.file.Name, intent.Explanation()))
 		}
 	}
 }
 
 // intentAccess needs the home shard to be up.
-func (s *refresh) intentAccess() Intents { return Intents{s.next.Cluster, s.up()} }
+func (cs *census) intentAccess() Intents { return Intents{cs.next.Cluster, cs.up()} }
 
 // removeStaleNotices deletes the notices of makers that have died before they stored an intent.
-func (s *refresh) removeStaleNotices(ctx context.Context) {
-	for maker, table := range s.intents.notices {
-		gate, _ := s.intentAccess().GateOf(ctx, table)
-		if gate == GateOpen && s.mayRecord() {
-			s.intentAccess().RemoveNotice(table, maker)
+func (iv *inventory) removeStaleNotices(ctx context.Context) {
+	for maker, table := range iv.intents.notices {
+		gate, _ := iv.intentAccess().GateOf(ctx, table)
+		if gate == GateOpen && iv.mayRecord() {
+			iv.intentAccess().RemoveNotice(table, maker)
 		}
 	}
 }

@@ -59,15 +59,15 @@ func (k *schemaTracker) checkReplicas(ctx context.Context) (problems []error) {
 
 func (s *refresh) notes(ctx context.Context) (notes []string) {
 	for _, name := range slices.Sorted(maps.Keys(s.next.Tables)) {
-		if t := s.database.Tables[name]; t != nil && t.Definition == nil {
+		if t := s.tables.database.Tables[name]; t != nil && t.Definition == nil {
 			notes = append(notes, fmt.Sprintf("table %s.%s does not exist yet; CREATE TABLE through the proxy makes it", s.file.Name, name))
 		}
 	}
 	for _, shard := range s.up() {
-		names, _ := s.tableNames(ctx, shard) // a shard that fails now gives no notes
-		notes = append(notes, s.lackingParts(shard, names)...)
+		names, _ := s.rows.tableNames(ctx, shard) // a shard that fails now gives no notes
+		notes = append(notes, s.tables.lackingParts(shard, names)...)
 		for _, name := range slices.Sorted(maps.Keys(names)) {
-			if t := s.database.Table(name); !schema.IsOwn(name) && s.database.SplitTableOf(name) == nil && (t.Split != nil || !t.Holders.Has(s.next.index(shard.Name))) {
+			if t := s.tables.database.Table(name); !schema.IsOwn(name) && s.tables.database.SplitTableOf(name) == nil && (t.Split != nil || !t.Holders.Has(s.next.index(shard.Name))) {
 				notes = append(notes, fmt.Sprintf("%s has a table %s that no rule puts there, so clients cannot see it", shard, names[name]))
 			}
 		}

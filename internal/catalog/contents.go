@@ -27,65 +27,74 @@ type contents struct {
 	schemas  map[string]bool
 }
 
+// An inventory is what a refresh has read of the shards' tables and settings.
+type inventory struct {
+	*census
+	contents *contents
+	outlines map[string]map[string]*outline // by shard, then by name in lower case
+	intents  intentRows
+	profile  *Profile
+}
+
 // readContents reads the first shard that is up, and those that have tables of their own.
-func (s *refresh) readContents(ctx context.Context) error {
+func (iv *inventory) readContents(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	c := &contents{
-		model: s.leader().Name, tables: map[string]map[string]*schema.Definition{},
+		model: iv.leader().Name, tables: map[string]map[string]*schema.Definition{},
 		views: map[string]string{}, programs: map[schema.ProgramName]schema.Program{}, locked: map[string]bool{}, schemas: map[string]bool{},
 	}
-	s.contents = c
+	iv.contents = c
 	needed := map[string]bool{c.model: true}
-	for _, p := range slices.Concat(slices.Collect(maps.Values(s.wanted())), slices.Collect(maps.Values(s.next.Tables))) {
+	for _, p := range slices.Concat(slices.Collect(maps.Values(iv.wanted())), slices.Collect(maps.Values(iv.next.Tables))) {
 		needed[p.Shard] = true
 	}
-	for _, shard := range s.up() {
+	for _, shard := range iv.up() {
 		if needed[shard.Name] {
 			if err := c.read(ctx, shard); err != nil {
 				return err
 			}
 		}
 	}
-	err := s.readOutlines(ctx)
+	err := iv.readOutlines(ctx)
 	if err == nil {
-		err = s.readLocks(ctx)
+		err = iv.readLocks(ctx)
 	}
 	if err == nil {
-		err = s.readIntents(ctx)
+		err = iv.readIntents(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	s.profile = s.catalog.Profile()
-	if s.profile == nil {
-		s.profile, err = readProfile(ctx, s.leader())
+	iv.profile = iv.catalog.Profile()
+	if iv.profile == nil {
+		iv.profile, err = readProfile(ctx, iv.leader())
 	}
 	if err != nil {
 		return err
 	}
-	return s.readSessionDefaults(ctx)
+	return iv.readSessionDefaults(ctx)
 }
 
 // readLocks finds the tables that are locked for writing.
-func (s *refresh) readLocks(ctx context.Context) error {
+func (iv *inventory) readLocks(ctx context.Context) error {
 	names := []string{schema.NewTables}
 	var tests []string
-	for _, tables := range s.contents.tables {
+	for _, tables := range iv.contents.tables {
 		names = slices.AppendSeq(names, maps.Keys(tables))
 	}
-	for name, p := range s.next.Tables {
+	for name, p := range iv.next.Tables {
 		if p.Split != (split{}) {
 			names = append(names, name)
 		}
 	}
 	for _, name := range names {
-		tests = append(tests, "IS_FREE_LOCK('"+schema.LockName(s.next.Cluster, name)+"')")
+		tests = append(tests, "IS_FREE_LOCK('"+schema.LockName(iv.next.Cluster, name)+"')")
 	}
-	return backend.EachRow(ctx, s.leader().Control(), "SELECT CONCAT("+strings.Join(tests, ", ")+")", nil, func(row []string) {
+	return backend.EachRow(ctx, iv.leader().Control(), "SELECT CONCAT("+strings.Join(tests, ", ")+")", nil, func(row []string) {
 		for i, isFree := range row[0] {
 			if isFree == '0' {
-				s.contents.locked[names[i]] = true
+				iv.contents.locked[names[i]] = true
 			}
 		}
 	})

@@ -21,13 +21,13 @@ type sessionDefaults struct {
 }
 
 // readSessionDefaults keeps them up to date. Another shard stands in for the home only until that has been reached.
-func (s *refresh) readSessionDefaults(ctx context.Context) error {
-	known := s.sessions.Load()
-	if known != nil && s.leader().Name != s.next.Shards[schema.Home].Name {
+func (iv *inventory) readSessionDefaults(ctx context.Context) error {
+	known := iv.sessions.Load()
+	if known != nil && iv.leader().Name != iv.next.Shards[schema.Home].Name {
 		return nil
 	}
-	source := s.leader().Primary()
-	stamp, err := source.DefaultsStamp(ctx, s.profile.Dialect)
+	source := iv.leader().Primary()
+	stamp, err := source.DefaultsStamp(ctx, iv.profile.Dialect)
 	if err != nil || known != nil && known.stamp == stamp {
 		return err
 	}
@@ -35,8 +35,8 @@ func (s *refresh) readSessionDefaults(ctx context.Context) error {
 	switch {
 	case err == nil:
 		read := &sessionDefaults{settings, stamp}
-		s.sessions.Store(read)
-		s.profile.sessions.Store(read)
+		iv.sessions.Store(read)
+		iv.profile.sessions.Store(read)
 	case known == nil: // any others serve until the next refresh
 		return fmt.Errorf("%s: %w", source, err)
 	}
@@ -44,12 +44,12 @@ func (s *refresh) readSessionDefaults(ctx context.Context) error {
 }
 
 // unlikeDefaults returns an error for each server that cannot be given the time zone of a new session.
-func (s *refresh) unlikeDefaults(ctx context.Context) (problems []error) {
-	settings := s.sessions.Load().settings
+func (iv *inventory) unlikeDefaults(ctx context.Context) (problems []error) {
+	settings := iv.sessions.Load().settings
 	if _, isFixed := settings.SystemZone().Offset(); isFixed || settings.Value("time_zone") != session.SystemTimeZone {
 		return nil
 	}
-	for _, shard := range s.up() {
+	for _, shard := range iv.up() {
 		for _, b := range shard.Backends() {
 			var zone session.Zone
 			ctx, cancel := context.WithTimeout(ctx, probeTimeout)

@@ -109,16 +109,16 @@ func TakeClaims(ctx context.Context, on Session, home *backend.Shard) (claims []
 }
 
 // reopen opens the latches that an attempt has left shut when it was called off.
-func (s *refresh) reopen(ctx context.Context) {
+func (cs *census) reopen(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	read := func(shard *backend.Shard) (latch Latch, epoch int64, ok bool) {
 		err := shard.Control().QueryRowContext(ctx, "SELECT gate, epoch FROM "+shard.Table(backend.RecordTable)).Scan(&latch, &epoch)
 		return latch, epoch, err == nil
 	}
-	for _, shard := range s.up() {
+	for _, shard := range cs.up() {
 		if latch, epoch, _ := read(shard); latch > 0 {
-			if atHome, epochAtHome, ok := read(s.shards[s.next.Shards[schema.Home].Name]); ok && atHome != latch && epochAtHome == epoch {
+			if atHome, epochAtHome, ok := read(cs.shards[cs.next.Shards[schema.Home].Name]); ok && atHome != latch && epochAtHome == epoch {
 				_, _ = Latch(0).Set(ctx, shard.Control(), shard, latch) // the next refresh tries again
 			}
 		}

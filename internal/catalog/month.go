@@ -32,27 +32,27 @@ func monthsDue(split conf.Split) int {
 }
 
 // countMonths brings a placement's count up to the tables that the shards have. A new one takes in all that any has.
-func (s *refresh) countMonths(ctx context.Context, p *placement) error {
+func (rc *rowChecker) countMonths(ctx context.Context, p *placement) error {
 	isNew, rule := p.Months == 0, p.splitRule()
-	if rule.Algorithm != "month" || !isNew && (!s.seesAll() || s.next.Move != nil) {
+	if rule.Algorithm != "month" || !isNew && (!rc.seesAll() || rc.next.Move != nil) {
 		return nil
 	}
-	for _, shard := range s.up() {
-		if _, err := s.tableNames(ctx, shard); err != nil {
+	for _, shard := range rc.up() {
+		if _, err := rc.tableNames(ctx, shard); err != nil {
 			return err
 		}
 	}
 	holders := func(month int) (n int) {
 		name := strings.ToLower(rule.TableName(0, 1, month))
-		for _, shard := range s.up() {
-			if s.names[shard][name] != "" {
+		for _, shard := range rc.up() {
+			if rc.names[shard][name] != "" {
 				n++
 			}
 		}
 		return n
 	}
 	for month := p.Months; month < schema.MaxParts; month++ {
-		if n := holders(month); n == len(s.up()) || isNew && n > 0 {
+		if n := holders(month); n == len(rc.up()) || isNew && n > 0 {
 			p.Months = month + 1
 		} else if !isNew {
 			break

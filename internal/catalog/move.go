@@ -76,10 +76,10 @@ func (s *refresh) planMove(context.Context) (err error) {
 		return err
 	}
 	for name, marked := range s.move.Serving().Tables {
-		t := s.database.Tables[name]
+		t := s.tables.database.Tables[name]
 		if t == nil {
-			t = s.database.Table(name)
-			s.database.Tables[name] = t
+			t = s.tables.database.Table(name)
+			s.tables.database.Tables[name] = t
 		}
 		t.Moving = marked.Moving
 		if t.Sharded() { // elsewhere, strays are in physical tables that no statement reads
@@ -87,12 +87,12 @@ func (s *refresh) planMove(context.Context) (err error) {
 			t.Strays.Intersect(&t.Holders)
 		}
 	}
-	s.database.Moving = true
+	s.tables.database.Moving = true
 	if i := slices.Index(s.move.Shards, nil); i >= 0 {
 		s.lacks = s.move.From.Shards[i]
 	}
 	if !s.fileDone && !s.fileIs(s.next.layout) && (s.next.Move.Switched || !s.fileIs(s.next.Move.Other)) {
-		s.fileApplies = false
+		s.tables.fileApplies = false
 		s.faults = append(s.faults, fmt.Errorf("database %s: rows of %s are being moved, and the file has neither the placement in use nor the one that they move to; "+
 			"use the file of RESHARD START until the move is done or cancelled", s.file.Name, cmp.Or(strings.Join(s.move.Tables, ", "), "its tables")))
 	}
@@ -100,9 +100,9 @@ func (s *refresh) planMove(context.Context) (err error) {
 }
 
 // fileIs reports whether the file describes a layout.
-func (s *refresh) fileIs(l layout) bool {
-	return len(l.Shards) == len(s.file.Shards) && !slices.ContainsFunc(s.file.Shards, func(shard conf.Shard) bool { return l.index(shard.Name) < 0 }) &&
-		reflect.DeepEqual(listed(l.Tables), listed(s.ofFile()))
+func (cs *census) fileIs(l layout) bool {
+	return len(l.Shards) == len(cs.file.Shards) && !slices.ContainsFunc(cs.file.Shards, func(shard conf.Shard) bool { return l.index(shard.Name) < 0 }) &&
+		reflect.DeepEqual(listed(l.Tables), listed(cs.ofFile()))
 }
 
 // listed returns what a file can say of placements.
@@ -129,8 +129,8 @@ func (s *refresh) describe(r *record) (*Move, error) {
 		from, to = to, from
 	}
 	var err error
-	if m.From, err = s.side(names, from, to); err == nil {
-		m.To, err = s.side(names, to, from)
+	if m.From, err = s.tables.side(names, from, to); err == nil {
+		m.To, err = s.tables.side(names, to, from)
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.From.Tables)) {
 		if t := m.From.Tables[name]; t.Moving && t.Definition != nil {
@@ -140,20 +140,20 @@ func (s *refresh) describe(r *record) (*Move, error) {
 	return m, err
 }
 
-func (s *refresh) side(shards []string, own, other layout) (*schema.Database, error) {
-	d := &schema.Database{Name: s.file.Name, Shards: shards, Tables: map[string]*schema.Table{}, Programs: s.database.Programs}
+func (tp *tablePlanner) side(shards []string, own, other layout) (*schema.Database, error) {
+	d := &schema.Database{Name: tp.file.Name, Shards: shards, Tables: map[string]*schema.Table{}, Programs: tp.database.Programs}
 	sameShards := len(own.Shards) == len(shards) && len(other.Shards) == len(shards)
 	for _, m := range own.Shards {
 		d.All.Add(slices.Index(shards, m.Name))
 	}
-	for _, name := range slices.Concat(slices.Collect(maps.Keys(s.database.Tables)), slices.Collect(maps.Keys(own.Tables)), slices.Collect(maps.Keys(other.Tables))) {
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(tp.database.Tables)), slices.Collect(maps.Keys(own.Tables)), slices.Collect(maps.Keys(other.Tables))) {
 		here, there := own.Tables[name], other.Tables[name]
-		t, err := s.placed(name, here, d)
+		t, err := tp.placed(name, here, d)
 		if err != nil {
 			return d, fmt.Errorf("table %s: %w", name, err)
 		}
-		t = t.With(s.database.Table(name).Definition)
-		t.ViewText = s.database.Table(name).ViewText
+		t = t.With(tp.database.Table(name).Definition)
+		t.ViewText = tp.database.Table(name).ViewText
 		t.Moving = !reflect.DeepEqual(here.location, there.location) || !sameShards && !t.Whole()
 		for i, shard := range shards {
 			if there.adds(here.location, shard, shards[schema.Home]) {

@@ -46,7 +46,7 @@ func (s *refresh) propose(ctx context.Context) (*Move, error) {
 	if s.next.Move != nil {
 		return nil, errors.New("a move is under way; RESHARD FINISH or RESHARD CANCEL ends it")
 	}
-	if err := s.checkLostRules(); err != nil {
+	if err := s.tables.checkLostRules(); err != nil {
 		return nil, err
 	}
 	r, target := s.next.clone(), layout{Tables: s.ofFile()}
@@ -72,7 +72,7 @@ func (s *refresh) propose(ctx context.Context) (*Move, error) {
 	for name, p := range target.Tables {
 		if recorded := r.Tables[name]; recorded.Split == p.Split {
 			p.Months = recorded.Months
-		} else if err := s.countMonths(ctx, &p); err != nil {
+		} else if err := s.rows.countMonths(ctx, &p); err != nil {
 			return nil, err
 		}
 		target.Tables[name] = p
@@ -85,7 +85,7 @@ func (s *refresh) propose(ctx context.Context) (*Move, error) {
 	for name, p := range target.Tables {
 		t := m.To.Tables[name]
 		for _, key := range slices.DeleteFunc(t.KeyColumns(), func(key *schema.Column) bool { return key == nil }) {
-			if refusal, err := s.checkCollation(ctx, key); refusal != nil || err != nil {
+			if refusal, err := s.rows.checkCollation(ctx, key); refusal != nil || err != nil {
 				return nil, cmp.Or(refusal, err)
 			}
 			p.KeyKind = keyKinds(t)
@@ -96,10 +96,10 @@ func (s *refresh) propose(ctx context.Context) (*Move, error) {
 }
 
 // checkLostRules keeps a misspelt rule from being taken for a request to make its table whole.
-func (s *refresh) checkLostRules() error {
+func (tp *tablePlanner) checkLostRules() error {
 	var faults []error
-	for _, name := range slices.Sorted(maps.Keys(s.next.Tables)) {
-		refusal, err := s.lacksRule(name, s.next.Tables[name])
+	for _, name := range slices.Sorted(maps.Keys(tp.next.Tables)) {
+		refusal, err := tp.lacksRule(name, tp.next.Tables[name])
 		if err = cmp.Or(refusal, err); err != nil {
 			faults = append(faults, fmt.Errorf("table %s: %w", name, err))
 		}
@@ -117,13 +117,13 @@ func (m *Move) Newcomers() (shards []*backend.Shard) {
 	return shards
 }
 
-func (s *refresh) checkNewcomers(ctx context.Context, m *Move) error {
+func (cs *census) checkNewcomers(ctx context.Context, m *Move) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	for _, shard := range m.Newcomers() {
 		r, name, err := readRecord(ctx, shard.Primary())
 		if err == nil {
-			s.traits[shard.Name], err = readTraits(ctx, shard)
+			cs.traits[shard.Name], err = readTraits(ctx, shard)
 		}
 		if err != nil {
 			return fmt.Errorf("%s cannot be used: %w", shard, err)
@@ -131,7 +131,7 @@ func (s *refresh) checkNewcomers(ctx context.Context, m *Move) error {
 		if r != nil && (r.Cluster != m.record.Cluster || name != shard.Name) {
 			return fmt.Errorf("the DSN of %s leads to a database that is shard %s already; give it an empty one", shard, name)
 		}
-		if err := s.checkTraits(shard, s.leader()); err != nil {
+		if err := cs.checkTraits(shard, cs.leader()); err != nil {
 			return err
 		}
 	}

@@ -39,15 +39,15 @@ func (c *Catalog) Try(ctx context.Context, config *conf.Config, trial *backend.F
 			faults = append(faults, s.err)
 		}
 		if old != nil {
-			faults = append(faults, s.suspends(old.cluster.Load().Database)...)
+			faults = append(faults, s.tables.suspends(old.cluster.Load().Database)...)
 		}
 	}
 	return errors.Join(faults...)
 }
 
 // suspends reports the tables that are in use now, and would have to wait for a shard because of a new rule.
-func (s *refresh) suspends(now *schema.Database) (faults []error) {
-	for _, name := range s.deferred {
+func (tp *tablePlanner) suspends(now *schema.Database) (faults []error) {
+	for _, name := range tp.deferred {
 		if t := now.Tables[name]; t != nil && t.Definition != nil && t.Unusable == nil {
 			faults = append(faults, fmt.Errorf("table %s.%s: its new rule cannot be checked while a shard is down; "+
 				"keep the old one until all are up", now.Name, t.Name()))

@@ -16,15 +16,21 @@ import (
 
 // The checks in this file return a refusal if the rows contradict a rule, and an error if they cannot tell.
 
+// A rowChecker asks the shards whether their rows agree with a rule.
+type rowChecker struct {
+	*census
+	names map[*backend.Shard]map[string]string // the tables of each shard that has been asked
+}
+
 // spelling returns a table's name as a shard has it, or "" if the shard lacks the table.
-func (s *refresh) spelling(ctx context.Context, shard *backend.Shard, name string) (string, error) {
-	names, err := s.tableNames(ctx, shard)
+func (rc *rowChecker) spelling(ctx context.Context, shard *backend.Shard, name string) (string, error) {
+	names, err := rc.tableNames(ctx, shard)
 	return names[name], err
 }
 
-func (s *refresh) tableNames(ctx context.Context, shard *backend.Shard) (map[string]string, error) {
-	if s.names[shard] != nil {
-		return s.names[shard], nil
+func (rc *rowChecker) tableNames(ctx context.Context, shard *backend.Shard) (map[string]string, error) {
+	if rc.names[shard] != nil {
+		return rc.names[shard], nil
 	}
 	names := map[string]string{}
 	err := listAll(ctx, shard, "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?", []any{shard.Primary().Schema},
@@ -32,7 +38,7 @@ func (s *refresh) tableNames(ctx context.Context, shard *backend.Shard) (map[str
 	if err != nil {
 		return nil, err
 	}
-	s.names[shard] = names
+	rc.names[shard] = names
 	return names, nil
 }
 
@@ -45,17 +51,17 @@ func HasRows(ctx context.Context, shard *backend.Shard, table, condition string)
 	return err == nil, err
 }
 
-func (s *refresh) hasRows(ctx context.Context, shard *backend.Shard, name, condition string) (bool, error) {
-	spelled, err := s.spelling(ctx, shard, name)
+func (rc *rowChecker) hasRows(ctx context.Context, shard *backend.Shard, name, condition string) (bool, error) {
+	spelled, err := rc.spelling(ctx, shard, name)
 	if spelled == "" {
 		return false, err
 	}
 	return HasRows(ctx, shard, spelled, condition)
 }
 
-func (s *refresh) checkEmpty(ctx context.Context, name string, recorded, wanted placement) (refusal, err error) {
-	for _, shard := range s.up() {
-		if found, err := s.hasRows(ctx, shard, name, "TRUE"); err != nil {
+func (rc *rowChecker) checkEmpty(ctx context.Context, name string, recorded, wanted placement) (refusal, err error) {
+	for _, shard := range rc.up() {
+		if found, err := rc.hasRows(ctx, shard, name, "TRUE"); err != nil {
 			return nil, err
 		} else if found {
 			return fmt.Errorf("the file would strand its rows: they were placed as %q, and the file says %q; restore the rule, or move them with RESHARD",
@@ -66,18 +72,18 @@ func (s *refresh) checkEmpty(ctx context.Context, name string, recorded, wanted 
 }
 
 // checkRows checks that the given shards hold only rows that a table's rule puts there.
-func (s *refresh) checkRows(ctx context.Context, name string, t *schema.Table, shards []*backend.Shard) (refusal, err error) {
+func (rc *rowChecker) checkRows(ctx context.Context, name string, t *schema.Table, shards []*backend.Shard) (refusal, err error) {
 	if t.Definition != nil {
 		if refusal := t.ValidateAlone(); refusal != nil {
 			return refusal, nil
 		}
 	}
 	if t.Rule.Global && t.Definition != nil {
-		return s.checkCopies(ctx, name, t, shards)
+		return rc.checkCopies(ctx, name, t, shards)
 	}
 	for _, shard := range shards {
 		for part := range t.Parts() {
-			site, misplaced, place := schema.Site{Shard: s.next.index(shard.Name), Part: part}, "TRUE", "on shard "+shard.Name
+			site, misplaced, place := schema.Site{Shard: rc.next.index(shard.Name), Part: part}, "TRUE", "on shard "+shard.Name
 			if t.Key != nil {
 				misplaced = "NOT (" + t.OwnsAt(site, "") + ")"
 			} else if t.Whole() && t.Holders.Has(site.Shard) {
@@ -86,7 +92,7 @@ func (s *refresh) checkRows(ctx context.Context, name string, t *schema.Table, s
 			if t.Split != nil {
 				place = "in " + t.NameAt(site) + " " + place
 			}
-			if found, err := s.hasRows(ctx, shard, strings.ToLower(t.NameAt(site)), misplaced); err != nil {
+			if found, err := rc.hasRows(ctx, shard, strings.ToLower(t.NameAt(site)), misplaced); err != nil {
 				return nil, err
 			} else if found {
 				return fmt.Errorf("its rule would strand rows that are %s; correct the rule, or move them with RESHARD", place), nil
@@ -96,10 +102,10 @@ func (s *refresh) checkRows(ctx context.Context, name string, t *schema.Table, s
 	return nil, nil
 }
 
-func (s *refresh) checkCopies(ctx context.Context, name string, t *schema.Table, shards []*backend.Shard) (refusal, err error) {
+func (rc *rowChecker) checkCopies(ctx context.Context, name string, t *schema.Table, shards []*backend.Shard) (refusal, err error) {
 	digests := make([]string, len(shards))
 	for i, shard := range shards {
-		spelled, err := s.spelling(ctx, shard, name)
+		spelled, err := rc.spelling(ctx, shard, name)
 		digests[i] = "0"
 		if spelled != "" {
 			err = shard.Control().QueryRowContext(ctx, "SELECT "+digestSum(t.Definition)+" FROM "+shard.Table(spelled)).Scan(&digests[i])
@@ -129,9 +135,9 @@ func digestSum(d *schema.Definition) string {
 const sample = "aZ09 @._~\tßéÅøŁıЖя中文ｶ€🙂l·и\u0306เก "
 
 // checkCollation checks that the server weighs text as the frozen table does.
-func (s *refresh) checkCollation(ctx context.Context, key *schema.Column) (refusal, err error) {
+func (rc *rowChecker) checkCollation(ctx context.Context, key *schema.Column) (refusal, err error) {
 	c := collation.Named(key.Collation)
-	if c == nil || slices.Contains(s.collations, key.Collation) {
+	if c == nil || slices.Contains(rc.collations, key.Collation) {
 		return nil, nil
 	}
 	text := strings.Map(func(r rune) rune {
@@ -144,12 +150,12 @@ func (s *refresh) checkCollation(ctx context.Context, key *schema.Column) (refus
 	charset, _, _ := strings.Cut(key.Collation, "_")
 	value := fmt.Sprintf("CONVERT(%s USING %s) COLLATE %s", sqltext.QuoteText(text), charset, key.Collation)
 	var got []byte
-	if err := s.leader().Control().QueryRowContext(ctx, "SELECT "+c.CanonicalSQL(value)).Scan(&got); err != nil {
+	if err := rc.leader().Control().QueryRowContext(ctx, "SELECT "+c.CanonicalSQL(value)).Scan(&got); err != nil {
 		return nil, err
 	}
 	if !slices.Equal(got, want) {
 		return fmt.Errorf("this server's %s is not the one by which keys are hashed; use another collation", key.Collation), nil
 	}
-	s.collations = append(s.collations, key.Collation)
+	rc.collations = append(rc.collations, key.Collation)
 	return nil, nil
 }

@@ -75,14 +75,14 @@ func (c *contents) splitDefinition(t *schema.Table, shard int) *schema.Definitio
 }
 
 // hideParts takes the physical tables of split ones out of a database, and their names out of its foreign keys.
-func (s *refresh) hideParts(d *schema.Database) error {
+func (tp *tablePlanner) hideParts(d *schema.Database) error {
 	d.ListSplits()
-	if s.next.Move != nil {
-		for name, p := range s.next.Move.Other.Tables {
+	if tp.next.Move != nil {
+		for name, p := range tp.next.Move.Other.Tables {
 			if p.Split == (split{}) {
 				continue
 			}
-			t, err := s.placed(name, p, d)
+			t, err := tp.placed(name, p, d)
 			if err != nil {
 				return fmt.Errorf("table %s: %w", name, err)
 			}
@@ -97,14 +97,14 @@ func (s *refresh) hideParts(d *schema.Database) error {
 }
 
 // checkSplit checks a change of rule from or to a split. t has the wanted one.
-func (s *refresh) checkSplit(ctx context.Context, name string, t *schema.Table, recorded, wanted placement) (refusal, err error) {
-	old, err := s.table(name, recorded)
+func (tp *tablePlanner) checkSplit(ctx context.Context, name string, t *schema.Table, recorded, wanted placement) (refusal, err error) {
+	old, err := tp.table(name, recorded)
 	if err != nil {
 		return nil, err
 	}
 	if !recorded.isHome() {
 		for _, site := range old.Sites() {
-			refusal, err = s.checkEmptyPart(ctx, old, t, site)
+			refusal, err = tp.checkEmptyPart(ctx, old, t, site)
 			if refusal != nil {
 				return fmt.Errorf("%w: it was placed as %q, and the file says %q; restore the rule, or move it with RESHARD", refusal, recorded.location, wanted.location), nil
 			} else if err != nil {
@@ -112,24 +112,24 @@ func (s *refresh) checkSplit(ctx context.Context, name string, t *schema.Table, 
 			}
 		}
 	}
-	refusal, err = s.checkRows(ctx, name, t, s.up())
+	refusal, err = tp.rows.checkRows(ctx, name, t, tp.up())
 	if refusal != nil || err != nil || t.Split == nil {
 		return refusal, err
 	}
-	return s.checkLookalikes(ctx, t)
+	return tp.rows.checkLookalikes(ctx, t)
 }
 
-func (s *refresh) checkEmptyPart(ctx context.Context, old, next *schema.Table, site schema.Site) (refusal, err error) {
-	shard, name := s.shards[s.database.Shards[site.Shard]], strings.ToLower(old.NameAt(site))
-	if !slices.Contains(s.up(), shard) {
+func (tp *tablePlanner) checkEmptyPart(ctx context.Context, old, next *schema.Table, site schema.Site) (refusal, err error) {
+	shard, name := tp.shards[tp.database.Shards[site.Shard]], strings.ToLower(old.NameAt(site))
+	if !slices.Contains(tp.up(), shard) {
 		return nil, nil
 	}
-	if found, err := s.hasRows(ctx, shard, name, "TRUE"); found {
+	if found, err := tp.rows.hasRows(ctx, shard, name, "TRUE"); found {
 		return errors.New("the file would strand its rows"), nil
 	} else if err != nil {
 		return nil, err
 	}
-	if s.names[shard][name] != "" && (old.Parts() != next.Parts() || name != strings.ToLower(next.NameAt(site))) {
+	if tp.rows.names[shard][name] != "" && (old.Parts() != next.Parts() || name != strings.ToLower(next.NameAt(site))) {
 		return errors.New("it exists, and the file gives it other physical tables"), nil
 	}
 	return nil, nil
@@ -138,22 +138,22 @@ func (s *refresh) checkEmptyPart(ctx context.Context, old, next *schema.Table, s
 var marks = regexp.MustCompile(`\\\{\w+\\\}`)
 
 // checkLookalikes finds rows in unlisted tables that are named like a split table or its parts, and which its rule would leave out.
-func (s *refresh) checkLookalikes(ctx context.Context, t *schema.Table) (refusal, err error) {
+func (rc *rowChecker) checkLookalikes(ctx context.Context, t *schema.Table) (refusal, err error) {
 	pattern := regexp.MustCompile("^" + marks.ReplaceAllString(regexp.QuoteMeta(strings.ToLower(t.Rule.Split.Name)), `\d+`) + "$")
-	for _, shard := range s.up() {
-		all, err := s.tableNames(ctx, shard)
+	for _, shard := range rc.up() {
+		all, err := rc.tableNames(ctx, shard)
 		if err != nil {
 			return nil, err
 		}
 		others := maps.Clone(all)
 		for part := range t.Parts() {
-			delete(others, strings.ToLower(t.NameAt(schema.Site{Shard: s.next.index(shard.Name), Part: part})))
+			delete(others, strings.ToLower(t.NameAt(schema.Site{Shard: rc.next.index(shard.Name), Part: part})))
 		}
 		for _, name := range slices.Sorted(maps.Keys(others)) {
-			if name != strings.ToLower(t.Name()) && (s.isInFile(name) || !pattern.MatchString(name)) {
+			if name != strings.ToLower(t.Name()) && (rc.isInFile(name) || !pattern.MatchString(name)) {
 				continue
 			}
-			if found, err := s.hasRows(ctx, shard, name, "TRUE"); found {
+			if found, err := rc.hasRows(ctx, shard, name, "TRUE"); found {
 				return fmt.Errorf("its split would strand the rows of %s on shard %s, which is none of its physical tables; correct the rule, or move them with RESHARD",
 					others[name], shard.Name), nil
 			} else if err != nil {
@@ -165,11 +165,11 @@ func (s *refresh) checkLookalikes(ctx context.Context, t *schema.Table) (refusal
 }
 
 // lackingParts returns a note on the physical tables that a shard lacks of the split tables that exist.
-func (s *refresh) lackingParts(shard *backend.Shard, names map[string]string) (notes []string) {
-	for _, t := range s.database.Splits {
+func (tp *tablePlanner) lackingParts(shard *backend.Shard, names map[string]string) (notes []string) {
+	for _, t := range tp.database.Splits {
 		var lacking []string
 		for part := 0; t.Definition != nil && names != nil && part < t.Parts(); part++ {
-			if name := t.NameAt(schema.Site{Shard: s.next.index(shard.Name), Part: part}); names[strings.ToLower(name)] == "" {
+			if name := t.NameAt(schema.Site{Shard: tp.next.index(shard.Name), Part: part}); names[strings.ToLower(name)] == "" {
 				lacking = append(lacking, name)
 			}
 		}

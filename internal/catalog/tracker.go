@@ -198,17 +198,17 @@ func (b *basis) equals(other *basis) bool {
 
 // adopt publishes what a refresh has found, if that is news.
 func (k *schemaTracker) adopt(s *refresh) {
-	k.fileDone, k.knownSpread = k.fileDone || s.fileApplies, s.spread
+	k.fileDone, k.knownSpread = k.fileDone || s.tables.fileApplies, s.tables.spread
 	k.revision.Store(max(k.revision.Load(), s.next.Revision))
 	if k.catalog.profile.Load() == nil {
 		k.catalog.profile.Store(s.profile)
 	}
-	cluster := &Cluster{tracker: k, Database: s.database, Move: s.move}
+	cluster := &Cluster{tracker: k, Database: s.tables.database, Move: s.move}
 	for _, m := range s.next.Shards {
 		cluster.Shards = append(cluster.Shards, k.shards[m.Name])
 	}
 	next := &basis{s.next, s.contents, map[string]string{}, k.shards}
-	for name, t := range s.database.Tables {
+	for name, t := range s.tables.database.Tables {
 		if t.Unusable != nil {
 			next.unusable[name] = t.Unusable.Error()
 		}
@@ -228,16 +228,16 @@ func (k *schemaTracker) adopt(s *refresh) {
 }
 
 // admit tells each shard what it is in the given version of the catalog.
-func (s *refresh) admit(version uint64) {
-	members := s.next.members()
-	for name, shard := range s.shards {
+func (cs *census) admit(version uint64) {
+	members := cs.next.members()
+	for name, shard := range cs.shards {
 		switch i := members.index(name); {
 		case i < 0:
 			shard.Dismiss(version)
-		case members.Shards[i].Pending || s.barred[name] && s.down[name] != nil:
-			shard.Bar(s.down[name])
+		case members.Shards[i].Pending || cs.barred[name] && cs.down[name] != nil:
+			shard.Bar(cs.down[name])
 		default:
-			shard.Admit(backend.Identity{Cluster: s.next.Cluster, Number: members.Shards[i].Number, Epoch: s.next.Epoch}, version)
+			shard.Admit(backend.Identity{Cluster: cs.next.Cluster, Number: members.Shards[i].Number, Epoch: cs.next.Epoch}, version)
 		}
 	}
 }
