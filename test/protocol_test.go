@@ -242,15 +242,27 @@ func TestMetrics(t *testing.T) {
 func TestCommandsMayBeSentAheadOfTheirReplies(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g, _ := bank(s, t)
-		for round := range 40 {
-			c := g.raw()
-			for i := range round % 8 {
-				c.send(mysql.COM_QUERY, []byte("SELECT balance FROM t WHERE id = 1"+strings.Repeat(" ", i*i*100)))
+		sendAhead := func(c *rawClient, commands int) {
+			for i := range commands {
+				c.send(mysql.COM_QUERY, fmt.Appendf(nil, "SELECT balance + %d FROM t WHERE id = 1%s", i, strings.Repeat(" ", i*i*100)))
 			}
+		}
+		for round := range 40 {
+			c, commands := g.raw(), round%8
+			sendAhead(c, commands)
+			for i := range commands {
+				c.ExpectSequence(1)
+				_, rows, _, err := c.result()
+				must(t, err)
+				equal(t, rows, [][]byte{fmt.Appendf(nil, "\x03%d", 100+i)})
+			}
+
+			// A client that has closed its side may have its statements interrupted, but each still gets a reply.
+			sendAhead(c, commands)
 			must(t, c.socket.(*net.TCPConn).CloseWrite())
 			replies, err := io.ReadAll(c.socket) // which ends only if the proxy notices the end behind the commands
 			must(t, err)
-			equal(t, strings.Count(string(replies), "\x03100")+strings.Count(string(replies), "client has closed"), round%8)
+			equal(t, strings.Count(string(replies), "\x04\x00\x00\x04\x0310")+strings.Count(string(replies), "client has closed"), commands)
 		}
 	})
 }

@@ -156,13 +156,28 @@ func TestCheckAndReloadWithAShardDown(t *testing.T) {
 
 func TestAReloadIsWholeOrNothingAroundAShutdown(t *testing.T) {
 	t.Parallel()
-	c := sites[1].start(t).cluster(t, "t: {key: id, algorithm: mod}")
+	s := sites[1].start(t)
+	servers := s.spares(t, 2)
+	c := s.replicated(t, servers)
+	c.extra = roomy + "}"
 	g := c.serve()
+	ops := g.admin()
+	g.connect().sees(id(servers[1]), whoAnswers)
+	root(t, servers[1]).exec("STOP REPLICA")
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	c.extra = "replica_reads: {max_lag: 7s}"
-	g.rewrite(c.yaml())
-	must(t, g.Reload(ended))
+	for round := range 10 { // a step that gave up with the context would do so only by chance
+		isStrict := round%2 == 0
+		c.extra = "replica_reads: {max_lag: 1h}"
+		if isStrict {
+			c.extra = "replica_reads: {max_lag: 100ms}"
+		}
+		g.rewrite(c.yaml())
+		must(t, g.Reload(ended))
+		eventually(t, func() error {
+			return errorUnless(strings.Contains(ops.text("SHOW SHARDS"), "over max_lag") == isStrict)
+		})
+	}
 	g.stop()
 	mentions(t, g.Reload(t.Context()), "stopping")
 }
