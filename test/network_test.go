@@ -32,6 +32,7 @@ type link struct {
 	proxy, server net.Conn
 	owed          *trap // springs when the server next answers
 	muted         atomic.Bool
+	garbles       bool // its next statement, so that the server rejects it
 }
 
 // A trap springs once, at the first statement with a prefix: before the server gets it, or before the proxy gets its answer.
@@ -196,6 +197,9 @@ func (n *network) relayCommands(l *link) {
 				}
 			}
 		})
+		if l.garbles {
+			l.garbles, payload.Bytes()[1] = false, '!'
+		}
 		if l.muted.Load() {
 			continue
 		}

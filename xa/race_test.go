@@ -1,0 +1,112 @@
+package xa
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// A madeUpLane waits for a lock until a time, and then works.
+type madeUpLane struct {
+	name              string
+	log               *raceLog
+	lockedUntil       time.Duration
+	takes             time.Duration
+	isOld             bool
+	err, unrecallable error
+	cancelled         chan struct{}
+}
+
+type raceLog struct {
+	mu     sync.Mutex
+	began  time.Time
+	events []string
+}
+
+func (l *madeUpLane) note(event string) {
+	l.log.mu.Lock()
+	defer l.log.mu.Unlock()
+	l.log.events = append(l.log.events, fmt.Sprintf("%04d %s %s", time.Since(l.log.began).Milliseconds(), event, l.name))
+}
+
+func (l *madeUpLane) run() error {
+	l.note("run")
+	select {
+	case <-time.After(max(0, l.lockedUntil-time.Since(l.log.began)) + cmp.Or(l.takes, time.Millisecond)):
+		return l.err
+	case <-l.cancelled:
+		return ErrKilled
+	}
+}
+
+func (l *madeUpLane) isRecallable() bool { return !l.isOld }
+func (l *madeUpLane) mayBeWaiting() bool { return time.Since(l.log.began) < l.lockedUntil }
+
+func (l *madeUpLane) recall() error {
+	l.note("recall")
+	return l.unrecallable
+}
+
+func (l *madeUpLane) cancel() (end func()) {
+	l.note("cancel")
+	close(l.cancelled)
+	return func() {}
+}
+
+// The times are milliseconds on a clock that is made up too.
+func TestARace(t *testing.T) {
+	errFirst, errSecond := errors.New("first"), errors.New("second")
+	const second = time.Second
+	for _, c := range []struct {
+		name        string
+		lanes       []madeUpLane
+		isContended bool
+		want        string
+		err         error
+	}{
+		{name: "all at once", lanes: []madeUpLane{{}, {}, {}}, want: "0000 run a; 0000 run b; 0000 run c"},
+		{name: "a slow shard is left to work", lanes: []madeUpLane{{takes: second}, {}}, want: "0000 run a; 0000 run b"},
+		{name: "the last may wait", lanes: []madeUpLane{{}, {lockedUntil: second}}, want: "0000 run a; 0000 run b"},
+		{
+			name: "a wait recalls the later shards, which then go in order", lanes: []madeUpLane{{}, {lockedUntil: second}, {takes: 2 * time.Millisecond}, {takes: 50 * time.Millisecond}},
+			want: "0000 run a; 0000 run b; 0000 run c; 0000 run d; 0009 recall c; 0050 recall d; 1001 run c; 1003 run d",
+		},
+		{name: "older branches go in order", lanes: []madeUpLane{{}, {isOld: true}, {}, {isOld: true}}, want: "0000 run a; 0000 run c; 0001 run b; 0002 run d"},
+		{name: "contended", isContended: true, lanes: []madeUpLane{{}, {}, {}}, want: "0000 run a; 0001 run b; 0002 run c"},
+		{
+			name: "the first shard's error counts", lanes: []madeUpLane{{takes: 3 * time.Millisecond, err: errFirst}, {err: errSecond}},
+			want: "0000 run a; 0000 run b", err: errFirst,
+		},
+		{
+			name: "a failure does not wait for locks", lanes: []madeUpLane{{err: errFirst}, {lockedUntil: time.Hour}},
+			want: "0000 run a; 0000 run b; 0101 cancel b", err: errFirst,
+		},
+		{
+			name: "a shard that cannot be recalled fails it", lanes: []madeUpLane{{lockedUntil: second}, {unrecallable: errSecond}},
+			want: "0000 run a; 0000 run b; 0007 recall b", err: errSecond,
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			log := &raceLog{began: time.Now()}
+			var lanes []lane
+			for i := range c.lanes {
+				l := &c.lanes[i]
+				l.name, l.log, l.cancelled = string(rune('a'+i)), log, make(chan struct{})
+				lanes = append(lanes, l)
+			}
+			r := newRace(lanes)
+			r.isOrdered, r.isContended = true, c.isContended
+			err := r.run()
+			slices.Sort(log.events)
+			if got := strings.Join(log.events, "; "); got != c.want || !errors.Is(err, c.err) {
+				t.Errorf("%s:\n got %s, %v\nwant %s, %v", c.name, got, err, c.want, c.err)
+			}
+		})
+	}
+}
