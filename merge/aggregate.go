@@ -39,9 +39,11 @@ func (s *scatter) newAggregate(p plan.Aggregate) (a *aggregate, err error) {
 	case (p.Function == plan.Sum || p.Function == plan.Average) != (class == wire.Decimal || class == wire.Float), class == wire.Bytes:
 		err = plan.NeedsGather("this aggregate over several shards", "its partial results are not of the usual type", "CAST its argument to a number")
 	case class == wire.Float && p.Distinct != nil && a.definition.Decimals < wire.AllDigits:
-		err = plan.NeedsGather("a DISTINCT sum of DOUBLE(m, d) values over several shards", "the server rounds them before it compares them", "CAST them to DECIMAL")
+		err = plan.NeedsGather("a DISTINCT sum of DOUBLE(m, d) values over several shards",
+			"the server rounds them before it compares them", "CAST them to DECIMAL")
 	case class == wire.Float:
-		if a.Sum = s.column(p.FloatSum); p.Distinct != nil {
+		a.Sum = s.column(p.FloatSum)
+		if p.Distinct != nil {
 			p.Distinct = []plan.SortKey{{Column: p.FloatSum}}
 		}
 	}

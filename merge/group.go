@@ -38,7 +38,8 @@ func (s *scatter) group(rows source, keys order) (source, error) {
 	if err != nil {
 		return nil, err
 	}
-	if g.ahead, err = rows.next(); err != nil || g.ahead == nil && p.Keys == 0 && s.Count > 0 {
+	g.ahead, err = rows.next()
+	if err != nil || g.ahead == nil && p.Keys == 0 && s.Count > 0 {
 		return nil, err
 	}
 	if len(resort) > 0 && s.Count > 0 {
@@ -129,7 +130,8 @@ func (s *scatter) sortInMemory(rows source, keys order) (source, error) {
 		if held.cells, err = wire.ParseRow(make([]wire.Value, 0, len(r.cells)), held.payload, s.columns, s.Prepared); err != nil {
 			return nil, err
 		}
-		if kept = append(kept, held); uint64(len(kept))/2 > wanted {
+		kept = append(kept, held)
+		if uint64(len(kept))/2 > wanted {
 			trim()
 		}
 		if err := s.budget.take(held.size()); err != nil {

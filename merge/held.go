@@ -71,7 +71,8 @@ func (b *budget) take(bytes int) error {
 	b.used += bytes
 	if b.used > b.limit {
 		return wire.Errorf(mysql.ER_OUT_OF_SORTMEMORY,
-			"The statement needs more than merge.max_memory_bytes, %d, to sort its groups or tell its distinct values apart; add a LIMIT, order by the grouping columns, or raise the setting", b.limit)
+			"The statement needs more than merge.max_memory_bytes, %d, to sort its groups or tell its distinct values apart; "+
+				"add a LIMIT, order by the grouping columns, or raise the setting", b.limit)
 	}
 	return b.account.Cover(&b.covered, b.used)
 }

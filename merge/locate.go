@@ -93,7 +93,8 @@ func divide(rows uint64, weights []uint64) []uint64 {
 	least := max(1, rows/(5*shards))
 	quotas := make([]uint64, shards)
 	for i, weight := range weights {
-		if quotas[i] = rows / shards; total > 0 {
+		quotas[i] = rows / shards
+		if total > 0 {
 			high, low := bits.Mul64(rows-least*shards, weight)
 			share, _ := bits.Div64(high, low, total)
 			quotas[i] = least + share

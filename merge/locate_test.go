@@ -59,7 +59,8 @@ func (s *sliceIndex) rowAt(t *testing.T, offset, nearEnough int) (row, skipped i
 		rows = rows[s.position(shard, cursor):]
 		fetched = append(fetched, rows[:min(len(rows), int(left)+1)]...)
 	}
-	if slices.Sort(fetched); !found || int(left) >= len(fetched) {
+	slices.Sort(fetched)
+	if !found || int(left) >= len(fetched) {
 		return -1, int(left)
 	}
 	return fetched[left], int(left)
@@ -94,7 +95,8 @@ func TestRandomDistributions(t *testing.T) {
 		rows, runLength, skew := random.IntN(20_000), 1<<random.IntN(14), random.Float64()
 		for row, shard := 0, 0; row < rows; row++ {
 			if row%runLength == 0 {
-				if shard = random.IntN(len(s.shards)); random.Float64() < skew {
+				shard = random.IntN(len(s.shards))
+				if random.Float64() < skew {
 					shard = 0
 				}
 			}

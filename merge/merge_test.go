@@ -30,7 +30,7 @@ func run(b *jobtest.Bench, m plan.Merge, limit string, sites ...schema.Site) err
 	if n := len(strings.Fields(limit)); n > 0 {
 		m.Limit = plan.Limit{Offset: sqltext.Span{To: n - 1}, Count: sqltext.Span{From: n - 1, To: n}}
 	}
-	b.Bind(&m, limit)
+	b.Bind(&m, limit+" x")
 	if sites == nil {
 		sites = b.EverySite()
 	}

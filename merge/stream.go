@@ -104,7 +104,8 @@ func (s *scatter) open(stream *stream) error {
 		s.columns = stream.columns
 	}
 	if n == 0 || !slices.EqualFunc(stream.columns, s.columns, alike) || s.Grouping != nil && n != s.Grouping.Visible+s.Hidden {
-		return wire.Errorf(mysql.ER_TABLE_DEF_CHANGED, "Shard %s returns other columns than expected; a schema change is under way or incomplete", stream.conn.Shard.Name)
+		return wire.Errorf(mysql.ER_TABLE_DEF_CHANGED, "Shard %s returns other columns than expected; a schema change is under way or incomplete",
+			stream.conn.Shard.Name)
 	}
 	if s.Prepared && !slices.EqualFunc(stream.columns, s.columns, func(a, b wire.Column) bool { return a.Type == b.Type }) {
 		stream.resizeTo = s.columns

@@ -46,7 +46,8 @@ func (c *client) executeBulk(body []byte) error {
 	}
 	defer c.prepared.dropLongData(s)
 	b := bulk{client: c, statement: s, values: make([]wire.Value, len(s.params)), indicators: make([]wire.Indicator, len(s.params))}
-	switch b.rows, err = wire.ParseBulk(rest, s.params); {
+	b.rows, err = wire.ParseBulk(rest, s.params)
+	switch {
 	case err != nil:
 		return err
 	case s.fault != nil || s.longData != nil:
@@ -193,7 +194,8 @@ func (b *bulk) continueResult(q wire.Query) error {
 		if err != nil {
 			return err
 		}
-		if isColumn = !wire.IsEOF(payload); !b.total.HasRows {
+		isColumn = !wire.IsEOF(payload)
+		if !b.total.HasRows {
 			_ = b.conn.WritePacket(payload) // a fault shows when it is flushed
 		}
 	}

@@ -139,7 +139,8 @@ func (c *client) useDatabase(name string) error {
 func (c *client) resetSession() {
 	c.release()
 	s := &c.session
-	*s = session.State{ID: s.ID, User: s.User, Host: s.Host, MariaDB: c.dialect.MariaDB, FoundRows: s.FoundRows, Database: s.Database, Settings: c.initialSettings, Autocommit: c.initialSettings.StartsInAutocommit()}
+	*s = session.State{ID: s.ID, User: s.User, Host: s.Host, MariaDB: c.dialect.MariaDB, FoundRows: s.FoundRows,
+		Database: s.Database, Settings: c.initialSettings, Autocommit: c.initialSettings.StartsInAutocommit()}
 }
 
 func (c *client) currentDialect() sqltext.Dialect {

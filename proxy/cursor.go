@@ -48,7 +48,8 @@ func (c *client) unspool(spool *wire.Conn, n uint64) (ended bool, err error) {
 	defer spool.ChargeTo(nil)
 	for ; n > 0 && err == nil; n-- {
 		var payload []byte
-		if payload, err = spool.ReadPacket(); wire.IsEOF(payload) {
+		payload, err = spool.ReadPacket()
+		if wire.IsEOF(payload) {
 			return true, nil
 		} else if err == nil {
 			err = c.conn.WritePacket(payload)
@@ -60,7 +61,8 @@ func (c *client) unspool(spool *wire.Conn, n uint64) (ended bool, err error) {
 func (c *client) fetch(body []byte) {
 	s, rest, err := c.prepared.find(body)
 	n, malformed := wire.ParseFetch(rest)
-	if err = cmp.Or(err, malformed); err == nil && s.cursor == nil {
+	err = cmp.Or(err, malformed)
+	if err == nil && s.cursor == nil {
 		err = wire.Errorf(mysql.ER_STMT_HAS_NO_OPEN_CURSOR, "The statement has no open cursor.")
 	}
 	if err != nil {

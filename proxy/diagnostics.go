@@ -25,7 +25,8 @@ func (c *client) remember(err error) {
 			c.session.Found = j.Sent
 		}
 	}
-	if c.session.RowCount = int64(j.AffectedRows); err != nil || j.HasRows {
+	c.session.RowCount = int64(j.AffectedRows)
+	if err != nil || j.HasRows {
 		c.session.RowCount = -1
 	}
 	if err != nil {
@@ -51,7 +52,8 @@ func (c *client) keepsDiagnostics() bool {
 func (c *client) showDiagnostics(show *plan.ShowDiagnostics) error {
 	if d := &c.session.Diagnostics; show.Counts {
 		column, n := wire.CountColumn("@@session.warning_count"), d.Count
-		if column.Type = mysql.MYSQL_TYPE_LONGLONG; show.ErrorsOnly {
+		column.Type = mysql.MYSQL_TYPE_LONGLONG
+		if show.ErrorsOnly {
 			column.Name, n = []byte("@@session.error_count"), d.Errors()
 		}
 		return c.job.WriteTable([]wire.Column{column}, [][]string{{strconv.Itoa(n)}})

@@ -119,7 +119,8 @@ func (c *client) refuse(unparsed *plan.Unparsed) error {
 		return unparsed.Refusal
 	}
 	_, err = conns[0].Describe(c.job.Statement.Text)
-	if err = c.job.Tx.Leave(err); isSyntaxError(err) {
+	err = c.job.Tx.Leave(err)
+	if isSyntaxError(err) {
 		return err
 	}
 	return unparsed.Refusal

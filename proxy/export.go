@@ -48,7 +48,8 @@ func (e exporter) Collect(to chan<- prometheus.Metric) {
 func (e exporter) transactions(s series) {
 	c := &e.coordinator.Counts
 	for kind, count := range map[string]*atomic.Uint64{"one_phase": &c.OnePhase, "two_phase": &c.TwoPhase, "unknown": &c.Unknown} {
-		s.count("commits_total", "Commits of transactions that wrote, by their protocol, or unknown if the client could not be told the outcome.", count, "kind", kind)
+		s.count("commits_total", "Commits of transactions that wrote, by their protocol, or unknown if the client could not be told the outcome.",
+			count, "kind", kind)
 	}
 	for outcome, count := range map[string]*atomic.Uint64{"committed": &c.RecoveredCommits, "rolled_back": &c.RecoveredAborts} {
 		s.count("xa_recovered_branches_total", "XA branches that this proxy's recovery has finished.", count, "outcome", outcome)
@@ -77,7 +78,8 @@ func (e exporter) limits(s series) {
 	hits := &e.metrics.hits
 	for name, count := range map[string]*atomic.Uint64{
 		"connections": &hits[connectionLimit], "user_connections": &hits[userConnectionLimit], "login_timeout": &hits[loginLimit],
-		"idle_transaction_timeout": &hits[idleTransactionLimit], "prepared_statements": &hits[preparedLimit], "statement_timeout": &e.coordinator.Counts.Timeouts,
+		"idle_transaction_timeout": &hits[idleTransactionLimit], "prepared_statements": &hits[preparedLimit],
+		"statement_timeout":  &e.coordinator.Counts.Timeouts,
 		"scatter_statements": &e.scatters.Refusals, "concurrent_gathers": &e.fleet.Gathers.Refusals, "pool_wait": &e.fleet.PoolRefusals,
 		"memory": &e.memory.Refusals,
 	} {

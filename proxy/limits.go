@@ -24,8 +24,9 @@ const (
 var (
 	errTooManyConnections = wire.Errorf(mysql.ER_CON_COUNT_ERROR, "Too many connections; see limits.max_connections")
 	errSlowLogin          = wire.Errorf(mysql.ER_NET_READ_INTERRUPTED, "The login has taken longer than limits.login_timeout")
-	errIdleTransaction    = wire.Errorf(wire.CodeIdleTooLong, "The transaction was rolled back and the connection closed, as it was idle for longer than limits.idle_transaction_timeout")
-	errShutdown           = wire.Errorf(mysql.ER_SERVER_SHUTDOWN, "Server shutdown in progress")
+	errIdleTransaction    = wire.Errorf(wire.CodeIdleTooLong,
+		"The transaction was rolled back and the connection closed, as it was idle for longer than limits.idle_transaction_timeout")
+	errShutdown = wire.Errorf(mysql.ER_SERVER_SHUTDOWN, "Server shutdown in progress")
 )
 
 // A census counts the connections, and those that have logged in by user.
@@ -59,7 +60,8 @@ func (c *client) enrol(user *conf.User) error {
 			"User '%s' has exceeded the 'max_connections' resource (current value: %d)", user.Name, user.MaxConnections))
 	}
 	n.sessions, c.enrolled = n.sessions+1, user
-	if n.byUser[user.Name]++; !user.Admin {
+	n.byUser[user.Name]++
+	if !user.Admin {
 		n.ordinary++
 	}
 	return nil
@@ -69,7 +71,8 @@ func (c *client) withdraw() {
 	if n := &c.census; c.enrolled != nil {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		if n.byUser[c.enrolled.Name]--; !c.enrolled.Admin {
+		n.byUser[c.enrolled.Name]--
+		if !c.enrolled.Admin {
 			n.ordinary--
 		}
 		n.sessions, c.enrolled = n.sessions-1, nil

@@ -86,7 +86,8 @@ func (c *client) changeUser(body []byte) error {
 	if err == nil {
 		err = c.admit(login)
 	}
-	if c.quits = err != nil; c.quits {
+	c.quits = err != nil
+	if c.quits {
 		c.metrics.failedLogins.Inc()
 	}
 	c.showIdle()
@@ -152,7 +153,8 @@ func (c *client) authenticate(greeting wire.Greeting, login wire.Login) (*conf.U
 		if len(proof) == 0 {
 			usingPassword = "NO"
 		}
-		return nil, wire.Errorf(mysql.ER_ACCESS_DENIED_ERROR, "Access denied for user '%.64s'@'%s' (using password: %s)", login.User, c.session.Host, usingPassword)
+		return nil, wire.Errorf(mysql.ER_ACCESS_DENIED_ERROR, "Access denied for user '%.64s'@'%s' (using password: %s)",
+			login.User, c.session.Host, usingPassword)
 	}
 	if plugin == mysql.AUTH_CACHING_SHA2_PASSWORD && len(proof) > 0 {
 		return user, c.conn.WritePacket([]byte{mysql.MORE_DATE_HEADER, mysql.CACHE_SHA2_FAST_AUTH})

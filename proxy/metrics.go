@@ -64,7 +64,8 @@ func newMetrics(s *Server) *metrics {
 	m.reloads = with.NewCounterVec(prometheus.CounterOpts{Name: "config_reloads_total", Help: "Attempts to reload the configuration."}, []string{"result"})
 	m.reloads.WithLabelValues("ok")
 	m.reloads.WithLabelValues("failed")
-	m.reloaded = with.NewGauge(prometheus.GaugeOpts{Name: "config_last_reload_successful", Help: "0 if the last attempt to reload the configuration has failed."})
+	m.reloaded = with.NewGauge(prometheus.GaugeOpts{Name: "config_last_reload_successful",
+		Help: "0 if the last attempt to reload the configuration has failed."})
 	m.reloaded.Set(1)
 	ours.MustRegister(exporter{s})
 	return m
@@ -92,7 +93,8 @@ func causeOf(err error) string {
 	case mysql.ER_CON_COUNT_ERROR, mysql.ER_TOO_BIG_SELECT, mysql.ER_OUT_OF_SORTMEMORY, mysql.ER_OUT_OF_RESOURCES,
 		mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED, wire.CodeQueryTimeout:
 		return "limit"
-	case mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE, mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE, mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_XA_RBROLLBACK, mysql.ER_ERROR_DURING_COMMIT:
+	case mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE, mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE, mysql.ER_OPTION_PREVENTS_STATEMENT,
+		mysql.ER_XA_RBROLLBACK, mysql.ER_ERROR_DURING_COMMIT:
 		return "unavailable"
 	}
 	return "sql"

@@ -33,7 +33,8 @@ func (c *client) observe(s *sqltext.Statement, database string, took time.Durati
 	if threshold := c.config.Log.SlowThreshold; threshold == 0 || took < threshold {
 		return
 	}
-	if m.slow.Inc(); !c.slowLines.Allow() {
+	m.slow.Inc()
+	if !c.slowLines.Allow() {
 		return
 	}
 	text := run.Text(s)

@@ -38,14 +38,16 @@ func (c *client) newPrepared(text []byte) (s *preparedStatement, params, columns
 	all := &c.prepared
 	if len(all.byID)+len(all.byName) >= c.config.Limits.MaxPreparedStatements || all.textBytes+len(text) > c.config.Limits.MaxPacketBytes {
 		return nil, nil, nil, c.metrics.hit(preparedLimit, wire.Errorf(mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED,
-			"A session can have limits.max_prepared_statements, which is %d, of limits.max_packet_bytes in all; close some", c.config.Limits.MaxPreparedStatements))
+			"A session can have limits.max_prepared_statements, which is %d, of limits.max_packet_bytes in all; close some",
+			c.config.Limits.MaxPreparedStatements))
 	}
 	if err := c.job.Memory.Reserve(len(text)); err != nil {
 		return nil, nil, nil, err
 	}
 	s = &preparedStatement{database: c.session.Database}
 	s.text.Memory = c.job.Memory
-	switch err = s.text.Read(bytes.Clone(text), c.currentDialect()); {
+	err = s.text.Read(bytes.Clone(text), c.currentDialect())
+	switch {
 	case err != nil:
 	case len(s.text.Markers) > math.MaxUint16:
 		err = wire.Errorf(mysql.ER_PS_MANY_PARAM, "Prepared statement contains too many placeholders")
@@ -137,7 +139,8 @@ func (p *preparedStatements) idIn(body []byte) (id uint32, rest []byte, err erro
 
 func (p *preparedStatements) find(body []byte) (s *preparedStatement, rest []byte, err error) {
 	id, rest, err := p.idIn(body)
-	if s = p.byID[id]; s == nil && err == nil {
+	s = p.byID[id]
+	if s == nil && err == nil {
 		err = wire.Errorf(mysql.ER_UNKNOWN_STMT_HANDLER, "Unknown prepared statement handler (%d)", id)
 	}
 	return s, rest, err

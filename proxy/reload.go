@@ -39,7 +39,8 @@ func (s *Server) Reload(ctx context.Context) error {
 	if err == nil {
 		err = s.adopt(ctx, next)
 	}
-	if s.metrics.noteReload(err); err != nil {
+	s.metrics.noteReload(err)
+	if err != nil {
 		s.log.Error("the configuration was not reloaded", "reason", err)
 	} else {
 		s.log.Info("the configuration was reloaded")

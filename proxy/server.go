@@ -87,9 +87,11 @@ func Listen(ctx context.Context, config *conf.Config, log *slog.Logger) (*Server
 	s.started = time.Now()
 	s.lastID.Store(rand.Uint32N(1 << 30)) // so that a KILL which reaches another proxy finds no session there
 	s.coordinator = xa.NewCoordinator(config, fleet, s.splitter, log)
-	s.resharder = &reshard.Resharder{Catalog: s.catalog, Splitter: splitter, Log: log, MaxLag: func() time.Duration { return s.config.Load().ReplicaReads.MaxLag }}
+	maxLag := func() time.Duration { return s.config.Load().ReplicaReads.MaxLag }
+	s.resharder = &reshard.Resharder{Catalog: s.catalog, Splitter: splitter, Log: log, MaxLag: maxLag}
 	s.metrics = newMetrics(s)
-	s.page = &status.Page{Fleet: fleet, Splitter: s.splitter, Catalog: s.catalog, Coordinator: s.coordinator, Resharder: s.resharder, Shapes: s.shapes, Clients: &s.census.sockets, Totals: s.metrics.totals}
+	s.page = &status.Page{Fleet: fleet, Splitter: s.splitter, Catalog: s.catalog, Coordinator: s.coordinator,
+		Resharder: s.resharder, Shapes: s.shapes, Clients: &s.census.sockets, Totals: s.metrics.totals}
 	return s, nil
 }
 

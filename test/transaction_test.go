@@ -79,7 +79,7 @@ func TestASingleShardTransactionSendsOnlyTheClientsStatements(t *testing.T) {
 		g, n := s.cluster(t, bankTable).openBank().serveThrough()
 		c := g.connect()
 		statements := []string{"BEGIN", "SELECT * FROM t WHERE id = 1 LOCK IN SHARE MODE", "UPDATE t SET balance = 1 WHERE id = 1", "INSERT INTO t (`id`, `balance`) VALUES (5,0)", "COMMIT"}
-		c.exec(statements[1])
+		c.exec("BEGIN", statements[1], "COMMIT") // which opens a connection
 		equal(t, n.sent(func() { c.exec(statements...) }), statements)
 	})
 }

@@ -22,7 +22,8 @@ func Admit(ctx context.Context, fleet *backend.Fleet, multiShardWrites bool) err
 			return fmt.Errorf("%s is a node of a Galera cluster (wsrep_on), which has no XA transactions and keeps named locks to one node; "+
 				"use servers with ordinary, semi-synchronous or Group Replication", b.Server.Addr)
 		case prepares && denies(ctx, b, "XA RECOVER"):
-			return fmt.Errorf("%s: the account cannot run XA RECOVER, so a crash would leave transactions prepared; GRANT XA_RECOVER_ADMIN ON *.*", b.Server.Addr)
+			return fmt.Errorf("%s: the account cannot run XA RECOVER, so a crash would leave transactions prepared; GRANT XA_RECOVER_ADMIN ON *.*",
+				b.Server.Addr)
 		}
 		return nil
 	})...)

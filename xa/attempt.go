@@ -56,7 +56,7 @@ func (t *Transaction) ForbidRetry() { t.attempt.isFinal = true }
 func (t *Transaction) Retry(err error) bool {
 	a, blamed := &t.attempt, backend.Blame(err)
 	switch code := wire.Code(err); {
-	case a.isFinal || t.watched.stop.Err() != nil:
+	case a.isFinal || t.stop.Err() != nil:
 		return false
 	case code == mysql.ER_LOCK_DEADLOCK || code == mysql.ER_CHECKREAD:
 		return t.retryAfterConflict()

@@ -21,17 +21,16 @@ type cancellation struct {
 	stopped chan struct{} // closed when run has returned
 }
 
-// cancelStep has the servers stop the running step. It needs the watched's lock, and waits for nothing.
-func (t *Transaction) cancelStep(cause error) {
-	w := &t.watched
-	conns := t.busyConns()
+// cancelStep has the servers stop the running step. It needs the clock's lock, and waits for nothing.
+func (w *Clock) cancelStep(cause error) {
+	conns := w.busyConns()
 	if len(conns) == 0 {
-		t.interrupt(cause)
+		w.interrupt(cause)
 		return
 	}
 	w.cancelled = backend.Now()
 	for _, conn := range conns {
-		w.cancellations = append(w.cancellations, t.coordinator.cancel(conn))
+		w.cancellations = append(w.cancellations, w.coordinator.cancel(conn))
 	}
 }
 
@@ -87,12 +86,12 @@ func endCancellations(all []*cancellation) {
 	}
 }
 
-// interrupt ends the running step's connections. They are never used again, so no later statement can be hit. It needs the watched's lock.
-func (t *Transaction) interrupt(cause error) {
-	t.watched.interrupted = cause
-	for _, conn := range t.busyConns() {
+// interrupt ends the running step's connections. They are never used again, so no later statement can be hit. It needs the clock's lock.
+func (w *Clock) interrupt(cause error) {
+	w.interrupted = cause
+	for _, conn := range w.busyConns() {
 		kill := conn.Interrupt()
-		t.coordinator.goKill(func() { kill() })
+		w.coordinator.goKill(func() { kill() })
 	}
 }
 
@@ -105,9 +104,9 @@ func (c *Coordinator) goKill(kill func()) {
 	})
 }
 
-func (t *Transaction) busyConns() []*backend.Conn {
-	if t.step.workbench != nil {
-		return append(slices.Clip(t.step.conns), t.step.workbench)
+func (w *Clock) busyConns() []*backend.Conn {
+	if w.step.workbench != nil {
+		return append(slices.Clip(w.step.conns), w.step.workbench)
 	}
-	return t.step.conns
+	return w.step.conns
 }

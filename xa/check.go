@@ -8,7 +8,8 @@ import (
 
 // risks are the values of server settings that can lose or tear a transaction.
 var risks = []struct{ condition, warning string }{
-	{"@@innodb_flush_log_at_trx_commit NOT IN (1, 3)", "innodb_flush_log_at_trx_commit is not 1, so a crash can lose one shard's part of a committed transaction"},
+	{"@@innodb_flush_log_at_trx_commit NOT IN (1, 3)",
+		"innodb_flush_log_at_trx_commit is not 1, so a crash can lose one shard's part of a committed transaction"},
 	{"@@log_bin AND @@sync_binlog <> 1", "sync_binlog is not 1, so after a power failure its binary log and replicas can lack committed transactions"},
 	{"@@log_bin AND @@global.binlog_format <> 'ROW'", "binlog_format is not ROW, so XA transactions are not safe to replicate"},
 	{"CONCAT(@@innodb_doublewrite) IN ('0', 'OFF', 'DETECT_ONLY')", "innodb_doublewrite is off, so a power failure can tear a page"},

@@ -72,7 +72,8 @@ func (g clusterFence) admitOpening(statement context.Context, shards []*backend.
 		if err == nil {
 			return leave, nil
 		}
-		if leave(); backend.ErrorNumber(err) != mysql.ER_LOCK_WAIT_TIMEOUT && ctx.Err() == nil {
+		leave()
+		if backend.ErrorNumber(err) != mysql.ER_LOCK_WAIT_TIMEOUT && ctx.Err() == nil {
 			return nil, blocked.Unavailable(err)
 		}
 	}

@@ -185,8 +185,10 @@ func (c *commit) insertDecision() error {
 	t := c.of
 	outer := t.step
 	defer func() { t.step = outer }()
-	t.step = step{use: Write, commits: true, repeatable: outer.repeatable && !t.attempt.inTransaction && t.session.Autocommit, conns: []*backend.Conn{c.decider.conn}}
-	if err := t.startWatch(); err != nil {
+	t.step = step{use: Write, conns: []*backend.Conn{c.decider.conn}, repeatable: outer.repeatable && !t.attempt.inTransaction && t.session.Autocommit}
+	watched := t.forWatch()
+	watched.commits = true
+	if err := t.startWatch(watched); err != nil {
 		return err
 	}
 	c.decider.conn.PostLeased(insert)
@@ -223,7 +225,7 @@ func (c *commit) decide() error {
 		return nil
 	}
 	decider.Close()
-	switch awaitOutcome(c.of.watched.stop.Context(), decider.Shard, c.gtrid) {
+	switch awaitOutcome(c.of.stop.Context(), decider.Shard, c.gtrid) {
 	case committed:
 		return nil
 	case rolledBack:

@@ -30,7 +30,7 @@ func commitOn(t *testing.T, faultyShard int, faultyStart string, fault madeup.Re
 		return madeup.Reply{OK: wire.OK{Status: mysql.SERVER_STATUS_IN_TRANS}}
 	})
 	coordinator := &Coordinator{log: slog.New(slog.DiscardHandler)}
-	tx := &Transaction{coordinator: coordinator, session: &session.State{}, watched: watched{stop: backend.NewStop()}}
+	tx := &Transaction{coordinator: coordinator, session: &session.State{}, Clock: Clock{stop: backend.NewStop()}}
 	for _, conn := range servers.Conns {
 		tx.addBranch(conn)
 	}

@@ -24,7 +24,8 @@ func TestVictims(t *testing.T) {
 		g := graph{}
 		var suspects []string
 		for wait := range strings.FieldsSeq(waits) {
-			if g[wait[:1]] = append(g[wait[:1]], wait[1:]); wait[0] < 'a' {
+			g[wait[:1]] = append(g[wait[:1]], wait[1:])
+			if wait[0] < 'a' {
 				suspects = append(suspects, wait[:1])
 			}
 		}
@@ -45,7 +46,8 @@ func TestHoldersWithoutAnIDCountOnlyWhenTheyAreCertain(t *testing.T) {
 		for _, pair := range view.blockings() {
 			got = append(got, pair[1].connection)
 		}
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			t.Errorf("it waits for %q; want %q", got, want)
 		}
 	}

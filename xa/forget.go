@@ -20,7 +20,8 @@ func (c *Coordinator) forgetDecisions(ctx context.Context) {
 			if err != nil {
 				c.log.Debug("old decisions are kept for now", "shard", decider.String(), "reason", err)
 			}
-			if after = last; err != nil || last == "" {
+			after = last
+			if err != nil || last == "" {
 				break
 			}
 		}

@@ -22,7 +22,7 @@ func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) error 
 		return t.doomed
 	}
 	if s.use > Peek {
-		if err := t.coordinator.awaitInDoubt(t.watched.stop.Context(), shards, false); err != nil {
+		if err := t.coordinator.awaitInDoubt(t.stop.Context(), shards, false); err != nil {
 			return err
 		}
 	}
@@ -88,7 +88,7 @@ func (t *Transaction) borrowAlone(shards []*backend.Shard, need backend.Need) er
 		return err
 	}
 	need.MayBlock, need.Underway = s.use >= Share, t.HasBranches() || t.HoldsTables
-	s.borrowed, err = t.borrow(s.borrowed, chosen, need)
+	s.borrowed, err = t.pinned.borrow(s.borrowed, chosen, need)
 	s.conns = append(s.conns, s.borrowed...)
 	return err
 }
@@ -204,7 +204,7 @@ func (t *Transaction) borrowBranches(shards []*backend.Shard, objection readspli
 	}
 	need.Manual, need.MayBlock, need.Patient = true, len(t.branches) == 0, len(t.branches) > 0
 	need.Underway = need.Patient || t.HoldsTables
-	conns, err := t.borrow(nil, chosen, need)
+	conns, err := t.pinned.borrow(nil, chosen, need)
 	for _, conn := range conns {
 		t.addBranch(conn)
 	}

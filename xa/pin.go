@@ -11,7 +11,7 @@ import (
 
 // Pin makes the session keep one connection to a shard's primary, for state that cannot follow it. All its statements there then use that.
 func (t *Transaction) Pin(shard *backend.Shard, catalog uint64) (*backend.Conn, error) {
-	if conn := t.pinnedOn(shard); conn != nil {
+	if conn := t.pinned.on(shard); conn != nil {
 		return conn, nil
 	}
 	var conn *backend.Conn
@@ -28,9 +28,12 @@ func (t *Transaction) Pin(shard *backend.Shard, catalog uint64) (*backend.Conn, 
 // HasPinned reports whether the session keeps a connection.
 func (t *Transaction) HasPinned() bool { return t.pinned != nil }
 
-func (t *Transaction) pinnedOn(shard *backend.Shard) *backend.Conn {
-	if i := slices.IndexFunc(t.pinned, func(conn *backend.Conn) bool { return conn.Shard == shard }); i >= 0 {
-		return t.pinned[i]
+// pins are the connections that a session keeps.
+type pins []*backend.Conn
+
+func (p pins) on(shard *backend.Shard) *backend.Conn {
+	if i := slices.IndexFunc(p, func(conn *backend.Conn) bool { return conn.Shard == shard }); i >= 0 {
+		return p[i]
 	}
 	return nil
 }
@@ -80,7 +83,7 @@ func (t *Transaction) BorrowApart(shard *backend.Shard, need backend.Need) (*bac
 	if err != nil {
 		return nil, err
 	}
-	need.Stop = t.watched.stop
+	need.Stop = t.stop
 	conns, err := backend.Borrow(nil, []*backend.Backend{primary}, need)
 	if err != nil {
 		return nil, err
@@ -89,11 +92,11 @@ func (t *Transaction) BorrowApart(shard *backend.Shard, need backend.Need) (*bac
 }
 
 // borrow is backend.Borrow, but takes the pinned connections where there are any.
-func (t *Transaction) borrow(conns []*backend.Conn, backends []*backend.Backend, need backend.Need) ([]*backend.Conn, error) {
-	if t.pinned == nil {
+func (p pins) borrow(conns []*backend.Conn, backends []*backend.Backend, need backend.Need) ([]*backend.Conn, error) {
+	if p == nil {
 		return backend.Borrow(conns, backends, need)
 	}
-	for _, conn := range t.pinned {
+	for _, conn := range p {
 		if err := conn.Adapt(need); err != nil {
 			return conns, err
 		}
@@ -104,9 +107,9 @@ func (t *Transaction) borrow(conns []*backend.Conn, backends []*backend.Backend,
 		}
 	}
 	need.MayBlock = false
-	others, err := backend.Borrow(nil, only(backends, func(b *backend.Backend) bool { return t.pinnedOn(b.Shard) == nil }), need)
+	others, err := backend.Borrow(nil, only(backends, func(b *backend.Backend) bool { return p.on(b.Shard) == nil }), need)
 	for i := 0; err == nil && i < len(backends); i++ {
-		if conn := t.pinnedOn(backends[i].Shard); conn != nil {
+		if conn := p.on(backends[i].Shard); conn != nil {
 			conns = append(conns, conn)
 		} else {
 			conns, others = append(conns, others[0]), others[1:]

@@ -110,7 +110,8 @@ func busyConnections(ctx context.Context, b *backend.Backend) (ids []string, err
 	const moment = 500 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
-	if err = backend.EachRow(ctx, b.Control, "SELECT ID FROM information_schema.PROCESSLIST", nil, func(row []string) { ids = append(ids, row[0]) }); err == nil {
+	err = backend.EachRow(ctx, b.Control, "SELECT ID FROM information_schema.PROCESSLIST", nil, func(row []string) { ids = append(ids, row[0]) })
+	if err == nil {
 		_, err = b.Control.ExecContext(ctx, "DO SLEEP(?)", moment.Seconds())
 	}
 	return ids, err

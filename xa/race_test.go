@@ -74,7 +74,8 @@ func TestARace(t *testing.T) {
 		{name: "a slow shard is left to work", lanes: []madeUpLane{{takes: second}, {}}, want: "0000 run a; 0000 run b"},
 		{name: "the last may wait", lanes: []madeUpLane{{}, {lockedUntil: second}}, want: "0000 run a; 0000 run b"},
 		{
-			name: "a wait recalls the later shards, which then go in order", lanes: []madeUpLane{{}, {lockedUntil: second}, {takes: 2 * time.Millisecond}, {takes: 50 * time.Millisecond}},
+			name: "a wait recalls the later shards, which then go in order", lanes: []madeUpLane{{}, {lockedUntil: second},
+				{takes: 2 * time.Millisecond}, {takes: 50 * time.Millisecond}},
 			want: "0000 run a; 0000 run b; 0000 run c; 0000 run d; 0009 recall c; 0050 recall d; 1001 run c; 1003 run d",
 		},
 		{name: "older branches go in order", lanes: []madeUpLane{{}, {isOld: true}, {}, {isOld: true}}, want: "0000 run a; 0000 run c; 0001 run b; 0002 run d"},

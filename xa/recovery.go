@@ -77,7 +77,8 @@ func (r *recoverer) run(ctx context.Context) {
 	for {
 		pause := scanInterval
 		overdue, err := r.pass(ctx)
-		if r.report(ctx, err); overdue {
+		r.report(ctx, err)
+		if overdue {
 			pause = retryInterval
 		}
 		select {
@@ -174,7 +175,8 @@ func (r *recoverer) decide(ctx context.Context, branches []prepared, inDoubt []*
 				} else if o != undecided { // a commit is not forgotten while it has a prepared branch
 					decided, commit = append(decided, b), append(commit, o == committed)
 				}
-				if mu.Unlock(); err != nil {
+				mu.Unlock()
+				if err != nil {
 					return
 				}
 			}

@@ -41,13 +41,13 @@ func (t *Transaction) BeginSnapshot(shards []*backend.Shard, access string, cata
 		return err
 	}
 	t.step.use = Read
-	err := t.coordinator.awaitInDoubt(t.watched.stop.Context(), shards, false)
+	err := t.coordinator.awaitInDoubt(t.stop.Context(), shards, false)
 	if err == nil {
 		err = t.borrowBranches(shards, readsplit.InTransaction, t.need(catalog))
 	}
 	t.snapshot = true
 	if err == nil {
-		err = t.coordinator.openSnapshots(t.watched.stop.Context(), t.branches, func(b branch) []string {
+		err = t.coordinator.openSnapshots(t.stop.Context(), t.branches, func(b branch) []string {
 			if b.xid == "" {
 				return append(t.setCharacteristics(), "START TRANSACTION WITH CONSISTENT SNAPSHOT")
 			}
@@ -69,7 +69,8 @@ func (c *Coordinator) openSnapshots(ctx context.Context, branches []branch, stat
 	if err != nil {
 		return err
 	}
-	if err = broadcast(branches, statements); !leave() && err == nil {
+	err = broadcast(branches, statements)
+	if !leave() && err == nil {
 		return errNoSnapshot
 	}
 	return err
@@ -81,7 +82,8 @@ func (c *Coordinator) enterFence(ctx context.Context, shards []*backend.Shard) (
 		if err := c.awaitInDoubt(ctx, shards, true); err != nil {
 			return nil, err
 		}
-		if leave, err = c.fence.admitOpening(ctx, shards); err != nil || c.inDoubt.hiding(shards, true) == nil {
+		leave, err = c.fence.admitOpening(ctx, shards)
+		if err != nil || c.inDoubt.hiding(shards, true) == nil {
 			return leave, err
 		}
 		leave() // the in-doubt branch is of a commit that has just left
@@ -100,7 +102,7 @@ func (t *Transaction) ownSnapshot() []string {
 // startSnapshots has a read's own snapshots sent with its first queries. FanOut confirms them, before any row is read.
 func (t *Transaction) startSnapshots() (err error) {
 	s := &t.step
-	if s.leaveFence, err = t.coordinator.enterFence(t.watched.stop.Context(), shardsOf(plain(s.conns))); err != nil {
+	if s.leaveFence, err = t.coordinator.enterFence(t.stop.Context(), shardsOf(plain(s.conns))); err != nil {
 		return err
 	}
 	prepend(s.conns, t.ownSnapshot()...)

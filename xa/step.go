@@ -2,16 +2,12 @@ package xa
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"time"
-
-	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/plan"
 	"shardgate/internal/session"
-	"shardgate/internal/wire"
 )
 
 // Use says what a step does on its shards.
@@ -37,14 +33,12 @@ type step struct {
 	conns      []*backend.Conn
 	unchanged  []*backend.Conn
 	recallable []*backend.Conn // those whose branches have nothing but what this step is about to do
-	workbench  *backend.Conn
 	use        Use
 	borrowed   []*backend.Conn // those that belong to no transaction
 	opens      bool            // it has started the transaction
 	implicit   bool            // the transaction is the statement's own
 	undoable   bool            // its branches have a savepoint from before it
 	keepsPart  bool
-	commits    bool // it is the first step of a commit in two phases
 	snapshot   bool
 	clock      bool
 	repeatable bool // its statement could be rolled back and run again unseen
@@ -76,7 +70,7 @@ func (t *Transaction) Enter(shards []*backend.Shard, use Use, now time.Time, cat
 		t.Exempt()
 		err = t.CheckTime()
 	} else if err == nil {
-		err = t.startWatch()
+		err = t.startWatch(t.forWatch())
 	}
 	if err != nil {
 		return nil, t.Leave(err)
@@ -159,8 +153,17 @@ func (t *Transaction) setClock(now time.Time) error {
 	return nil
 }
 
+// forWatch describes the step that is about to run.
+func (t *Transaction) forWatch() watchedStep {
+	s := &t.step
+	return watchedStep{
+		use: s.use, conns: s.conns, borrowed: s.borrowed, repeatable: s.repeatable,
+		began: t.attempt.started, branches: t.branches, spread: t.spread, hasPinned: t.pinned != nil, isOneOfSeveral: t.depth > 0,
+	}
+}
+
 func (t *Transaction) need(catalog uint64) backend.Need {
-	return backend.Need{Settings: t.session.Settings, FoundRows: t.session.FoundRows, Catalog: catalog, Stop: t.watched.stop}
+	return backend.Need{Settings: t.session.Settings, FoundRows: t.session.FoundRows, Catalog: catalog, Stop: t.stop}
 }
 
 // Repeatable reports whether the next statement can have one snapshot per shard for all its queries.
@@ -178,143 +181,3 @@ func (t *Transaction) Unchanged(conn *backend.Conn) {
 
 // KeepsPart notes that the statement may have written even if it fails, as a procedure can.
 func (t *Transaction) KeepsPart() { t.step.keepsPart = true }
-
-// Leave ends a step. If it failed, it is undone on all its shards. It returns what to tell the client.
-func (t *Transaction) Leave(err error) error {
-	s := &t.step
-	err = cmp.Or(err, t.confirmSnapshots())
-	inTransaction := len(s.borrowed) == 0 && len(s.conns) > 0
-	for _, conn := range s.conns {
-		if inTransaction || conn.Pinned {
-			conn.Drain()
-		}
-		conn.StopCharging()
-	}
-	err = t.outcome(err)
-	for _, conn := range s.conns {
-		s.restore(conn)
-		if inTransaction && (err == nil || s.keepsPart) && s.use >= Write && !slices.Contains(s.unchanged, conn) {
-			t.branchOn(conn.Shard, true).wrote = true
-		}
-	}
-	err = t.giveBack(err)
-	switch {
-	case s.implicit && err == nil:
-		err = t.commit()
-	case s.opens && wire.Code(err) == mysql.ER_CANT_EXECUTE_IN_READ_ONLY_TRANSACTION: // which on a server comes before the start
-		t.carryOver(t.characteristics)
-		t.Rollback()
-	case s.implicit || wire.Code(err) == mysql.ER_LOCK_DEADLOCK && inTransaction:
-		t.Rollback()
-	case err != nil && inTransaction:
-		t.undo(err)
-	}
-	s.conns, s.borrowed, s.opens, s.implicit = s.conns[:0], s.borrowed[:0], false, false
-	return err
-}
-
-// restore ends the step's snapshot and its clock on a connection.
-func (s *step) restore(conn *backend.Conn) {
-	if conn.Busy() || conn.Lost() {
-		return
-	}
-	if s.snapshot {
-		conn.Prepend("COMMIT")
-	}
-	if s.clock {
-		conn.Prepend("SET timestamp = DEFAULT")
-	}
-	if conn.Pinned { // any other is sent them with its next statement, or when it is released
-		conn.Flush()
-	}
-}
-
-// giveBack releases the connections on which the step has run outside any transaction, and returns its outcome.
-func (t *Transaction) giveBack(err error) error {
-	s := &t.step
-	for _, conn := range s.borrowed {
-		if err == nil && (s.use >= Write || s.use == Define) {
-			err = t.coordinator.confirmCommit(conn)
-		}
-		if conn.Lost() && s.use >= Write && isCutShort(err) {
-			err = wire.Errorf(wire.Code(err), "%v; the statement may or may not have been committed", err)
-		}
-		if s.use >= Write {
-			t.reader.NoteWrite(conn.Shard)
-		} else if s.use == Define {
-			conn.Shard.NoteChange()
-		}
-		conn.Release()
-	}
-	return err
-}
-
-// outcome ends the watch over a step, and returns the step's error. A write that has succeeded
-// stands even if it was overdue, but a read may have been cut short without an error, as SLEEP is.
-func (t *Transaction) outcome(err error) error {
-	s := &t.step
-	err = cmp.Or(t.stopWatch(), t.explainStop(err))
-	switch {
-	case err == nil && s.use < Write && t.watched.started.Load() < 0 && errors.Is(t.CheckTime(), errTimeout):
-		return errTimeout
-	case err != nil && len(s.conns) > 0:
-		return t.markConflict(err)
-	}
-	return err
-}
-
-// isCutShort reports whether an error may stand for a reply that never came.
-func isCutShort(err error) bool {
-	code := wire.Code(err)
-	return code == mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE || code == mysql.ER_QUERY_INTERRUPTED || code == wire.CodeQueryTimeout
-}
-
-// mayEndTransaction reports whether a server can roll back the whole transaction with an error, as some settings make it do.
-func mayEndTransaction(err error) bool {
-	code := wire.Code(err)
-	return code == mysql.ER_CHECKREAD || code == mysql.ER_LOCK_WAIT_TIMEOUT || code == mysql.ER_LOCK_TABLE_FULL
-}
-
-// undo takes back a failed step, or dooms the transaction if a shard has lost more than that.
-// If a server has ended the transaction as one server would, the session is simply left outside it.
-func (t *Transaction) undo(cause error) {
-	s, isSound := &t.step, true
-	if s.undoable {
-		isSound = broadcast(plain(s.conns), toAll(string(plan.RollbackSavepoint)+undoPoint)) == nil
-	}
-	isSound = askEach(s.conns, (*backend.Conn).Ping) == nil && isSound
-	hasEnded := slices.ContainsFunc(s.conns, func(conn *backend.Conn) bool { return !conn.Lost() && !conn.InTransaction() })
-	switch {
-	case hasEnded && mayEndTransaction(cause):
-		t.Rollback()
-	case hasEnded || !isSound:
-		t.Doom(cause)
-	}
-}
-
-// Doom rolls back, but keeps the session in its transaction, so that what follows cannot run in autocommit.
-func (t *Transaction) Doom(cause error) {
-	t.Rollback()
-	t.session.InTransaction = true
-	t.doomed = wire.Errorf(mysql.ER_XA_RBROLLBACK, "The transaction has been rolled back; send ROLLBACK and run it again. Cause: %v", cause)
-}
-
-// Abandon closes every connection that the session holds, whatever state it is in.
-func (t *Transaction) Abandon() {
-	for _, conn := range t.step.conns {
-		conn.StopCharging()
-	}
-	_ = t.stopWatch() // nobody is left to tell
-	t.stopClock()
-	if leave := t.step.leaveFence; leave != nil {
-		leave()
-	}
-	for _, b := range append(plain(t.step.borrowed), t.branches...) {
-		b.conn.Close()
-		b.conn.Release()
-	}
-	for _, conn := range t.pinned {
-		conn.Close()
-	}
-	t.step, t.branches = step{}, nil
-}

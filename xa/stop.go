@@ -34,18 +34,16 @@ type exemption struct {
 }
 
 // startClock begins a client's statement. It takes no lock if the session has been busy lately.
-func (t *Transaction) startClock(now backend.Moment) {
-	w := &t.watched
-	t.stopClock()
+func (w *Clock) startClock(now backend.Moment) {
+	w.stopClock()
 	w.started.Store(int64(now))
 	if !w.listed.Load() && !w.listed.Swap(true) {
-		t.coordinator.watch.list(t)
+		w.coordinator.watch.list(w)
 	}
 }
 
 // stopClock ends a client's statement, so that nothing meant for it can reach the next.
-func (t *Transaction) stopClock() {
-	w := &t.watched
+func (w *Clock) stopClock() {
 	if w.started.Swap(0) >= 0 {
 		return
 	}
@@ -57,8 +55,7 @@ func (t *Transaction) stopClock() {
 
 // Exempt keeps the time-out and KILL from cutting the rest of the client's statement short, since it could not be undone.
 // KILL then only ends Context. If the statement has been stopped already, it stays so.
-func (t *Transaction) Exempt() {
-	w := &t.watched
+func (w *Clock) Exempt() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.settle() {
@@ -69,41 +66,40 @@ func (t *Transaction) Exempt() {
 
 // Resume starts a further part of a statement that was exempt, which KILL can stop again, but the time-out cannot.
 // It returns why the part before has been stopped, if it has.
-func (t *Transaction) Resume() error {
+func (w *Clock) Resume() error {
 	const never = backend.Moment(math.MaxInt64) // so it is not overdue
-	stopped := context.Cause(t.Context())
-	t.startClock(never)
+	stopped := context.Cause(w.Context())
+	w.startClock(never)
 	return stopped
 }
 
 // settle reports whether a client's statement is under way that has been neither stopped nor exempted. The caller does one of these.
-func (w *watched) settle() bool {
+func (w *Clock) settle() bool {
 	started := w.started.Load()
 	return started > 0 && w.started.CompareAndSwap(started, -started)
 }
 
 // Context ends when KILL or the time-out stops the client's statement. Its cause is the error for the client.
-func (t *Transaction) Context() context.Context {
-	if e := t.watched.exemption; e != nil {
+func (w *Clock) Context() context.Context {
+	if e := w.exemption; e != nil {
 		return e.ctx
 	}
-	return t.watched.stop.Context()
+	return w.stop.Context()
 }
 
 // Stop returns what ends the statement's waits in a queue.
-func (t *Transaction) Stop() *backend.Stop { return t.watched.stop }
+func (w *Clock) Stop() *backend.Stop { return w.stop }
 
 // CheckTime returns an error if the statement has been stopped. It is for long work outside Enter and Leave.
-func (t *Transaction) CheckTime() error { return t.watched.stop.Err() }
+func (w *Clock) CheckTime() error { return w.stop.Err() }
 
 func (c *Coordinator) isOverdue(started backend.Moment) bool {
 	limit := c.config.Load().Limits.StatementTimeout
 	return limit > 0 && started > 0 && backend.Now()-started > limit
 }
 
-// halt stops the client's statement that began at a moment, and reports whether it was still there to be stopped. It needs the watched's lock.
-func (t *Transaction) halt(started backend.Moment, cause error) bool {
-	w := &t.watched
+// halt stops the client's statement that began at a moment, and reports whether it was still there to be stopped. It needs the clock's lock.
+func (w *Clock) halt(started backend.Moment, cause error) bool {
 	if w.exemption != nil {
 		w.exemption.cancel(cause)
 	}
@@ -111,46 +107,44 @@ func (t *Transaction) halt(started backend.Moment, cause error) bool {
 		return false
 	}
 	patience := stopPatience
-	if w.running && t.hasSomethingToUndo() {
+	if w.running && w.hasSomethingToUndo() {
 		patience = cancelPatience
 	}
 	w.stop.Pull(cause, patience)
 	if w.running && w.interrupted == nil {
-		t.cancelStep(cause)
+		w.cancelStep(cause)
 	}
 	return true
 }
 
 // hasSomethingToUndo reports whether cutting the running step's connections would lose more than its rows.
-func (t *Transaction) hasSomethingToUndo() bool {
-	return len(t.branches) > 0 || t.pinned != nil || t.step.use >= Write
+func (w *Clock) hasSomethingToUndo() bool {
+	return len(w.step.branches) > 0 || w.step.hasPinned || w.step.use >= Write
 }
 
 // Cancel stops the client's statement, which keeps its transaction if the servers answer. It is for any goroutine.
-func (t *Transaction) Cancel() {
-	w := &t.watched
+func (w *Clock) Cancel() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	t.halt(backend.Moment(w.started.Load()), ErrKilled)
+	w.halt(backend.Moment(w.started.Load()), ErrKilled)
 }
 
 // Interrupt fails the client's statement, at the price of its connections. It is for any goroutine.
-func (t *Transaction) Interrupt(cause error) {
-	w := &t.watched
+func (w *Clock) Interrupt(cause error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.running && w.interrupted == nil {
-		t.interrupt(cause)
+		w.interrupt(cause)
 	}
-	t.halt(backend.Moment(w.started.Load()), cause)
+	w.halt(backend.Moment(w.started.Load()), cause)
 }
 
 // explainStop replaces an error that stopping the statement has caused with the reason for that.
-func (t *Transaction) explainStop(err error) error {
+func (w *Clock) explainStop(err error) error {
 	if err == nil || errors.Is(err, errClientLeft) {
 		return err
 	}
-	switch cause, code := t.watched.stop.Err(), wire.Code(err); {
+	switch cause, code := w.stop.Err(), wire.Code(err); {
 	case cause == nil:
 		return err
 	case code == mysql.ER_QUERY_INTERRUPTED, code == mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE, code == mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE:
@@ -163,16 +157,17 @@ func (t *Transaction) explainStop(err error) error {
 // It stands outside Enter and Leave.
 func (t *Transaction) Poll(pause time.Duration, attempt func() (done bool, err error)) error {
 	t.step = step{}
-	if err := t.startWatch(); err != nil {
+	w := &t.Clock
+	if err := w.startWatch(t.forWatch()); err != nil {
 		return err
 	}
 	for {
 		done, err := attempt()
-		t.watched.mu.Lock()
-		interrupted := t.watched.interrupted != nil
-		t.watched.mu.Unlock()
+		w.mu.Lock()
+		interrupted := w.interrupted != nil
+		w.mu.Unlock()
 		if done || err != nil || interrupted {
-			return cmp.Or(t.stopWatch(), err)
+			return cmp.Or(w.stopWatch(), err)
 		}
 		time.Sleep(pause)
 	}

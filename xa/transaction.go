@@ -1,11 +1,9 @@
 package xa
 
 import (
-	"cmp"
 	"time"
 
 	"shardgate/internal/backend"
-	"shardgate/internal/guard"
 	"shardgate/internal/plan"
 	"shardgate/internal/session"
 	"shardgate/readsplit"
@@ -13,9 +11,9 @@ import (
 
 // Transaction is one session's transaction, or the lack of one. It is for one goroutine.
 type Transaction struct {
+	Clock
 	coordinator *Coordinator
 	session     *session.State
-	clientLeft  func() bool // any goroutine may call it
 
 	next            plan.Characteristics // for the next transaction only
 	characteristics plan.Characteristics // of the open one
@@ -27,13 +25,12 @@ type Transaction struct {
 	snapshot        bool  // all its branches were opened at once
 	doomed          error // it has been rolled back, but the client has yet to say so
 
-	pinned []*backend.Conn
+	pinned pins
 
 	// HoldsTables keeps its reads on the primaries, where its locks are.
 	HoldsTables bool
 
 	step       step
-	watched    watched
 	reader     readsplit.Reader
 	attempt    attempt
 	chosen     []*backend.Backend
@@ -52,7 +49,10 @@ type branch struct {
 // NewTransaction returns the transaction state of a new session.
 func (c *Coordinator) NewTransaction(s *session.State, clientLeft func() bool) *Transaction {
 	stop := backend.NewStop()
-	return &Transaction{coordinator: c, session: s, clientLeft: clientLeft, reader: c.splitter.NewReader(s, stop), watched: watched{stop: stop}}
+	return &Transaction{
+		Clock:       Clock{coordinator: c, session: s, clientLeft: clientLeft, stop: stop},
+		coordinator: c, session: s, reader: c.splitter.NewReader(s, stop),
+	}
 }
 
 // branchOn returns the shard's first branch that will do. A READ ONLY transaction may have one on a replica, and then one on the primary.
@@ -71,60 +71,12 @@ func (t *Transaction) HasBranches() bool { return len(t.branches) > 0 }
 // Holds reports whether the transaction has touched a shard.
 func (t *Transaction) Holds(shard *backend.Shard) bool { return t.branchOn(shard, false) != nil }
 
-// broadcast sends each branch its statements at once, and returns the first error.
-func broadcast(branches []branch, statements func(branch) []string) (first error) {
-	for _, b := range branches {
-		b.conn.Post(statements(b)...)
-	}
-	for _, b := range branches {
-		for b.conn.Busy() {
-			if _, err := b.conn.Await(); first == nil {
-				first = err
-			}
-		}
-	}
-	return first
-}
-
-// prepend has statements travel with each connection's next command.
-func prepend(conns []*backend.Conn, statements ...string) {
-	for _, conn := range conns {
-		conn.Prepend(statements...)
-	}
-}
-
-// confirmSent sends what has been prepended, on all the connections at once, and returns the first error.
-func confirmSent(conns []*backend.Conn) (first error) {
-	for _, conn := range conns {
-		conn.Flush()
-	}
-	for _, conn := range conns {
-		first = cmp.Or(first, conn.Settle())
-	}
-	return first
-}
-
-// askEach asks something on all the connections at once, and returns the first error.
-func askEach(conns []*backend.Conn, ask func(*backend.Conn) error) error {
-	switch len(conns) {
-	case 0:
-		return nil
-	case 1:
-		return ask(conns[0])
-	}
-	return cmp.Or(guard.Each(conns, func(_ int, conn *backend.Conn) error { return ask(conn) })...)
-}
-
 func connsOf(branches []branch) []*backend.Conn {
 	conns := make([]*backend.Conn, len(branches))
 	for i, b := range branches {
 		conns[i] = b.conn
 	}
 	return conns
-}
-
-func toAll(statements ...string) func(branch) []string {
-	return func(branch) []string { return statements }
 }
 
 // plain returns connections as branches without XA, for broadcast.

@@ -88,7 +88,8 @@ func (c *Coordinator) Resolve(ctx context.Context, id string, commit bool) (fini
 		finished = append(finished, b.shard)
 	}
 	if faults != nil {
-		err = wire.Errorf(mysql.ER_XAER_RMERR, "%d of %d branches are resolved; run the statement again for %v", len(finished), len(branches), errors.Join(faults...))
+		err = wire.Errorf(mysql.ER_XAER_RMERR, "%d of %d branches are resolved; run the statement again for %v",
+			len(finished), len(branches), errors.Join(faults...))
 	}
 	return inLockOrder(finished), unasked, err
 }
@@ -96,7 +97,8 @@ func (c *Coordinator) Resolve(ctx context.Context, id string, commit bool) (fini
 func (c *Coordinator) branchesOf(ctx context.Context, id string) (branches []prepared, unasked []error, err error) {
 	if gtridForm.MatchString(id) {
 		branches, unasked = c.allPrepared(ctx)
-		if branches = only(branches, func(b prepared) bool { return b.gtrid == id }); branches != nil || c.shardAt(id) != nil {
+		branches = only(branches, func(b prepared) bool { return b.gtrid == id })
+		if branches != nil || c.shardAt(id) != nil {
 			return branches, unasked, nil
 		}
 	}
@@ -110,7 +112,8 @@ func (c *Coordinator) allPrepared(ctx context.Context) (branches []prepared, una
 	for i, server := range servers {
 		if shards := c.primariesOn(server); shards != nil {
 			work.Go(func() {
-				if found[i], _, faults[i] = listPrepared(ctx, shards); faults[i] != nil {
+				found[i], _, faults[i] = listPrepared(ctx, shards)
+				if faults[i] != nil {
 					faults[i] = fmt.Errorf("%s, the server of shard %s, did not list its branches: %w", server.Addr, shards[0].Name, faults[i])
 				}
 			})

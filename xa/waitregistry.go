@@ -114,7 +114,10 @@ func (b *waitRegistry) exchange(ctx context.Context, shards []*backend.Shard, po
 		queries = append(queries, "SELECT name, connections FROM "+shard.Table(catalog.WaitTable))
 	}
 	all := notices{}
-	if err != nil || backend.EachRow(ctx, b.conn, strings.Join(queries, " UNION ALL "), nil, func(row []string) { all[row[0]] = strings.Fields(row[1]) }) != nil {
+	if err == nil {
+		err = backend.EachRow(ctx, b.conn, strings.Join(queries, " UNION ALL "), nil, func(row []string) { all[row[0]] = strings.Fields(row[1]) })
+	}
+	if err != nil {
 		b.close()
 	}
 	return all
@@ -139,7 +142,8 @@ func (b *waitRegistry) post(ctx context.Context, shard *backend.Shard, posts not
 	if added != nil && err == nil {
 		_, err = b.conn.ExecContext(ctx, "INSERT INTO "+table+" VALUES (?, ?)"+strings.Repeat(", (?, ?)", len(added)/2-1), added...)
 	}
-	if b.posted[shard] = posts; posts == nil {
+	b.posted[shard] = posts
+	if posts == nil {
 		delete(b.posted, shard)
 	}
 	return err

@@ -9,6 +9,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/session"
 	"shardgate/internal/wire"
 )
 
@@ -20,7 +21,7 @@ var errClientLeft = wire.Errorf(mysql.ER_QUERY_INTERRUPTED, "Query execution was
 // A session that stays busy stays listed, so most statements take no lock but their session's own.
 type watch struct {
 	mu     sync.Mutex
-	listed []*Transaction
+	listed []*Clock
 
 	suspects  atomic.Pointer[[]suspect]
 	suspicion chan struct{}
@@ -29,9 +30,12 @@ type watch struct {
 	queued   atomic.Pointer[map[*backend.Server]bool] // the servers on which statements queue for such locks
 }
 
-// watched is what a session shares with the watch. A step is what lies between Enter and Leave.
-// While one runs, the watch may also read its connections and branches.
-type watched struct {
+// Clock is the part of a session that other goroutines see: the watch, and those who KILL it. It ends a statement that is to stop.
+type Clock struct {
+	coordinator *Coordinator
+	session     *session.State // of which only the id is read
+	clientLeft  func() bool
+
 	started atomic.Int64 // the Moment of the client's statement; 0 between statements; negated once it is stopped or exempt
 	listed  atomic.Bool
 	wasBusy atomic.Bool // it has begun a step since the last inspection
@@ -40,6 +44,7 @@ type watched struct {
 	mu            sync.Mutex // never held during I/O
 	exemption     *exemption
 	running       bool
+	step          watchedStep
 	serial        uint64 // of the last step to start
 	inspected     uint64
 	lastsSince    backend.Moment
@@ -48,31 +53,45 @@ type watched struct {
 	cancellations []*cancellation
 }
 
+// A watchedStep is what the watch needs to know of a running step.
+type watchedStep struct {
+	use             Use
+	conns, borrowed []*backend.Conn
+	workbench       *backend.Conn
+	commits         bool // it is the first step of a commit in two phases
+	repeatable      bool
+
+	// Of its statement and its transaction:
+	began          backend.Moment
+	branches       []branch
+	spread         time.Time
+	hasPinned      bool
+	isOneOfSeveral bool
+}
+
 // startWatch begins a step, unless the client's statement has been stopped.
-func (t *Transaction) startWatch() error {
-	w := &t.watched
+func (w *Clock) startWatch(step watchedStep) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.started.Load() < 0 && w.exemption == nil {
 		return w.stop.Err()
 	}
-	w.running, w.interrupted = true, nil
+	w.running, w.step, w.interrupted = true, step, nil
 	w.serial++
 	return nil
 }
 
 // stopWatch ends a step, and returns why it has been interrupted, if it has.
-func (t *Transaction) stopWatch() error {
-	w := &t.watched
+func (w *Clock) stopWatch() error {
 	w.mu.Lock()
 	cause, cancellations := w.interrupted, w.cancellations
-	w.running, w.interrupted, w.cancellations = false, nil, nil
+	w.running, w.step, w.interrupted, w.cancellations = false, watchedStep{}, nil, nil
 	w.mu.Unlock()
 	endCancellations(cancellations)
 	return cause
 }
 
-func (w *watch) list(sessions ...*Transaction) {
+func (w *watch) list(sessions ...*Clock) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.listed = append(w.listed, sessions...)
@@ -84,9 +103,9 @@ func (c *Coordinator) inspect() {
 	c.watch.listed = nil
 	c.watch.mu.Unlock()
 	var suspects []suspect
-	defer func() { c.watch.list(only(sessions, (*Transaction).staysListed)...) }() // even after a panic
-	for _, t := range sessions {
-		suspects = t.inspect(suspects)
+	defer func() { c.watch.list(only(sessions, (*Clock).staysListed)...) }() // even after a panic
+	for _, clock := range sessions {
+		suspects = clock.inspect(suspects)
 	}
 	c.watch.suspects.Store(&suspects)
 	if suspects != nil {
@@ -95,11 +114,11 @@ func (c *Coordinator) inspect() {
 }
 
 // inspect acts on a statement that lasts, and appends it to the suspects if it is one.
-func (t *Transaction) inspect(suspects []suspect) []suspect {
-	c, w := t.coordinator, &t.watched
+func (w *Clock) inspect(suspects []suspect) []suspect {
+	c := w.coordinator
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if started := backend.Moment(w.started.Load()); c.isOverdue(started) && t.halt(started, errTimeout) {
+	if started := backend.Moment(w.started.Load()); c.isOverdue(started) && w.halt(started, errTimeout) {
 		c.Counts.Timeouts.Add(1)
 	}
 	now := backend.Now()
@@ -108,20 +127,19 @@ func (t *Transaction) inspect(suspects []suspect) []suspect {
 		w.inspected, w.lastsSince = w.serial, now
 		w.wasBusy.Store(true)
 	case !w.running || w.interrupted != nil:
-	case !t.step.commits && t.clientLeft():
+	case !w.step.commits && w.clientLeft():
 		c.Counts.AbandonedByTheirClients.Add(1)
-		t.interrupt(errClientLeft)
+		w.interrupt(errClientLeft)
 	case w.cancellations != nil && now-w.cancelled > cancelPatience:
-		t.interrupt(w.stop.Err())
-	case w.cancellations == nil && t.isSuspect(now-w.lastsSince):
-		return append(suspects, t.asSuspect())
+		w.interrupt(w.stop.Err())
+	case w.cancellations == nil && w.isSuspect(now-w.lastsSince):
+		return append(suspects, w.asSuspect())
 	}
 	return suspects
 }
 
 // staysListed takes an idle session off the list. If it starts a statement just then, exactly one of the two lists it again.
-func (t *Transaction) staysListed() bool {
-	w := &t.watched
+func (w *Clock) staysListed() bool {
 	if w.started.Load() != 0 || w.wasBusy.Swap(false) {
 		return true
 	}
@@ -130,16 +148,16 @@ func (t *Transaction) staysListed() bool {
 }
 
 // isSuspect reports whether a step that has lasted for a time may be in a deadlock that no server sees.
-func (t *Transaction) isSuspect(lasted time.Duration) bool {
-	s, watch := &t.step, &t.coordinator.watch
-	spansConnections := len(t.branches) > 1 || len(s.borrowed) > 1
-	if lasted >= metadataPatience/2 && (spansConnections || t.depth > 0 && len(t.branches) > 0) {
+func (w *Clock) isSuspect(lasted time.Duration) bool {
+	s, watch := &w.step, &w.coordinator.watch
+	spansConnections := len(w.step.branches) > 1 || len(s.borrowed) > 1
+	if lasted >= metadataPatience/2 && (spansConnections || w.step.isOneOfSeveral && len(w.step.branches) > 0) {
 		watch.anyLasts.Store(true)
 		if len(*watch.queued.Load()) > 0 {
 			return true
 		}
 	}
-	return s.use >= Share && len(t.branches) > 1 && !s.commits
+	return s.use >= Share && len(w.step.branches) > 1 && !s.commits
 }
 
 // A suspect is a lasting step that has several connections, or is one of several that stand for one statement.
@@ -150,21 +168,20 @@ type suspect struct {
 }
 
 // rank is greater for a better victim: first those whose statements can run again unseen, and among equals the younger.
-func (t *Transaction) rank() uint64 {
+func (w *Clock) rank() uint64 {
 	switch {
-	case t.step.repeatable:
-		return 1<<63 | uint64(backend.TimeOf(t.attempt.started).UnixNano()) // which stays when it runs again, so none starves
-	case len(t.branches) < 2:
-		return uint64(backend.TimeOf(t.watched.lastsSince).UnixNano())
+	case w.step.repeatable:
+		return 1<<63 | uint64(backend.TimeOf(w.step.began).UnixNano()) // which stays when it runs again, so none starves
+	case len(w.step.branches) < 2:
+		return uint64(backend.TimeOf(w.lastsSince).UnixNano())
 	}
-	return uint64(t.spread.UnixNano())
+	return uint64(w.step.spread.UnixNano())
 }
 
-func (t *Transaction) asSuspect() suspect {
-	w := &t.watched
+func (w *Clock) asSuspect() suspect {
 	serial := w.serial
-	s := suspect{name: fmt.Sprintf("%016x:%s:%x:%x", t.rank(), t.coordinator.id, t.session.ID, serial)}
-	for _, b := range append(plain(t.step.borrowed), t.branches...) {
+	s := suspect{name: fmt.Sprintf("%016x:%s:%x:%x", w.rank(), w.coordinator.id, w.session.ID, serial)}
+	for _, b := range append(plain(w.step.borrowed), w.step.branches...) {
 		if b.conn.Backend == b.conn.Shard.Primary() {
 			s.connections = append(s.connections, fmt.Sprintf("%s:%d", label(b.conn.Shard), b.conn.ID))
 		}
@@ -174,7 +191,7 @@ func (t *Transaction) asSuspect() suspect {
 		defer w.mu.Unlock()
 		stillRuns := w.running && w.serial == serial && w.interrupted == nil
 		if stillRuns {
-			t.interrupt(errDeadlock)
+			w.interrupt(errDeadlock)
 		}
 		return stillRuns
 	}

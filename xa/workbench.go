@@ -8,14 +8,14 @@ import (
 
 // AdmitGather precedes the Enter of a statement that needs a Workbench. leave must follow.
 func (t *Transaction) AdmitGather() (leave func(), err error) {
-	return t.coordinator.fleet.AdmitGather(t.watched.stop)
+	return t.coordinator.fleet.AdmitGather(t.stop)
 }
 
 // Workbench gives the running statement a connection outside its transaction, which is interrupted with it.
 // It tries the replicas of the statement's shards before their primaries, until one is fit. The caller shelves it after Leave.
 func (t *Transaction) Workbench(need backend.Need, isFit func(*backend.Conn) error) (conn *backend.Conn, err error) {
 	shards := shardsOf(plain(t.step.conns))
-	need.Stop = t.watched.stop
+	need.Stop = t.stop
 	for _, b := range t.reader.Workplaces(shards, t.attempt.number < maxAttempts) {
 		if conn, err = b.Workbench(need); err != nil {
 			continue
@@ -37,13 +37,12 @@ func (t *Transaction) Workbench(need backend.Need, isFit func(*backend.Conn) err
 }
 
 // watchWorkbench makes it one of the step's connections, unless those have been cancelled or interrupted without it.
-func (t *Transaction) watchWorkbench(conn *backend.Conn) error {
-	w := &t.watched
+func (w *Clock) watchWorkbench(conn *backend.Conn) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err := cmp.Or(w.interrupted, w.stop.Err()); err != nil {
 		return err
 	}
-	t.step.workbench = conn
+	w.step.workbench = conn
 	return nil
 }

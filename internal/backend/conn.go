@@ -1,11 +1,6 @@
 package backend
 
 import (
-	"errors"
-	"io"
-	"net"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -15,24 +10,13 @@ import (
 	"shardgate/internal/wire"
 )
 
-const codeInnoDBReadOnly = 1874
-
-// Conn is a connection to a shard. Commands may be sent ahead of their replies.
-//
-// An error is the server's answer to one command, unless Lost reports true; then
-// the command may or may not have run, and every later call fails too.
+// Conn is a connection to a shard. It adds to its channel what the server keeps for it: settings, prepared statements and locks.
 type Conn struct {
-	Backend *Backend
-	Shard   *Shard // the backend's
-	ID      uint32 // the server's
+	channel
+	ID uint32 // the server's
 
 	// Boot tells the present run of a MariaDB server, to which ID belongs, from others. It is empty on MySQL.
 	Boot string
-
-	// End is the OK or EOF that ended the last reply.
-	End wire.OK
-
-	RowsRead int // over its whole life
 
 	// HasInsertID is for borrowers to note that LAST_INSERT_ID() may not be zero.
 	HasInsertID bool
@@ -44,7 +28,6 @@ type Conn struct {
 	Pinned bool
 
 	socket     *socket
-	wire       *wire.Conn
 	login      *login
 	foundRows  bool
 	outer      bool // it was lent with one of the outer slots
@@ -53,7 +36,6 @@ type Conn struct {
 	settings   *session.Settings
 	catalog    uint64
 	prepared   statementCache
-	scratch    []byte
 	released   Moment
 	idleWith   atomic.Pointer[session.Settings] // its settings while it is idle in the pool, and otherwise nil
 	idleManual atomic.Bool                      // whether it was manual when it last became idle
@@ -61,104 +43,21 @@ type Conn struct {
 
 	isWorkbench bool
 	isUnlogged  bool // see IsUnlogged
-	leased      bool
 
 	isMariaDB  bool
 	systemZone session.Zone
 	unsettable []string // those optional variables of a session that it cannot set
 	spoilt     bool     // it may have variables that settings lacks
 
-	due       []dueReply
-	awaited   int // how many of those somebody is to read
-	inResult  bool
-	inColumns bool // of that result
-	outParams bool // that result holds a procedure's OUT parameters
-	lost      bool
-	loss      error
-}
-
-// A dueReply is one that the server has yet to send.
-type dueReply struct {
-	sequence uint8 // the number of its first packet
-	awaited  bool
 }
 
 // IsMariaDB reports whether the server is MariaDB rather than MySQL.
 func (c *Conn) IsMariaDB() bool { return c.isMariaDB }
 
-// Lost reports whether the connection has broken or been closed.
-func (c *Conn) Lost() bool { return c.lost }
-
-// Busy reports whether a reply has yet to be read to its end.
-func (c *Conn) Busy() bool { return c.inResult || c.awaited > 0 }
-
-// Close ends the connection, and with it any transaction that is not prepared. It must still be released.
-func (c *Conn) Close() { _ = c.fail(errors.New("it was closed")) }
-
-// SetDeadline bounds the wait for replies; missing it loses the connection. The zero time lifts the bound.
-func (c *Conn) SetDeadline(t time.Time) { c.wire.SetDeadline(t) }
-
-// Quit ends a connection that is not lent out.
-func (c *Conn) Quit() {
-	c.wire.ExpectSequence(0)
-	_ = c.wire.WritePacket([]byte{mysql.COM_QUIT}) // only spares the server a log line
-	_ = c.wire.Flush()
-	c.wire.Close()
-}
-
-func (c *Conn) fail(cause error) error {
-	if !c.lost {
-		if errors.Is(cause, io.EOF) {
-			cause = errors.New("the server closed it")
-		} else if errors.Is(cause, net.ErrClosed) {
-			cause = errors.New("its server has stopped answering, or has been replaced")
-		}
-		c.lost, c.inResult, c.inColumns = true, false, false
-		c.loss = fault{backend: c.Backend, reply: wire.Errorf(mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE,
-			"Lost the connection to shard %s of %s: %v", c.Shard.Name, c.Shard.Database, c.Backend.Conceal(cause))}
-		c.wire.Close()
-	}
-	return c.loss
-}
-
 // IsAlive does not look at a connection that has only just answered: it could as well break right after the look.
 func (c *Conn) IsAlive() bool {
 	const justNow = 2 * time.Millisecond
 	return c.Settle() == nil && (Now()-c.released < justNow || c.wire.IsQuiet())
-}
-
-// command buffers a command. A fault shows when its reply is awaited.
-func (c *Conn) command(code byte, body []byte) {
-	c.unanswered(code, body)
-	c.due, c.awaited = append(c.due, dueReply{c.wire.Sequence(), true}), c.awaited+1
-}
-
-func (c *Conn) unanswered(code byte, body []byte) {
-	if !c.inResult && len(c.due) == 0 && c.wire.HasUnread() { // which would pass for the reply
-		_ = c.fail(errors.New("the server has sent what was not asked for"))
-	}
-	c.wire.ExpectSequence(0)
-	_ = c.wire.WritePacket([]byte{code}, body) // Flush reports it
-}
-
-// Post sends statements without waiting. Each must then be awaited.
-func (c *Conn) Post(statements ...string) {
-	c.queries(statements)
-	_ = c.wire.Flush() // Await reports it
-}
-
-func (c *Conn) queries(statements []string) {
-	for _, sql := range statements {
-		c.scratch = append(c.scratch[:0], sql...)
-		c.command(mysql.COM_QUERY, c.scratch)
-	}
-}
-
-// Exec runs a statement of the proxy's own.
-func (c *Conn) Exec(sql string) error {
-	c.Post(sql)
-	_, err := c.Await()
-	return err
 }
 
 // Send sends a query without waiting for its reply. A prepared one may have to wait for the server to prepare it.
@@ -186,134 +85,4 @@ func (c *Conn) buffer(q wire.Query) error {
 	}
 	c.command(mysql.COM_QUERY, q.SQL)
 	return nil
-}
-
-// Ping updates End.Status.
-func (c *Conn) Ping() error {
-	c.command(mysql.COM_PING, nil)
-	_, err := c.Await()
-	return err
-}
-
-// InTransaction reports whether the server had a transaction open when it last answered without an error.
-func (c *Conn) InTransaction() bool { return c.End.Status&mysql.SERVER_STATUS_IN_TRANS != 0 }
-
-func (c *Conn) read() ([]byte, error) {
-	if c.lost {
-		return nil, c.loss
-	}
-	payload, err := c.wire.ReadPacket()
-	if isDropped(err) {
-		return nil, err
-	} else if err != nil {
-		return nil, c.fail(err)
-	}
-	if !wire.IsError(payload) {
-		return payload, nil
-	}
-	c.inResult, c.inColumns = false, false
-	e := wire.ParseError(payload)
-	switch {
-	case e.Code == mysql.ER_NET_PACKET_TOO_LARGE:
-		c.Close()
-	case strings.HasPrefix(e.State, "08") || e.Code == wire.CodeConnectionKilled || e.Code == wire.CodeIdleTooLong:
-		return nil, c.fail(e)
-	}
-	e.Message = c.Backend.logicalNames(e.Code, e.Message)
-	if e.Code == mysql.ER_OPTION_PREVENTS_STATEMENT || e.Code == mysql.ER_READ_ONLY_MODE || e.Code == codeInnoDBReadOnly {
-		return nil, fault{backend: c.Backend, reply: e}
-	}
-	return nil, e
-}
-
-// first reads the first packet of the next reply that is awaited.
-func (c *Conn) first() ([]byte, error) {
-	failure := c.Settle()
-	sequence := c.due[0].sequence
-	c.due, c.awaited = c.due[:copy(c.due, c.due[1:])], c.awaited-1
-	if failure != nil {
-		return nil, failure
-	}
-	_ = c.wire.Flush() // if it failed, so will the read, unless the server has said why
-	c.wire.ExpectSequence(sequence)
-	return c.read()
-}
-
-// ReadReply reads the start of the next reply. If that has no columns, it is over and End is set.
-// Otherwise the caller reads each column, calls EndColumns, and reads rows up to the last.
-func (c *Conn) ReadReply() (columns int, err error) {
-	payload, err := c.first()
-	if err != nil {
-		return 0, err
-	}
-	if wire.IsOK(payload) {
-		c.End, err = wire.ParseOK(payload)
-		c.expectMore()
-	} else {
-		c.inResult, c.inColumns = true, true
-		columns, err = wire.ParseColumnCount(payload)
-	}
-	if err != nil {
-		return 0, c.fail(err)
-	}
-	return columns, nil
-}
-
-// ReadColumn reads a column's definition, with the logical name of its database. It is valid until the next read.
-func (c *Conn) ReadColumn() (wire.Column, error) {
-	payload, err := c.read()
-	if err != nil {
-		return wire.Column{}, err
-	}
-	column, err := wire.ParseColumn(payload)
-	if err != nil {
-		return column, c.fail(err)
-	}
-	if string(column.Schema) == c.Backend.Schema {
-		column.Schema = c.Shard.logicalName
-	}
-	return column, nil
-}
-
-// EndColumns reads the packet that follows the last column.
-func (c *Conn) EndColumns() (status uint16, err error) {
-	payload, err := c.read()
-	if err != nil {
-		return 0, err
-	}
-	if !wire.IsEOF(payload) {
-		return 0, c.fail(wire.ErrMalformed)
-	}
-	return c.endColumns(payload), nil
-}
-
-func (c *Conn) endColumns(eof []byte) (status uint16) {
-	status = wire.ParseEOF(eof).Status
-	c.inColumns, c.outParams = false, status&mysql.SERVER_PS_OUT_PARAMS != 0
-	return status
-}
-
-// ReadRow returns the next row, valid until the next read, or nil once End is set.
-func (c *Conn) ReadRow() ([]byte, error) {
-	payload, err := c.read()
-	if err != nil {
-		return nil, err
-	}
-	if !wire.IsEOF(payload) {
-		c.RowsRead++
-		return payload, nil
-	}
-	c.End, c.inResult = wire.ParseEOF(payload), false
-	if c.outParams { // an OK follows them, though MySQL does not say so here
-		c.End.Status |= mysql.SERVER_MORE_RESULTS_EXISTS
-	}
-	c.expectMore()
-	return nil, nil
-}
-
-// expectMore makes a procedure's next result the next reply.
-func (c *Conn) expectMore() {
-	if c.End.Status&mysql.SERVER_MORE_RESULTS_EXISTS != 0 {
-		c.due, c.awaited = slices.Insert(c.due, 0, dueReply{c.wire.Sequence(), true}), c.awaited+1
-	}
 }

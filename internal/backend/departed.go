@@ -28,7 +28,8 @@ func watchDeparted(b *Backend, left Moment, timeouts int) {
 		if err == nil {
 			conn.Quit()
 		}
-		if timeouts++; err == nil || Now()-start < b.login.Load().dsn.Timeout {
+		timeouts++
+		if err == nil || Now()-start < b.login.Load().dsn.Timeout {
 			timeouts = 0
 		}
 		s.SetSilent(timeouts > 1)

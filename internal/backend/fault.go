@@ -36,5 +36,6 @@ func (b *Backend) Unavailable(cause error) error {
 
 // ReadOnly is the error for a write that was not sent, because the backend must not get it.
 func (b *Backend) ReadOnly(cause error) error {
-	return fault{backend: b, reply: wire.Errorf(mysql.ER_OPTION_PREVENTS_STATEMENT, "Shard %s of %s takes no writes: %v", b.Shard.Name, b.Shard.Database, cause)}
+	return fault{backend: b, reply: wire.Errorf(mysql.ER_OPTION_PREVENTS_STATEMENT, "Shard %s of %s takes no writes: %v",
+		b.Shard.Name, b.Shard.Database, cause)}
 }

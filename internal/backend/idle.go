@@ -108,7 +108,8 @@ func (s *Server) list(c *Conn, b *Backend) {
 		last.conns.Store(new(slices.DeleteFunc(slices.Clone(last.pooled()), isIt)))
 		s.pooled = slices.DeleteFunc(s.pooled, isIt)
 	}
-	if c.listedBy = b; b != nil {
+	c.listedBy = b
+	if b != nil {
 		b.conns.Store(new(append(slices.Clip(b.pooled()), c)))
 		s.pooled = append(s.pooled, c)
 	}

@@ -14,20 +14,20 @@ var leaseStatement = "SET wait_timeout = " + leaseValue
 var leaseValue = fmt.Sprint(Lease.Seconds())
 
 // StartLease has the server end the connection once it is idle for Lease, without waiting for the reply.
-func (c *Conn) StartLease() {
+func (c *channel) StartLease() {
 	c.leased = true
 	c.PostAndForget(leaseStatement)
 }
 
 // PostLeased starts a lease, and sends statements. All must be awaited, and first the lease.
-func (c *Conn) PostLeased(statements ...string) {
+func (c *channel) PostLeased(statements ...string) {
 	c.leased = true
 	c.queries([]string{leaseStatement})
 	c.Post(statements...)
 }
 
 // PostLast is Post for the statements that end a transaction, and with it any lease.
-func (c *Conn) PostLast(statements ...string) {
+func (c *channel) PostLast(statements ...string) {
 	c.queries(statements)
 	if c.leased {
 		c.leased = false

@@ -9,10 +9,10 @@ import (
 
 // ChargeTo has a meter bound the memory for large rows, until StopCharging.
 // A row that it refuses is dropped, and the rest of the result can still be read.
-func (c *Conn) ChargeTo(meter wire.Meter) { c.wire.ChargeTo(meter) }
+func (c *channel) ChargeTo(meter wire.Meter) { c.wire.ChargeTo(meter) }
 
 // StopCharging lets go of the meter, and of the memory that large rows and statements took.
-func (c *Conn) StopCharging() {
+func (c *channel) StopCharging() {
 	c.wire.ChargeTo(nil)
 	if cap(c.scratch) > maxStatementBytes {
 		c.scratch = nil
@@ -29,7 +29,7 @@ func isDropped(err error) bool {
 }
 
 // copyRow returns a copy of the row that has just been read. If that is refused, it drops the rest of the result.
-func (c *Conn) copyRow(payload []byte) ([]byte, error) {
+func (c *channel) copyRow(payload []byte) ([]byte, error) {
 	if refusal := c.wire.ChargeCopy(payload); refusal != nil {
 		return nil, errors.Join(refusal, c.SkipRows())
 	}

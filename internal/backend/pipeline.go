@@ -5,7 +5,7 @@ package backend
 // next reply. So what follows such a statement must be something that closing the connection undoes.
 
 // Prepend buffers statements, which travel with the next command.
-func (c *Conn) Prepend(statements ...string) {
+func (c *channel) Prepend(statements ...string) {
 	c.queries(statements)
 	for i := range statements {
 		c.due[len(c.due)-1-i].awaited = false
@@ -14,16 +14,16 @@ func (c *Conn) Prepend(statements ...string) {
 }
 
 // PostAndForget sends such statements at once.
-func (c *Conn) PostAndForget(statements ...string) {
+func (c *channel) PostAndForget(statements ...string) {
 	c.Prepend(statements...)
 	c.Flush()
 }
 
 // Flush sends what is buffered. A fault shows when a reply is read.
-func (c *Conn) Flush() { _ = c.wire.Flush() }
+func (c *channel) Flush() { _ = c.wire.Flush() }
 
 // Settle reads the replies that nobody waits for, up to the first that is awaited.
-func (c *Conn) Settle() (failure error) {
+func (c *channel) Settle() (failure error) {
 	for len(c.due) > 0 && !c.due[0].awaited && !c.inResult {
 		c.due[0].awaited = true
 		c.awaited++

@@ -78,7 +78,8 @@ func (p *Places) takeIfFree(n int64) bool {
 }
 
 func (p *Places) give(n int64) {
-	if p.taken.Add(-n); p.crowded.Load() {
+	p.taken.Add(-n)
+	if p.crowded.Load() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.admit()
@@ -88,7 +89,8 @@ func (p *Places) give(n int64) {
 // handOver gives back a place that comes with a connection to b. Someone near the head of the queue
 // who wants b gets it first, since changing a connection's database costs a round trip.
 func (p *Places) handOver(b *Backend) {
-	if p.taken.Add(-1); !p.crowded.Load() {
+	p.taken.Add(-1)
+	if !p.crowded.Load() {
 		return
 	}
 	p.mu.Lock()

@@ -43,11 +43,13 @@ func TestPlacesAreWithdrawnAsTheyComeBack(t *testing.T) {
 		p.Resize(1)
 		for _, free := range []int{0, 0, 1} {
 			synctest.Wait()
-			if p.Give(); takeAll() != free {
+			p.Give()
+			if takeAll() != free {
 				t.Errorf("want %d free places", free)
 			}
 		}
-		if p.Resize(5); takeAll() != 4 {
+		p.Resize(5)
+		if takeAll() != 4 {
 			t.Error("want 4 more")
 		}
 	})
@@ -59,7 +61,8 @@ func TestPlacesGrowWhileOthersAreYetToBeWithdrawn(t *testing.T) {
 		p.tryTake(3)
 		p.Resize(1)
 		synctest.Wait()
-		if p.Resize(5); !p.tryTake(2) || p.tryTake(1) {
+		p.Resize(5)
+		if !p.tryTake(2) || p.tryTake(1) {
 			t.Error("want 2 free places")
 		}
 	})
@@ -91,7 +94,8 @@ func TestPlacesAreNeitherLostNorShared(t *testing.T) {
 			}
 		})
 	}
-	if takers.Wait(); !p.tryTake(size) {
+	takers.Wait()
+	if !p.tryTake(size) {
 		t.Error("not all the places have come back")
 	}
 }
@@ -112,7 +116,8 @@ func TestAPlaceGoesToWhoWantsItsBackendButNobodyStarves(t *testing.T) {
 		queueFor(rare)
 		for i := range maxOvertaking + 1 {
 			queueFor(common)
-			if p.handOver(common); <-admitted == rare != (i == maxOvertaking) {
+			p.handOver(common)
+			if <-admitted == rare != (i == maxOvertaking) {
 				t.Errorf("place %d has gone to the wrong one", i)
 			}
 		}

@@ -41,7 +41,8 @@ func reserve(backends []*Backend, need Need) (outer bool, err error) {
 		if i < 0 {
 			i, claims = len(claims), append(claims, claim{server: b.Server, first: b})
 		}
-		if claims[i].places++; claims[i].places > int64(b.Server.slots.Size()) {
+		claims[i].places++
+		if claims[i].places > int64(b.Server.slots.Size()) {
 			return false, wire.Errorf(mysql.ER_CON_COUNT_ERROR,
 				"The statement needs more connections to one server than pool.max_connections, which is %d", b.Server.slots.Size())
 		}
@@ -97,7 +98,8 @@ func release(claims []claim) {
 }
 
 func (b *Backend) giveUpPlace(outer bool) {
-	if b.Server.slots.handOver(b); outer {
+	b.Server.slots.handOver(b)
+	if outer {
 		b.Server.outerSlots.handOver(b)
 	}
 }

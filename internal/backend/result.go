@@ -8,7 +8,7 @@ import (
 )
 
 // Await reads the next reply to its end, dropping any rows. Info is valid until the next read.
-func (c *Conn) Await() (wire.OK, error) {
+func (c *channel) Await() (wire.OK, error) {
 	if columns, err := c.ReadReply(); err != nil || columns == 0 {
 		return c.End, err
 	}
@@ -17,7 +17,7 @@ func (c *Conn) Await() (wire.OK, error) {
 }
 
 // SkipRows drops the rest of a result, with any of its columns that have not been read.
-func (c *Conn) SkipRows() error {
+func (c *channel) SkipRows() error {
 	for c.inColumns {
 		payload, err := c.read()
 		if err != nil {
@@ -36,7 +36,7 @@ func (c *Conn) SkipRows() error {
 }
 
 // Drain drops every reply that is due.
-func (c *Conn) Drain() {
+func (c *channel) Drain() {
 	_ = c.SkipRows() // the statement has failed already
 	for c.Busy() && !c.lost {
 		_, _ = c.Await()
@@ -44,7 +44,7 @@ func (c *Conn) Drain() {
 }
 
 // ReadColumns reads the definitions that follow ReadReply, as copies.
-func (c *Conn) ReadColumns(n int) ([]wire.Column, error) {
+func (c *channel) ReadColumns(n int) ([]wire.Column, error) {
 	columns := make([]wire.Column, n)
 	for i := range columns {
 		column, err := c.ReadColumn()
@@ -75,7 +75,7 @@ func (c *Conn) Fetch(q wire.Query) (Result, error) {
 }
 
 // ReadResult reads the next reply whole. packed selects the binary protocol.
-func (c *Conn) ReadResult(packed bool) (result Result, err error) {
+func (c *channel) ReadResult(packed bool) (result Result, err error) {
 	n, err := c.ReadReply()
 	if err != nil {
 		return result, err
@@ -119,7 +119,7 @@ func (c *Conn) Diagnostics() (session.Diagnostics, error) {
 }
 
 // ListFields sends COM_FIELD_LIST, and visits the columns in its reply.
-func (c *Conn) ListFields(body []byte, visit func(column *wire.Column, more []byte)) error {
+func (c *channel) ListFields(body []byte, visit func(column *wire.Column, more []byte)) error {
 	c.command(mysql.COM_FIELD_LIST, body)
 	payload, err := c.first()
 	for ; err == nil && !wire.IsEOF(payload); payload, err = c.read() {

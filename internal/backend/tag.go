@@ -20,7 +20,8 @@ const (
 	tagAttempts = 50
 	tagPause    = 20 * time.Millisecond
 
-	digits  = "(SELECT 0 n UNION SELECT 1 UNION SELECT 2 UNION SELECT 3 UNION SELECT 4 UNION SELECT 5 UNION SELECT 6 UNION SELECT 7 UNION SELECT 8 UNION SELECT 9)"
+	digits = "(SELECT 0 n UNION SELECT 1 UNION SELECT 2 UNION SELECT 3 UNION SELECT 4 " +
+		"UNION SELECT 5 UNION SELECT 6 UNION SELECT 7 UNION SELECT 8 UNION SELECT 9)"
 	allTags = "SELECT IS_USED_LOCK(CONCAT(?, a.n, b.n, c.n, d.n)) id FROM " + digits + " a, " + digits + " b, " + digits + " c, " + digits + " d HAVING id > 0"
 )
 

@@ -113,7 +113,8 @@ func (u *update) apply() {
 			}
 			backends[i], onServer[b.Server], u.kept[b.account] = b, append(onServer[b.Server], b), cmp.Or(u.kept[b.account], b.login.Load())
 		}
-		if shard.backends.Store(&backends); shard.Primary() == nil {
+		shard.backends.Store(&backends)
+		if shard.Primary() == nil {
 			shard.primary.Store(backends[0])
 			shard.Bar(errors.New("it has not been reached yet"))
 		}

@@ -53,7 +53,8 @@ func Check(ctx context.Context, fleet *backend.Fleet) (warnings []string) {
 			if err = checkBinlog(conn); err == nil {
 				err = conn.Exec("CREATE TEMPORARY TABLE " + schema.OwnPrefix + "check (id INT PRIMARY KEY) ENGINE = InnoDB")
 			}
-			if conn.Quit(); err != nil {
+			conn.Quit()
+			if err != nil {
 				warnings = append(warnings, fmt.Sprintf("%s cannot run joins and subqueries over several shards, which need temporary tables: %v", b, err))
 			}
 		}

@@ -45,7 +45,8 @@ func (k *keySet) add(column *schema.Column, v *wire.Value) {
 	}
 	k.column, k.values[string(v.Data)], k.bytes = column, true, k.bytes+len(v.Data)
 	moment, _ := wire.ParseMoment(v.Data)
-	if _, exists := moment.Time(); len(k.values) > maxKeys || k.bytes > maxKeyBytes || column.KeyKind() == schema.TimeKey && !exists { // a zero date's literal can be an error
+	// a zero date's literal can be an error
+	if _, exists := moment.Time(); len(k.values) > maxKeys || k.bytes > maxKeyBytes || column.KeyKind() == schema.TimeKey && !exists {
 		k.values = nil
 	}
 }

@@ -97,7 +97,8 @@ func (l *loader) read(ask ask, n int, packed bool) error {
 	}
 	for err == nil {
 		var payload []byte
-		if payload, err = ask.conn.ReadRow(); payload == nil {
+		payload, err = ask.conn.ReadRow()
+		if payload == nil {
 			break
 		}
 		if l.cells, err = wire.ParseRow(l.cells[:0], payload, columns, packed); err == nil {

@@ -20,7 +20,8 @@ func (r *Run) EachRow(columns []wire.Column, packed bool, visit func([]wire.Valu
 	var cells []wire.Value
 	for err == nil {
 		var payload []byte
-		if payload, err = r.bench.ReadRow(); payload == nil {
+		payload, err = r.bench.ReadRow()
+		if payload == nil {
 			break
 		}
 		if cells, err = wire.ParseRow(cells[:0], payload, columns, packed); err == nil {
@@ -181,7 +182,8 @@ func (r *Run) restoreColumn(column *wire.Column, i int) {
 			column.Name = d.Name
 		}
 		class := wire.ClassOf(d.Type)
-		isListed := r.Peeks && class == wire.ClassOf(column.Type) && (d.Type == mysql.MYSQL_TYPE_STRING || !r.Prepared) // the catalog knows its types only roughly
+		// the catalog knows its types only roughly
+		isListed := r.Peeks && class == wire.ClassOf(column.Type) && (d.Type == mysql.MYSQL_TYPE_STRING || !r.Prepared)
 		if (isListed || d.Type == column.Type && d.Decimals == column.Decimals) && d.Collation == column.Collation && d.Unsigned() == column.Unsigned() {
 			name := column.Name // which may have a parameter in it
 			*column = *d

@@ -32,7 +32,8 @@ func (r *Run) checkStrict(d session.Diagnostics) error {
 		}
 	}
 	if d.Count > 0 && len(d.Conditions) == 0 {
-		return wire.Refuse("this write over several shards under max_error_count = 0", "the proxy must read its warnings to tell whether they fail it", "raise the variable")
+		return wire.Refuse("this write over several shards under max_error_count = 0",
+			"the proxy must read its warnings to tell whether they fail it", "raise the variable")
 	}
 	return nil
 }
@@ -62,5 +63,6 @@ func (r *Run) count(payload []byte, table string) error {
 		return nil
 	}
 	return wire.Errorf(mysql.ER_TOO_BIG_SELECT,
-		"With the rows of %s, the statement would bring together more than %s; narrow it, or raise the setting. EXPLAIN ROUTE shows what it reads", cmp.Or(table, "its result"), limit)
+		"With the rows of %s, the statement would bring together more than %s; narrow it, or raise the setting. "+
+			"EXPLAIN ROUTE shows what it reads", cmp.Or(table, "its result"), limit)
 }

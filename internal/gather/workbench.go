@@ -68,7 +68,8 @@ func (r *Run) catchUp() error {
 	statements, err := r.deferred.Cut()
 	for err == nil {
 		var record []byte
-		if record, err = statements.Next(); record == nil {
+		record, err = statements.Next()
+		if record == nil {
 			break
 		}
 		end := len(record) - 4

@@ -17,7 +17,8 @@ func (j *Job) CheckVariables() error {
 			break
 		}
 		if mayRead(j.Statement, name) || j.mayRunReaderOf(name) {
-			return wire.Refuse("this statement now", "it may read "+name+", in which LOAD DATA has left more than a session keeps", "SET that variable anew first")
+			return wire.Refuse("this statement now", "it may read "+name+", in which LOAD DATA has left more than a session keeps",
+				"SET that variable anew first")
 		}
 	}
 	return nil

@@ -52,7 +52,8 @@ func (j *Job) TrackLocks(conn *backend.Conn) error {
 		return err
 	}
 	names := h.names
-	if h.untracked = h.untracked || leaves.TakesOthers; leaves.Taken != nil {
+	h.untracked = h.untracked || leaves.TakesOthers
+	if leaves.Taken != nil {
 		sql := plan.SQL("SELECT ''")
 		for _, name := range leaves.Taken {
 			sql = plan.Join(sql, plan.SQL(", CAST("), name, plan.SQL(" AS BINARY)"))
@@ -68,7 +69,8 @@ func (j *Job) TrackLocks(conn *backend.Conn) error {
 			}
 		}
 	}
-	if h.names = names; len(names) > maxTrackedLocks {
+	h.names = names
+	if len(names) > maxTrackedLocks {
 		h.names, h.untracked = nil, true
 	}
 	if len(h.names) == 0 {

@@ -135,7 +135,8 @@ func (j *Job) enterAny(all []*backend.Shard, use xa.Use) ([]*backend.Conn, error
 		if err == nil || all[i].SeemsUp() {
 			return conns, err
 		}
-		if i = slices.IndexFunc(all, (*backend.Shard).SeemsUp); i < 0 {
+		i = slices.IndexFunc(all, (*backend.Shard).SeemsUp)
+		if i < 0 {
 			return nil, err
 		}
 	}

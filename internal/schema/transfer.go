@@ -2,8 +2,10 @@ package schema
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/hex"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -91,6 +93,9 @@ func (c *Column) IsErrorValue(v *wire.Value) bool {
 	return c.Type == "enum" && string(v.Data) == errorValue
 }
 
+// longValue is the size from which a value is written in base 64. In hexadecimal, one of half of max_allowed_packet would not fit.
+const longValue = 4 << 20
+
 // Literal appends SQL for an exported value.
 func (c *Column) Literal(dst []byte, v *wire.Value) []byte {
 	switch data := v.Data; {
@@ -116,6 +121,9 @@ func (c *Column) Literal(dst []byte, v *wire.Value) []byte {
 		return appendUTC(dst, data)
 	case c.Type == "timestamp" || c.Type == "datetime" || c.Type == "date" || c.Type == "time" || c.Type == "year":
 		return appendString(dst, data)
+	case len(data) > longValue && !isPlain(data):
+		dst = base64.StdEncoding.AppendEncode(append(dst, "CONVERT(FROM_BASE64('"...), data)
+		return append(dst, "') USING "+c.charset()+")"...)
 	default:
 		return appendString(append(append(append(dst, '_'), c.charset()...), ' '), data)
 	}
@@ -144,10 +152,8 @@ func appendUTC(dst, unixTime []byte) []byte {
 
 // appendString writes a literal that has these bytes in every sql_mode and character set.
 func appendString(dst, data []byte) []byte {
-	for _, b := range data {
-		if b < ' ' || b > '~' || b == '\\' || b == '\'' {
-			return append(hex.AppendEncode(append(dst, "X'"...), data), '\'')
-		}
+	if !isPlain(data) {
+		return append(hex.AppendEncode(append(dst, "X'"...), data), '\'')
 	}
 	return append(append(append(dst, '\''), data...), '\'')
 }
@@ -175,4 +181,9 @@ func (c *Column) Declaration(name string, nullable bool) string {
 		return text + " NULL"
 	}
 	return text + " NOT NULL"
+}
+
+// isPlain reports whether bytes can stand between quotes as they are.
+func isPlain(data []byte) bool {
+	return !slices.ContainsFunc(data, func(b byte) bool { return b < ' ' || b > '~' || b == '\\' || b == '\'' })
 }

@@ -84,7 +84,8 @@ func (s *Sequence) highestStored(ctx context.Context, needsAll bool) (highest ui
 	for _, site := range s.stored.Sites() {
 		shard := s.shards[site.Shard]
 		var name, definition string
-		if err = errDown; needsAll || shard.SeemsUp() {
+		err = errDown
+		if needsAll || shard.SeemsUp() {
 			err = shard.Control().QueryRowContext(ctx, "SHOW CREATE TABLE "+shard.Table(s.stored.NameAt(site))).Scan(&name, &definition)
 		}
 		notMadeYet := s.stored.Moving && backend.LacksTable(err)

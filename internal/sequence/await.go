@@ -145,8 +145,10 @@ func (s *Sequence) insist(ctx context.Context, p foreign, wanted []span, read ba
 	if now := backend.Now(); now-s.writable.ended > postInterval {
 		home := s.shards[schema.Home].Primary()
 		body, _ := json.Marshal(wanted) // it is numbers
-		_, err := home.Leased.ExecContext(ctx, "UPDATE "+home.Table(PendingTable)+" SET wanted = ? WHERE name = ? AND holder = ?", body, s.stored.Name(), p.holder)
-		if now = backend.Now(); err != nil || now-s.writable.ended > maxStall {
+		_, err := home.Leased.ExecContext(ctx, "UPDATE "+home.Table(PendingTable)+" SET wanted = ? WHERE name = ? AND holder = ?",
+			body, s.stored.Name(), p.holder)
+		now = backend.Now()
+		if err != nil || now-s.writable.ended > maxStall {
 			s.writable.began = now
 		}
 		s.writable.ended = now

@@ -84,7 +84,8 @@ func (s *Sequence) attempt(ctx context.Context, b *block, r Request) (c counter,
 	if c, err = s.read(ctx, conn, home); err != nil {
 		return c, false, home.Unavailable(err)
 	}
-	if c.tenure = tenure; b.doubt(&c) != none {
+	c.tenure = tenure
+	if b.doubt(&c) != none {
 		return c, false, nil
 	}
 	done, err = s.reserve(ctx, conn, home, b, &c, r)

@@ -165,7 +165,8 @@ func (s *Sequence) post(ctx context.Context, p posting) error {
 	if err != nil {
 		return err
 	}
-	_, err = primary.Leased.ExecContext(ctx, "INSERT INTO "+primary.Table(PendingTable)+" VALUES (IF("+backend.Writable+", ?, NULL), ?, ?, UTC_TIMESTAMP(), NULL)"+
+	_, err = primary.Leased.ExecContext(ctx, "INSERT INTO "+primary.Table(PendingTable)+
+		" VALUES (IF("+backend.Writable+", ?, NULL), ?, ?, UTC_TIMESTAMP(), NULL)"+
 		" ON DUPLICATE KEY UPDATE posting = VALUES(posting), written_at = VALUES(written_at)", s.stored.Name(), s.holder, body)
 	if backend.LacksTable(err) { // as in a cluster of the first release
 		return errors.Join(err, s.poster.makeTable(ctx, home))

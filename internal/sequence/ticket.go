@@ -25,7 +25,8 @@ type Ticket struct {
 func (s *Sequence) issue(ids span, now backend.Moment) *Ticket {
 	p := &s.pending
 	if s.block.spare > 0 {
-		if p.busyUntil = now + linger; !p.isPosting {
+		p.busyUntil = now + linger
+		if !p.isPosting {
 			p.isPosting = true
 			s.poster.crew.Go(s.keepPosted)
 		}

@@ -69,7 +69,8 @@ func (p *probe) lookAmongOwn(conns []*backend.Conn, parts []plan.Part) (failure 
 		}
 	}
 	for _, conn := range busy { // some settings make a server end the transaction for that
-		if failure = cmp.Or(failure, conn.Ping()); failure == nil && conn.End.Status&mysql.SERVER_STATUS_IN_TRANS == 0 {
+		failure = cmp.Or(failure, conn.Ping())
+		if failure == nil && conn.End.Status&mysql.SERVER_STATUS_IN_TRANS == 0 {
 			failure = errTransactionEnded
 		}
 	}

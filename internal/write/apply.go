@@ -133,7 +133,8 @@ func (c *rowChanges) readUpdated(r *gather.Run, ranks map[uint64]int) error {
 			for i := len(c.Assigned) + len(stored); i < len(columns); i++ {
 				keys = append(keys, columns[i].Constant(&cells[i]))
 			}
-			if owner, err = c.Table.SiteOf(keys); errors.Is(err, schema.ErrUnsure) {
+			owner, err = c.Table.SiteOf(keys)
+			if errors.Is(err, schema.ErrUnsure) {
 				return plan.UnsureKey(c.Table.Key)
 			} else if err != nil {
 				return err

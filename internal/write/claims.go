@@ -30,7 +30,8 @@ const (
 	exclusiveLock = "FOR UPDATE"
 )
 
-var errRace = &job.Race{Final: wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "The statement was undone, as others keep writing the same id; try restarting transaction")}
+var errRace = &job.Race{Final: wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT,
+	"The statement was undone, as others keep writing the same id; try restarting transaction")}
 
 // recheck is the look after the write.
 func (p *probe) recheck() error {

@@ -92,7 +92,8 @@ func (d *delimited) field() (v wire.Value) {
 			mayEnd = true
 		}
 		if mayEnd {
-			if d.ended = d.takes(d.LineEnd) || d.atEnd(); d.ended || d.takes(d.FieldEnd) {
+			d.ended = d.takes(d.LineEnd) || d.atEnd()
+			if d.ended || d.takes(d.FieldEnd) {
 				wasClosed = isOpen
 				break
 			} else if isOpen {

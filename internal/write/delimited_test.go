@@ -27,7 +27,8 @@ func FuzzDelimited(f *testing.F) {
 			t.Fatalf("got %v, %v, %v", fields, hadMore, err)
 		}
 		for file, lines := open(first), 0; len(fields) > 0; lines++ {
-			if fields, _, err = file.line(nil, 2); err != nil || lines > len(first) {
+			fields, _, err = file.line(nil, 2)
+			if err != nil || lines > len(first) {
 				t.Fatalf("line %d: %v", lines, err)
 			}
 		}

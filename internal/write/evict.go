@@ -48,7 +48,8 @@ func findStrays(conn *backend.Conn, t *schema.Table, site schema.Site, condition
 		exports = append(exports, t.Definition.Column(name).Export(sqltext.QuoteName(name), false))
 	}
 	// The failed write has a shared lock on its rival already. A stronger one, on a row that is no stray, could deadlock.
-	result, err := conn.Fetch(ofStrays("SELECT "+strings.Join(exports, ", "), t, site, match{condition: condition}, fmt.Sprint("LIMIT ", straysPerEviction, " ", shareLock)))
+	result, err := conn.Fetch(ofStrays("SELECT "+strings.Join(exports, ", "), t, site, match{condition: condition},
+		fmt.Sprint("LIMIT ", straysPerEviction, " ", shareLock)))
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +107,8 @@ func setAside(conn *backend.Conn, t *schema.Table, site schema.Site, condition s
 	}
 	unchanged := "AND " + digest + " IN (" + strings.Join(digests, ", ") + ")"
 	keep := "INSERT INTO " + sqltext.QuoteName(t.EvictedName()) + " SELECT " + sqltext.QuoteNames(names) + ", UUID_SHORT()"
-	if _, err = run(keep, unchanged); wire.Code(err) == mysql.ER_NO_SUCH_TABLE {
+	_, err = run(keep, unchanged)
+	if wire.Code(err) == mysql.ER_NO_SUCH_TABLE {
 		if err = createEvicted(conn, t); err == nil {
 			_, err = run(keep, unchanged)
 		}

@@ -45,9 +45,11 @@ func insertGathered(j *job.Job, g *plan.Gather) error {
 			}
 			last := &batches[len(batches)-1]
 			for i, column := range g.Into.Columns {
-				switch *last, lead = append(*last, lead...), ", "; {
+				*last, lead = append(*last, lead...), ", "
+				switch {
 				case column.IsErrorValue(&cells[i]):
-					return wire.Refuse("inserting an invalid value of "+column.Name+" from a query over several shards", "an ENUM's error value cannot be written out",
+					return wire.Refuse("inserting an invalid value of "+column.Name+" from a query over several shards",
+						"an ENUM's error value cannot be written out",
 						"select one of its members, or NULL")
 				case slices.Contains(g.Into.Computed, column):
 					*last = append(*last, "DEFAULT"...)
@@ -82,13 +84,16 @@ func insertBatches(j *job.Job, into *plan.Into, batches [][]byte, records int) e
 			return err
 		}
 		duplicates += Duplicates(j)
-		if affected += j.AffectedRows; generatedID == 0 {
-			if insertID = j.InsertID; j.Session.LastInsertID != earlierID {
+		affected += j.AffectedRows
+		if generatedID == 0 {
+			insertID = j.InsertID
+			if j.Session.LastInsertID != earlierID {
 				generatedID = j.Session.LastInsertID
 			}
 		}
 	}
-	if j.AffectedRows, j.InsertID = affected, insertID; generatedID != 0 {
+	j.AffectedRows, j.InsertID = affected, insertID
+	if generatedID != 0 {
 		earlierID = generatedID
 	}
 	j.Info = fmt.Appendf(j.Info[:0], "Records: %d  Duplicates: %d  Warnings: %d", records, duplicates, j.Diagnostics.Count)

@@ -64,7 +64,8 @@ func raiseAssigned(j *job.Job, ids []plan.Assignment) (late raises, err error) {
 		_, greatest := column.Limits()
 		switch stored := min(value.Magnitude, greatest); {
 		case value.Kind != schema.Integer:
-			return nil, plan.NeedsGather("computing the AUTO_INCREMENT column "+column.Name+" in an UPDATE", "the cluster's counter must be raised to it", "assign a number")
+			return nil, plan.NeedsGather("computing the AUTO_INCREMENT column "+column.Name+" in an UPDATE",
+				"the cluster's counter must be raised to it", "assign a number")
 		case value.Negative:
 		case isDrastic(id.Table, stored):
 			if late == nil {

@@ -101,7 +101,8 @@ func (in *insertion) take(_ *backend.Conn, i int) error {
 // keepReturned puts a part's rows in the places of the client's.
 func (in *insertion) keepReturned(part *plan.Part, result backend.Result) error {
 	if len(result.Rows) != len(part.Rows) && len(result.Rows) > 0 {
-		return wire.Refuse("RETURNING for rows of several shards when some are skipped", "the proxy cannot put the others in order", "insert the rows one by one")
+		return wire.Refuse("RETURNING for rows of several shards when some are skipped", "the proxy cannot put the others in order",
+			"insert the rows one by one")
 	}
 	if in.returned.Rows == nil {
 		in.returned = backend.Result{Columns: result.Columns, Rows: make([][]wire.Value, in.Batch.Rows)}

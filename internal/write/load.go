@@ -134,7 +134,8 @@ func (l *loading) checkWidth(n int, hadMore bool) error {
 		}
 	}
 	if hadMore {
-		faults = append(faults, wire.Errorf(mysql.ER_WARN_TOO_MANY_RECORDS, "Row %d was truncated; it contained more data than there were input columns", l.lines))
+		faults = append(faults, wire.Errorf(mysql.ER_WARN_TOO_MANY_RECORDS, "Row %d was truncated; it contained more data than there were input columns",
+			l.lines))
 	}
 	for _, fault := range faults {
 		if l.Replace && l.Session.Settings.Mode&sqltext.Strict != 0 {

@@ -86,7 +86,8 @@ func (p *probe) extend(s job.Streak) (_ job.Streak, err error) {
 	s.Length, s.Last, s.Extended = s.Length+1, last, true
 	if s.Length > streakBeforeReading && last > s.Known {
 		s.Taken, err = p.readAhead(first)
-		if s.Known = ^schema.ID(0); len(s.Taken) == idsReadAhead {
+		s.Known = ^schema.ID(0)
+		if len(s.Taken) == idsReadAhead {
 			s.Known = s.Taken[idsReadAhead-1]
 		}
 	}
@@ -103,7 +104,8 @@ func (p *probe) readAhead(from schema.ID) (ids []schema.ID, err error) {
 	found := make([][]schema.ID, len(groups))
 	errs := guard.Each(groups, func(i int, group []schema.Site) error {
 		for _, site := range group {
-			if err := p.eachID(ctx, p.pool(site), p.inOrder(site, condition, idsReadAhead), func(id schema.ID) { found[i] = append(found[i], id) }); err != nil {
+			note := func(id schema.ID) { found[i] = append(found[i], id) }
+			if err := p.eachID(ctx, p.pool(site), p.inOrder(site, condition, idsReadAhead), note); err != nil {
 				return p.cluster.Shards[site.Shard].Unavailable(err)
 			}
 		}

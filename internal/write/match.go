@@ -13,7 +13,8 @@ import (
 // unguarded exempts a statement of the proxy's from the session's guards against large ones, which would count its list of ids.
 func unguarded(statement string) string {
 	verb, rest, _ := strings.Cut(statement, " ")
-	return "/*M! SET STATEMENT sql_safe_updates = 0, sql_big_selects = 1 FOR */ " + verb + " /*+ SET_VAR(sql_safe_updates = 0) SET_VAR(sql_big_selects = 1) */ " + rest
+	return "/*M! SET STATEMENT sql_safe_updates = 0, sql_big_selects = 1 FOR */ " + verb +
+		" /*+ SET_VAR(sql_safe_updates = 0) SET_VAR(sql_big_selects = 1) */ " + rest
 }
 
 // A match is the rows that have one of some ids, and meet a condition. One of the two may be left out.

@@ -142,7 +142,8 @@ type reply struct {
 // ask sends a part, and reads its reply unless that is a result.
 func (r *reply) ask(conn *backend.Conn, q wire.Query) (err error) {
 	*r = reply{}
-	if r.columns, err = conn.Ask(q); err != nil || r.columns > 0 {
+	r.columns, err = conn.Ask(q)
+	if err != nil || r.columns > 0 {
 		return err
 	}
 	r.Ending, err = job.ReadEnding(conn)

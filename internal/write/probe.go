@@ -90,7 +90,8 @@ func newProbe(j *job.Job, t *schema.Table, cluster *catalog.Cluster, claims []pl
 // run returns the suspects that are not known already.
 func (p *probe) run() (suspects, error) {
 	if p.table.Definition.IDIndex == "" {
-		return nil, wire.Refuse("giving a value for "+p.column.Name, "the proxy must look for it on the other shards, and no visible index starts with that column", "make such an index visible")
+		return nil, wire.Refuse("giving a value for "+p.column.Name,
+			"the proxy must look for it on the other shards, and no visible index starts with that column", "make such an index visible")
 	}
 	if err := p.awaitPending(); err != nil {
 		return nil, err

@@ -209,7 +209,8 @@ func (s *stretch) rivalsOf(indexes ...int) (m match) {
 	q := &m.condition
 	for _, i := range indexes {
 		claim := s.claims[i]
-		if m.ids = append(m.ids, claim.ID); claim.Rivals != nil {
+		m.ids = append(m.ids, claim.ID)
+		if claim.Rivals != nil {
 			q.SQL, q.Params = append(append(q.SQL, " OR "...), claim.Rivals.SQL...), append(q.Params, claim.Rivals.Params...)
 		}
 	}

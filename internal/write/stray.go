@@ -68,7 +68,8 @@ func confirmDuplicate(conn *backend.Conn, t *schema.Table, site schema.Site, isU
 	}
 	for _, guess := range guessesFrom(t, entryIn(message)) {
 		own, failure := conn.Fetch(about("SELECT 1", t, site, match{condition: guess}, t.NotStray(site, ""), "LIMIT 1 "+shareLock))
-		if failure = unlessIncomparable(failure); failure != nil || len(own.Rows) > 0 {
+		failure = unlessIncomparable(failure)
+		if failure != nil || len(own.Rows) > 0 {
 			return cmp.Or(failure, err)
 		}
 	}
@@ -131,7 +132,8 @@ func (in *insertion) clearOfStrays(conn *backend.Conn, part *plan.Part, send fun
 	if err != nil {
 		return err
 	}
-	if found, err = look(" LOCK IN SHARE MODE"); found {
+	found, err = look(" LOCK IN SHARE MODE")
+	if found {
 		return errMetStray(in.Table)
 	}
 	return err

@@ -11,7 +11,8 @@ import (
 // So it runs in a transaction unless it has a ticket, which makes a client wait who gives one of those ids.
 
 // errRecalled has the statement run again, with new ids.
-var errRecalled = wire.Errorf(mysql.ER_LOCK_DEADLOCK, "The statement was undone, as other sessions keep giving the ids that it is assigned; try restarting transaction")
+var errRecalled = wire.Errorf(mysql.ER_LOCK_DEADLOCK,
+	"The statement was undone, as other sessions keep giving the ids that it is assigned; try restarting transaction")
 
 // mayUseTicket leaves out the sessions that would notice one more named lock on their connections.
 func (in *insertion) mayUseTicket() bool { return in.Session.CommitsByItself() && !in.Tx.HasPinned() }

@@ -91,7 +91,8 @@ func (r *rig) intoNumbered(statements []string, rows, next int) load {
 	return func(ctx context.Context, e *endpoint, begin func()) (operations, perSecond float64, err error) {
 		s := r.session(ctx, e)
 		s.run("DROP TABLE IF EXISTS numbered")
-		s.run("CREATE TABLE numbered (id INT AUTO_INCREMENT PRIMARY KEY, owner INT NOT NULL, body VARCHAR(100) NOT NULL, KEY (owner)) AUTO_INCREMENT = %d", next)
+		s.run("CREATE TABLE numbered (id INT AUTO_INCREMENT PRIMARY KEY, owner INT NOT NULL, body VARCHAR(100) NOT NULL, KEY (owner)) AUTO_INCREMENT = %d",
+			next)
 		begin()
 		var millis float64
 		for _, statement := range statements {

@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	maxCommitRatio = 5
+	maxCommitRatio = 3
+	maxFencedRatio = 5  // under snapshots: cluster, which is not the default
 	repeats        = 30 // of one piece of work in a round
 )
 
@@ -75,8 +76,11 @@ func (s *session) transfer(from, to int) float64 {
 	return s.run("COMMIT")
 }
 
-// questions returns how many statements the backend connection of the first shard has run.
+// questions returns how many statements the backend connection has run that transactions get on the first shard.
 func (s *session) questions() (n int) {
+	s.run("BEGIN")
+	s.add(0, 0)
+	defer s.run("COMMIT")
 	if s.err == nil {
 		s.err = s.conn.QueryRowContext(s.ctx, "SHOW SESSION STATUS LIKE 'Questions'").Scan(new(string), &n)
 	}
@@ -119,7 +123,8 @@ func commits(ctx context.Context, r *rig) error {
 		ratio := median(s.spanning) / median(s.local)
 		fmt.Printf("| %s | %.2f | %.2f | %.1f | %.2f | %.0f | %.0f |\n",
 			snapshotModes[i], median(s.local), median(s.spanning), ratio, median(s.sum), median(s.transfers), median(s.sums))
-		r.require(ratio <= maxCommitRatio, "snapshots %s: a two-shard commit costs %.1f local ones", snapshotModes[i], ratio)
+		r.require(ratio <= maxCommitRatio || snapshotModes[i] == "cluster" &&
+			ratio <= maxFencedRatio, "snapshots %s: a two-shard commit costs %.1f local ones", snapshotModes[i], ratio)
 	}
 	return nil
 }
@@ -131,7 +136,7 @@ func (r *rig) countStatements(ctx context.Context, e *endpoint) error {
 	for range repeats {
 		s.transfer(0, shards)
 	}
-	got := s.questions() - before - 1
+	got := s.questions() - before - perTransfer // as many as counting takes
 	fmt.Printf("\nIn single-shard transactions the client sent %d statements, and the backend got %d.\n", perTransfer*repeats, got)
 	r.require(got == perTransfer*repeats, "the backend got %d statements for %d", got, perTransfer*repeats)
 	return s.close()

@@ -87,7 +87,8 @@ func (r *rig) loadSysbench(ctx context.Context, endpoints ...*endpoint) error {
 // sysbench returns the load of one of its scripts, whose operations are that script's events.
 func (r *rig) sysbench(script string, threads int, options ...string) load {
 	return func(ctx context.Context, e *endpoint, begin func()) (operations, perSecond float64, err error) {
-		command, err := r.sysbenchCommand(ctx, e, append([]string{script, "run", fmt.Sprint("--threads=", threads), fmt.Sprint("--time=", *seconds)}, options...)...)
+		command, err := r.sysbenchCommand(ctx, e,
+			append([]string{script, "run", fmt.Sprint("--threads=", threads), fmt.Sprint("--time=", *seconds)}, options...)...)
 		if err != nil {
 			return 0, 0, err
 		}

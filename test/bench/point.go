@@ -55,7 +55,8 @@ func pointSelects(ctx context.Context, r *rig) error {
 			}
 			work, relay, proxy := protocol.name+", "+target.name, costs[1], costs[2]
 			ratio, allocations := proxy.micros/relay.micros, long.allocations-idle/long.perSecond
-			fmt.Printf("| %s | %.0f | %.0f | %.0f | %.1f | %.1f | %.2f | %.2f |\n", work, costs[0].perSecond, relay.perSecond, proxy.perSecond, relay.micros, proxy.micros, ratio, allocations)
+			fmt.Printf("| %s | %.0f | %.0f | %.0f | %.1f | %.1f | %.2f | %.2f |\n", work, costs[0].perSecond,
+				relay.perSecond, proxy.perSecond, relay.micros, proxy.micros, ratio, allocations)
 			r.require(ratio <= target.ratio, "%s: %.2f times HAProxy's CPU", work, ratio)
 			r.require(allocations <= maxAllocationsPerQuery, "%s: %.2f allocations per query", work, allocations)
 		}
@@ -122,7 +123,8 @@ func preparingEachTime(ctx context.Context, r *rig) error {
 	after, errAfter := r.roundTrips(ctx)
 	trips := (after - before) / operations
 	fmt.Println("\n| Prepare, execute, close | Direct QPS | HAProxy QPS | shardgate QPS | HAProxy µs | shardgate µs | Backend round trips |\n|---|---|---|---|---|---|---|")
-	fmt.Printf("| 16 threads | %.0f | %.0f | %.0f | %.1f | %.1f | %.2f |\n", costs[0].perSecond, costs[1].perSecond, costs[2].perSecond, costs[1].micros, costs[2].micros, trips)
+	fmt.Printf("| 16 threads | %.0f | %.0f | %.0f | %.1f | %.1f | %.2f |\n", costs[0].perSecond, costs[1].perSecond,
+		costs[2].perSecond, costs[1].micros, costs[2].micros, trips)
 	r.require(trips < 1.05, "a call takes %.2f round trips", trips) // the probes add a few
 	return errors.Join(errBefore, errLoad, errAfter)
 }

@@ -148,7 +148,8 @@ func switchUnderWrites(ctx context.Context, db *sql.DB) (slowest float64, err er
 
 func (r *rig) dumpAndLoad(ctx context.Context, from, to string) (seconds float64, err error) {
 	options := filepath.Join(r.box.Dir, "client.cnf")
-	if err := os.WriteFile(options, fmt.Appendf(nil, "[client]\nhost=127.0.0.1\nport=%d\nuser=%s\npassword=%s\n", r.server.Port, sandbox.User, r.box.Password), 0o600); err != nil {
+	if err := os.WriteFile(options, fmt.Appendf(nil, "[client]\nhost=127.0.0.1\nport=%d\nuser=%s\npassword=%s\n",
+		r.server.Port, sandbox.User, r.box.Password), 0o600); err != nil {
 		return 0, err
 	}
 	start := time.Now()

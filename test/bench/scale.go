@@ -68,8 +68,9 @@ func (r *rig) makeTables(ctx context.Context, prefix string, shards, tables int)
 			for id := shard; id <= scaleRows; id += shards {
 				rows = append(rows, fmt.Sprintf("(%d, '%0120[1]d')", id))
 			}
-			_, err = r.server.Root.ExecContext(ctx, fmt.Sprintf("CREATE TABLE %s_%d.t%d (id INT PRIMARY KEY, c CHAR(120)) TABLESPACE innodb_system; INSERT INTO %[1]s_%d.t%d VALUES %s",
-				prefix, shard, table, strings.Join(rows, ",")))
+			_, err = r.server.Root.ExecContext(ctx,
+				fmt.Sprintf("CREATE TABLE %s_%d.t%d (id INT PRIMARY KEY, c CHAR(120)) TABLESPACE innodb_system; INSERT INTO %[1]s_%d.t%d VALUES %s",
+					prefix, shard, table, strings.Join(rows, ",")))
 		}
 	}
 	return rules, err

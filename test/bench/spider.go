@@ -75,7 +75,8 @@ func (r *rig) compareWithSpider(ctx context.Context) error {
 		if err != nil {
 			return theirs, ours
 		}
-		fmt.Printf("| %s | %.0f | %.0f | %.0f | %.0f | %.0f |\n", work, costs[0].perSecond, costs[1].perSecond, costs[2].perSecond, costs[1].micros, costs[2].micros)
+		fmt.Printf("| %s | %.0f | %.0f | %.0f | %.0f | %.0f |\n", work, costs[0].perSecond, costs[1].perSecond,
+			costs[2].perSecond, costs[1].micros, costs[2].micros)
 		return costs[1], costs[2]
 	}
 	compare("Point select", r.pointLoad(manyThreads))
