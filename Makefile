@@ -23,6 +23,7 @@ LONG := $(LONG)|TestServersWithFiltersAndLimits|TestADemotionThatWaits|TestASpli
 LONG := $(LONG)|TestLoadDataReadsFiles|TestAnotherProxyFinishes|TestGeneratedWorlds|TestGeneratedTransactions|TestSplitTables$$|TestAPlannedSwitch
 LONG := $(LONG)|TestAMoveFindsDirect|TestAnIDStaysUniqueWhen|TestGivenIDsWait|TestGivenIDsHave|TestAnIDIsRefused|TestManyIDsMeet|TestAHomeShardThatTakesNo|TestAnInsertThatCommits
 LONG := $(LONG)|TestADeadlockAcross|TestGatheredWrites$$|TestReadsNeverSeeHalf|TestRowsLandWhere|TestACommitEndsTruthfully|TestAFirewall|TestFinish
+LONG := $(LONG)|TestMoreShardsCost|TestLongValuesAre
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 

@@ -33,7 +33,8 @@ type scope struct {
 	before    checkpoint
 	first     *plan.Plan // of the last attempt, or of the one that has asked for it to be gathered
 
-	notGathered    error // once it is to be gathered: the error if that cannot be done
+	gathers        bool
+	notGathered    error // the error if that cannot be done
 	races, replans int
 	rerouted       backend.Moment // when it first was
 	rechecked      backend.Moment
@@ -69,11 +70,11 @@ func (e *Engine) untilSettled(statement Statement, v visit) error {
 
 func (s *scope) attempt(v visit) error {
 	j, statement := s.job, &s.statement
-	p, err := s.planner.Plan(*statement, s.notGathered != nil)
+	p, err := s.planner.Plan(*statement, s.gathers)
 	if err != nil || p == nil {
 		return cmp.Or(err, s.notGathered)
 	}
-	if s.notGathered == nil {
+	if !s.gathers {
 		s.first = p
 	}
 	j.Bind(p, statement.Text, statement.Params, statement.Prepared)
@@ -123,7 +124,7 @@ func (s *scope) rewind() bool {
 
 // startOver has the next attempt begin with the cheapest plan. It reports true.
 func (s *scope) startOver() bool {
-	s.notGathered = nil
+	s.gathers = false
 	return true
 }
 
@@ -138,10 +139,10 @@ func (s *scope) restore() {
 }
 
 func (s *scope) afterGatherNeeded(needed *plan.GatherNeeded) bool {
-	if s.notGathered != nil || !s.rewind() {
+	if s.gathers || !s.rewind() {
 		return false
 	}
-	s.notGathered = needed.Why
+	s.gathers, s.notGathered = true, needed.Why
 	return true
 }
 
