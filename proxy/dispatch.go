@@ -3,14 +3,10 @@ package proxy
 import (
 	"fmt"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/admin"
 	"shardgate/internal/ddl"
 	"shardgate/internal/plan"
 	"shardgate/internal/session"
-	"shardgate/internal/wire"
-	"shardgate/xa"
 )
 
 // RunCommand runs a statement that is neither a read nor a write.
@@ -110,23 +106,4 @@ func (c *client) explainRoute(explain *plan.ExplainRoute) error {
 		return err
 	}
 	return c.job.WriteTable(plan.RouteColumns, rows)
-}
-
-// refuse has a server prepare a statement, which runs nothing, to tell a syntax error from SQL that is not supported.
-func (c *client) refuse(unparsed *plan.Unparsed) error {
-	conns, err := c.job.Enter(nil, xa.Peek)
-	if err != nil {
-		return unparsed.Refusal
-	}
-	_, err = conns[0].Describe(c.job.Statement.Text)
-	err = c.job.Tx.Leave(err)
-	if isSyntaxError(err) {
-		return err
-	}
-	return unparsed.Refusal
-}
-
-// isSyntaxError reports whether a server rejects a statement for its text alone, whatever its tables are.
-func isSyntaxError(err error) bool {
-	return wire.Code(err) == mysql.ER_PARSE_ERROR || wire.Code(err) == mysql.ER_WRONG_USAGE
 }

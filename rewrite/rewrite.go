@@ -15,6 +15,8 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/session"
@@ -32,6 +34,19 @@ import (
 // Plan plans a statement for a session. Where the values lead to several shards, the plan may refuse
 // them. With gathered set, it returns the plan for that case, or nil if there is none.
 func Plan(s *sqltext.Statement, catalog *schema.Catalog, session *session.State, gathered bool) (*plan.Plan, error) {
+	made, err := buildOrGather(s, catalog, session, gathered)
+	if wire.Code(err) != mysql.ER_NOT_SUPPORTED_YET {
+		return made, err
+	}
+	b := draft.New(s, catalog, session)
+	if !screen.HomeCanJudge(b) {
+		return nil, err
+	}
+	b.Plan.Reusable, b.Plan.Database = false, catalog.Database(session.Database)
+	return b.Complete(&plan.Unparsed{Refusal: err, HomeJudges: true}), nil
+}
+
+func buildOrGather(s *sqltext.Statement, catalog *schema.Catalog, session *session.State, gathered bool) (*plan.Plan, error) {
 	var why error
 	if !gathered {
 		made, err := build(draft.New(s, catalog, session))

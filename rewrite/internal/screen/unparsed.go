@@ -10,6 +10,7 @@ import (
 	"shardgate/rewrite/internal/access"
 	"shardgate/rewrite/internal/draft"
 	"shardgate/rewrite/internal/physical"
+	"shardgate/rewrite/internal/syntax"
 )
 
 // JudgeTokens returns the one shard that has every table which a span could be naming,
@@ -80,4 +81,25 @@ func JudgeTokens(b *draft.Builder, within sqltext.Span, pinned schema.ShardSet, 
 		return pinned, physical.NameFirstParts(b, d, within)
 	}
 	return pinned, nil
+}
+
+// HomeCanJudge reports whether a read or a write names only tables that the home shard knows by those names, as the client does.
+func HomeCanJudge(b *draft.Builder) bool {
+	d := b.Catalog.Database(b.Session.Database)
+	isReadOrWrite := b.Is(0, "(", "SELECT", "WITH", "UPDATE", "DELETE", "INSERT", "REPLACE")
+	if !isReadOrWrite || d == nil || b.Catalog.Own != nil {
+		return false
+	}
+	for i := range b.Tokens {
+		isOwnName := b.IsName(i) && strings.HasPrefix(strings.ToLower(b.Name(i)), schema.OwnPrefix)
+		if isOwnName || b.IsQualifier(i) && b.Is(i+3, ".", "(") {
+			return false
+		}
+	}
+	for i := range syntax.TableNames(b.Statement, b.All()) {
+		if b.IsQualifier(i) {
+			return false
+		}
+	}
+	return !b.Is(0, "INSERT", "REPLACE") || !b.Mentions(syntax.Span(0, b.Find(b.All(), "(", "VALUES", "VALUE", "SET", "SELECT", "WITH", "TABLE")), ".")
 }
