@@ -25,16 +25,17 @@ var nameErrors = []uint16{
 // refuse has a server prepare a statement, which runs nothing, to tell the client's mistake from SQL that is not supported.
 func (c *client) refuse(unparsed *plan.Unparsed) error {
 	var shards []int
-	if unparsed.HomeJudges {
-		shards = []int{schema.Home}
+	text := c.job.Statement.Text
+	if unparsed.ForHome != nil {
+		shards, text = []int{schema.Home}, c.job.Query(unparsed.ForHome, schema.Home).SQL
 	}
 	conns, err := c.job.Enter(shards, xa.Peek)
 	if err != nil {
 		return unparsed.Refusal
 	}
-	_, err = conns[0].Describe(c.job.Statement.Text)
+	_, err = conns[0].Describe(text)
 	err = c.job.Tx.Leave(err)
-	if slices.Contains(syntaxErrors, wire.Code(err)) || unparsed.HomeJudges && slices.Contains(nameErrors, wire.Code(err)) {
+	if slices.Contains(syntaxErrors, wire.Code(err)) || unparsed.ForHome != nil && slices.Contains(nameErrors, wire.Code(err)) {
 		return err
 	}
 	return unparsed.Refusal

@@ -38,12 +38,7 @@ func Plan(s *sqltext.Statement, catalog *schema.Catalog, session *session.State,
 	if wire.Code(err) != mysql.ER_NOT_SUPPORTED_YET {
 		return made, err
 	}
-	b := draft.New(s, catalog, session)
-	if !screen.HomeCanJudge(b) {
-		return nil, err
-	}
-	b.Plan.Reusable, b.Plan.Database = false, catalog.Database(session.Database)
-	return b.Complete(&plan.Unparsed{Refusal: err, HomeJudges: true}), nil
+	return screen.Refuse(draft.New(s, catalog, session), err)
 }
 
 func buildOrGather(s *sqltext.Statement, catalog *schema.Catalog, session *session.State, gathered bool) (*plan.Plan, error) {

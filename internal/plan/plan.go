@@ -90,6 +90,6 @@ type Call struct {
 // SQL at all, so that a syntax error is reported as one.
 type Unparsed struct {
 	action
-	Refusal    error
-	HomeJudges bool // the home shard has its tables, so that mistakes in its names are reported too
+	Refusal error
+	ForHome Template // if set, the home shard is asked this, and mistakes in its names are reported too
 }

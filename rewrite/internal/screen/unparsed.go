@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -83,11 +84,20 @@ func JudgeTokens(b *draft.Builder, within sqltext.Span, pinned schema.ShardSet, 
 	return pinned, nil
 }
 
-// HomeCanJudge reports whether a read or a write names only tables that the home shard knows by those names, as the client does.
-func HomeCanJudge(b *draft.Builder) bool {
+// Refuse returns a refusal, or a plan that first lets the home shard find the statement's mistakes.
+func Refuse(b *draft.Builder, refusal error) (*plan.Plan, error) {
 	d := b.Catalog.Database(b.Session.Database)
+	if d == nil || !homeCanJudge(b) || physical.NameFirstParts(b, d, b.All()) != nil {
+		return nil, refusal
+	}
+	b.Plan.Reusable, b.Plan.Database = false, d
+	return b.Complete(&plan.Unparsed{Refusal: refusal, ForHome: syntax.Splice(b.All())}), nil
+}
+
+// homeCanJudge reports whether a read or a write can name only the client's lasting tables in the default database.
+func homeCanJudge(b *draft.Builder) bool {
 	isReadOrWrite := b.Is(0, "(", "SELECT", "WITH", "UPDATE", "DELETE", "INSERT", "REPLACE")
-	if !isReadOrWrite || d == nil || b.Catalog.Own != nil {
+	if !isReadOrWrite || b.Catalog.Own != nil {
 		return false
 	}
 	for i := range b.Tokens {
