@@ -89,10 +89,21 @@ func (r *standIns) call(i int) {
 		r.replace(end-1, end, "))")
 	case r.Is(i, "VALUE") && i != r.insertValues:
 		r.replace(i, i+1, "VALUES")
-	case r.Is(i, "VALUES") && r.Dialect.MariaDB && i != r.insertValues && i < r.onDuplicate: // a table, whose rows lack the word ROW
-		for row := i; r.Is(row, "VALUES", ",") && r.Is(row+1, "("); row = r.After(row + 1) {
-			r.before[row+1] += " ROW"
-		}
+	case r.Is(i, "VALUES") && r.Dialect.MariaDB && i != r.insertValues && i < r.onDuplicate:
+		r.tableOfValues(i)
+	case r.HasPhrase(i, "COUNT", "(", "ALL", "*"):
+		r.omit(i+2, i+3)
+	}
+}
+
+// tableOfValues adds the word ROW, which MariaDB's rows lack. The first row names the columns, and
+// can take no aliases: if it reads tables, its text would change in a gather, so it stays unparsed.
+func (r *standIns) tableOfValues(i int) {
+	if r.ReadsTables(r.Inside(i+1)) && !r.Is(i-1, "UNION", "INTERSECT", "EXCEPT", "ALL", "DISTINCT") {
+		return
+	}
+	for row := i; r.Is(row, "VALUES", ",") && r.Is(row+1, "("); row = r.After(row + 1) {
+		r.before[row+1] += " ROW"
 	}
 }
 
@@ -165,6 +176,10 @@ func (r *standIns) clause(i int) {
 		r.tablelessBlock(i)
 	case r.Is(i, "UPDATE") && !r.Is(i-1, "FOR", "KEY"):
 		r.updatedTables(i)
+	case r.Is(i, "QUICK") && r.Is(i-1, "DELETE", "LOW_PRIORITY", "IGNORE") && r.Is(i+1, "LOW_PRIORITY", "FROM"): // a server takes these in any order
+		r.omit(i, i+1)
+	case r.Is(i, "LOW_PRIORITY") && r.Is(i-1, "IGNORE"):
+		r.omit(i, i+1)
 	case r.Is(i-1, "NATURAL") && r.Is(i, "INNER", "STRAIGHT_JOIN"):
 		r.replace(i, r.Skip(i+1, "JOIN"), "JOIN")
 	case r.Is(i, "OFFSET", "FETCH") && isClauseKeyword(r.Statement, i):

@@ -29,6 +29,8 @@ func TestStandInsKeepWhatPlanningNeeds(t *testing.T) {
 		{"SELECT offset FROM t ORDER BY b OFFSET 1 ROW", "offset table:t b limit"},
 		{"SELECT a FROM t FETCH FIRST 2 ROWS WITH TIES LOCK IN SHARE MODE SKIP LOCKED", "lock a table:t limit"},
 		{"WITH RECURSIVE r AS (SELECT a FROM t) CYCLE a, b RESTRICT SELECT c FROM r", "a table:t c table:r"},
+		{"DELETE IGNORE QUICK LOW_PRIORITY FROM t WHERE (SELECT COUNT(ALL *) FROM u)", "table:t aggregate table:u"},
+		{"VALUES ((SELECT a FROM t))", ErrNotParsed.Error()},
 		{"UPDATE IGNORE t, u SET x = a ORDER BY b LIMIT 1", "table:t table:u a b limit"},
 	} {
 		if got := partsOf(t, c[0]); got != c[1] {
