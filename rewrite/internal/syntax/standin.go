@@ -176,10 +176,12 @@ func (r *standIns) clause(i int) {
 		r.tablelessBlock(i)
 	case r.Is(i, "UPDATE") && !r.Is(i-1, "FOR", "KEY"):
 		r.updatedTables(i)
-	case r.Is(i, "QUICK") && r.Is(i-1, "DELETE", "LOW_PRIORITY", "IGNORE") && r.Is(i+1, "LOW_PRIORITY", "FROM"): // a server takes these in any order
-		r.omit(i, i+1)
-	case r.Is(i, "LOW_PRIORITY") && r.Is(i-1, "IGNORE"):
-		r.omit(i, i+1)
+	case r.Is(i, "DELETE"): // a server takes its options in any order
+		for option := i + 1; r.Is(option, "LOW_PRIORITY", "QUICK", "IGNORE") && !r.Is(option+1, ".", ","); option++ {
+			if !r.Is(option, "IGNORE") {
+				r.omit(option, option+1)
+			}
+		}
 	case r.Is(i-1, "NATURAL") && r.Is(i, "INNER", "STRAIGHT_JOIN"):
 		r.replace(i, r.Skip(i+1, "JOIN"), "JOIN")
 	case r.Is(i, "OFFSET", "FETCH") && isClauseKeyword(r.Statement, i):
