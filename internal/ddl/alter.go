@@ -25,7 +25,7 @@ type alteration struct {
 func (c *change) alter(d *plan.Define, targets []*target) error {
 	a := &alteration{change: c, plan: d, targets: targets, trials: map[*target]*trial{}}
 	defer a.dropCopies()
-	defer c.release()
+	defer c.hold.release()
 	if err := c.findRows(targets); err != nil {
 		return err
 	}
@@ -38,9 +38,9 @@ func (c *change) alter(d *plan.Define, targets []*target) error {
 }
 
 func (c *change) findRows(targets []*target) error {
-	return c.patiently(func(int) error {
-		return c.onEach(targets, func(t *target) (err error) {
-			t.hasRows, err = c.hasRowsWhere(t.on, t.name, "TRUE")
+	return c.wait.patiently(func(int) error {
+		return c.shards.onEach(targets, func(t *target) (err error) {
+			t.hasRows, err = t.on.hasRowsWhere(t.name, "TRUE")
 			return err
 		})
 	})
@@ -51,7 +51,7 @@ func (c *change) findRows(targets []*target) error {
 func (a *alteration) tryOutAll() error {
 	trials := a.groupTargets()
 	for _, r := range trials {
-		err := a.patiently(func(int) error { return a.tryOut(a.plan, r) })
+		err := a.wait.patiently(func(int) error { return a.tryOut(a.plan, r) })
 		if err == nil && backend.Blame(r.err) != nil {
 			err = r.err
 		}
@@ -160,8 +160,8 @@ func (a *alteration) obstaclesOn(t *target) (names []string, err error) {
 	if a.Statement.Dialect.MariaDB {
 		kinds = "'FOREIGN KEY'"
 	}
-	rows, err := a.ask(t.on, "SELECT CONSTRAINT_NAME, TABLE_NAME FROM information_schema.TABLE_CONSTRAINTS "+
-		"WHERE TABLE_SCHEMA = DATABASE() AND CONSTRAINT_TYPE IN ("+kinds+")"+allRows)
+	rows, err := t.on.ask("SELECT CONSTRAINT_NAME, TABLE_NAME FROM information_schema.TABLE_CONSTRAINTS " +
+		"WHERE TABLE_SCHEMA = DATABASE() AND CONSTRAINT_TYPE IN (" + kinds + ")" + allRows)
 	for _, row := range rows {
 		isNeeded := slices.ContainsFunc(a.plan.Constraints, func(name string) bool { return strings.EqualFold(name, row[0]) })
 		if isNeeded && !strings.EqualFold(row[1], t.name) {
@@ -174,7 +174,7 @@ func (a *alteration) obstaclesOn(t *target) (names []string, err error) {
 // isOnline reports whether the change can do without its hold once it has got that.
 func (a *alteration) isOnline() bool {
 	isAtomic := len(a.targets) == 1 && !a.plan.RestartsIDs
-	return a.bans == nil && a.stored == nil && (isAtomic || a.plan.OnlyIndexes && !a.mayCopy())
+	return a.bans == nil && a.intents.stored == nil && (isAtomic || a.plan.OnlyIndexes && !a.mayCopy())
 }
 
 func (a *alteration) mayCopy() bool {
@@ -193,7 +193,7 @@ func (a *alteration) prove() error {
 	}
 	err := a.holdAndRehearse()
 	if errors.Is(err, errRowsHaveCome) {
-		a.release()
+		a.hold.release()
 		a.dropCopies()
 		for _, t := range a.targets {
 			t.hasRows = true
@@ -204,9 +204,9 @@ func (a *alteration) prove() error {
 }
 
 func (a *alteration) apply() (err error) {
-	steps := []step{a.stepAt(a.targets[0], a.Plan.Direct)}
+	steps := []step{a.targets[0].step(a.Plan.Direct)}
 	for _, t := range a.targets[1:] {
-		steps = append(steps, a.stepAt(t, a.plan.Lenient))
+		steps = append(steps, t.step(a.plan.Lenient))
 	}
 	for i := 0; i < len(steps) && a.plan.Renames && !a.redefines(); i++ {
 		steps[i].hasHappened = func() (bool, error) { return false, untraceable(a.plan) }
@@ -214,7 +214,7 @@ func (a *alteration) apply() (err error) {
 	if a.isOnline() {
 		err = a.applyOnline(steps)
 	} else {
-		err = a.pledged([]pledge{a.pledgeAll(steps)}, func() error { return a.applyAndConclude(a.plan, steps, a.targets) })
+		err = a.intents.pledged([]pledge{a.pledgeAll(steps)}, func() error { return a.applyAndConclude(a.plan, steps, a.targets) })
 	}
 	if err == nil {
 		a.countRows()
@@ -223,11 +223,11 @@ func (a *alteration) apply() (err error) {
 }
 
 func (a *alteration) applyOnline(steps []step) error {
-	a.release()
+	a.hold.release()
 	for i := range steps {
 		steps[i].mayLast = true
 	}
-	err := a.applyUnheld(steps)
+	err := a.steps.applyUnheld(steps)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,8 @@ import (
 	"shardgate/xa"
 )
 
+var errLeftOpen = wire.Errorf(mysql.ER_XA_RBROLLBACK, "The procedure has left a transaction open, which has been rolled back; end it in the procedure")
+
 // Call runs a procedure.
 func Call(j *job.Job, call *plan.Call) error {
 	if call.Controls && (j.Session.InTransaction || !j.Session.Autocommit) {
@@ -32,9 +34,10 @@ func Call(j *job.Job, call *plan.Call) error {
 		j.Tx.KeepsPart()
 	}
 	err = j.Relay(conn, j.Query(j.Plan.Direct, 0))
-	if conn.Drain(); call.Controls && conn.Ping() == nil && conn.End.Status&mysql.SERVER_STATUS_IN_TRANS != 0 {
+	conn.Drain()
+	if call.Controls && conn.Ping() == nil && conn.End.Status&mysql.SERVER_STATUS_IN_TRANS != 0 {
 		conn.Close()
-		err = cmp.Or(err, error(wire.Errorf(mysql.ER_XA_RBROLLBACK, "The procedure has left a transaction open, which has been rolled back; end it in the procedure")))
+		err = cmp.Or(err, error(errLeftOpen))
 	}
 	if err == nil && j.Session.InTransaction && conn.End.Status&mysql.SERVER_STATUS_IN_TRANS == 0 { // the other shards must follow
 		err = wire.Errorf(mysql.ER_LOCK_DEADLOCK, "Deadlock found in the procedure, whose handler has hidden it; try restarting transaction")

@@ -4,19 +4,15 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"maps"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
 	"shardgate/internal/job"
 	"shardgate/internal/schema"
 	"shardgate/internal/session"
-	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 	"shardgate/xa"
 )
@@ -24,37 +20,33 @@ import (
 // controlTimeout bounds what DDL and table locks do on control connections.
 const controlTimeout = time.Minute
 
-// A change is DDL while it runs.
+// A change is DDL while it runs. Its parts share its job, its connections and its progress.
 type change struct {
 	*job.Job
-	shards []*shardConn // with the home shard first, if there are several
+	*progress
+	shards     shardConns // with the home shard first, if there are several
+	checksKeys bool       // foreign_key_checks
 
-	started     time.Time
-	patience    time.Duration   // with locks
-	checksKeys  bool            // foreign_key_checks
-	gates       []string        // that it may have closed
-	replacement []*backend.Conn // for connections that have been lost
-
-	done        []step
-	hasTurn     bool
-	isCommitted bool      // some table has a change that cannot be undone
-	givesUp     time.Time // on a shard that fails after that; zero until one does
-	isInDoubt   bool      // a shard that is lost may have it
-
-	maker     string            // the change's name in intents
-	notices   map[string]string // the table, by maker
-	isWatched bool              // the proxies may have some table among the changing ones for its sake
-	stored    []pledge
-	inherited map[string]*catalog.Intent // of interrupted changes, by table
-	variables map[string]string          // of the session whose change it completes
+	wait    *waiter
+	intents *intentLog
+	hold    *holder
+	steps   *runner
 }
 
-// A shardConn is the connection on which DDL or LOCK TABLES works on a shard.
-type shardConn struct {
-	*backend.Conn
-	number   int
-	locks    []string // the items of LOCK TABLES that hold its tables
-	isLocked bool
+// progress is how far a change has come.
+type progress struct {
+	done        []step
+	isCommitted bool // some table has a change that cannot be undone
+	isInDoubt   bool // a shard that is lost may have it
+}
+
+func newChange(j *job.Job, shards shardConns) *change {
+	p := &progress{}
+	wait := &waiter{progress: p, job: j, shards: shards, started: time.Now()}
+	intents := &intentLog{progress: p, job: j, shards: shards, maker: rand.Text(), notices: map[string]string{}, inherited: map[string]*catalog.Intent{}}
+	hold := &holder{job: j, shards: shards, wait: wait, intents: intents}
+	steps := &runner{progress: p, job: j, shards: shards, wait: wait, intents: intents, hold: hold}
+	return &change{Job: j, progress: p, shards: shards, wait: wait, intents: intents, hold: hold, steps: steps}
 }
 
 // A scope is the shards that a change needs.
@@ -90,24 +82,24 @@ func changeSchema(j *job.Job, s scope, wait *time.Duration, apply func(*change) 
 	if err != nil {
 		return err
 	}
-	c := &change{Job: j, started: time.Now(), maker: rand.Text(), notices: map[string]string{}, inherited: map[string]*catalog.Intent{}}
+	var shards shardConns
 	for i, conn := range conns {
-		c.shards = append(c.shards, &shardConn{Conn: conn, number: numbers[i]})
+		shards = append(shards, &shardConn{Conn: conn, job: j, number: numbers[i]})
 	}
+	c := newChange(j, shards)
 	err = c.readSession(wait)
 	if err == nil && takesTurn {
-		err = c.inTurn(apply)
+		err = c.wait.inTurn(func() error { return apply(c) })
 	} else if err == nil {
 		err = apply(c)
 	}
-	for _, conn := range c.replacement {
-		conn.Release()
-	}
+	shards.releaseReplacements()
 	err = j.Tx.Leave(err)
-	if c.done == nil && !c.isWatched {
+	if c.done == nil && !c.intents.isWatched {
 		return err
 	}
-	if unheard := announce(j); unheard != nil {
+	unheard := announce(j)
+	if unheard != nil {
 		c.warn(fmt.Sprintf("Other proxies may take some seconds to see this change: %v", unheard))
 	}
 	return err
@@ -128,9 +120,9 @@ func (c *change) readSession(wait *time.Duration) error {
 	}
 	_, seconds := result.Rows[0][0].Integer()
 	_, checks := result.Rows[0][1].Integer()
-	c.patience, c.checksKeys = time.Duration(seconds)*time.Second, checks != 0
+	c.wait.patience, c.checksKeys = time.Duration(seconds)*time.Second, checks != 0
 	if wait != nil {
-		c.patience = *wait
+		c.wait.patience = *wait
 	}
 	return nil
 }
@@ -138,72 +130,6 @@ func (c *change) readSession(wait *time.Duration) error {
 func (c *change) warn(message string) {
 	c.Diagnostics.Add(session.Condition{Level: "Warning", Code: mysql.ER_NOT_SUPPORTED_YET, Message: message})
 }
-
-// ownVariables let the proxy's SQL name any column and copy any row unchanged, and keep it from waiting long for a lock.
-func ownVariables(d sqltext.Dialect) map[string]string {
-	variables := map[string]string{
-		"character_set_client": "'utf8mb4'", "character_set_results": "'utf8mb4'", "collation_connection": "'utf8mb4_general_ci'",
-		"sql_mode": "'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'", "sql_quote_show_create": "1", "sql_big_selects": "1",
-		"lock_wait_timeout": "1", "innodb_lock_wait_timeout": "1",
-	}
-	if d.MariaDB {
-		variables["check_constraint_checks"], variables["max_statement_time"] = "0", "0"
-	} else {
-		variables["max_execution_time"] = "0"
-	}
-	return variables
-}
-
-// adapt gives a connection the session's variables, with some changes.
-func (c *change) adapt(on *shardConn, changes map[string]string) error {
-	settings := c.Session.Settings.With(changes)
-	if slices.Contains(c.replacement, on.Conn) && !c.Now().IsZero() && !settings.Has("timestamp") { // which Enter has given the others
-		settings = settings.With(map[string]string{"timestamp": session.Timestamp(c.Now())})
-	}
-	return on.Adapt(backend.Need{Settings: settings, FoundRows: c.Session.FoundRows, Catalog: c.Snapshot.Version})
-}
-
-// asClient readies a connection for the client's SQL, which then waits for a lock no longer than given.
-func (c *change) asClient(on *shardConn, wait time.Duration) error {
-	seconds := strconv.Itoa(max(1, int(wait.Seconds())))
-	changes := map[string]string{"lock_wait_timeout": seconds, "innodb_lock_wait_timeout": seconds}
-	maps.Copy(changes, c.variables)
-	changes["sql_quote_show_create"] = "1" // by which a server writes out the text of a view
-	if c.Statement.Dialect.MariaDB && c.isCommitted {
-		changes["max_statement_time"] = "0"
-	}
-	return c.adapt(on, changes)
-}
-
-// ask runs SQL of the proxy's own, and returns its rows as text.
-func (c *change) ask(on *shardConn, sql string) (rows [][]string, err error) {
-	err = c.adapt(on, ownVariables(c.Statement.Dialect))
-	if err != nil {
-		return nil, err
-	}
-	return textRows(on.Conn, sql)
-}
-
-// exec is ask for SQL without a result.
-func (c *change) exec(on *shardConn, sql string) error {
-	_, err := c.ask(on, sql)
-	return err
-}
-
-func textRows(conn *backend.Conn, sql string) (rows [][]string, err error) {
-	result, err := conn.Fetch(wire.Query{SQL: []byte(sql)})
-	for _, cells := range result.Rows {
-		row := make([]string, len(cells))
-		for i, cell := range cells {
-			row[i] = string(cell.Data)
-		}
-		rows = append(rows, row)
-	}
-	return rows, err
-}
-
-// allRows ends a query that the session's sql_select_limit must not cut short.
-const allRows = " LIMIT " + sqltext.NoLimit
 
 // cloned returns a query that outlasts the making of the next.
 func cloned(q wire.Query) wire.Query {

@@ -45,17 +45,17 @@ func knownIntent(j *job.Job, table *schema.Table) (*catalog.Intent, error) {
 }
 
 // inherit notes the intent of an interrupted change to a table, and returns it if there is one.
-func (c *change) inherit(table *schema.Table) (intent *catalog.Intent, err error) {
+func (l *intentLog) inherit(table *schema.Table) (intent *catalog.Intent, err error) {
 	name := strings.ToLower(table.Name())
 	if table.Whole() {
-		intent, err = knownIntent(c.Job, table)
+		intent, err = knownIntent(l.job, table)
 	} else { // its maker may have died just now, while this change waited for its turn
-		intent, err = c.intents().Find(context.Background(), name)
+		intent, err = l.shared().Find(context.Background(), name)
 	}
 	if intent != nil && intent.Verb == verbs[plan.Create] { // whose maker fills the table after its turn
-		intent, _, err = c.intents().Abandoned(context.Background(), name)
+		intent, _, err = l.shared().Abandoned(context.Background(), name)
 	}
-	c.inherited[name] = intent
+	l.inherited[name] = intent
 	return intent, err
 }
 
@@ -85,16 +85,17 @@ func createAnew(j *job.Job, d *plan.Define, intent *catalog.Intent) error {
 // it has been filled, or the intent has come back with a shard that was restored or has failed over.
 func discard(j *job.Job, d *plan.Define, maker string) error {
 	return changeSchema(j, scope{shards: d.Table.Holders, takesTurn: true}, nil, func(c *change) error {
-		intent, err := c.intents().FindOf(context.Background(), strings.ToLower(d.Name), maker)
+		intent, err := c.intents.shared().FindOf(context.Background(), strings.ToLower(d.Name), maker)
 		if intent == nil {
 			return err
 		}
-		c.inherited[intent.Table] = intent
-		if hasRows, err := c.hasRows(d); hasRows || err != nil {
-			c.isWatched = true
+		c.intents.inherited[intent.Table] = intent
+		hasRows, err := c.hasRows(d)
+		if hasRows || err != nil {
+			c.intents.isWatched = true
 			return cmp.Or(err, removeIntent(j, pledge{intent, d.Table.Holders}))
 		}
-		return c.drop(&plan.Drop{Tables: []*schema.Table{d.Table}, Names: []string{d.Name}})
+		return removal{c}.drop(&plan.Drop{Tables: []*schema.Table{d.Table}, Names: []string{d.Name}})
 	})
 }
 
@@ -124,7 +125,7 @@ func untraceable(d *plan.Define) error {
 
 // pledgeAll returns the intent of an ALTER, with all that its completion needs.
 func (a *alteration) pledgeAll(steps []step) pledge {
-	p := a.pledgeFor("ALTER", a.plan.Table)
+	p := a.intents.pledgeFor("ALTER", a.plan.Table)
 	p.Targets, p.Queries, p.Variables = len(steps), map[string][]byte{}, map[string]string{}
 	p.Redefines = a.redefines()
 	for i, t := range a.targets {
@@ -144,12 +145,12 @@ func (a *alteration) pledgeAll(steps []step) pledge {
 
 // completeAlter sends an interrupted ALTER to the targets that lack it, which have passed its rehearsal. If none has it, it starts over.
 func (c *change) completeAlter(d *plan.Define, targets []*target) error {
-	defer c.release()
+	defer c.hold.release()
 	err := c.holdAndLook(d, targets)
 	if err != nil {
 		return err
 	}
-	intent, err := c.inherit(d.Table)
+	intent, err := c.intents.inherit(d.Table)
 	if err != nil {
 		return err
 	} else if intent == nil { // its maker was only cut off, and has finished
@@ -158,42 +159,42 @@ func (c *change) completeAlter(d *plan.Define, targets []*target) error {
 	if d.Renames && !intent.Redefines {
 		return untraceable(d)
 	}
-	intent.Maker = c.maker
+	intent.Maker = c.intents.maker
 	var steps []step
 	for _, t := range targets {
 		if slices.Contains(intent.Before, digest(t.before)) {
-			s := c.stepAt(t, c.Plan.Direct)
+			s := t.step(c.Plan.Direct)
 			s.query = wire.Query{SQL: intent.Queries[t.name]}
 			steps = append(steps, s)
 		}
 	}
-	err = c.store([]pledge{{intent, d.Table.Holders}})
+	err = c.intents.store([]pledge{{intent, d.Table.Holders}})
 	switch {
 	case err != nil:
 	case len(steps) == intent.Targets:
 		if intent.Redefines { // so nothing has changed, and a failure frees the table
-			delete(c.inherited, intent.Table)
+			delete(c.intents.inherited, intent.Table)
 		}
-		c.release()
+		c.hold.release()
 		err = c.alter(d, targets)
 	default:
-		c.variables = intent.Variables
+		c.steps.variables = intent.Variables
 		err = c.applyAndConclude(d, steps, targets)
 	}
-	return c.settle(err)
+	return c.intents.settle(err)
 }
 
 // holdAndLook holds some targets and reads their definitions again, since a server goes on with the ALTER of a proxy that has died.
 func (c *change) holdAndLook(d *plan.Define, targets []*target) error {
 	err := c.findRelatives(targets, d.AddedKeys)
 	if err == nil {
-		err = c.take(c.planHold(targets, true))
+		err = c.hold.take(c.hold.plan(targets, true))
 	}
 	if err != nil {
 		return err
 	}
-	return c.onEach(targets, func(t *target) (err error) {
-		t.before, err = c.look(t.on, t.name)
+	return c.shards.onEach(targets, func(t *target) (err error) {
+		t.before, err = t.on.look(t.name)
 		return err
 	})
 }

@@ -15,19 +15,22 @@ import (
 	"shardgate/internal/wire"
 )
 
+// A creation is CREATE TABLE on its way to a table's physical tables.
+type creation struct{ *change }
+
 // create makes the physical tables that are missing. If it cannot make all, or not alike, it drops those that it has made.
-func (c *change) create(d *plan.Define, targets []*target) error {
-	err := c.patiently(func(int) error { return c.tryOutNew(d, targets[0]) })
+func (c creation) create(d *plan.Define, targets []*target) error {
+	err := c.wait.patiently(func(int) error { return c.tryOutNew(d, targets[0]) })
 	if err != nil {
 		return err
 	}
-	defer c.release()
-	err = c.patiently(func(int) error { return c.hide(d) })
+	defer c.hold.release()
+	err = c.wait.patiently(func(int) error { return c.hide(d) })
 	if err != nil {
 		return err
 	}
 	if d.Fill != nil || !slices.ContainsFunc(targets, (*target).exists) { // its completion drops the table, so that must be new
-		err = c.store([]pledge{c.pledgeFor("CREATE", d.Table)})
+		err = c.intents.store([]pledge{c.intents.pledgeFor("CREATE", d.Table)})
 	}
 	if err == nil {
 		err = c.createMissing(d, targets)
@@ -39,10 +42,10 @@ func (c *change) create(d *plan.Define, targets []*target) error {
 	if err == nil && d.Fill != nil { // the intent stands until the table is filled
 		return nil
 	}
-	return c.settle(err)
+	return c.intents.settle(err)
 }
 
-func (c *change) createMissing(d *plan.Define, targets []*target) error {
+func (c creation) createMissing(d *plan.Define, targets []*target) error {
 	var made []*target
 	var model *target
 	if i := slices.IndexFunc(targets, (*target).exists); i >= 0 {
@@ -57,10 +60,10 @@ func (c *change) createMissing(d *plan.Define, targets []*target) error {
 			made, model = append(made, t), cmp.Or(model, t)
 		}
 		if err == nil {
-			err = c.checkMadeLike(t, model)
+			err = checkMadeLike(t, model)
 		}
 		if err != nil && isMade && model.exists() { // it is another table, and a server says that it exists
-			return cmp.Or(c.dropMade(made, nil), c.runUnheld(c.stepAt(model, c.Plan.Direct)))
+			return cmp.Or(c.dropMade(made, nil), c.steps.runUnheld(model.step(c.Plan.Direct)))
 		} else if err != nil {
 			return c.dropMade(made, err)
 		}
@@ -69,47 +72,47 @@ func (c *change) createMissing(d *plan.Define, targets []*target) error {
 }
 
 // hide shuts the new table's gate, which a proxy sees as soon as it sees the table. No row must be stored in one that may yet be dropped.
-func (c *change) hide(d *plan.Define) error {
-	c.release()
+func (c creation) hide(d *plan.Define) error {
+	c.hold.release()
 	if d.Fill != nil { // it is shut already
 		return nil
 	}
-	c.gates = c.withGate(nil, d.Name)
-	err := closeGates(c.shards[schema.Home].Conn, c.gates...)
-	shutGates(c.shards[schema.Home].Conn, c.gates...)
+	c.hold.gates = c.hold.withGate(nil, d.Name)
+	err := closeGates(c.shards[schema.Home].Conn, c.hold.gates...)
+	shutGates(c.shards[schema.Home].Conn, c.hold.gates...)
 	return err
 }
 
-func (c *change) createAt(t *target, d *plan.Define) (isMade bool, err error) {
-	sql, err := c.withHomeCollation(t.on, d)
+func (c creation) createAt(t *target, d *plan.Define) (isMade bool, err error) {
+	sql, err := t.on.withHomeCollation(d)
 	if err != nil {
 		return false, err
 	}
-	s := c.stepAt(t, sql)
-	err = c.runUnheld(s)
+	s := t.step(sql)
+	err = c.steps.runUnheld(s)
 	if err != nil && t.on.Lost() {
-		err = c.resolve(s, err)
+		err = c.steps.resolve(s, err)
 	}
 	if err != nil {
-		return false, c.explain(err, []step{s})
+		return false, c.steps.explain(err, []step{s})
 	}
 	if d.NamesKeys {
-		err = c.patiently(func(int) error { return c.renameIndexes(t) })
+		err = c.wait.patiently(func(int) error { return t.renameIndexes() })
 	}
 	return true, err
 }
 
 // dropMade undoes the making of tables, and returns the cause, with any that remain.
-func (c *change) dropMade(made []*target, cause error) error {
-	err := checkStanding(c.Job, c.stored...)
+func (c creation) dropMade(made []*target, cause error) error {
+	err := checkStanding(c.Job, c.intents.stored...)
 	if errors.Is(err, errSuperseded) {
 		return err
 	}
 	var left []step
 	for _, t := range made {
 		s := step{on: t.on, table: t.name, query: wire.Query{SQL: []byte("DROP TABLE IF EXISTS " + sqltext.QuoteName(t.name))}}
-		_, err := c.runQuietly(&s, longestWait)
-		if c.carryOn(s, err) != nil {
+		_, err := c.steps.runQuietly(&s, longestWait)
+		if c.steps.carryOn(s, err) != nil {
 			left, cause = append(left, s), cmp.Or(cause, err)
 		}
 	}
@@ -118,17 +121,17 @@ func (c *change) dropMade(made []*target, cause error) error {
 	}
 	c.isInDoubt = true
 	e := *wire.AsError(cause)
-	e.Message = fmt.Sprintf("%s. The new table is left on %s; run the statement again, or drop it", e.Message, c.places(left))
+	e.Message = fmt.Sprintf("%s. The new table is left on %s; run the statement again, or drop it", e.Message, places(c.Plan.Database, left))
 	return &e
 }
 
 // checkMadeLike compares a new table with one that was there before, or else with the first new one.
-func (c *change) checkMadeLike(t, model *target) error {
+func checkMadeLike(t, model *target) error {
 	if t == model {
 		return nil
 	}
 	if model.exists() {
-		text, err := c.look(t.on, t.name)
+		text, err := t.on.look(t.name)
 		if err == nil && text != model.before {
 			err = refuseUnlike("its definition", t.on, model.on)
 		}
@@ -137,11 +140,11 @@ func (c *change) checkMadeLike(t, model *target) error {
 	if t.on == model.on || t.site.Part > 0 { // a shard makes its parts alike
 		return nil
 	}
-	made, err := c.traitsOf(t.on, t.name)
+	made, err := t.on.traitsOf(t.name)
 	if err != nil {
 		return err
 	}
-	wanted, err := c.traitsOf(model.on, model.name)
+	wanted, err := model.on.traitsOf(model.name)
 	return cmp.Or(err, checkAlike(made, wanted))
 }
 
@@ -151,14 +154,14 @@ type traits struct {
 	rows [][]string // each a name and its traits
 }
 
-func (c *change) traitsOf(on *shardConn, table string) (traits, error) {
+func (on *shardConn) traitsOf(table string) (traits, error) {
 	where := " WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = " + sqltext.QuoteText(table)
-	options, err := c.ask(on, "SELECT 'its engine or collation', ENGINE, REPLACE(TABLE_COLLATION, 'mb3', '') FROM information_schema.TABLES"+where+allRows)
+	options, err := on.ask("SELECT 'its engine or collation', ENGINE, REPLACE(TABLE_COLLATION, 'mb3', '') FROM information_schema.TABLES" + where + allRows)
 	if err != nil {
 		return traits{}, err
 	}
-	columns, err := c.ask(on, "SELECT CONCAT('the column ', COLUMN_NAME), DATA_TYPE, REPLACE(COLLATION_NAME, 'mb3', ''), IS_NULLABLE, "+
-		"EXTRA LIKE '%on update%' FROM information_schema.COLUMNS"+where+" ORDER BY ORDINAL_POSITION"+allRows)
+	columns, err := on.ask("SELECT CONCAT('the column ', COLUMN_NAME), DATA_TYPE, REPLACE(COLLATION_NAME, 'mb3', ''), IS_NULLABLE, " +
+		"EXTRA LIKE '%on update%' FROM information_schema.COLUMNS" + where + " ORDER BY ORDINAL_POSITION" + allRows)
 	return traits{on, append(options, columns...)}, err
 }
 
@@ -180,23 +183,23 @@ func refuseUnlike(what string, one, other *shardConn) error {
 }
 
 // withHomeCollation returns the statement for a shard. A new table has the default collation of the home shard's database on all.
-func (c *change) withHomeCollation(on *shardConn, d *plan.Define) (plan.Template, error) {
+func (on *shardConn) withHomeCollation(d *plan.Define) (plan.Template, error) {
 	if d.Collate.Before == nil {
-		return c.Plan.Direct, nil
+		return on.job.Plan.Direct, nil
 	}
-	home, own, err := c.collationsOf(on)
+	home, own, err := on.collationsOf()
 	if err != nil || home == own {
-		return c.Plan.Direct, err
+		return on.job.Plan.Direct, err
 	}
 	return d.Collate.Around("COLLATE " + sqltext.QuoteName(home)), nil
 }
 
 // collationsOf returns the default collations of the home shard's database and of another's.
-func (c *change) collationsOf(on *shardConn) (home, own string, err error) {
+func (on *shardConn) collationsOf() (home, own string, err error) {
 	if on.number == schema.Home {
 		return "", "", nil
 	}
-	home, err = defaultCollation(c.Cluster().Shards[schema.Home])
+	home, err = defaultCollation(on.job.Cluster().Shards[schema.Home])
 	if err == nil {
 		own, err = defaultCollation(on.Shard)
 	}

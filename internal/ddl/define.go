@@ -28,7 +28,7 @@ func Define(j *job.Job, d *plan.Define) error {
 
 // define runs the statement without any filling.
 func (c *change) define(d *plan.Define) error {
-	intent, err := c.inherit(d.Table)
+	intent, err := c.intents.inherit(d.Table)
 	switch {
 	case err != nil:
 		return err
@@ -47,7 +47,7 @@ func (c *change) define(d *plan.Define) error {
 
 func (c *change) defineWhole(d *plan.Define) error {
 	on := c.shards[0]
-	sql, err := c.withHomeCollation(on, d)
+	sql, err := on.withHomeCollation(d)
 	if err != nil {
 		return err
 	}
@@ -56,10 +56,10 @@ func (c *change) defineWhole(d *plan.Define) error {
 	if d.Fill != nil {
 		return c.createWholeToFill(d, s)
 	} else if !d.ReadsRows {
-		return c.runUnheld(s)
+		return c.steps.runUnheld(s)
 	}
-	return c.stoppable(func() error { // with the session's own patience for the locks of rows
-		err := c.adapt(on, nil)
+	return c.wait.stoppable(func() error { // with the session's own patience for the locks of rows
+		err := on.adapt(nil)
 		if err == nil {
 			err = c.Relay(on.Conn, s.query)
 		}
@@ -81,11 +81,11 @@ func (c *change) defineEverywhere(d *plan.Define, isUnfinished bool) error {
 	isMissing := slices.ContainsFunc(targets, func(t *target) bool { return !t.exists() })
 	switch {
 	case isMissing != (d.Verb == plan.Create) || d.TogglesKeys: // there is nothing to change, and a server says so
-		err = c.runUnheld(c.stepAt(targets[0], c.Plan.Direct))
+		err = c.steps.runUnheld(targets[0].step(c.Plan.Direct))
 		c.done = nil
 		return err
 	case d.Verb == plan.Create:
-		return c.create(d, targets)
+		return creation{c}.create(d, targets)
 	case d.Verb == plan.Truncate:
 		return c.truncate(d, targets)
 	case isUnfinished:
@@ -97,30 +97,30 @@ func (c *change) defineEverywhere(d *plan.Define, isUnfinished bool) error {
 func (c *change) truncate(d *plan.Define, targets []*target) error {
 	err := c.findRelatives(targets, nil)
 	if err == nil {
-		err = c.take(c.planHold(targets, false))
+		err = c.hold.take(c.hold.plan(targets, false))
 	}
 	if err != nil {
 		return err
 	}
-	defer c.release()
+	defer c.hold.release()
 	targets = withFirst(targets, func(t *target) bool { return t.children != nil })
 	var steps []step
 	for _, t := range targets {
-		s := c.stepAt(t, c.Plan.Direct)
+		s := t.step(c.Plan.Direct)
 		s.hasHappened = nil
 		steps = append(steps, s)
 	}
 	if c.checksKeys && targets[0].children != nil {
-		steps, err = c.meetRefusal(steps)
+		steps, err = c.steps.meetRefusal(steps)
 	}
 	if err != nil {
 		return err
 	}
-	return c.pledged([]pledge{c.pledgeFor("TRUNCATE", d.Table)}, func() error { return c.applyAndConclude(d, steps, targets) })
+	return c.intents.pledged([]pledge{c.intents.pledgeFor("TRUNCATE", d.Table)}, func() error { return c.applyAndConclude(d, steps, targets) })
 }
 
 func (c *change) applyAndConclude(d *plan.Define, steps []step, targets []*target) error {
-	err := c.applyHeld(steps)
+	err := c.steps.applyHeld(steps)
 	if err != nil {
 		return err
 	}
@@ -130,7 +130,7 @@ func (c *change) applyAndConclude(d *plan.Define, steps []step, targets []*targe
 // conclude does what remains once every target has the change.
 func (c *change) conclude(d *plan.Define, targets []*target) (err error) {
 	if d.NamesKeys {
-		err = c.patiently(func(int) error { return c.onEach(targets, c.renameIndexes) })
+		err = c.wait.patiently(func(int) error { return c.shards.onEach(targets, (*target).renameIndexes) })
 	}
 	if err != nil {
 		return err

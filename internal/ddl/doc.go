@@ -11,7 +11,7 @@
 //  3. If rows can defeat it, it is rehearsed on a copy of each table (rehearse.go).
 //  4. Its intent is stored on the shards (intent.go).
 //  5. It is made on one table, the likeliest to fail. Until that succeeds, nothing has changed.
-//  6. It is made on the others, and a shard that is lost meanwhile is waited for (finish.go). Then the intent is removed.
+//  6. It is made on the others, and a shard that is lost meanwhile is waited for (step.go). Then the intent is removed.
 //
 // Every proxy watches the table from before the hold, and refuses it if the intent outlasts that. Only the
 // same statement, or DROP TABLE, then gets through, and takes the intent over (complete.go).

@@ -9,7 +9,6 @@ import (
 
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
-	"shardgate/internal/schema"
 	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -30,21 +29,25 @@ func Drop(j *job.Job, d *plan.Drop) error {
 			return err
 		}
 	}
-	if d = lasting; d.Tables == nil {
+	d = lasting
+	if d.Tables == nil {
 		return j.Tx.CommitImplicitly()
 	}
 	return changeSchema(j, s, nil, func(c *change) error {
 		for _, t := range d.Tables {
-			_, err := c.inherit(t)
+			_, err := c.intents.inherit(t)
 			if err != nil {
 				return err
 			}
 		}
-		return c.drop(d)
+		return removal{c}.drop(d)
 	})
 }
 
-func (c *change) drop(d *plan.Drop) error {
+// A removal is DROP TABLE while it runs.
+type removal struct{ *change }
+
+func (c removal) drop(d *plan.Drop) error {
 	present, missing, err := c.findTables(d)
 	if err != nil {
 		return err
@@ -58,7 +61,7 @@ func (c *change) drop(d *plan.Drop) error {
 	}
 	err = c.dropAll(present)
 	if err == nil {
-		err = c.removeInherited(d.Tables)
+		err = c.intents.removeInherited(d.Tables)
 	}
 	if err != nil {
 		return err
@@ -80,19 +83,8 @@ func (c *change) drop(d *plan.Drop) error {
 	return nil
 }
 
-// removeInherited removes the intents of tables that are gone.
-func (c *change) removeInherited(tables []*schema.Table) (err error) {
-	for _, t := range tables {
-		if intent := c.inherited[strings.ToLower(t.Name())]; intent != nil && err == nil {
-			c.isWatched = true
-			err = removeIntent(c.Job, pledge{intent, t.Holders})
-		}
-	}
-	return err
-}
-
 // findTables returns the physical tables that there are of each table, and the tables that no shard has.
-func (c *change) findTables(d *plan.Drop) (present [][]*target, missing []string, err error) {
+func (c removal) findTables(d *plan.Drop) (present [][]*target, missing []string, err error) {
 	for n, table := range d.Tables {
 		targets, err := c.targetsOf(table, d.Names[n])
 		if err != nil {
@@ -101,7 +93,7 @@ func (c *change) findTables(d *plan.Drop) (present [][]*target, missing []string
 		targets = slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() })
 		if len(targets) > 0 {
 			present = append(present, targets)
-		} else if c.inherited[strings.ToLower(table.Name())] == nil {
+		} else if c.intents.inherited[strings.ToLower(table.Name())] == nil {
 			missing = append(missing, c.Plan.Database.Name+"."+d.Names[n])
 		}
 	}
@@ -109,22 +101,22 @@ func (c *change) findTables(d *plan.Drop) (present [][]*target, missing []string
 }
 
 // dropAll drops as a server does: MySQL all tables or none, and MariaDB each that it can.
-func (c *change) dropAll(tables [][]*target) error {
+func (c removal) dropAll(tables [][]*target) error {
 	all := slices.Concat(tables...)
 	if len(all) == 0 {
 		return nil
 	}
 	if len(c.shards) == 1 && (len(all) == len(tables) || !c.Statement.Dialect.MariaDB) {
-		return c.runUnheld(c.dropSteps(all)[0])
+		return c.steps.runUnheld(dropSteps(all)[0])
 	}
 	err := c.findRelatives(all, nil)
 	if err == nil {
-		err = c.take(c.planHold(all, true))
+		err = c.hold.take(c.hold.plan(all, true))
 	}
 	if err != nil {
 		return err
 	}
-	defer c.release()
+	defer c.hold.release()
 	if !c.Statement.Dialect.MariaDB {
 		return c.dropTogether(all, all)
 	}
@@ -144,28 +136,28 @@ func (c *change) dropAll(tables [][]*target) error {
 }
 
 // dropTogether starts with a shard on which a foreign key forbids it, if there is one. Those of the tables that are gone by then do not.
-func (c *change) dropTogether(targets, gone []*target) (err error) {
+func (c removal) dropTogether(targets, gone []*target) (err error) {
 	isReferredTo := func(t *target) bool {
 		return slices.ContainsFunc(t.children, func(key reference) bool {
 			return !slices.ContainsFunc(gone, func(other *target) bool { return other.on == t.on && strings.EqualFold(other.name, key.child) })
 		})
 	}
-	steps := c.dropSteps(withFirst(targets, isReferredTo))
+	steps := dropSteps(withFirst(targets, isReferredTo))
 	if c.checksKeys && slices.ContainsFunc(targets, isReferredTo) {
-		steps, err = c.meetRefusal(steps)
+		steps, err = c.steps.meetRefusal(steps)
 	}
 	if err != nil {
 		return err
 	}
 	var pledges []pledge
 	for _, t := range slices.CompactFunc(slices.Clone(targets), func(t, other *target) bool { return t.table == other.table }) {
-		pledges = append(pledges, c.pledgeFor("DROP", t.table))
+		pledges = append(pledges, c.intents.pledgeFor("DROP", t.table))
 	}
-	return c.pledged(pledges, func() error { return c.applyHeld(steps) })
+	return c.intents.pledged(pledges, func() error { return c.steps.applyHeld(steps) })
 }
 
 // dropSteps returns one for each shard, in the order in which the targets name them.
-func (c *change) dropSteps(targets []*target) (steps []step) {
+func dropSteps(targets []*target) (steps []step) {
 	for _, t := range targets {
 		i := slices.IndexFunc(steps, func(s step) bool { return s.on == t.on })
 		if i < 0 {

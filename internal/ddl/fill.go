@@ -44,7 +44,7 @@ func createAndFill(j *job.Job, d *plan.Define) error {
 	var stored []pledge
 	err = changeSchema(j, scopeOf(d.Table), d.Wait, func(c *change) error {
 		err := c.define(d)
-		stored = c.stored
+		stored = c.intents.stored
 		return err
 	})
 	openGates(home, schema.NewTables)
@@ -72,20 +72,20 @@ func createAndFillTemporary(j *job.Job, d *plan.Define) error {
 // createWholeToFill makes a table that is whole, under an intent that stands until it is filled.
 func (c *change) createWholeToFill(d *plan.Define, s step) error {
 	var before string
-	err := c.patiently(func(int) (err error) {
-		before, err = c.look(s.on, d.Name)
+	err := c.wait.patiently(func(int) (err error) {
+		before, err = s.on.look(d.Name)
 		return err
 	})
 	if err == nil && before == "" {
-		err = c.store([]pledge{c.pledgeFor("CREATE", d.Table)})
+		err = c.intents.store([]pledge{c.intents.pledgeFor("CREATE", d.Table)})
 		time.Sleep(catalog.NoticeTime) // a proxy needs no catalog to use such a table
 	}
 	if err == nil {
-		err = c.runUnheld(s)
+		err = c.steps.runUnheld(s)
 		c.isInDoubt = s.on.Lost()
 	}
 	if err != nil {
-		return c.settle(err)
+		return c.intents.settle(err)
 	}
 	return nil
 }

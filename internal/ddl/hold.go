@@ -13,7 +13,7 @@ import (
 )
 
 // lockAll takes each connection's locks, all or none. Each must wait for a lock no longer than a second.
-func lockAll(shards []*shardConn) error {
+func lockAll(shards shardConns) error {
 	failures := guard.Each(shards, func(_ int, on *shardConn) error { return on.lock() })
 	err := cmp.Or(failures...)
 	if i := slices.IndexFunc(failures, func(err error) bool { return err != nil && !isLockConflict(err) }); i >= 0 {
@@ -26,7 +26,7 @@ func lockAll(shards []*shardConn) error {
 }
 
 // lockAllWithin is lockAll with further tries. Between them, the transactions that it has stopped on some shards can end.
-func lockAllWithin(shards []*shardConn, retries int, isOverdue func() bool) error {
+func lockAllWithin(shards shardConns, retries int, isOverdue func() bool) error {
 	err := lockAll(shards)
 	for ; isLockConflict(err) && retries > 0 && !isOverdue(); retries-- {
 		time.Sleep(job.GatePause)
@@ -35,7 +35,7 @@ func lockAllWithin(shards []*shardConn, retries int, isOverdue func() bool) erro
 	return err
 }
 
-func unlockAll(shards []*shardConn) {
+func unlockAll(shards shardConns) {
 	guard.Each(shards, func(_ int, on *shardConn) error {
 		if on.isLocked && on.Exec("UNLOCK TABLES") != nil {
 			on.Close()
@@ -69,59 +69,68 @@ func (on *shardConn) addLock(table, mode string) {
 	}
 }
 
-// A hold is the logical tables whose gates a change closes while it locks their physical ones.
-type hold struct {
+// A gateSet is the logical tables whose gates a change closes while it locks their physical ones.
+type gateSet struct {
 	changed, related []string
 	watched          []string // those that are to get an intent, also if the session has their gates already
 }
 
-// planHold lists the locks for some targets. DDL that makes foreign keys anew, or drops them, also locks the tables at their
+// A holder keeps other sessions away from a change's tables.
+type holder struct {
+	job     *job.Job
+	shards  shardConns
+	wait    *waiter
+	intents *intentLog
+
+	gates []string // that it may have closed
+}
+
+// plan lists the locks for some targets. DDL that makes foreign keys anew, or drops them, also locks the tables at their
 // other ends, so those are held too. On MySQL, any DDL locks a table's children.
-func (c *change) planHold(targets []*target, remakesKeys bool) (h hold) {
+func (h *holder) plan(targets []*target, remakesKeys bool) (g gateSet) {
 	for _, t := range targets {
 		t.on.addLock(t.name, "WRITE")
-		h.changed = c.withGate(h.changed, t.name)
-		h.watched = append(h.watched, c.logicalName(t.name).Table)
+		g.changed = h.withGate(g.changed, t.name)
+		g.watched = append(g.watched, logicalName(h.job.Plan.Database, t.name).Table)
 	}
-	h.watched = slices.Compact(h.watched)
+	g.watched = slices.Compact(g.watched)
 	for _, t := range targets {
 		for _, relative := range t.relatives() {
 			isChild := slices.ContainsFunc(t.children, func(key reference) bool { return key.child == relative })
-			switch mayWrite, isOwn := c.Held.Locked[c.logicalName(relative)]; {
-			case !remakesKeys && (!isChild || c.Statement.Dialect.MariaDB):
+			switch mayWrite, isOwn := h.job.Held.Locked[logicalName(h.job.Plan.Database, relative)]; {
+			case !remakesKeys && (!isChild || h.job.Statement.Dialect.MariaDB):
 			case isOwn && !mayWrite:
 				t.on.addLock(relative, "READ")
 			default:
 				t.on.addLock(relative, "WRITE")
 			}
-			if !slices.Contains(h.changed, c.logicalName(relative).Table) {
-				h.related = c.withGate(h.related, relative)
+			if !slices.Contains(g.changed, logicalName(h.job.Plan.Database, relative).Table) {
+				g.related = h.withGate(g.related, relative)
 			}
 		}
 	}
-	return h
+	return g
 }
 
-func (c *change) logicalName(physical string) schema.TableName {
-	d := c.Plan.Database
+func logicalName(d *schema.Database, physical string) schema.TableName {
 	return schema.TableName{Database: d.Name, Table: strings.ToLower(d.LogicalName(physical))}
 }
 
 // withGate adds a table to a list of gates, unless the session has its gate already.
-func (c *change) withGate(gates []string, physical string) []string {
-	name := c.logicalName(physical)
-	if _, isOwn := c.Held.Locked[name]; isOwn || name == c.Gates.Filling || slices.Contains(gates, name.Table) {
+func (h *holder) withGate(gates []string, physical string) []string {
+	name := logicalName(h.job.Plan.Database, physical)
+	if _, isOwn := h.job.Held.Locked[name]; isOwn || name == h.job.Gates.Filling || slices.Contains(gates, name.Table) {
 		return gates
 	}
 	return append(gates, name.Table)
 }
 
 // take holds the tables on all shards, until release.
-func (c *change) take(h hold) error {
-	return c.patiently(func(round int) error {
-		err := c.tryToTake(h, round)
+func (h *holder) take(g gateSet) error {
+	return h.wait.patiently(func(round int) error {
+		err := h.tryToTake(g, round)
 		if err != nil {
-			c.release()
+			h.release()
 		}
 		return err
 	})
@@ -129,43 +138,43 @@ func (c *change) take(h hold) error {
 
 // tryToTake has the proxies read the catalog for its gates only from the second round on. Most tables are free at once, but a
 // busy one never is: some transaction always has it on one shard, and wants it on another that is locked already.
-func (c *change) tryToTake(h hold, round int) error {
-	home := c.shards[0].Conn
-	c.gates = slices.Concat(h.changed, h.related)
-	err := closeGates(home, h.changed...)
-	for i := 0; err == nil && round > 0 && i < len(h.related); i++ {
-		err = closeGates(home, h.related[i])
+func (h *holder) tryToTake(g gateSet, round int) error {
+	home := h.shards[0].Conn
+	h.gates = slices.Concat(g.changed, g.related)
+	err := closeGates(home, g.changed...)
+	for i := 0; err == nil && round > 0 && i < len(g.related); i++ {
+		err = closeGates(home, g.related[i])
 		if isLockConflict(err) { // the session that has it may be waiting for this one
 			err = nil
 		}
 	}
 	var heard time.Time
 	if err == nil {
-		heard, err = c.notify(h.watched)
+		heard, err = h.intents.notify(g.watched)
 	}
 	if err == nil && round > 0 {
-		err = announce(c.Job)
+		err = announce(h.job)
 	}
-	for _, on := range c.shards {
-		err = cmp.Or(err, c.adapt(on, ownVariables(c.Statement.Dialect)))
+	for _, on := range h.shards {
+		err = cmp.Or(err, on.adapt(ownVariables(h.job.Statement.Dialect)))
 	}
 	if err != nil {
 		return err
 	}
 	time.Sleep(time.Until(heard))
-	err = lockAllWithin(c.shards, min(round, maxLockRetries), func() bool { return c.isOverdue() || c.Tx.Context().Err() != nil })
+	err = lockAllWithin(h.shards, min(round, maxLockRetries), func() bool { return h.wait.isOverdue() || h.job.Tx.Context().Err() != nil })
 	if err == nil {
-		shutGates(home, h.changed...)
+		shutGates(home, g.changed...)
 	}
 	return err
 }
 
 // release ends a hold, if there is one.
-func (c *change) release() {
-	unlockAll(c.shards)
-	openGates(c.shards[0].Conn, c.gates...)
-	c.gates = nil
-	c.withdrawNotices()
+func (h *holder) release() {
+	unlockAll(h.shards)
+	openGates(h.shards[0].Conn, h.gates...)
+	h.gates = nil
+	h.intents.withdrawNotices()
 }
 
 // awaitIdle waits until a table can be held, for a statement that would otherwise queue for it with everybody else behind.
@@ -177,9 +186,9 @@ func awaitIdle(j *job.Job, table *schema.Table) error {
 		if err != nil {
 			return err
 		}
-		defer c.release()
-		h := c.planHold(slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() }), false)
-		h.watched = nil
-		return c.take(h)
+		defer c.hold.release()
+		g := c.hold.plan(slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() }), false)
+		g.watched = nil
+		return c.hold.take(g)
 	})
 }

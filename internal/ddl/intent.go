@@ -28,20 +28,34 @@ type pledge struct {
 	holders schema.ShardSet
 }
 
-func (c *change) intents() catalog.Intents { return c.Cluster().Intents() }
+// An intentLog is the intents and notices that one change has stored or taken over.
+type intentLog struct {
+	*progress
+	job    *job.Job
+	shards shardConns
+
+	maker     string            // the change's name in intents
+	notices   map[string]string // the table, by maker
+	isWatched bool              // the proxies may have some table among the changing ones for its sake
+	stored    []pledge
+	inherited map[string]*catalog.Intent // of interrupted changes, by table
+}
+
+// shared returns the intents of all changes in the cluster.
+func (l *intentLog) shared() catalog.Intents { return l.job.Cluster().Intents() }
 
 // pledgeFor returns the intent of the running statement for a table.
-func (c *change) pledgeFor(verb string, table *schema.Table) pledge {
-	intent := &catalog.Intent{Table: strings.ToLower(table.Name()), Maker: c.maker, Verb: verb, Statement: c.Statement.Source(c.Statement.All())}
+func (l *intentLog) pledgeFor(verb string, table *schema.Table) pledge {
+	intent := &catalog.Intent{Table: strings.ToLower(table.Name()), Maker: l.maker, Verb: verb, Statement: l.job.Statement.Source(l.job.Statement.All())}
 	return pledge{intent, table.Holders}
 }
 
 // notify has the proxies watch tables whose gates are closed, and returns by when all do.
-func (c *change) notify(tables []string) (heard time.Time, err error) {
+func (l *intentLog) notify(tables []string) (heard time.Time, err error) {
 	for _, table := range tables {
 		maker := rand.Text() // a new one each time, since a proxy may be about to remove the last as stale
-		c.notices[maker], c.isWatched = table, true
-		err = c.intents().Notify(table, maker)
+		l.notices[maker], l.isWatched = table, true
+		err = l.shared().Notify(table, maker)
 		if err != nil {
 			return heard, err
 		}
@@ -50,50 +64,50 @@ func (c *change) notify(tables []string) (heard time.Time, err error) {
 	return heard, nil
 }
 
-func (c *change) withdrawNotices() {
-	for maker, table := range c.notices {
-		c.intents().RemoveNotice(table, maker)
+func (l *intentLog) withdrawNotices() {
+	for maker, table := range l.notices {
+		l.shared().RemoveNotice(table, maker)
 	}
-	clear(c.notices)
+	clear(l.notices)
 }
 
 // pledged does work under intents, which it leaves standing if that may have stopped halfway. The tables' gates must be shut.
-func (c *change) pledged(pledges []pledge, work func() error) error {
-	err := c.store(pledges)
+func (l *intentLog) pledged(pledges []pledge, work func() error) error {
+	err := l.store(pledges)
 	if err == nil {
 		err = work()
 	}
-	return c.settle(err)
+	return l.settle(err)
 }
 
 // store stores intents, in the place of any that the change is to complete.
-func (c *change) store(pledges []pledge) error {
-	c.isWatched = true
-	err := c.checkReady()
+func (l *intentLog) store(pledges []pledge) error {
+	l.isWatched = true
+	err := checkReady(l.job, l.shards)
 	for _, p := range pledges {
 		if err == nil {
-			c.stored = append(c.stored, p)
-			err = c.intents().Store(p.holders, p.Intent)
+			l.stored = append(l.stored, p)
+			err = l.shared().Store(p.holders, p.Intent)
 		}
-		if err == nil && c.inherited[p.Table] != nil {
-			err = c.intents().Supersede(p.holders, p.Intent)
+		if err == nil && l.inherited[p.Table] != nil {
+			err = l.shared().Supersede(p.holders, p.Intent)
 		}
 	}
 	return err
 }
 
 // settle removes the stored intents if the outcome is that all shards have the change, or none.
-func (c *change) settle(outcome error) error {
-	stored := c.stored
-	c.stored = nil
+func (l *intentLog) settle(outcome error) error {
+	stored := l.stored
+	l.stored = nil
 	for _, p := range stored {
-		if outcome != nil && (c.isCommitted || c.isInDoubt || c.inherited[p.Table] != nil) {
-			c.abandon()
+		if outcome != nil && (l.isCommitted || l.isInDoubt || l.inherited[p.Table] != nil) {
+			l.abandon()
 			continue
 		}
-		err := removeIntent(c.Job, p)
+		err := removeIntent(l.job, p)
 		if err != nil {
-			c.abandon()
+			l.abandon()
 		}
 		outcome = cmp.Or(outcome, err)
 	}
@@ -101,8 +115,8 @@ func (c *change) settle(outcome error) error {
 }
 
 // abandon ends the session's LOCK TABLES, under which its statements would look at no gate. Its next one says so.
-func (c *change) abandon() {
-	for _, conn := range c.Held.Lockers {
+func (l *intentLog) abandon() {
+	for _, conn := range l.job.Held.Lockers {
 		conn.Close()
 	}
 }
@@ -136,4 +150,15 @@ func checkStanding(j *job.Job, pledges ...pledge) error {
 		}
 	}
 	return nil
+}
+
+// removeInherited removes the intents of tables that are gone.
+func (l *intentLog) removeInherited(tables []*schema.Table) (err error) {
+	for _, t := range tables {
+		if intent := l.inherited[strings.ToLower(t.Name())]; intent != nil && err == nil {
+			l.isWatched = true
+			err = removeIntent(l.job, pledge{intent, t.Holders})
+		}
+	}
+	return err
 }

@@ -81,7 +81,7 @@ func (l *tableLocker) try() error {
 	if err != nil {
 		return err
 	}
-	shards := []*shardConn{home}
+	shards := shardConns{home}
 	for number := 1; number < len(l.Cluster().Shards); number++ {
 		if !slices.ContainsFunc(l.locks, func(lock plan.TableLock) bool { return lock.Table.Holders.Has(number) }) {
 			continue
@@ -108,7 +108,7 @@ func (l *tableLocker) borrow(number int) (*shardConn, error) {
 		return nil, err
 	}
 	l.Held.Lockers = append(l.Held.Lockers, conn)
-	return &shardConn{Conn: conn, number: number}, nil
+	return &shardConn{Conn: conn, job: l.Job, number: number}, nil
 }
 
 // gates returns the tables that are to be locked for writing, or the others, in locking order.
@@ -123,7 +123,7 @@ func (l *tableLocker) gates(writes bool) (tables []string) {
 }
 
 // list gives each connection the locks of one mode.
-func (l *tableLocker) list(shards []*shardConn, mode string) {
+func (l *tableLocker) list(shards shardConns, mode string) {
 	for _, on := range shards {
 		on.locks = nil
 		for _, lock := range l.locks {
@@ -137,7 +137,7 @@ func (l *tableLocker) list(shards []*shardConn, mode string) {
 }
 
 // drain waits for the transactions that are past the gates, shuts those, and then waits for any that had queued behind it.
-func (l *tableLocker) drain(shards []*shardConn, gates []string) error {
+func (l *tableLocker) drain(shards shardConns, gates []string) error {
 	l.list(shards, "WRITE")
 	err := lockAllWithin(shards, l.retries, l.isOverdue)
 	if err != nil {
@@ -151,7 +151,7 @@ func (l *tableLocker) drain(shards []*shardConn, gates []string) error {
 }
 
 // lockForReading takes the READ locks, and gives back the connections that hold nothing.
-func (l *tableLocker) lockForReading(shards []*shardConn) error {
+func (l *tableLocker) lockForReading(shards shardConns) error {
 	l.list(shards, "READ")
 	err := lockAll(shards)
 	for _, on := range shards {

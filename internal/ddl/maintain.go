@@ -31,7 +31,8 @@ func Maintain(j *job.Job, m *plan.Maintain) error {
 		var report [][]wire.Value
 		for k, conn := range conns {
 			var result backend.Result
-			if result, err = conn.Fetch(j.QueryAt(m.SQL[i], sites[k])); err != nil {
+			result, err = conn.Fetch(j.QueryAt(m.SQL[i], sites[k]))
+			if err != nil {
 				break
 			}
 			for _, cells := range result.Rows {
@@ -40,7 +41,8 @@ func Maintain(j *job.Job, m *plan.Maintain) error {
 					cells[n].Data = []byte(j.Plan.Database.LogicalMessage(0, string(cells[n].Data)))
 				}
 			}
-			if all.Columns = result.Columns; report == nil || isFine(report) && !isFine(result.Rows) {
+			all.Columns = result.Columns
+			if report == nil || isFine(report) && !isFine(result.Rows) {
 				report = result.Rows
 			}
 		}

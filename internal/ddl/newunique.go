@@ -93,7 +93,7 @@ func (a *alteration) openIDs(on *shardConn, column string) (*idStream, error) {
 			selects = append(selects, "SELECT CAST(CAST("+sqltext.QuoteName(column)+" AS DECIMAL(20)) AS BINARY) FROM "+sqltext.QuoteName(t.name))
 		}
 	}
-	err := a.adapt(on, ownVariables(a.Statement.Dialect))
+	err := on.adapt(ownVariables(a.Statement.Dialect))
 	if err != nil || selects == nil {
 		return s, err
 	}

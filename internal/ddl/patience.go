@@ -19,31 +19,43 @@ const (
 	longestWait = 30 * time.Second  // at a stretch
 )
 
+// A waiter waits for a change's locks, and for its turn.
+type waiter struct {
+	*progress
+	job    *job.Job
+	shards shardConns
+
+	started  time.Time
+	patience time.Duration // with locks
+	givesUp  time.Time     // on a shard that fails once the change is committed; zero until one does
+	hasTurn  bool
+}
+
 func isLockConflict(err error) bool {
 	code := wire.Code(err)
 	return code == mysql.ER_LOCK_WAIT_TIMEOUT || code == mysql.ER_LOCK_DEADLOCK
 }
 
 // isOverdue reports whether the change has run out of patience. One that cannot be undone has more.
-func (c *change) isOverdue() bool {
-	return time.Since(c.started) >= c.patience && (!c.isCommitted || c.hasGivenUp())
+func (w *waiter) isOverdue() bool {
+	return time.Since(w.started) >= w.patience && (!w.isCommitted || w.hasGivenUp())
 }
 
 // patiently repeats an attempt that fails for a lock, and that has then had no effect. Rounds count from 0.
-func (c *change) patiently(attempt func(round int) error) error {
+func (w *waiter) patiently(attempt func(round int) error) error {
 	unmark := func() {}
 	defer func() { unmark() }()
 	for round := 0; ; round++ {
-		if round == stalledRounds && c.hasTurn {
-			unmark = c.markStalled()
+		if round == stalledRounds && w.hasTurn {
+			unmark = w.markStalled()
 		}
-		err := c.stoppable(func() error { return attempt(round) })
+		err := w.stoppable(func() error { return attempt(round) })
 		if !isLockConflict(err) {
 			return err
-		} else if c.isOverdue() {
+		} else if w.isOverdue() {
 			return job.ErrLockTimeout
 		}
-		if err := c.Tx.CheckClient(); err != nil && !c.isCommitted {
+		if err := w.job.Tx.CheckClient(); err != nil && !w.isCommitted {
 			return err
 		}
 		time.Sleep(lockPause)
@@ -51,21 +63,21 @@ func (c *change) patiently(attempt func(round int) error) error {
 }
 
 // stoppable lets KILL end some work, unless it is too late to give the change up.
-func (c *change) stoppable(work func() error) error {
-	if c.isCommitted {
+func (w *waiter) stoppable(work func() error) error {
+	if w.isCommitted {
 		return work()
 	}
-	stopped := c.Tx.Context()
+	stopped := w.job.Tx.Context()
 	if stopped.Err() != nil {
 		return context.Cause(stopped)
 	}
 	ended := make(chan struct{})
 	var canceller guard.Group
-	var atRisk []*shardConn
+	var atRisk shardConns
 	canceller.Go(func() {
 		select {
 		case <-stopped.Done():
-			atRisk = c.cancelUntil(ended)
+			atRisk = w.shards.cancelUntil(ended)
 		case <-ended:
 		}
 	})
@@ -82,10 +94,11 @@ func (c *change) stoppable(work func() error) error {
 }
 
 // cancelUntil stops query after query. It returns the connections that a KILL may yet reach.
-func (c *change) cancelUntil(ended <-chan struct{}) (atRisk []*shardConn) {
+func (shards shardConns) cancelUntil(ended <-chan struct{}) (atRisk shardConns) {
 	for {
-		for _, on := range c.shards {
-			if isOver := on.Canceller()(); !isOver {
+		for _, on := range shards {
+			isOver := on.Canceller()()
+			if !isOver {
 				atRisk = append(atRisk, on)
 			}
 		}
@@ -95,4 +108,11 @@ func (c *change) cancelUntil(ended <-chan struct{}) (atRisk []*shardConn) {
 		case <-time.After(lockPause):
 		}
 	}
+}
+
+func (w *waiter) hasGivenUp() bool {
+	if w.givesUp.IsZero() {
+		w.givesUp = time.Now().Add(finishTimeout)
+	}
+	return time.Now().After(w.givesUp)
 }

@@ -19,38 +19,42 @@ func Program(j *job.Job, p *plan.Program) error {
 	if p.Purges {
 		shards = j.Plan.Database.All
 	}
-	return changeSchema(j, scope{shards: shards}, nil, func(c *change) error {
+	return changeSchema(j, scope{shards: shards}, nil, func(running *change) error {
+		c := programChange{running}
 		steps, earlier, err := c.programSteps(p)
 		if err != nil {
 			return err
 		}
 		for i, s := range steps {
-			err = c.runUnheld(s)
+			err = c.steps.runUnheld(s)
 			if err != nil {
-				return c.restorePrograms(p, steps[:i], earlier, c.explain(err, steps[i:]))
+				return c.restorePrograms(p, steps[:i], earlier, c.steps.explain(err, steps[i:]))
 			}
 		}
 		return nil
 	})
 }
 
+// A programChange is the making or dropping of a stored program while it runs.
+type programChange struct{ *change }
+
 // A storedProgram is one as SHOW CREATE gives it.
 type storedProgram struct{ mode, text, charset, collation string }
 
 // programSteps returns the steps, and the program of that name on each shard that has one. All but one shard
 // lose the old program first, so that an interrupted statement leaves it missing on some shards, but never different.
-func (c *change) programSteps(p *plan.Program) (steps []step, earlier map[*shardConn]*storedProgram, err error) {
+func (c programChange) programSteps(p *plan.Program) (steps []step, earlier map[*shardConn]*storedProgram, err error) {
 	earlier = map[*shardConn]*storedProgram{}
 	var purges []step
 	for _, on := range c.shards {
 		if len(c.shards) > 1 {
-			err = c.patiently(func(int) (err error) {
-				earlier[on], err = c.readProgram(on, p)
+			err = c.wait.patiently(func(int) (err error) {
+				earlier[on], err = on.readProgram(p)
 				return err
 			})
 		}
 		if err == nil && p.HasText && p.Shards.Has(on.number) {
-			err = c.checkHomeCollation(on, p)
+			err = on.checkHomeCollation(p)
 		}
 		if err != nil {
 			return nil, nil, err
@@ -70,8 +74,8 @@ func dropProgram(p *plan.Program) string {
 }
 
 // checkHomeCollation refuses a program whose strings would be of another kind than on the home shard. No clause can set their default.
-func (c *change) checkHomeCollation(on *shardConn, p *plan.Program) error {
-	home, own, err := c.collationsOf(on)
+func (on *shardConn) checkHomeCollation(p *plan.Program) error {
+	home, own, err := on.collationsOf()
 	if err != nil || home == own {
 		return err
 	}
@@ -80,10 +84,10 @@ func (c *change) checkHomeCollation(on *shardConn, p *plan.Program) error {
 }
 
 // readProgram returns nil if the shard has none of that name.
-func (c *change) readProgram(on *shardConn, p *plan.Program) (*storedProgram, error) {
-	variables := ownVariables(c.Statement.Dialect)
+func (on *shardConn) readProgram(p *plan.Program) (*storedProgram, error) {
+	variables := ownVariables(on.job.Statement.Dialect)
 	variables["character_set_results"] = "'binary'" // the text stays in the character set that it was sent in
-	err := c.adapt(on, variables)
+	err := on.adapt(variables)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +101,7 @@ func (c *change) readProgram(on *shardConn, p *plan.Program) (*storedProgram, er
 }
 
 // restorePrograms undoes some steps, and returns the cause, with any that it could not.
-func (c *change) restorePrograms(p *plan.Program, steps []step, earlier map[*shardConn]*storedProgram, cause error) error {
+func (c programChange) restorePrograms(p *plan.Program, steps []step, earlier map[*shardConn]*storedProgram, cause error) error {
 	var left []step
 	for _, s := range steps {
 		if c.restoreProgram(s.on, p, earlier[s.on]) != nil {
@@ -108,16 +112,16 @@ func (c *change) restorePrograms(p *plan.Program, steps []step, earlier map[*sha
 		return cause
 	}
 	e := *wire.AsError(cause)
-	e.Message = fmt.Sprintf("%s. The statement could not be undone on %s; drop the program and create it again", e.Message, c.places(left))
+	e.Message = fmt.Sprintf("%s. The statement could not be undone on %s; drop the program and create it again", e.Message, places(c.Plan.Database, left))
 	return &e
 }
 
-func (c *change) restoreProgram(on *shardConn, p *plan.Program, earlier *storedProgram) error {
-	err := cmp.Or(c.asClient(on, longestWait), on.Exec(dropProgram(p)))
+func (c programChange) restoreProgram(on *shardConn, p *plan.Program, earlier *storedProgram) error {
+	err := cmp.Or(c.steps.asClient(on, longestWait), on.Exec(dropProgram(p)))
 	if err != nil || earlier == nil {
 		return err
 	}
-	err = c.adapt(on, map[string]string{
+	err = on.adapt(map[string]string{
 		"sql_mode": sqltext.QuoteText(earlier.mode), "character_set_client": sqltext.QuoteText(earlier.charset),
 		"collation_connection": sqltext.QuoteText(earlier.collation),
 	})

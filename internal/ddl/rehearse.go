@@ -25,7 +25,7 @@ func (a *alteration) holdAndRehearse() error {
 	for _, on := range a.shards {
 		on.locks = nil
 	}
-	h := a.planHold(a.targets, a.remakesKeys())
+	h := a.hold.plan(a.targets, a.remakesKeys())
 	if a.isOnline() {
 		h.watched = nil
 	}
@@ -36,18 +36,18 @@ func (a *alteration) holdAndRehearse() error {
 		}
 		s := a.scratchFor(t)
 		a.copies, copies[t] = append(a.copies, s), s
-		err := a.patiently(func(int) error { return s.createLike() })
+		err := a.wait.patiently(func(int) error { return s.createLike() })
 		if err != nil {
 			return err
 		}
 		statements[t] = s.statement(a.plan)
 		t.on.locks = append(t.on.locks, s.name+" WRITE", s.name+" AS "+s.name+ownParent+" READ")
 	}
-	err := a.take(h)
+	err := a.hold.take(h)
 	if err != nil {
 		return err
 	}
-	return a.stoppable(func() error {
+	return a.wait.stoppable(func() error {
 		err := a.checkBans()
 		if err == nil {
 			err = a.checkIDsDiffer()
@@ -55,7 +55,7 @@ func (a *alteration) holdAndRehearse() error {
 		if err != nil {
 			return err
 		}
-		return a.onEach(doubtful, func(t *target) error {
+		return a.shards.onEach(doubtful, func(t *target) error {
 			if copies[t] == nil {
 				return a.checkStillEmpty(t)
 			}
@@ -65,9 +65,9 @@ func (a *alteration) holdAndRehearse() error {
 }
 
 func (a *alteration) checkBans() error {
-	return a.onEach(a.targets, func(t *target) error {
+	return a.shards.onEach(a.targets, func(t *target) error {
 		for _, b := range a.bans {
-			found, err := a.hasRowsWhere(t.on, t.name, b.condition)
+			found, err := t.on.hasRowsWhere(t.name, b.condition)
 			if found {
 				return b.refusal
 			} else if err != nil {
@@ -79,7 +79,7 @@ func (a *alteration) checkBans() error {
 }
 
 func (a *alteration) checkStillEmpty(t *target) error {
-	found, err := a.hasRowsWhere(t.on, t.name, "TRUE")
+	found, err := t.on.hasRowsWhere(t.name, "TRUE")
 	if found {
 		return errRowsHaveCome
 	}
@@ -113,9 +113,9 @@ func (a *alteration) mayBeValid(key schema.ForeignKey, changed *schema.Definitio
 
 // checkParents fails as a server does if some row of a changed copy would have no parent under a new foreign key.
 func (a *alteration) checkParents(s *scratch, key schema.ForeignKey) error {
-	parent := sqltext.QuoteName(a.parentAt(s.of, key))
+	parent := sqltext.QuoteName(s.of.parentAt(key))
 	from := parent
-	if strings.EqualFold(a.parentAt(s.of, key), s.of.name) {
+	if strings.EqualFold(s.of.parentAt(key), s.of.name) {
 		parent, from = s.name+ownParent, s.name+" AS "+s.name+ownParent
 	}
 	var known, equal []string
@@ -124,7 +124,7 @@ func (a *alteration) checkParents(s *scratch, key schema.ForeignKey) error {
 		known, equal = append(known, column+" IS NOT NULL"), append(equal, column+" = "+parent+"."+sqltext.QuoteName(key.ParentColumns[i]))
 	}
 	isOrphan := fmt.Sprintf("%s AND NOT EXISTS (SELECT 1 FROM %s WHERE %s)", strings.Join(known, " AND "), from, strings.Join(equal, " AND "))
-	found, err := a.hasRowsWhere(s.of.on, s.name, isOrphan)
+	found, err := s.of.on.hasRowsWhere(s.name, isOrphan)
 	if !found {
 		return err
 	}

@@ -31,12 +31,12 @@ func (t *target) relatives() []string {
 
 // findRelatives notes the foreign keys around each target. added are those that the targets are about to get.
 func (c *change) findRelatives(targets []*target, added []schema.ForeignKey) error {
-	return c.patiently(func(int) error {
+	return c.wait.patiently(func(int) error {
 		return cmp.Or(guard.Each(c.shards, func(_ int, on *shardConn) error {
-			keys, err := c.readReferences(on)
+			keys, err := on.readReferences()
 			for _, t := range targets {
 				if err == nil && t.on == on {
-					err = c.noteRelatives(t, keys, added)
+					err = t.noteRelatives(keys, added)
 				}
 			}
 			return err
@@ -44,7 +44,7 @@ func (c *change) findRelatives(targets []*target, added []schema.ForeignKey) err
 	})
 }
 
-func (c *change) noteRelatives(t *target, keys []reference, added []schema.ForeignKey) error {
+func (t *target) noteRelatives(keys []reference, added []schema.ForeignKey) error {
 	t.parents, t.children = nil, nil
 	var parents []string
 	for _, key := range keys {
@@ -56,10 +56,10 @@ func (c *change) noteRelatives(t *target, keys []reference, added []schema.Forei
 		}
 	}
 	for _, key := range added {
-		parents = append(parents, c.parentAt(t, key))
+		parents = append(parents, t.parentAt(key))
 	}
 	for _, parent := range parents {
-		definition, err := c.look(t.on, parent) // a key can outlive its parent
+		definition, err := t.on.look(parent) // a key can outlive its parent
 		if err != nil {
 			return err
 		} else if definition != "" {
@@ -70,17 +70,17 @@ func (c *change) noteRelatives(t *target, keys []reference, added []schema.Forei
 }
 
 // parentAt returns the physical table that a new foreign key of a target leads to.
-func (c *change) parentAt(t *target, key schema.ForeignKey) string {
-	if parent := c.Plan.Database.Table(key.Parent); parent.Split != nil {
+func (t *target) parentAt(key schema.ForeignKey) string {
+	if parent := t.on.job.Plan.Database.Table(key.Parent); parent.Split != nil {
 		return parent.NameAt(t.site)
 	}
 	return key.Parent
 }
 
 // readReferences returns the foreign keys that lead to a shard's tables.
-func (c *change) readReferences(on *shardConn) (keys []reference, err error) {
-	rows, err := c.ask(on, "SELECT TABLE_NAME, CONSTRAINT_NAME, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME, ORDINAL_POSITION "+
-		"FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA = DATABASE() AND REFERENCED_TABLE_SCHEMA = DATABASE() ORDER BY 1, 2, 5"+allRows)
+func (on *shardConn) readReferences() (keys []reference, err error) {
+	rows, err := on.ask("SELECT TABLE_NAME, CONSTRAINT_NAME, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME, ORDINAL_POSITION " +
+		"FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA = DATABASE() AND REFERENCED_TABLE_SCHEMA = DATABASE() ORDER BY 1, 2, 5" + allRows)
 	if err != nil {
 		return nil, err
 	}
@@ -91,18 +91,18 @@ func (c *change) readReferences(on *shardConn) (keys []reference, err error) {
 		last := &keys[len(keys)-1]
 		last.columns = append(last.columns, row[3])
 	}
-	strangers, err := c.readStrangers(on)
+	strangers, err := on.readStrangers()
 	return append(keys, strangers...), err
 }
 
 // readStrangers returns those from other databases, which only InnoDB's own list shows to an account without rights there.
-func (c *change) readStrangers(on *shardConn) (keys []reference, err error) {
+func (on *shardConn) readStrangers() (keys []reference, err error) {
 	view := "information_schema.INNODB_FOREIGN"
-	if c.Statement.Dialect.MariaDB {
+	if on.job.Statement.Dialect.MariaDB {
 		view = "information_schema.INNODB_SYS_FOREIGN"
 	}
-	rows, err := c.ask(on, "SELECT ID, SUBSTRING_INDEX(REF_NAME, '/', -1), REF_COL_NAME FROM "+view+" JOIN "+view+"_COLS USING (ID) "+
-		"WHERE SUBSTRING_INDEX(REF_NAME, '/', 1) = DATABASE() AND SUBSTRING_INDEX(FOR_NAME, '/', 1) != DATABASE() ORDER BY ID, POS"+allRows)
+	rows, err := on.ask("SELECT ID, SUBSTRING_INDEX(REF_NAME, '/', -1), REF_COL_NAME FROM " + view + " JOIN " + view + "_COLS USING (ID) " +
+		"WHERE SUBSTRING_INDEX(REF_NAME, '/', 1) = DATABASE() AND SUBSTRING_INDEX(FOR_NAME, '/', 1) != DATABASE() ORDER BY ID, POS" + allRows)
 	if backend.Blame(err) != nil { // any other error is for want of the grant PROCESS
 		return nil, err
 	}

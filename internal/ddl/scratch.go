@@ -38,13 +38,13 @@ func (c *change) scratchFor(t *target) *scratch {
 }
 
 // drop also removes one that an earlier statement has had to leave.
-func (s *scratch) drop() error { return s.exec(s.of.on, "DROP TABLE IF EXISTS "+s.name) }
+func (s *scratch) drop() error { return s.of.on.exec("DROP TABLE IF EXISTS " + s.name) }
 
 var checkInDefinition = regexp.MustCompile("(?m)^  CONSTRAINT `((?:[^`]|``)+)` CHECK ")
 
 // createLike makes it with the target's definition, and no rows.
 func (s *scratch) createLike() error {
-	err := cmp.Or(s.drop(), s.exec(s.of.on, "CREATE TABLE "+s.name+" LIKE "+sqltext.QuoteName(s.of.name)))
+	err := cmp.Or(s.drop(), s.of.on.exec("CREATE TABLE "+s.name+" LIKE "+sqltext.QuoteName(s.of.name)))
 	if err != nil || s.Statement.Dialect.MariaDB {
 		return err
 	}
@@ -64,7 +64,7 @@ func (s *scratch) copyRows(d *schema.Definition, limit string) (copied uint64, e
 		}
 	}
 	listed := strings.Join(columns, ", ")
-	err = s.exec(s.of.on, fmt.Sprintf("INSERT INTO %s (%s) SELECT %[2]s FROM %s %s", s.name, listed, sqltext.QuoteName(s.of.name), limit))
+	err = s.of.on.exec(fmt.Sprintf("INSERT INTO %s (%s) SELECT %[2]s FROM %s %s", s.name, listed, sqltext.QuoteName(s.of.name), limit))
 	return s.of.on.End.AffectedRows, err
 }
 
@@ -125,7 +125,7 @@ func (s *scratch) renameChecks(sql string) string {
 // alter runs such a statement, and returns how many rows the server has copied. An error has the names that the client knows.
 func (s *scratch) alter(sql, spelled string) (copied uint64, err error) {
 	on := s.of.on
-	err = s.asClient(on, min(s.patience, longestWait))
+	err = s.steps.asClient(on, min(s.wait.patience, longestWait))
 	if err == nil {
 		err = on.Exec(sql)
 	}

@@ -33,22 +33,22 @@ func (t *target) exists() bool { return t.before != "" }
 // targetsOf returns a table's physical tables. By month, those may be more than when the statement was planned.
 func (c *change) targetsOf(table *schema.Table, spelled string) ([]*target, error) {
 	found := make([][]*target, len(c.shards))
-	err := c.patiently(func(int) error {
+	err := c.wait.patiently(func(int) error {
 		return cmp.Or(guard.Each(c.shards, func(i int, on *shardConn) (err error) {
-			found[i], err = c.targetsOn(on, table, spelled)
+			found[i], err = on.targetsOn(table, spelled)
 			return err
 		})...)
 	})
 	return slices.Concat(found...), err
 }
 
-func (c *change) targetsOn(on *shardConn, table *schema.Table, spelled string) (targets []*target, err error) {
+func (on *shardConn) targetsOn(table *schema.Table, spelled string) (targets []*target, err error) {
 	for part := 0; table.Holders.Has(on.number) && (part < table.Parts() || table.ByMonth() && part < schema.MaxParts); part++ {
 		t := &target{table: table, on: on, site: schema.Site{Shard: on.number, Part: part}, name: spelled}
 		if table.Split != nil {
 			t.name = table.NameAt(t.site)
 		}
-		t.before, err = c.look(on, t.name)
+		t.before, err = on.look(t.name)
 		if err != nil {
 			return nil, err
 		} else if part >= table.Parts() && !t.exists() {
@@ -60,8 +60,8 @@ func (c *change) targetsOn(on *shardConn, table *schema.Table, spelled string) (
 }
 
 // onEach does something for some targets: for those of a shard in turn, and on all shards at once. It returns the first error.
-func (c *change) onEach(targets []*target, do func(*target) error) error {
-	return cmp.Or(guard.Each(c.shards, func(_ int, on *shardConn) (err error) {
+func (shards shardConns) onEach(targets []*target, do func(*target) error) error {
+	return cmp.Or(guard.Each(shards, func(_ int, on *shardConn) (err error) {
 		for _, t := range targets {
 			if err == nil && t.on == on {
 				err = do(t)
@@ -72,13 +72,13 @@ func (c *change) onEach(targets []*target, do func(*target) error) error {
 }
 
 // look returns a table's definition in logical names, or "" if it does not exist.
-func (c *change) look(on *shardConn, table string) (string, error) {
-	err := c.adapt(on, ownVariables(c.Statement.Dialect))
+func (on *shardConn) look(table string) (string, error) {
+	err := on.adapt(ownVariables(on.job.Statement.Dialect))
 	if err != nil {
 		return "", err
 	}
 	text, err := showCreate(on.Conn, table)
-	return c.Plan.Database.LogicalSQL(text, sqltext.Dialect{}), err
+	return on.job.Plan.Database.LogicalSQL(text, sqltext.Dialect{}), err
 }
 
 var counterOption = regexp.MustCompile(` AUTO_INCREMENT=\d+`)
@@ -95,8 +95,8 @@ func showCreate(conn *backend.Conn, table string) (string, error) {
 }
 
 // hasRowsWhere reports whether any row of a table meets a condition.
-func (c *change) hasRowsWhere(on *shardConn, table, condition string) (bool, error) {
-	rows, err := c.ask(on, "SELECT 1 FROM "+sqltext.QuoteName(table)+" WHERE "+condition+" LIMIT 1")
+func (on *shardConn) hasRowsWhere(table, condition string) (bool, error) {
+	rows, err := on.ask("SELECT 1 FROM " + sqltext.QuoteName(table) + " WHERE " + condition + " LIMIT 1")
 	return rows != nil, err
 }
 
@@ -110,21 +110,21 @@ func (c *change) checkAllExist(targets []*target, spelled string) error {
 		c.Plan.Database.Name, spelled, targets[i].on.Shard.Name)
 }
 
-// stepAt returns the step that runs the client's statement on a target. It has had its effect once the definition is another.
-func (c *change) stepAt(t *target, sql plan.Template) step {
-	return step{on: t.on, table: t.name, query: cloned(c.QueryAt(sql, t.site)), hasHappened: func() (bool, error) {
-		now, err := c.look(t.on, t.name)
+// step returns the step that runs the client's statement on a target. It has had its effect once the definition is another.
+func (t *target) step(sql plan.Template) step {
+	return step{on: t.on, table: t.name, query: cloned(t.on.job.QueryAt(sql, t.site)), hasHappened: func() (bool, error) {
+		now, err := t.on.look(t.name)
 		return now != t.before, err
 	}}
 }
 
 // renameIndexes gives logical names to the indexes that a server has named after a part's foreign keys, as statements use one name for all parts.
-func (c *change) renameIndexes(t *target) error {
-	indexes, err := c.ask(t.on, "SELECT DISTINCT CAST(INDEX_NAME AS BINARY) FROM information_schema.STATISTICS "+
-		"WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = "+sqltext.QuoteText(t.name)+allRows)
+func (t *target) renameIndexes() error {
+	indexes, err := t.on.ask("SELECT DISTINCT CAST(INDEX_NAME AS BINARY) FROM information_schema.STATISTICS " +
+		"WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = " + sqltext.QuoteText(t.name) + allRows)
 	for _, row := range indexes {
-		if logical := c.Plan.Database.LogicalConstraint(row[0]); err == nil && logical != row[0] {
-			err = c.exec(t.on, "ALTER TABLE "+sqltext.QuoteName(t.name)+" RENAME INDEX "+sqltext.QuoteName(row[0])+" TO "+sqltext.QuoteName(logical))
+		if logical := t.on.job.Plan.Database.LogicalConstraint(row[0]); err == nil && logical != row[0] {
+			err = t.on.exec("ALTER TABLE " + sqltext.QuoteName(t.name) + " RENAME INDEX " + sqltext.QuoteName(row[0]) + " TO " + sqltext.QuoteName(logical))
 		}
 	}
 	return err

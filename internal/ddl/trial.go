@@ -67,7 +67,7 @@ func (c *change) tryOut(d *plan.Define, r *trial) (err error) {
 	r.copies = rows > 0
 	r.after, r.textAfter, err = s.describe()
 	if err == nil && d.UsesDefaults {
-		r.traits, err = c.traitsOf(t.on, s.name)
+		r.traits, err = t.on.traitsOf(s.name)
 	}
 	return err
 }
@@ -75,7 +75,7 @@ func (c *change) tryOut(d *plan.Define, r *trial) (err error) {
 var scratchNames = regexp.MustCompile("CONSTRAINT `(?:[^`]|``)+`|" + plan.TrialTable + `\w*|(?m:,$)`)
 
 func (s *scratch) describe() (d *schema.Definition, text string, err error) {
-	text, err = s.look(s.of.on, s.name)
+	text, err = s.of.on.look(s.name)
 	if err != nil {
 		return nil, "", err
 	}

@@ -18,18 +18,19 @@ const stalledRounds = 3
 
 var errStalledTurn = errors.New("the change whose turn it is has stalled")
 
-func (c *change) turnLock(suffix string) string {
-	return sqltext.QuoteText(schema.ChangeLockName(c.shards[schema.Home].Shard.Identity().Cluster) + suffix)
+func (w *waiter) turnLock(suffix string) string {
+	return sqltext.QuoteText(schema.ChangeLockName(w.shards[schema.Home].Shard.Identity().Cluster) + suffix)
 }
 
-func (c *change) stalledLock() string { return c.turnLock(":stalled") }
+func (w *waiter) stalledLock() string { return w.turnLock(":stalled") }
 
-func (c *change) inTurn(apply func(*change) error) error {
-	home := c.shards[schema.Home].Conn
-	defer releaseNamed(home, c.turnLock(""))
-	err := c.patiently(func(int) error {
-		err := takeNamed(home, "GET_LOCK("+c.turnLock("")+", 1)")
-		if isLockConflict(err) && c.Held.Locked != nil && isLockConflict(takeNamed(home, "IS_FREE_LOCK("+c.stalledLock()+")")) {
+// inTurn waits for the turn, and keeps it while apply runs.
+func (w *waiter) inTurn(apply func() error) error {
+	home := w.shards[schema.Home].Conn
+	defer releaseNamed(home, w.turnLock(""))
+	err := w.patiently(func(int) error {
+		err := takeNamed(home, "GET_LOCK("+w.turnLock("")+", 1)")
+		if isLockConflict(err) && w.job.Held.Locked != nil && isLockConflict(takeNamed(home, "IS_FREE_LOCK("+w.stalledLock()+")")) {
 			return errStalledTurn
 		}
 		return err
@@ -42,13 +43,13 @@ func (c *change) inTurn(apply func(*change) error) error {
 	case err != nil:
 		return err
 	}
-	c.hasTurn = true
-	return apply(c)
+	w.hasTurn = true
+	return apply()
 }
 
 // markStalled tells those who wait for the turn that the change cannot get its locks, until unmark is called.
-func (c *change) markStalled() (unmark func()) {
-	home := c.shards[schema.Home].Conn
-	_ = takeNamed(home, "GET_LOCK("+c.stalledLock()+", 0)") // the next attempt finds out about a lost connection
-	return func() { releaseNamed(home, c.stalledLock()) }
+func (w *waiter) markStalled() (unmark func()) {
+	home := w.shards[schema.Home].Conn
+	_ = takeNamed(home, "GET_LOCK("+w.stalledLock()+", 0)") // the next attempt finds out about a lost connection
+	return func() { releaseNamed(home, w.stalledLock()) }
 }

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -13,6 +15,8 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
+	"shardgate/internal/job"
+	"shardgate/internal/schema"
 	"shardgate/internal/session"
 	"shardgate/internal/wire"
 )
@@ -33,29 +37,41 @@ type step struct {
 	copied        uint64 // the rows that it says it has
 }
 
+// A runner runs a change's steps, and carries on with those that fail by their server's fault.
+type runner struct {
+	*progress
+	job     *job.Job
+	shards  shardConns
+	wait    *waiter
+	intents *intentLog
+	hold    *holder
+
+	variables map[string]string // of the session whose change it completes
+}
+
 // run runs a step, which waits for a lock no longer than given. The client hears the reply to the first, and further warnings.
-func (c *change) run(s step, wait time.Duration) error {
-	hasReplied := slices.ContainsFunc(c.done, func(done step) bool { return !done.isPreparatory })
+func (r *runner) run(s step, wait time.Duration) error {
+	hasReplied := slices.ContainsFunc(r.done, func(done step) bool { return !done.isPreparatory })
 	if hasReplied || s.isPreparatory {
-		warnings, err := c.runQuietly(&s, wait)
+		warnings, err := r.runQuietly(&s, wait)
 		if err == nil {
-			c.noteDone(s, warnings)
+			r.noteDone(s, warnings)
 		}
 		return err
 	}
-	err := c.asClient(s.on, wait)
+	err := r.asClient(s.on, wait)
 	if err == nil {
-		err = c.Relay(s.on.Conn, s.query)
+		err = r.job.Relay(s.on.Conn, s.query)
 	}
 	if err == nil {
-		s.copied = c.AffectedRows
-		c.noteDone(s, session.Diagnostics{})
+		s.copied = r.job.AffectedRows
+		r.noteDone(s, session.Diagnostics{})
 	}
 	return err
 }
 
-func (c *change) runQuietly(s *step, wait time.Duration) (warnings session.Diagnostics, err error) {
-	err = c.asClient(s.on, wait)
+func (r *runner) runQuietly(s *step, wait time.Duration) (warnings session.Diagnostics, err error) {
+	err = r.asClient(s.on, wait)
 	if err == nil {
 		_, err = s.on.Fetch(s.query)
 	}
@@ -68,39 +84,39 @@ func (c *change) runQuietly(s *step, wait time.Duration) (warnings session.Diagn
 }
 
 // noteDone keeps the warnings that are about this shard's rows, and leaves out those that every shard gives.
-func (c *change) noteDone(s step, warnings session.Diagnostics) {
-	c.done = append(c.done, s)
-	earlier := c.Diagnostics.Conditions
+func (r *runner) noteDone(s step, warnings session.Diagnostics) {
+	r.done = append(r.done, s)
+	earlier := r.job.Diagnostics.Conditions
 	for _, warning := range warnings.Conditions {
 		if s.copied > 0 && !slices.Contains(earlier, warning) {
-			c.Diagnostics.Add(warning)
+			r.job.Diagnostics.Add(warning)
 		}
 	}
 }
 
 // applyHeld runs steps whose tables are held: the first alone, and if that succeeds, those of all shards at once.
-func (c *change) applyHeld(steps []step) error {
+func (r *runner) applyHeld(steps []step) error {
 	if len(steps) == 0 {
 		return nil
 	}
-	err := c.checkReady()
+	err := checkReady(r.job, r.shards)
 	if err != nil {
 		return err
 	}
-	err = c.run(steps[0], longestWait)
+	err = r.run(steps[0], longestWait)
 	if err != nil && steps[0].on.Lost() {
-		err = c.resolve(steps[0], err)
+		err = r.resolve(steps[0], err)
 	}
 	if err != nil {
-		return c.explain(err, steps[:1])
+		return r.explain(err, steps[:1])
 	}
-	c.isCommitted = true
+	r.isCommitted = true
 	rest := steps[1:]
 	warnings, failures := make([]session.Diagnostics, len(rest)), make([]error, len(rest))
-	guard.Each(c.shards, func(_ int, on *shardConn) error {
+	guard.Each(r.shards, func(_ int, on *shardConn) error {
 		for i := range rest {
 			if rest[i].on == on {
-				warnings[i], failures[i] = c.runQuietly(&rest[i], longestWait)
+				warnings[i], failures[i] = r.runQuietly(&rest[i], longestWait)
 			}
 		}
 		return nil
@@ -108,44 +124,37 @@ func (c *change) applyHeld(steps []step) error {
 	var lacking []step
 	for i, s := range rest {
 		if failures[i] == nil {
-			c.noteDone(s, warnings[i])
+			r.noteDone(s, warnings[i])
 			continue
 		}
-		failures[i] = c.carryOn(s, failures[i])
+		failures[i] = r.carryOn(s, failures[i])
 		if failures[i] != nil {
 			lacking = append(lacking, s)
 		}
 	}
-	return c.explain(cmp.Or(failures...), lacking)
+	return r.explain(cmp.Or(failures...), lacking)
 }
 
 // meetRefusal runs a first step that a foreign key forbids, for the server's own error, and otherwise returns the rest.
 // It needs no intent, and one that it left could never be completed.
-func (c *change) meetRefusal(steps []step) (rest []step, err error) {
-	err = c.run(steps[0], longestWait)
-	c.isCommitted = err == nil
+func (r *runner) meetRefusal(steps []step) (rest []step, err error) {
+	err = r.run(steps[0], longestWait)
+	r.isCommitted = err == nil
 	return steps[1:], err
 }
 
 // checkReady is the last chance to give a change up.
-func (c *change) checkReady() error {
-	if stopped := c.Tx.Context(); stopped.Err() != nil {
+func checkReady(j *job.Job, shards shardConns) error {
+	if stopped := j.Tx.Context(); stopped.Err() != nil {
 		return context.Cause(stopped)
 	}
-	return cmp.Or(guard.Each(c.shards, func(_ int, on *shardConn) error { return on.Ping() })...)
-}
-
-func (c *change) hasGivenUp() bool {
-	if c.givesUp.IsZero() {
-		c.givesUp = time.Now().Add(finishTimeout)
-	}
-	return time.Now().After(c.givesUp)
+	return cmp.Or(guard.Each(shards, func(_ int, on *shardConn) error { return on.Ping() })...)
 }
 
 // resolve is carryOn for a step whose reply was lost, while nothing else stands.
-func (c *change) resolve(s step, failure error) error {
-	failure = c.carryOn(s, failure)
-	c.isInDoubt = mayPass(failure) || errors.Is(failure, errSuperseded)
+func (r *runner) resolve(s step, failure error) error {
+	failure = r.carryOn(s, failure)
+	r.isInDoubt = mayPass(failure) || errors.Is(failure, errSuperseded)
 	return failure
 }
 
@@ -153,25 +162,25 @@ func (c *change) resolve(s step, failure error) error {
 func mayPass(err error) bool { return backend.Blame(err) != nil || isLockConflict(err) }
 
 // carryOn tries a step again for as long as it fails by its server's fault, or for a lock.
-func (c *change) carryOn(s step, failure error) error {
+func (r *runner) carryOn(s step, failure error) error {
 	for tries := 0; mayPass(failure); tries++ {
-		if c.hasGivenUp() {
+		if r.wait.hasGivenUp() {
 			break
 		}
 		if tries > 0 {
 			time.Sleep(lockPause)
 		}
-		failure = c.retry(s)
+		failure = r.retry(s)
 	}
 	return failure
 }
 
-func (c *change) retry(s step) (err error) {
+func (r *runner) retry(s step) (err error) {
 	if s.on.Lost() || s.on.Backend != s.on.Shard.Primary() {
-		err = c.reconnect(s.on)
+		err = s.on.reconnect()
 	}
 	if err == nil && !s.on.isLocked {
-		err = c.holdAgain(s.on)
+		err = r.holdAgain(s.on)
 	}
 	hasHappened := false
 	if err == nil && s.hasHappened != nil {
@@ -180,51 +189,38 @@ func (c *change) retry(s step) (err error) {
 	if err != nil {
 		return err
 	} else if hasHappened {
-		c.noteDone(s, session.Diagnostics{})
+		r.noteDone(s, session.Diagnostics{})
 		return nil
 	}
-	return c.run(s, time.Second)
+	return r.run(s, time.Second)
 }
 
 // holdAgain takes the locks that were lost with a connection, which also waits for a step that its server is still at.
 // Whoever takes a change over needs those locks too, so nobody can once this has found that nobody has.
-func (c *change) holdAgain(on *shardConn) error {
-	err := cmp.Or(c.adapt(on, ownVariables(c.Statement.Dialect)), on.lock())
+func (r *runner) holdAgain(on *shardConn) error {
+	err := cmp.Or(on.adapt(ownVariables(r.job.Statement.Dialect)), on.lock())
 	if err != nil && wire.Code(err) != mysql.ER_NO_SUCH_TABLE { // as after DROP
 		return err
 	}
-	err = checkStanding(c.Job, c.stored...)
+	err = checkStanding(r.job, r.intents.stored...)
 	if err != nil {
-		unlockAll([]*shardConn{on})
+		unlockAll(shardConns{on})
 	}
 	return err
 }
 
-// reconnect replaces a connection, and ends it on its server too, which may not have noticed the loss.
-func (c *change) reconnect(on *shardConn) error {
-	kill := on.Interrupt()
-	on.Close()
-	kill() // if the server is down, it has ended already
-	on.isLocked = false
-	conn, err := c.Tx.BorrowApart(on.Shard, backend.Need{Settings: c.Session.Settings, FoundRows: c.Session.FoundRows, Catalog: c.Snapshot.Version})
-	if err != nil {
-		return err
-	}
-	on.Conn, c.replacement = conn, append(c.replacement, conn)
-	return nil
-}
-
 // explain adds to an error what stands, unless that is nothing.
-func (c *change) explain(err error, lacking []step) error {
-	if err == nil || errors.Is(err, errSuperseded) || !c.isCommitted && !c.isInDoubt && !lacking[0].on.Lost() {
+func (r *runner) explain(err error, lacking []step) error {
+	if err == nil || errors.Is(err, errSuperseded) || !r.isCommitted && !r.isInDoubt && !lacking[0].on.Lost() {
 		return err
 	}
 	e := *wire.AsError(err)
-	if c.isCommitted {
+	if r.isCommitted {
 		e.Message = fmt.Sprintf("%s. The statement has succeeded on %s, but not on %s; remove the cause and run it again to complete it",
-			e.Message, c.places(c.done), c.places(lacking))
+			e.Message, places(r.job.Plan.Database, r.done), places(r.job.Plan.Database, lacking))
 	} else {
-		e.Message = fmt.Sprintf("%s. The statement may have succeeded on %s, and has changed nothing else; run it again", e.Message, c.places(lacking[:1]))
+		e.Message = fmt.Sprintf("%s. The statement may have succeeded on %s, and has changed nothing else; run it again",
+			e.Message, places(r.job.Plan.Database, lacking[:1]))
 	}
 	if isLockConflict(err) { // a client would take that to mean that nothing has changed
 		e.Code, e.State = mysql.ER_UNKNOWN_ERROR, mysql.DEFAULT_MYSQL_STATE
@@ -233,15 +229,27 @@ func (c *change) explain(err error, lacking []step) error {
 }
 
 // places names the shards of some steps, and the parts where a table is split.
-func (c *change) places(steps []step) string {
+func places(d *schema.Database, steps []step) string {
 	var names []string
 	for _, s := range steps {
 		name := s.on.Shard.Name
-		if table := c.Plan.Database.SplitTableOf(s.table); table != nil {
+		if table := d.SplitTableOf(s.table); table != nil {
 			name += "/" + s.table
 		}
 		names = append(names, name)
 	}
 	slices.Sort(names)
 	return strings.Join(slices.Compact(names), ", ")
+}
+
+// asClient readies a connection for the client's SQL, which then waits for a lock no longer than given.
+func (r *runner) asClient(on *shardConn, wait time.Duration) error {
+	seconds := strconv.Itoa(max(1, int(wait.Seconds())))
+	changes := map[string]string{"lock_wait_timeout": seconds, "innodb_lock_wait_timeout": seconds}
+	maps.Copy(changes, r.variables)
+	changes["sql_quote_show_create"] = "1" // by which a server writes out the text of a view
+	if r.job.Statement.Dialect.MariaDB && r.isCommitted {
+		changes["max_statement_time"] = "0"
+	}
+	return on.adapt(changes)
 }
