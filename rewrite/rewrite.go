@@ -62,6 +62,7 @@ func buildOrGather(s *sqltext.Statement, catalog *schema.Catalog, session *sessi
 
 func build(b *draft.Builder) (*plan.Plan, error) {
 	defer b.ReleaseParsers()
+	b.Build = build
 	if err := screen.CheckText(b); err != nil {
 		return nil, err
 	}
@@ -85,8 +86,16 @@ func planAction(b *draft.Builder) (plan.Action, error) {
 		return command.Admin(b)
 	case b.HasPhrase(0, "DROP", "PREPARE"):
 		return command.Dynamic(b)
+	case b.IsCompound():
+		return command.Compound(b)
 	case b.Is(0, "("):
 		return planQuery(b)
+	}
+	if b.Is(0, "INSERT", "REPLACE", "UPDATE", "DELETE") {
+		action, err := dml.ThroughView(b)
+		if action != nil || err != nil {
+			return action, err
+		}
 	}
 	switch verb := strings.ToUpper(b.Name(0)); verb {
 	case "SELECT", "WITH", "TABLE", "VALUES", "DO", "UPDATE", "DELETE":

@@ -95,6 +95,7 @@ func create(d *schema.Database, statement string) {
 		}
 	}
 	t := d.Table(definition.Name).With(definition)
+	t.ViewWrites.Allowed = !strings.Contains(definition.Query, "group by")
 	d.Tables[definition.Name] = t
 	if t.Split != nil {
 		d.Splits = append(d.Splits, t)

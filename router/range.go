@@ -72,7 +72,7 @@ func (r ranges) predicate(key keySQL, shard int) string {
 		if entry.owner != shard {
 			continue
 		}
-		arm := key.column + " IS NOT NULL"
+		arm := "NOT (" + key.column + " <=> NULL)" // under a NOT, IS NOT NULL becomes IS NULL, which a zero date passes
 		if i > 0 {
 			arm += " AND " + key.column + " >= " + r[i-1].below.literal()
 		}

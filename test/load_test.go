@@ -85,7 +85,7 @@ func TestLoadDataIsAtomic(t *testing.T) {
 		g.connect("multiStatements=true").exec("BEGIN; " + file(t, lines.String()) + "INTO TABLE t; DELETE FROM t WHERE id < 999; COMMIT")
 		_, _ = raw.query("BEGIN") // the count tells
 		_, _ = raw.query("DELETE FROM t WHERE id = 999")
-		fails(lines.String()+"x\t\t1\n", "this value of id")
+		fails(lines.String()+"x\t\t1\n", "at row 5001")
 		_, _ = raw.query("COMMIT")
 		c.expect("4000", "SELECT COUNT(*) FROM t")
 

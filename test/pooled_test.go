@@ -315,21 +315,25 @@ func TestChecksThatOneSessionLiftsHoldForTheNext(t *testing.T) {
 
 func TestStoredCodeThatNoPlanFollowsLeavesNothingBehind(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
-		c := s.cluster(t, "t: {key: id, algorithm: mod}\nu: {key: id, algorithm: mod}\nharmless: {key: id, algorithm: mod}", s.servers[0])
+		c := s.cluster(t, "t: {key: id, algorithm: mod}\nu: {key: id, algorithm: mod}\nv: {global: true}\nharmless: {key: id, algorithm: mod}", s.servers[0])
 		c.extra = "pool: {max_connections: 1}"
 		_, err := s.servers[0].Root.Exec(strings.ReplaceAll(`CREATE TABLE db.t (id INT PRIMARY KEY, note VARCHAR(9));
 			CREATE TABLE db.u LIKE db.t;
+			CREATE TABLE db.v LIKE db.t;
 			CREATE TABLE db.harmless LIKE db.t;
 			CREATE TRIGGER db.tells BEFORE INSERT ON db.t FOR EACH ROW SET @secret = NEW.note;
 			CREATE DEFINER = `+sandbox.User+`@'127.0.0.1' PROCEDURE db.lift() SET foreign_key_checks = 0;
 			CREATE TRIGGER db.lifts BEFORE UPDATE ON db.u FOR EACH ROW CALL lift();
+			CREATE TRIGGER db.peeks BEFORE DELETE ON db.v FOR EACH ROW SET @secret = (SELECT note FROM db.u);
 			INSERT INTO db.u VALUES (1, 'a');
 			CREATE TRIGGER db.signs BEFORE INSERT ON db.harmless FOR EACH ROW SET NEW.note = @author`, "db.", c.schema(0)+"."))
 		must(t, err)
 		g := c.serve()
 		writer, stranger := g.connect(), g.connect()
-		writer.fails(refused, "INSERT INTO t VALUES (1, 'private')", "trigger")
-		writer.fails(refused, "UPDATE u SET note = 'b' WHERE id = 1", "trigger")
+		writer.exec("INSERT INTO t VALUES (1, 'private')")
+		writer.expect("private", "SELECT @secret")
+		writer.fails(refused, "UPDATE u SET note = 'b' WHERE id = 1", "system variable")
+		writer.fails(refused, "DELETE FROM v", "trigger")
 		stranger.expect("NULL 1", "SELECT @secret, @@foreign_key_checks")
 		writer.exec("SET @author = 'me'", "INSERT INTO harmless (id) VALUES (1)")
 		writer.expect("me", "SELECT note FROM harmless")

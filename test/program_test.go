@@ -60,8 +60,8 @@ func TestStoredPrograms(t *testing.T) {
 		for sql, reason := range map[string]string{
 			"CREATE PROCEDURE p() SELECT * FROM orders": "orders is on several shards", "CREATE PROCEDURE p() DELETE FROM products": "products is on several shards",
 			"CREATE PROCEDURE p() SELECT * FROM notes, flags": "on several shards", "CREATE PROCEDURE p() SELECT USER()": "USER()",
-			"CREATE TRIGGER x AFTER DELETE ON orders FOR EACH ROW DO 1": "on several shards", "CREATE TRIGGER x AFTER DELETE ON notes FOR EACH ROW DELETE FROM log": "on several shards",
-			"CREATE PROCEDURE p(n INT) KILL (n)": "KILL", "CREATE PROCEDURE p() DESCRIBE notes": "DESCRIBE", "CREATE PROCEDURE p() SELECT ROW_COUNT()": "ROW_COUNT()",
+			"CREATE TRIGGER x AFTER DELETE ON notes FOR EACH ROW DELETE FROM log": "not on all the shards",
+			"CREATE PROCEDURE p(n INT) KILL (n)":                                  "KILL", "CREATE PROCEDURE p() DESCRIBE notes": "DESCRIBE", "CREATE PROCEDURE p() SELECT ROW_COUNT()": "ROW_COUNT()",
 			"CREATE PROCEDURE p() BEGIN DECLARE time_zone CURSOR FOR SELECT 1; SET time_zone = '+01:00'; END": "system variable",
 			"CREATE FUNCTION f() RETURNS INT NO SQL RETURN FOUND_ROWS()":                                      "FOUND_ROWS()",
 			"CREATE FUNCTION f() RETURNS INT BEGIN DELETE FROM log; RETURN 1; END":                            "writes", "SELECT noted() FROM orders": "stored functions",

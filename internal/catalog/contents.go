@@ -18,13 +18,14 @@ const readTimeout = 30 * time.Second
 
 // contents is what the shards say they hold. Names are in lower case.
 type contents struct {
-	model    string                                   // the shard that stands for all, for tables that all have
-	tables   map[string]map[string]*schema.Definition // by shard, then by name
-	columns  map[string][][]string                    // by table: each list of columns that some shard has
-	views    map[string]string                        // the SQL of the home shard's views
-	programs map[schema.ProgramName]schema.Program
-	locked   map[string]bool
-	schemas  map[string]bool
+	model      string                                   // the shard that stands for all, for tables that all have
+	tables     map[string]map[string]*schema.Definition // by shard, then by name
+	columns    map[string][][]string                    // by table: each list of columns that some shard has
+	views      map[string]string                        // the SQL of the home shard's views
+	viewWrites map[string]schema.ViewWrites
+	programs   map[schema.ProgramName]schema.Program
+	locked     map[string]bool
+	schemas    map[string]bool
 }
 
 // An inventory is what a refresh has read of the shards' tables and settings.
@@ -42,7 +43,8 @@ func (iv *inventory) readContents(ctx context.Context) error {
 	defer cancel()
 	c := &contents{
 		model: iv.leader().Name, tables: map[string]map[string]*schema.Definition{},
-		views: map[string]string{}, programs: map[schema.ProgramName]schema.Program{}, locked: map[string]bool{}, schemas: map[string]bool{},
+		views: map[string]string{}, viewWrites: map[string]schema.ViewWrites{},
+		programs: map[schema.ProgramName]schema.Program{}, locked: map[string]bool{}, schemas: map[string]bool{},
 	}
 	iv.contents = c
 	needed := map[string]bool{c.model: true}
@@ -113,8 +115,9 @@ func (c *contents) read(ctx context.Context, shard *backend.Shard) (err error) {
 		args  []any
 		use   func(row []string)
 	}{
-		{"SELECT TABLE_NAME, VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ?", database, func(row []string) {
+		{"SELECT TABLE_NAME, VIEW_DEFINITION, IS_UPDATABLE, CHECK_OPTION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ?", database, func(row []string) {
 			c.views[strings.ToLower(row[0])] = withoutQualifier(row[1], shard.Primary().Schema)
+			c.viewWrites[strings.ToLower(row[0])] = schema.ViewWrites{Allowed: row[2] == "YES", Checked: row[3] != "NONE"}
 		}},
 		{"SELECT SCHEMA_NAME FROM information_schema.SCHEMATA", nil, func(row []string) { c.schemas[strings.ToLower(row[0])] = true }},
 		{"SELECT ROUTINE_TYPE, ROUTINE_NAME, '' FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ?", database, addProgram},
@@ -145,6 +148,7 @@ func (c *contents) readProgram(ctx context.Context, shard *backend.Shard, kind, 
 	}
 	err := backend.EachRow(ctx, shard.Control(), "SHOW CREATE "+kind+" "+shard.Table(name), nil, func(row []string) {
 		program.Mode, program.SQLMode, program.Text = sqltext.ParseMode(row[1])|sqltext.UTF8, row[1], row[2]
+		program.Charset, _, _ = strings.Cut(collationName(row[5]), "_")
 	})
 	c.programs[key] = program
 	if backend.ErrorNumber(err) != 0 { // it stays hidden
@@ -186,7 +190,7 @@ func (c *contents) disableViews(d *schema.Database) {
 	for name, text := range c.views {
 		c.views[name] = d.LogicalSQL(text, sqltext.Dialect{})
 		if d.Tables[name] != nil {
-			d.Tables[name].ViewText = c.views[name]
+			d.Tables[name].ViewText, d.Tables[name].ViewWrites = c.views[name], c.viewWrites[name]
 		}
 	}
 	for again := true; again; {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -142,14 +141,13 @@ func (c *Cluster) makeMonthsOn(ctx context.Context, index int, t *schema.Table, 
 // exactDefinitions makes SHOW CREATE TABLE and CREATE TABLE agree, in whatever order tables are made.
 const exactDefinitions = "SET sql_mode = 'NO_ENGINE_SUBSTITUTION', time_zone = '+00:00', sql_quote_show_create = 1, foreign_key_checks = 0"
 
-var counterOption = regexp.MustCompile(`(\n\) ENGINE=\w+) AUTO_INCREMENT=\d+`)
-
 // showCreate returns the SQL for a physical table, in logical names. It changes the connection's settings.
 func showCreate(ctx context.Context, conn *sql.Conn, shard *backend.Shard, d *schema.Database, table string) (create string, err error) {
 	if _, err = conn.ExecContext(ctx, exactDefinitions); err == nil {
 		err = conn.QueryRowContext(ctx, "SHOW CREATE TABLE "+shard.Table(table)).Scan(new(string), &create)
 	}
-	return d.LogicalSQL(counterOption.ReplaceAllString(create, "$1"), sqltext.Dialect{}), err
+	create, _ = sqltext.CutCounter(create)
+	return d.LogicalSQL(create, sqltext.Dialect{}), err
 }
 
 // createOn runs such SQL on a shard, and changes the connection's settings too.

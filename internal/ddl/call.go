@@ -7,7 +7,9 @@ import (
 
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
+	"shardgate/internal/schema"
 	"shardgate/internal/wire"
+	"shardgate/internal/write"
 	"shardgate/xa"
 )
 
@@ -18,6 +20,10 @@ func Call(j *job.Job, call *plan.Call) error {
 	if call.Controls && (j.Session.InTransaction || !j.Session.Autocommit) {
 		return wire.Refuse("this procedure inside a transaction", "its COMMIT or ROLLBACK would reach one shard only", "call it in autocommit")
 	}
+	shard, err := shardOf(j, call)
+	if err != nil {
+		return err
+	}
 	use := xa.Share
 	if call.Writes {
 		use = xa.Write
@@ -25,7 +31,7 @@ func Call(j *job.Job, call *plan.Call) error {
 	if call.Controls {
 		j.Tx.DropNext(true, true)
 	}
-	conns, err := j.Enter([]int{call.Shard}, use)
+	conns, err := j.Enter([]int{shard}, use)
 	if err != nil {
 		return err
 	}
@@ -43,4 +49,40 @@ func Call(j *job.Job, call *plan.Call) error {
 		err = wire.Errorf(mysql.ER_LOCK_DEADLOCK, "Deadlock found in the procedure, whose handler has hidden it; try restarting transaction")
 	}
 	return j.Tx.Leave(err)
+}
+
+// shardOf returns the shard that has the rows which a procedure needs.
+func shardOf(j *job.Job, call *plan.Call) (int, error) {
+	key := call.Key
+	if key == nil {
+		return call.Shard, nil
+	}
+	shard, isPlaced := placeArgument(key, j.Constant(key.Value))
+	if !isPlaced && key.IsRepeatable {
+		question := plan.Question{Column: key.Parameter}
+		j.Append(&question.Value, plan.Source(key.Value))
+		answers, err := write.Evaluate(j, []plan.Question{question})
+		if err != nil {
+			return 0, err
+		}
+		shard, isPlaced = placeArgument(key, answers[0])
+	}
+	if !isPlaced {
+		return 0, wire.Refuse("this argument for "+key.Parameter.Name, "it is the shard key of the procedure's statements, and leads to no one shard",
+			"give a plain value that the key can have")
+	}
+	return shard, nil
+}
+
+// placeArgument reports false unless all the procedure's tables put a value on one shard, also those whose keys are too small for it.
+func placeArgument(key *plan.CallKey, value schema.Constant) (shard int, isPlaced bool) {
+	var shards schema.ShardSet
+	for _, t := range key.Tables {
+		shard, err := t.Place(key.Parameter.Fit(value))
+		if err != nil {
+			return 0, false
+		}
+		shards.Add(shard)
+	}
+	return shards.First(), shards.Len() == 1
 }

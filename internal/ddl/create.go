@@ -20,6 +20,7 @@ type creation struct{ *change }
 
 // create makes the physical tables that are missing. If it cannot make all, or not alike, it drops those that it has made.
 func (c creation) create(d *plan.Define, targets []*target) error {
+	targets = withModelFirst(d, targets)
 	err := c.wait.patiently(func(int) error { return c.tryOutNew(d, targets[0]) })
 	if err != nil {
 		return err
@@ -55,7 +56,7 @@ func (c creation) createMissing(d *plan.Define, targets []*target) error {
 		if t.exists() {
 			continue
 		}
-		isMade, err := c.createAt(t, d)
+		isMade, err := c.createAt(t, d, targets)
 		if isMade {
 			made, model = append(made, t), cmp.Or(model, t)
 		}
@@ -83,7 +84,32 @@ func (c creation) hide(d *plan.Define) error {
 	return err
 }
 
-func (c creation) createAt(t *target, d *plan.Define) (isMade bool, err error) {
+// withModelFirst starts with the targets that can run the statement itself.
+func withModelFirst(d *plan.Define, targets []*target) []*target {
+	others := slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return d.Model.Has(t.on.number) })
+	models := slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return !d.Model.Has(t.on.number) })
+	return append(models, others...)
+}
+
+// copyDefinition makes a table like one on another shard.
+func (c creation) copyDefinition(t, model *target) (isMade bool, err error) {
+	err = model.on.adapt(ownVariables(c.Statement.Dialect))
+	if err != nil {
+		return false, err
+	}
+	text, err := showCreate(model.on.Conn, model.name)
+	if err != nil {
+		return false, err
+	}
+	_, body, _ := strings.Cut(text, sqltext.QuoteName(model.name)+" (")
+	err = c.wait.patiently(func(int) error { return t.on.exec("CREATE TABLE " + sqltext.QuoteName(t.name) + " (" + body) })
+	return err == nil || t.on.Lost(), err
+}
+
+func (c creation) createAt(t *target, d *plan.Define, all []*target) (isMade bool, err error) {
+	if d.Model.Len() > 0 && !d.Model.Has(t.on.number) {
+		return c.copyDefinition(t, all[t.site.Part])
+	}
 	sql, err := t.on.withHomeCollation(d)
 	if err != nil {
 		return false, err

@@ -16,6 +16,8 @@ func Define(j *job.Job, d *plan.Define) error {
 	switch {
 	case err != nil:
 		return err
+	case d.Replaces != nil:
+		return replace(j, d)
 	case intent != nil && d.Verb == plan.Create && completes(j.Statement, d, intent):
 		return createAnew(j, d, intent)
 	case d.Fill != nil:

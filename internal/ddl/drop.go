@@ -9,6 +9,7 @@ import (
 
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
+	"shardgate/internal/schema"
 	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -44,6 +45,9 @@ func Drop(j *job.Job, d *plan.Drop) error {
 	})
 }
 
+// erItIsAView is MariaDB's error for DROP TABLE of a view.
+const erItIsAView = 1965
+
 // A removal is DROP TABLE while it runs.
 type removal struct{ *change }
 
@@ -52,9 +56,13 @@ func (c removal) drop(d *plan.Drop) error {
 	if err != nil {
 		return err
 	}
+	view := slices.IndexFunc(d.Tables, func(t *schema.Table) bool { return t.ViewText != "" })
 	var unknown *wire.Error
 	if missing != nil {
 		unknown = wire.Errorf(mysql.ER_BAD_TABLE_ERROR, "Unknown table '%s'", strings.Join(missing, ","))
+		if c.Statement.Dialect.MariaDB && view >= 0 {
+			unknown = &wire.Error{Code: erItIsAView, State: unknown.State, Message: "'" + c.Plan.Database.Name + "." + d.Names[view] + "' is a view"}
+		}
 		if !d.IfExists && !c.Statement.Dialect.MariaDB { // MariaDB drops the others all the same
 			return unknown
 		}
@@ -90,7 +98,7 @@ func (c removal) findTables(d *plan.Drop) (present [][]*target, missing []string
 		if err != nil {
 			return nil, nil, err
 		}
-		targets = slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() })
+		targets = slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() || t.isView() })
 		if len(targets) > 0 {
 			present = append(present, targets)
 		} else if c.intents.inherited[strings.ToLower(table.Name())] == nil {

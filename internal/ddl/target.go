@@ -2,8 +2,8 @@ package ddl
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -29,6 +29,8 @@ type target struct {
 }
 
 func (t *target) exists() bool { return t.before != "" }
+
+func (t *target) isView() bool { return strings.HasPrefix(t.before, "CREATE ALGORITHM") }
 
 // targetsOf returns a table's physical tables. By month, those may be more than when the statement was planned.
 func (c *change) targetsOf(table *schema.Table, spelled string) ([]*target, error) {
@@ -81,8 +83,6 @@ func (on *shardConn) look(table string) (string, error) {
 	return on.job.Plan.Database.LogicalSQL(text, sqltext.Dialect{}), err
 }
 
-var counterOption = regexp.MustCompile(` AUTO_INCREMENT=\d+`)
-
 // showCreate returns what is the same on shards that agree about a table, or "" if it does not exist.
 func showCreate(conn *backend.Conn, table string) (string, error) {
 	result, err := conn.Fetch(wire.Query{SQL: []byte("SHOW CREATE TABLE " + sqltext.QuoteName(table))})
@@ -91,7 +91,8 @@ func showCreate(conn *backend.Conn, table string) (string, error) {
 	} else if err != nil {
 		return "", err
 	}
-	return string(counterOption.ReplaceAll(result.Rows[0][1].Data, nil)), nil
+	definition, _ := sqltext.CutCounter(string(result.Rows[0][1].Data))
+	return definition, nil
 }
 
 // hasRowsWhere reports whether any row of a table meets a condition.

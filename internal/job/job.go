@@ -46,6 +46,9 @@ type Job struct {
 	// OpenFile asks the client for a file. It must be read to its end.
 	OpenFile func(name string) (io.Reader, error)
 
+	// HasStoredValues says that the rows of the running INSERT come from a copy with the table's types, so that gathering them again is futile.
+	HasStoredValues bool
+
 	Races int // how often the statement has lost one
 
 	Outcome

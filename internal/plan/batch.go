@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -84,17 +85,26 @@ func (t *Batch) Survey(b *Binding, insert *Insert, answers []schema.Constant) er
 		if err := b.Statement.Memory.Cover(&covered, len(t.Questions)*bytesPerQuestion); err != nil {
 			return err
 		}
-		for i, f := range t.fills {
-			if field := &insert.Fields[i]; f.source == generated {
-				t.NewIDs++
-			} else if field.IsID {
-				if err := t.noteGiven(field.Column, f.value.AsInteger()); err != nil {
-					return err
-				}
-			}
+		if err := t.noteID(); err != nil {
+			return err
 		}
 	}
 	t.Rows = t.row
+	return nil
+}
+
+// noteID notes the current row's id, unless that is still a question.
+func (t *Batch) noteID() error {
+	for i, f := range t.fills {
+		switch field := &t.insert.Fields[i]; {
+		case !field.IsID || f.value.Kind == schema.Unknown:
+		case f.source == generated:
+			t.NewIDs++
+			return t.checkNewIDs(field.Column, f)
+		default:
+			return cmp.Or(t.checkNewIDs(field.Column, f), t.noteGiven(field.Column, f.value.AsInteger()))
+		}
+	}
 	return nil
 }
 
@@ -103,7 +113,7 @@ func (t *Batch) noteGiven(column *schema.Column, id schema.Constant) error {
 	clips := t.insert.Ignore || t.binding.Session.Settings.Mode&sqltext.Strict == 0
 	switch _, greatest := column.Limits(); {
 	case id.Negative && column.Unsigned && clips:
-		return wire.Refuse("a negative value of "+column.Name, "it would become 0, for which a shard would generate an id of its own", "give NULL")
+		return NeedsGather("a negative value of "+column.Name, "it would become 0, for which a shard would generate an id of its own", "give NULL")
 	case !id.Negative && (id.Magnitude <= greatest || clips):
 		t.HighestID = max(t.HighestID, min(id.Magnitude, greatest))
 	}
@@ -161,17 +171,24 @@ func (t *Batch) readField(field *Field) fill {
 		f.value = b.cellConstant(cell)
 	}
 	if !t.isSettled(field, f.value) {
-		if t.asked++; t.asked > len(t.answers) {
+		t.asked++
+		if t.asked > len(t.answers) {
 			t.ask(field, cell, isDefault)
 			return fill{}
 		}
 		f = fill{t.answers[t.asked-1], answered}
 	}
-	if id := f.value.AsInteger(); field.IsID && (f.value.Kind == schema.Null ||
-		id.Kind == schema.Integer && id.Magnitude == 0 && b.Session.Settings.Mode&sqltext.NoAutoValueOnZero == 0) {
+	if field.IsID && t.asksForID(f.value) {
 		f.source = generated
 	}
 	return f
+}
+
+// asksForID reports whether a server would generate an id in the place of a value.
+func (t *Batch) asksForID(value schema.Constant) bool {
+	id := value.AsInteger()
+	isZero := id.Kind == schema.Integer && id.Magnitude == 0
+	return value.Kind == schema.Null || isZero && t.binding.Session.Settings.Mode&sqltext.NoAutoValueOnZero == 0
 }
 
 func (t *Batch) isSettled(field *Field, value schema.Constant) bool {
@@ -244,7 +261,10 @@ func (t *Batch) DivideUpTo(lastRow int, detours map[int]schema.Site) error {
 		}
 	}
 	for i := range t.Parts {
-		t.binding.appendAt(&t.Parts[i].Query, t.insert.Tail, t.Parts[i].Site)
+		part := &t.Parts[i]
+		t.binding.appendAt(&part.Query, t.insert.Tail, part.Site)
+		t.appendKeyChecks(part)
+		t.binding.appendAt(&part.Query, t.insert.Returns, part.Site)
 	}
 	return nil
 }
@@ -256,7 +276,8 @@ func (t *Batch) placeRow() (site schema.Site, err error) {
 			if level.IsSplit {
 				place = &site.Part
 			}
-			if *place, err = level.Place(t.fills[i].value); errors.Is(err, schema.ErrUnsure) {
+			*place, err = level.Place(t.fills[i].value)
+			if errors.Is(err, schema.ErrUnsure) {
 				return site, UnsureKey(level.Key)
 			} else if err != nil {
 				return site, err
@@ -359,7 +380,8 @@ func (t *Batch) Release() {
 			t.Parts[i].Rows = nil
 		}
 	}
-	if t.Parts = t.Parts[:0]; cap(t.Parts) > 64 {
+	t.Parts = t.Parts[:0]
+	if cap(t.Parts) > 64 {
 		t.Parts = nil
 	}
 	clear(t.fills)

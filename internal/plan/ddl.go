@@ -19,9 +19,11 @@ type Define struct {
 	Trial Gap // the same change, with a gap for the name of a scratch table; only for a table that is not whole
 
 	// For CREATE TABLE.
-	Collate   Gap   // the statement, with a gap for the option COLLATE, if the table would take that from its database
-	Fill      *Fill // for a table that is made empty, and then filled
-	ReadsRows bool  // its shard fills it, and so may wait for locks of rows
+	Collate   Gap             // the statement, with a gap for the option COLLATE, if the table would take that from its database
+	Fill      *Fill           // for a table that is made empty, and then filled
+	Replaces  Template        // for CREATE OR REPLACE: the statement without those words
+	Model     schema.ShardSet // the one shard that has the tables which it names, if the others must copy its definition
+	ReadsRows bool            // its shard fills it, and so may wait for locks of rows
 
 	Alteration
 

@@ -101,6 +101,9 @@ type Target struct {
 
 // Into is an INSERT whose rows come from a query. Gather.Final puts them into Copy.
 type Into struct {
+	IsListed bool     // the statement has VALUES or SET, and no SELECT
+	NoRows   Template // with RETURNING: a query for its result if there are no rows
+
 	*Copy
 	Head, Tail Template // of an INSERT of listed rows, which does the rest
 

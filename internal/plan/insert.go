@@ -10,6 +10,7 @@ import (
 type Insert struct {
 	Table      *schema.Table
 	Head, Tail Template // what stands before and after the rows
+	Returns    Template // the RETURNING clause, which follows those
 
 	Rows  sqltext.Span   // in the VALUES form
 	Cells []sqltext.Span // the one row of the SET form
@@ -30,6 +31,12 @@ type Insert struct {
 	// Rekeyed has the levels of the table whose key an upsert replaces with the new row's, and Immobile says why that cannot move the old row.
 	Rekeyed  []*schema.Table
 	Immobile error
+
+	// The values that an upsert gives keys and the id, where those are plainly neither the old row's nor the new row's.
+	NewKeys []Assignment
+	NewIDs  []sqltext.Span
+
+	Triggered bool // triggers see its rows, so each must be written once, and at its own site
 }
 
 // OutlivesDuplicates reports whether a duplicate does not fail the statement.

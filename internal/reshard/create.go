@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -16,18 +15,14 @@ import (
 	"shardgate/internal/wire"
 )
 
-var counterOption = regexp.MustCompile(`(\n\) ENGINE=\w+) AUTO_INCREMENT=(\d+)`)
-
 // showCreate returns a physical table's definition, or "" if it does not exist, and apart from it its next id.
 func (sc *scope) showCreate(ctx context.Context, p place) (definition string, nextID uint64, err error) {
 	err = backend.EachRow(ctx, sc.links[p.shard].reader, "SHOW CREATE TABLE "+sc.sqlName(p), nil, func(row []string) { definition = row[1] })
-	if match := counterOption.FindStringSubmatch(definition); match != nil {
-		nextID, _ = strconv.ParseUint(match[2], 10, 64) // a server wrote it
-	}
+	definition, nextID = sqltext.CutCounter(definition)
 	if backend.LacksTable(err) {
 		err = nil
 	}
-	return counterOption.ReplaceAllString(definition, "$1"), nextID, err
+	return definition, nextID, err
 }
 
 // createTables replaces any tables at the new places, which an earlier mover has made and left empty.

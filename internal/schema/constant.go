@@ -59,6 +59,12 @@ func (c Constant) AsInteger() Constant {
 // IsLarge reports whether the constant is an integer that may be confused with another when compared as a DOUBLE.
 func (c Constant) IsLarge() bool { return c.AsInteger().Magnitude >= exactInFloat }
 
+// IsInYearZero reports whether the constant is the text of a zero date, or of another that sorts before all real ones.
+func (c Constant) IsInYearZero() bool {
+	moment, ok := wire.ParseMoment(c.Bytes)
+	return c.Kind == Text && ok && moment.Year == 0
+}
+
 func (c Constant) asTime() (time.Time, bool) {
 	if c.Kind != Text {
 		return c.Time, c.Kind == Time

@@ -46,6 +46,7 @@ type Program struct {
 	Mode    sqltext.Mode
 	SQLMode string // the same, in full
 	Table   string // of a trigger, in lower case
+	Charset string // of its strings that name none
 }
 
 // LockName returns the named lock that a session holds, on the home shard, while it has a table locked for writing.
@@ -95,6 +96,16 @@ func (d *Database) Table(name string) *Table {
 		return t
 	}
 	return &Table{Rule: conf.Table{Name: name}, Holders: Only(Home)}
+}
+
+// HasTriggers reports whether a table has any.
+func (d *Database) HasTriggers(t *Table) bool {
+	for _, program := range d.Programs {
+		if strings.EqualFold(program.Table, t.Name()) && !t.Temporary {
+			return true
+		}
+	}
+	return false
 }
 
 // IsOwn reports whether a table is one of the proxy's own.

@@ -83,7 +83,7 @@ func (t *Table) inclusive(b Bound, direction int) Constant {
 // Place returns the shard for a row whose key is given the value c.
 // A value that the column cannot hold goes where the server would put it outside strict mode.
 func (t *Table) Place(c Constant) (int, error) {
-	low, high, ok := t.keys(t.Key.fit(c))
+	low, high, ok := t.keys(t.Key.Fit(c))
 	if !ok {
 		return 0, ErrUnsure
 	}
@@ -145,12 +145,12 @@ func (c *Column) resolution() time.Duration {
 	return time.Second / time.Duration(math.Pow10(c.Precision))
 }
 
-// fit clamps or cuts a value to what the column can hold. NULL is placed like the type's zero.
-func (c *Column) fit(value Constant) Constant {
+// Fit clamps or cuts a value to what the column can hold. NULL is placed like the type's zero, and a zero date like the first date.
+func (c *Column) Fit(value Constant) Constant {
 	switch kind := c.KeyKind(); {
 	case kind == IntegerKey && value.Kind == Null:
 		return Constant{Kind: Integer}
-	case kind == TimeKey && value.Kind == Null:
+	case kind == TimeKey && (value.Kind == Null || value.IsInYearZero()):
 		return Constant{Kind: Time}
 	case c.IsPacked():
 	case value.Kind == Null:

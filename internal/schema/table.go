@@ -16,7 +16,8 @@ type Table struct {
 	Key        *Column     // of a sharded table that exists
 	Temporary  bool
 	ViewText   string // of a view, in logical names
-	Unusable   error  // why its rows can be neither read nor written
+	ViewWrites ViewWrites
+	Unusable   error // why its rows can be neither read nor written
 
 	Moving bool     // a move is under way that changes its rule or its shards
 	Strays ShardSet // the shards on which that may have put, or left, rows that belong elsewhere
@@ -31,6 +32,12 @@ type Table struct {
 	shards     []int // for each of the router's shards, its index in the database
 	shardNamed map[string]int
 	layout     string // the same for tables that place equal keys alike
+}
+
+// ViewWrites is what a server says about writes through a view.
+type ViewWrites struct {
+	Allowed bool
+	Checked bool // WITH CHECK OPTION
 }
 
 // NewTable places a table by its rule. over lists the shards that the rule speaks of.

@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
-	"strconv"
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/sqltext"
 )
 
 // A doubt is a reason to check the counter against the shards.
@@ -76,8 +75,6 @@ func (s *Sequence) margin(floor uint64) uint64 {
 	return min(maxSpare, (s.greatest-min(floor, s.greatest))/share)
 }
 
-var nextID = regexp.MustCompile(`\n\) ENGINE=\w+ AUTO_INCREMENT=(\d+)`)
-
 // highestStored reads the shards' own counters, which cover uncommitted rows, rows that were loaded without
 // the proxy, and the table option AUTO_INCREMENT = n. Unless it needs all, it does without a shard that is down.
 func (s *Sequence) highestStored(ctx context.Context, needsAll bool) (highest uint64, err error) {
@@ -92,8 +89,7 @@ func (s *Sequence) highestStored(ctx context.Context, needsAll bool) (highest ui
 		if err != nil && needsAll && !notMadeYet {
 			return 0, shard.Unavailable(fmt.Errorf("the ids of %s cannot go on until every shard has told its highest: %w", s.stored.Name(), err))
 		}
-		if match := nextID.FindStringSubmatch(definition); match != nil {
-			next, _ := strconv.ParseUint(match[1], 10, 64) // it is digits, and a server wrote it
+		if _, next := sqltext.CutCounter(definition); next > 0 {
 			highest = max(highest, min(next-1, s.greatest))
 		}
 	}

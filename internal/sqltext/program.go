@@ -11,11 +11,19 @@ func (s *Statement) Program() int {
 	return 0
 }
 
+// IsCompound reports whether the statement is a block, a branch or a loop, which MariaDB runs outside stored programs too.
+func (s *Statement) IsCompound() bool {
+	return s.Dialect.MariaDB && (s.HasPhrase(0, "BEGIN", "NOT", "ATOMIC") || s.Is(0, "IF", "CASE", "LOOP", "WHILE", "REPEAT", "FOR"))
+}
+
 // isInsideProgram reports whether a semicolon after the tokens so far belongs to the body of a stored program.
 func (s *Statement) isInsideProgram() bool {
 	start := s.Program()
-	if start == 0 || !s.Is(len(s.Tokens)-1, "END") && !s.Is(len(s.Tokens)-2, "END") && !s.Is(len(s.Tokens)-3, "END") && s.Find(s.All(), "BEGIN") < len(s.Tokens) {
-		return start > 0
+	if start == 0 && !s.IsCompound() {
+		return false
+	}
+	if !s.Is(len(s.Tokens)-1, "END") && !s.Is(len(s.Tokens)-2, "END") && !s.Is(len(s.Tokens)-3, "END") && s.Find(s.All(), "BEGIN") < len(s.Tokens) {
+		return true
 	}
 	depth := 0
 	for i := start; i < len(s.Tokens); i = s.After(i) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -21,47 +22,38 @@ import (
 
 const questionsPerQuery = 500
 
-// evaluate has a server work out keys and ids that are not plain literals, such as NOW() or
+// Evaluate has a server work out keys and ids that are not plain literals, such as NOW() or
 // UUID_TO_BIN(?). The shards then get the values in their place, so a row is stored as it was routed.
-func evaluate(j *job.Job, questions []plan.Question) (answers []schema.Constant, err error) {
+// If only storing a value shows what it becomes, the statement is gathered.
+func Evaluate(j *job.Job, questions []plan.Question) (answers []schema.Constant, err error) {
 	j.FixClock()
 	conns, err := j.Enter(nil, xa.Peek)
 	if err != nil {
 		return nil, err
 	}
+	err = j.Prime(conns[0])
 	for some := range slices.Chunk(questions, questionsPerQuery) {
-		if answers, err = ask(j, conns[0], some, answers); err != nil {
-			break
+		if err == nil {
+			answers, err = ask(j, conns[0], some, answers)
 		}
 	}
 	return answers, j.Tx.Leave(err)
 }
 
-// ask selects two columns for each question: the value, and its character set.
+// ask selects three columns for each question: the value, its character set, and a NULL of its own type.
 func ask(j *job.Job, conn *backend.Conn, questions []plan.Question, answers []schema.Constant) ([]schema.Constant, error) {
 	var q wire.Query
 	lead := "SELECT "
 	for _, question := range questions {
-		before, after := "CAST(CONVERT((", ") USING utf8mb4) AS BINARY)"
-		switch question.Column.KeyKind() {
-		case schema.IntegerKey:
-			before, after = "(", ")"
-		case schema.TimeKey:
-			before, after = "CAST(CAST((", fmt.Sprintf(") AS DATETIME(%d)) AS BINARY)", question.Column.Precision) // rounded as it would be stored
-		case schema.BinaryKey:
-			before, after = "CAST((", ") AS BINARY)"
+		for _, format := range [...]string{conversionFor(question.Column), "CHARSET((%s))", "IF(FALSE, (%s), NULL)"} {
+			q.SQL = fmt.Appendf(q.SQL, lead+format, question.Value.SQL)
+			q.Params, lead = append(q.Params, question.Value.Params...), ", "
 		}
-		if question.Column.IsPacked() {
-			before, after = "CAST(CAST(CAST((", ") AS "+question.Column.Type+") AS CHAR CHARSET ascii) AS BINARY)"
-		}
-		value := question.Value
-		q.SQL = append(q.SQL, slices.Concat([]byte(lead+before), value.SQL, []byte(after+", CHARSET(("), value.SQL, []byte("))"))...)
-		q.Params, lead = append(append(q.Params, value.Params...), value.Params...), ", "
 	}
 	q.SQL, q.Prepared = append(q.SQL, " LIMIT 1"...), len(q.Params) > 0
 	result, err := conn.Fetch(q)
 	if code := wire.Code(err); code == mysql.ER_BAD_FIELD_ERROR || code == mysql.ER_UNKNOWN_TABLE {
-		return nil, plan.UnsureKey(questions[0].Column)
+		return nil, orGathered(j, plan.UnsureKey(questions[0].Column))
 	} else if err != nil {
 		return nil, err
 	}
@@ -70,17 +62,41 @@ func ask(j *job.Job, conn *backend.Conn, questions []plan.Question, answers []sc
 		return nil, err
 	}
 	if slices.ContainsFunc(diagnostics.Conditions, castsDoubt) {
-		return nil, plan.UnsureKey(questions[0].Column)
+		return nil, orGathered(j, plan.UnsureKey(questions[0].Column))
 	}
 	j.Diagnostics.Merge(diagnostics)
 	for i, question := range questions {
-		answer := constantOf(question.Column, &result.Rows[0][2*i], string(result.Rows[0][2*i+1].Data) == "binary")
-		if answer.Kind == schema.Unknown {
-			return nil, plan.UnsureKey(question.Column)
+		answer := constantOf(question.Column, &result.Rows[0][3*i], string(result.Rows[0][3*i+1].Data) == "binary")
+		isFloat := wire.ClassOf(result.Columns[3*i+2].Type) == wire.Float // which a column of strings writes with the digits that fit
+		if answer.Kind == schema.Unknown || isFloat && question.Column.Length > 0 {
+			return nil, orGathered(j, plan.UnsureKey(question.Column))
 		}
 		answers = append(answers, answer)
 	}
 	return answers, nil
+}
+
+// conversionFor returns the format of SQL that gives a value in the form which constantOf reads.
+func conversionFor(column *schema.Column) string {
+	switch kind := column.KeyKind(); {
+	case column.IsPacked():
+		return "CAST(CAST(CAST((%s) AS " + column.Type + ") AS CHAR CHARSET ascii) AS BINARY)"
+	case kind == schema.IntegerKey:
+		return "(%s)"
+	case kind == schema.TimeKey: // rounded as it would be stored
+		return "CAST(CAST((%s) AS DATETIME(" + strconv.Itoa(column.Precision) + ")) AS BINARY)"
+	case kind == schema.BinaryKey:
+		return "CAST((%s) AS BINARY)"
+	}
+	return "CAST(CONVERT((%s) USING utf8mb4) AS BINARY)"
+}
+
+// orGathered has an INSERT gathered, so that a server converts its values by storing them in a copy. If that has been done, it returns the error.
+func orGathered(j *job.Job, err error) error {
+	if j.HasStoredValues {
+		return err
+	}
+	return &plan.GatherNeeded{Why: err}
 }
 
 // castsDoubt reports whether a warning might have been an error, had the server been storing the value.
@@ -103,6 +119,9 @@ func constantOf(column *schema.Column, v *wire.Value, wasBinary bool) schema.Con
 		moment, _ := wire.ParseMoment(v.Data)
 		if t, ok := moment.Time(); ok {
 			return schema.Constant{Kind: schema.Time, Time: t}
+		}
+		if text := (schema.Constant{Kind: schema.Text, Bytes: v.Data}); text.IsInYearZero() {
+			return text
 		}
 	case !wasBinary || sqltext.IsASCII(v.Data) || strings.HasPrefix(column.Collation, "utf8"): // bytes are stored unconverted
 		return schema.Constant{Kind: schema.Text, Bytes: v.Data}

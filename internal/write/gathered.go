@@ -29,6 +29,9 @@ func gathered(j *job.Job, g *plan.Gather) error {
 }
 
 func insertGathered(j *job.Job, g *plan.Gather) error {
+	if j.HasStoredValues { // so it is not the rows that stand in the way
+		return wire.Refuse("this INSERT into "+g.Into.Copy.Table.Name(), "what follows its rows needs a server that sees all the shards", "compute those values first")
+	}
 	var batches [][]byte
 	var records, subqueries int
 	err := gather.Do(j, g, func(r *gather.Run) error {
@@ -40,7 +43,8 @@ func insertGathered(j *job.Job, g *plan.Gather) error {
 		}
 		return r.ReadBack(g.Into.Copy, g.Into.Columns, "TRUE", true, func(cells []wire.Value) error {
 			lead := ", ("
-			if len(batches) == 0 || len(batches[len(batches)-1]) > maxInsertBytes || subqueries >= schema.MaxSubqueries {
+			isFull := len(batches) > 0 && (len(batches[len(batches)-1]) > maxInsertBytes || subqueries >= schema.MaxSubqueries)
+			if len(batches) == 0 || isFull && g.Into.NoRows == nil { // RETURNING has one result
 				batches, lead, subqueries = append(batches, nil), "(", 0
 			}
 			last := &batches[len(batches)-1]
@@ -70,15 +74,22 @@ func insertGathered(j *job.Job, g *plan.Gather) error {
 
 func insertBatches(j *job.Job, into *plan.Into, batches [][]byte, records int) error {
 	var affected, duplicates, insertID, generatedID uint64
+	if records == 0 && into.NoRows != nil {
+		q := wire.Query{}
+		j.Append(&q, into.NoRows)
+		q.Prepared = j.Prepared
+		return j.Nested(q)
+	}
 	earlierID := j.Session.LastInsertID
-	defer func() { j.Session.LastInsertID = earlierID }()
+	j.HasStoredValues = true
+	defer func() { j.Session.LastInsertID, j.HasStoredValues = earlierID, false }()
 	for _, rows := range batches {
 		var q wire.Query
 		j.Append(&q, into.Head)
 		q.SQL = append(q.SQL, rows...)
 		j.Append(&q, into.Tail)
-		q.Prepared, j.AffectedRows, j.InsertID, j.Session.LastInsertID = len(q.Params) > 0, 0, 0, earlierID
-		if err := j.Nested(q); into.Tail != nil && wire.Code(err) == mysql.ER_BAD_FIELD_ERROR { // such as a derived table's
+		q.Prepared, j.AffectedRows, j.InsertID, j.Session.LastInsertID = len(q.Params) > 0 || j.Prepared && into.NoRows != nil, 0, 0, earlierID
+		if err := j.Nested(q); into.Tail != nil && !into.IsListed && wire.Code(err) == mysql.ER_BAD_FIELD_ERROR { // such as a derived table's
 			return plan.ErrUpsertSource
 		} else if err != nil {
 			return err
@@ -95,6 +106,10 @@ func insertBatches(j *job.Job, into *plan.Into, batches [][]byte, records int) e
 	j.AffectedRows, j.InsertID = affected, insertID
 	if generatedID != 0 {
 		earlierID = generatedID
+	}
+	if into.IsListed && records == 1 { // of which a server says nothing
+		j.Info = j.Info[:0]
+		return nil
 	}
 	j.Info = fmt.Appendf(j.Info[:0], "Records: %d  Duplicates: %d  Warnings: %d", records, duplicates, j.Diagnostics.Count)
 	return nil

@@ -1,6 +1,7 @@
 package write
 
 import (
+	"cmp"
 	"strings"
 
 	"shardgate/internal/backend"
@@ -29,6 +30,7 @@ type progress struct {
 	storedID   uint64         // the least of the generated ids that a row has been given
 	lastRowID  uint64
 	duplicates uint64
+	setID      uint64 // by LAST_INSERT_ID(expr)
 }
 
 // insert runs an INSERT or REPLACE into a sharded or global table.
@@ -47,13 +49,15 @@ func insert(j *job.Job, p *plan.Insert) error {
 	case in.Batch.Claims != nil:
 		in.returnTicket()
 		err = in.withClaims(streak)
+	case in.dependsOnOrder():
+		err = in.Shards.Together(in.rowByRow)
 	default:
 		err = in.withoutClaims()
 	}
 	if err == nil && in.storedID != 0 {
 		j.InsertID, j.Session.LastInsertID = in.storedID, in.storedID
 	}
-	return err
+	return p.Explain(err)
 }
 
 func (in *insertion) divide() error {
@@ -62,7 +66,7 @@ func (in *insertion) divide() error {
 		return err
 	}
 	if batch.Questions != nil {
-		answers, err := evaluate(in.Job, batch.Questions)
+		answers, err := Evaluate(in.Job, batch.Questions)
 		if err != nil {
 			return err
 		}
@@ -125,8 +129,31 @@ func (in *insertion) withoutClaims() error {
 	if in.IDKeys == nil {
 		return in.toShards()
 	}
-	cannotYield := (in.Replace || in.Upsert) && !in.canRenumber()
+	cannotYield := (in.Replace || in.Upsert || in.Triggered) && !in.canRenumber()
 	return in.toShards(step{maintain: in.yield, mayUndo: cannotYield || in.Session.CommitsByItself() && in.ids.Ticket == nil})
+}
+
+// dependsOnOrder reports whether the rows are for several sites, and each may read what the one before has left in the session.
+func (in *insertion) dependsOnOrder() bool { return in.Plan.Leaves != nil && len(in.Batch.Parts) > 1 }
+
+// rowByRow is withoutClaims for such rows.
+func (in *insertion) rowByRow() error {
+	in.Batch.Restart()
+	for row := 1; row <= in.Batch.Rows; row++ {
+		if err := cmp.Or(in.Tx.CheckTime(), in.Batch.DivideUpTo(row, nil)); err != nil {
+			return err
+		}
+		m := in.mutation()
+		m.isPiece, m.undoable = true, true
+		if in.IDKeys != nil {
+			m.add(step{maintain: in.yield})
+		}
+		m.add(in.late.steps(in.Job)...)
+		if err := in.run(m); err != nil {
+			return err
+		}
+	}
+	return in.conclude()
 }
 
 // toShards sends all the rows in one mutation.
@@ -148,7 +175,7 @@ func (in *insertion) mutation() mutation {
 
 func (in *insertion) run(m mutation) error {
 	if len(m.sites) > 1 && in.Plan.Leaves != nil {
-		return wire.Refuse("LAST_INSERT_ID(expr) for rows of several shards", "they are not written in the statement's order", "insert the rows one by one")
+		return wire.Refuse("LAST_INSERT_ID(expr) or assignments for rows of several shards", "they are not written in the statement's order", "insert the rows one by one")
 	}
 	in.undoable = m.isUndoable()
 	if in.undoable {

@@ -1,9 +1,12 @@
 package write
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/job"
@@ -45,6 +48,10 @@ func (in *insertion) noteRelayed(conn *backend.Conn, site schema.Site) (err erro
 func (in *insertion) send(conn *backend.Conn, i int) error {
 	part, r := &in.Batch.Parts[i], &in.replies[i]
 	err := in.clearOfStrays(conn, part, func() error { return in.sendPart(conn, part, r) })
+	if in.failedForBeingAlone(part, err) {
+		return orGathered(in.Job, wire.Refuse("this NULL for a NOT NULL column", "a server converts it only among several rows, and its shard gets one",
+			"give the column's zero value"))
+	}
 	if e, ok := errors.AsType[*wire.Error](err); ok && backend.Blame(err) == nil {
 		return &wire.Error{Code: e.Code, State: e.State, Message: renumberRow(e.Code, e.Message, rowInWhole(part))}
 	}
@@ -52,6 +59,12 @@ func (in *insertion) send(conn *backend.Conn, i int) error {
 		r.storedID, err = in.findStoredID(conn, part.Site, r.OK)
 	}
 	return err
+}
+
+// failedForBeingAlone reports whether a part has failed on a NULL that a server, outside strict mode, converts if a statement has several rows.
+func (in *insertion) failedForBeingAlone(part *plan.Part, err error) bool {
+	isStrict := in.Session.Settings.Mode&sqltext.Strict != 0
+	return wire.Code(err) == mysql.ER_BAD_NULL_ERROR && !isStrict && len(part.Rows) == 1 && in.Batch.Rows > 1
 }
 
 // sendPart keeps what a part returns. If its plan leaves traces, it is the only one.
@@ -63,7 +76,15 @@ func (in *insertion) sendPart(conn *backend.Conn, part *plan.Part, r *insertRepl
 	if err == nil {
 		r.Ending, err = job.ReadEnding(conn)
 	}
-	return in.Absorb(conn, err)
+	if in.Plan.Leaves == nil {
+		return err
+	}
+	before := in.Session.LastInsertID
+	err = in.Absorb(conn, err)
+	if in.Session.LastInsertID != before {
+		in.setID = in.Session.LastInsertID
+	}
+	return err
 }
 
 // rowInWhole returns a function from the number of a part's row to its number in the client's statement.
@@ -115,7 +136,7 @@ func (in *insertion) keepReturned(part *plan.Part, result backend.Result) error 
 
 // conclude gives a statement of several parts its outcome.
 func (in *insertion) conclude() error {
-	in.InsertID, in.Info = in.lastRowID, in.Info[:0]
+	in.InsertID, in.Info = cmp.Or(in.setID, in.lastRowID), in.Info[:0]
 	switch {
 	case in.Returning:
 		in.returned.Rows = slices.DeleteFunc(in.returned.Rows, func(row []wire.Value) bool { return row == nil })

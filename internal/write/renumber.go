@@ -44,9 +44,9 @@ func (in *insertion) yield(conns []*backend.Conn) error {
 	return nil
 }
 
-// canRenumber reports whether the rows' ids decide neither their sites nor what the client has been sent.
+// canRenumber reports whether the rows' ids decide neither their sites, nor what the client or a trigger has seen.
 func (in *insertion) canRenumber() bool {
-	return !in.Returning && !in.Table.IsKey(in.Table.Definition.AutoIncrement())
+	return !in.Returning && !in.Triggered && !in.Table.IsKey(in.Table.Definition.AutoIncrement())
 }
 
 func (in *insertion) generatedClaims() (claims []plan.Claim) {

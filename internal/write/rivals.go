@@ -31,7 +31,7 @@ func (in *insertion) withClaims(streak job.Streak) error {
 	if in.holdsTable() {
 		return in.underLock(streak)
 	}
-	if p := in.probe(in.Batch.Claims); !p.isAtOdds() {
+	if p := in.probe(in.Batch.Claims); !p.isAtOdds() && !in.dependsOnOrder() {
 		p.hasty = in.mayBeHasty()
 		switch {
 		case in.raisesMeanwhile:
@@ -105,9 +105,14 @@ func (in *insertion) raiseAgain() error {
 
 // amongRivals sends the rows in stretches, in none of which two are each other's rivals.
 func (in *insertion) amongRivals() error {
+	longest := in.Batch.Rows
+	if in.dependsOnOrder() {
+		longest = 1
+	}
 	in.Batch.Restart()
 	for done, claims := 0, in.Batch.Claims; done < len(claims); {
-		s := stretch{insertion: in, before: done, claims: claims[done : done+agreeing(claims[done:])]}
+		rest := claims[done:min(done+longest, len(claims))]
+		s := stretch{insertion: in, before: done, claims: rest[:agreeing(rest)]}
 		if err := cmp.Or(in.Tx.CheckTime(), s.run()); err != nil {
 			return err
 		}
@@ -152,6 +157,9 @@ func (s *stretch) run() (err error) {
 	if err := s.lockRivals(); err != nil {
 		return err
 	}
+	if s.Triggered && len(s.rivals) > 0 {
+		return s.errNoDetour()
+	}
 	if s.Replace {
 		err = s.deleteRivals()
 	} else {
@@ -164,6 +172,16 @@ func (s *stretch) run() (err error) {
 		return err
 	}
 	return s.verify()
+}
+
+// errNoDetour fails a row that has a rival, and whose triggers must not run at the rival's site.
+func (s *stretch) errNoDetour() error {
+	if s.OutlivesDuplicates() {
+		return wire.Refuse("a row whose id a row of "+s.Table.Name()+" on another shard has", "its triggers would run on the wrong shard",
+			"update or delete that row in a statement of its own")
+	}
+	first := s.claims[slices.Min(slices.Collect(maps.Keys(s.rivals)))]
+	return s.probe.duplicateOf(s.Table.IDKeys()[0], string(s.probe.column.AppendID(nil, first.ID)))
 }
 
 func (s *stretch) lockRivals() error {

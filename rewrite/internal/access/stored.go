@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"shardgate/internal/schema"
-	"shardgate/internal/wire"
 	"shardgate/rewrite/internal/draft"
 	"shardgate/rewrite/internal/program"
 )
@@ -15,9 +14,10 @@ func Changes(b *draft.Builder, d *schema.Database, t *schema.Table) error {
 	if err := cmp.Or(Uses(b, d, t, true), program.AddTriggers(b, f, t)); err != nil {
 		return err
 	}
-	if f.Shards.Len() > 0 && f.Shards != t.Holders {
-		return wire.Refuse("a write to "+t.Name(), "it has a trigger that needs a table on another shard", "drop the trigger")
+	if err := program.CheckHolders(f, t, "a write to "+t.Name()); err != nil {
+		return err
 	}
+	b.Plan.ReadsClock = b.Plan.ReadsClock || f.ReadsClock
 	b.Triggered = b.Triggered || len(f.Seen) > 0
 	return Adopt(b, f)
 }
@@ -29,7 +29,7 @@ func Adopt(b *draft.Builder, f *draft.Dependencies) (err error) {
 		leaves.Variables, leaves.InsertID = append(leaves.Variables, f.Variables...), leaves.InsertID || f.InsertID
 	}
 	for _, t := range f.Tables {
-		err = cmp.Or(err, Reaches(b, f.Database, t, f.Writes && t.Whole()))
+		err = cmp.Or(err, Reaches(b, f.Database, t, f.Writes && !t.Rule.Global))
 	}
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 	"shardgate/rewrite/internal/draft"
+	"shardgate/rewrite/internal/physical"
 	"shardgate/rewrite/internal/syntax"
 )
 
@@ -17,6 +18,10 @@ func alterTable(b *draft.Builder, at int) (plan.Action, error) {
 		return nil, err
 	}
 	rest := syntax.Span(readWait(b.SQL, define, name.To), len(b.Tokens))
+	if b.Is(rest.From, "ANALYZE", "CHECK", "OPTIMIZE", "REPAIR") && b.Is(rest.From+1, "PARTITION") { // which give a report
+		sql := plan.Join(plan.Wrap("ALTER TABLE ", physical.StoredName(name.Table, name.Spelled), " "), plan.Source(rest))
+		return &plan.Maintain{Tables: []*schema.Table{name.Table}, SQL: []plan.Template{sql}, Rebuilds: b.Is(rest.From, "OPTIMIZE")}, nil
+	}
 	if err := checkStorage(b.SQL, rest); err != nil {
 		return nil, err
 	}

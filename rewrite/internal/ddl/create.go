@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
@@ -25,14 +27,8 @@ func createTable(b *draft.Builder, at int) (plan.Action, error) {
 	if err := checkStorage(b.SQL, rest); err != nil {
 		return nil, err
 	}
-	if like := b.Skip(rest.From, "("); b.Is(like, "LIKE") {
-		model, err := b.TableAt(like + 1)
-		if err != nil {
-			return nil, err
-		}
-		if physical.NameOfPart(b, model, physical.FirstPartName); model.Whole() && model.Holders != name.Holders {
-			return nil, wire.Refuse("CREATE TABLE ... LIKE "+model.Spelled, "it is not on the new table's shards", "write out its definition")
-		}
+	if err := cmp.Or(planLike(b, define, rest), planReplace(b, define, rest)); err != nil {
+		return nil, err
 	}
 	emptied, err := createSelect(b, define, name, rest)
 	if err != nil {
@@ -60,6 +56,48 @@ func createTable(b *draft.Builder, at int) (plan.Action, error) {
 		define.Collate = plan.Gap{Before: syntax.Splice(syntax.Span(0, options.From), final, named), After: syntax.Splice(options, emptied)}
 	}
 	return define, nil
+}
+
+// planLike plans CREATE TABLE ... LIKE, if it is that.
+func planLike(b *draft.Builder, define *plan.Define, rest sqltext.Span) error {
+	like := b.Skip(rest.From, "(")
+	if !b.Is(like, "LIKE") {
+		return nil
+	}
+	model, err := b.TableAt(like + 1)
+	if err != nil {
+		return err
+	}
+	physical.NameOfPart(b, model, physical.FirstPartName)
+	switch {
+	case !model.Whole() || model.Holders == define.Table.Holders:
+	case define.Table.Whole() || model.Temporary:
+		return wire.Refuse("CREATE TABLE ... LIKE "+model.Spelled, "it is not on the new table's shards", "write out its definition")
+	default:
+		define.Model = model.Holders
+	}
+	return nil
+}
+
+// planReplace plans MariaDB's OR REPLACE, if the statement has it.
+func planReplace(b *draft.Builder, define *plan.Define, rest sqltext.Span) error {
+	if !b.HasPhrase(1, "OR", "REPLACE") {
+		return nil
+	}
+	define.Replaces = plan.Wrap("CREATE ", plan.Source(syntax.Span(3, len(b.Tokens))), "")
+	if b.HasPhrase(b.Skip(3, "TEMPORARY")+1, "IF", "NOT") {
+		return wire.Errorf(mysql.ER_WRONG_USAGE, "Incorrect usage of OR REPLACE and IF NOT EXISTS")
+	}
+	sources := syntax.TableNames(b.Statement, rest)
+	if like := b.Skip(rest.From, "("); b.Is(like, "LIKE") {
+		sources[like+1] = true
+	}
+	for i := range sources {
+		if strings.EqualFold(b.Name(b.EndOfName(i)-1), define.Name) {
+			return wire.Errorf(mysql.ER_UPDATE_TABLE_USED, "Table '%s' is specified twice, both as a target for 'CREATE' and as a separate source for data", define.Name)
+		}
+	}
+	return nil
 }
 
 // namesCollation reports whether a table's options, which a query may follow, settle its character set.
@@ -97,10 +135,16 @@ func createSelect(b *draft.Builder, define *plan.Define, name draft.TableName, r
 		return nil, nil
 	}
 	b.Plan.Substitutions, b.Defining = b.Plan.Substitutions[:before], true
-	if err := judgeDefinition(b, query, draft.TableName{Table: schema.NewTemporary(""), Spelled: name.Spelled}); err != nil || name.Whole() && !name.Holders.Has(schema.Home) {
-		return nil, cmp.Or(err, error(wire.Refuse("this query in the definition of "+name.Spelled, "its shard cannot see the rows", "create the table, then insert them")))
+	if err := judgeDefinition(b, query, draft.TableName{Table: schema.NewTemporary(""), Spelled: name.Spelled}); err != nil {
+		return nil, err
+	}
+	if !name.Holders.Has(schema.Home) {
+		return nil, wire.Refuse("this query in the definition of "+name.Spelled, "its shard cannot see the rows", "create the table, then insert them")
 	}
 	for i := range syntax.TableNames(b.Statement, query) {
+		if !name.Whole() && b.Plan.Database.Table(b.Name(b.EndOfName(i)-1)).Whole() {
+			define.Model = schema.Only(schema.Home)
+		}
 		if name.Temporary && name.Definition == nil && strings.EqualFold(b.Name(i), name.Spelled) {
 			return nil, wire.Refuse("a temporary table that is filled from the table which it hides", "it is made before its query runs", "give it another name")
 		}
@@ -112,9 +156,17 @@ func createSelect(b *draft.Builder, define *plan.Define, name draft.TableName, r
 		verb = "REPLACE"
 	}
 	if name.Definition == nil {
-		define.Fill = &plan.Fill{Head: plan.SQL("%s INTO %s.%s", verb, sqltext.QuoteName(b.Plan.Database.Name), sqltext.QuoteName(name.Spelled)), Query: plan.Source(query)}
+		head := plan.SQL("%s INTO %s.%s", verb, sqltext.QuoteName(b.Plan.Database.Name), sqltext.QuoteName(name.Spelled))
+		define.Fill = &plan.Fill{Head: head, Query: plan.Source(withoutParentheses(b.SQL, query))}
 	}
-	return []syntax.Edit{syntax.Replace(query, withoutRows(b.SQL, query))}, nil
+	return []syntax.Edit{syntax.Replace(query, withoutRows(b.SQL, withoutParentheses(b.SQL, query)))}, nil
+}
+
+func withoutParentheses(s *syntax.SQL, query sqltext.Span) sqltext.Span {
+	for s.Is(query.From, "(") && s.After(query.From) == query.To {
+		query = s.Inside(query.From)
+	}
+	return query
 }
 
 // withoutRows avoids a derived table where it can, since that loses the columns' defaults.

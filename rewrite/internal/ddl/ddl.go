@@ -34,8 +34,9 @@ func Plan(b *draft.Builder) (plan.Action, error) {
 	case verb == "DROP" && b.Is(1, "PROCEDURE", "FUNCTION", "TRIGGER"):
 		return dropProgram(b)
 	case defaultCalls(b.SQL, b.All(), sqltext.Session):
-		return nil, wire.Refuse("a default that reads the session", "it would see the proxy's connection to the shard, not the client's", "give the value in each INSERT")
-	case verb == "CREATE" && kind == "TABLE" && object == b.Skip(1, "TEMPORARY"):
+		return nil, wire.Refuse("a default that reads the session", "it would see the proxy's connection to the shard, not the client's",
+			"give the value in each INSERT")
+	case verb == "CREATE" && kind == "TABLE" && object == b.Skip(afterVerb(b.SQL), "TEMPORARY"):
 		return createTable(b, b.Skip(object+1, "IF", "NOT", "EXISTS"))
 	case verb == "ALTER" && kind == "TABLE" && object == 1:
 		return alterTable(b, b.Skip(2, "IF", "EXISTS"))
@@ -57,11 +58,19 @@ func Plan(b *draft.Builder) (plan.Action, error) {
 	return b.Unsupported(strings.TrimSpace(verb+" "+kind) + " statements of this form"), nil
 }
 
+// afterVerb returns the token after the first word, and after MariaDB's OR REPLACE.
+func afterVerb(s *syntax.SQL) int {
+	if s.Dialect.MariaDB {
+		return s.Skip(1, "OR", "REPLACE")
+	}
+	return 1
+}
+
 func startDefine(b *draft.Builder, verb plan.DefineVerb, at int) (*plan.Define, draft.TableName, error) {
 	name, err := b.TableAt(at)
 	switch {
 	case err != nil:
-	case b.Is(1, "TEMPORARY"):
+	case b.Is(afterVerb(b.SQL), "TEMPORARY"):
 		if !name.Temporary {
 			name.Table = schema.NewTemporary(name.Spelled)
 		}

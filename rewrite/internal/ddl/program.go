@@ -1,10 +1,11 @@
 package ddl
 
 import (
+	"cmp"
+
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
-	"shardgate/internal/wire"
 	"shardgate/rewrite/internal/draft"
 	"shardgate/rewrite/internal/program"
 	"shardgate/rewrite/internal/screen"
@@ -20,37 +21,50 @@ func createProgram(b *draft.Builder, kind int) (plan.Action, error) {
 	if d.Moving {
 		return nil, draft.ErrProgramInMove
 	}
-	f := draft.NewDependencies(d)
-	f.Seen[name] = true
-	if name.Kind == "TRIGGER" {
-		on, err := b.TableAt(b.Find(syntax.Span(next, len(b.Tokens)), "ON") + 1)
-		if err != nil {
-			return nil, err
-		}
-		if f.Shards = on.Holders; !on.Whole() {
-			return nil, wire.Refuse("a trigger on "+on.Spelled, "that table is on several shards", "do its work in the application's transaction")
-		}
-	} else if !b.Is(next, "(") {
+	if name.Kind != "TRIGGER" && !b.Is(next, "(") {
 		return b.Unsupported("CREATE " + name.Kind + " statements of this form"), nil
 	}
-	if err := program.AddDefined(b, f); err != nil {
+	b.Defining = true
+	created := &plan.Program{Kind: name.Kind, Name: b.Name(next - 1)}
+	created.Shards, err = shardsOfProgram(b, d, name, next)
+	if err != nil {
 		return nil, err
 	}
-	if name.Kind == "FUNCTION" && f.Writes {
-		return nil, screen.ErrWritingFunction
-	}
 	dropDefiner(b, kind)
-	program := &plan.Program{Kind: name.Kind, Name: b.Name(next - 1), Shards: f.Shards}
-	program.HasText = b.Mentions(b.All(), "CHAR", "CHARACTER", "VARCHAR", "TINYTEXT", "TEXT", "MEDIUMTEXT", "LONGTEXT", "ENUM")
-	if f.Shards.Len() == 0 {
-		program.Shards = d.All
-	}
+	created.HasText = b.Mentions(b.All(), "CHAR", "CHARACTER", "VARCHAR", "TINYTEXT", "TEXT", "MEDIUMTEXT", "LONGTEXT", "ENUM")
 	if _, exists := d.Programs[name]; exists && b.HasPhrase(1, "OR", "REPLACE") {
-		program.Purges = true
+		created.Purges = true
 	} else if exists {
-		program.Shards = schema.Only(draft.ShardOf(d, name))
+		created.Shards = schema.Only(draft.ShardOf(d, name))
 	}
-	return program, nil
+	return created, nil
+}
+
+// shardsOfProgram checks the definition that follows a program's name at token next, and returns the shards that need it.
+func shardsOfProgram(b *draft.Builder, d *schema.Database, name schema.ProgramName, next int) (shards schema.ShardSet, err error) {
+	f := draft.NewDependencies(d)
+	f.Seen[name] = true
+	if err := program.AddDefined(b, f); err != nil {
+		return shards, err
+	}
+	switch name.Kind {
+	case "TRIGGER":
+		on, err := b.TableAt(b.Find(syntax.Span(next, len(b.Tokens)), "ON") + 1)
+		if err != nil {
+			return shards, err
+		}
+		return on.Holders, cmp.Or(draft.CheckUsable(d, on.Table, on.Spelled), program.CheckHolders(f, on.Table, "this trigger"))
+	case "PROCEDURE":
+		key, err := program.KeyOfDefined(b, d)
+		if err = cmp.Or(err, program.CheckKeyed(f, key, name)); err != nil {
+			return shards, err
+		}
+	case "FUNCTION":
+		if f.Writes {
+			return shards, screen.ErrWritingFunction
+		}
+	}
+	return cmp.Or(f.Shards, d.All), nil
 }
 
 // dropDefiner leaves out a DEFINER before token end. The proxy's users are not the servers' accounts.

@@ -13,7 +13,12 @@ import (
 )
 
 // Immobility returns why a table's rows cannot change site, or nil.
-func Immobility(database *schema.Database, d *schema.Definition) error {
+func Immobility(database *schema.Database, t *schema.Table) error {
+	d := t.Definition
+	if database.HasTriggers(t) {
+		return wire.Refuse("moving a row of "+d.Name+" to another shard or physical table", "its triggers would see a DELETE and an INSERT",
+			"delete the row and insert it anew")
+	}
 	for _, key := range database.References(d.Name) {
 		if key.Acts() {
 			return wire.Refuse("moving a row of "+d.Name+" to another shard or physical table", "a foreign key would cascade, or set NULL",

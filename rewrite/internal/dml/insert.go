@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"strings"
 
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
@@ -31,13 +30,14 @@ func Insert(b *draft.Builder) (plan.Action, error) {
 		return nil, err
 	}
 	body := syntax.Span(text.Head.To, len(b.Tokens))
-	b.Plan.ReadsClock = text.Target.Definition.ReadsClock()
+	b.Plan.ReadsClock = b.Plan.ReadsClock || text.Target.Definition.ReadsClock()
 	switch {
 	case text.Target.Whole():
 		return insertWhole(b, text, body)
 	case b.HasSubquery(body):
-		return nil, plan.NeedsGather("INSERT with a SELECT into "+text.Target.Spelled, "the proxy must know each row before it can send it to its shards", "read the rows first, then insert them")
-	case !text.listed:
+		return nil, plan.NeedsGather("INSERT with a SELECT into "+text.Target.Spelled, "the proxy must know each row before it can send it to its shards",
+			"read the rows first, then insert them")
+	case !text.IsListed:
 		return b.Unsupported("INSERT statements of this form"), nil
 	}
 	if err := screen.Values(b, body); err != nil {
@@ -46,62 +46,101 @@ func Insert(b *draft.Builder) (plan.Action, error) {
 	return insertRows(b, text)
 }
 
-func insertRows(builder *draft.Builder, text *InsertText) (plan.Action, error) {
+func insertRows(b *draft.Builder, text *InsertText) (plan.Action, error) {
 	t := text.Target.Table
 	insert := &plan.Insert{
-		Table: t, Rows: text.rows, Cells: text.Cells, Unlisted: text.Columns == nil, Returning: text.returning,
-		Replace: builder.Is(0, "REPLACE"), Ignore: builder.Mentions(text.Head, "IGNORE"), Upsert: !text.updates.Empty(),
+		Table: t, Rows: text.rows, Cells: text.Cells, Unlisted: text.Columns == nil, Returning: !text.Returning.Empty(),
+		Replace: b.Is(0, "REPLACE"), Ignore: b.Mentions(text.Head, "IGNORE"), Upsert: !text.updates.Empty(),
+		Triggered: b.Plan.Database.HasTriggers(t),
 	}
-	if id := t.Definition.AutoIncrement(); id != nil {
-		for _, value := range append(builder.Split(text.rows), text.Cells...) {
-			if builder.RefersTo(value, id.Name) {
-				return nil, wire.Refuse("a value that refers to "+id.Name, "the proxy generates it before the row is computed", "UPDATE the row afterwards")
-			}
+	columns, err := addFields(insert, text.Columns)
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(checkIDUnread(b.SQL, text), checkKeysComeFirst(b, insert, text), planClashes(b, insert, columns)); err != nil {
+		return nil, err
+	}
+	for _, unique := range t.IDKeys() {
+		insert.IDKeys = append(insert.IDKeys, keyOf(t.Definition, unique, columns))
+	}
+	insert.Head = plan.Join(syntax.Splice(text.Head), plan.SQL(" (%s) VALUES ", sqltext.QuoteNames(columns)))
+	var aliasEdits []syntax.Edit
+	for i := insert.Given; i < insert.Width && !text.aliasColumns.Empty(); i++ { // the alias must name the added columns too
+		aliasEdits = append(aliasEdits, syntax.Insertion(text.aliasColumns.To, plan.SQL(", %s", draft.HiddenName(i))))
+	}
+	insert.Tail = syntax.Splice(syntax.Span(text.Tail.From, text.Returning.From), aliasEdits)
+	if insert.Returning {
+		insert.Returns = plan.Wrap(" ", plan.Source(text.Returning), "")
+	}
+	if t.Rule.Global {
+		if err := freezeInsert(b, text); err != nil {
+			return nil, err
 		}
 	}
-	columns := text.Columns
-	for _, column := range t.Definition.Columns {
+	return &plan.Mutate{Input: insert}, planUpsert(b, insert, text, columns)
+}
+
+// addFields notes the columns whose values the proxy must know or make. It returns the client's columns, followed by those of them that it has left out.
+func addFields(insert *plan.Insert, columns []string) ([]string, error) {
+	all := insert.Table.Definition.Columns
+	for _, column := range all {
 		if insert.Unlisted && !column.Invisible {
 			columns = append(columns, column.Name)
 		}
 	}
 	insert.Given = len(columns)
-	for i := range t.Definition.Columns {
-		field, needed, err := newField(t, &t.Definition.Columns[i])
+	for i := range all {
+		field, needed, err := newField(insert.Table, &all[i])
 		if err != nil {
-			return nil, err
+			return nil, draft.Final(err)
 		}
 		if !needed {
 			continue
 		}
-		if field.Index = schema.IndexOf(columns, field.Column.Name); field.Index < 0 {
+		field.Index = schema.IndexOf(columns, field.Column.Name)
+		if field.Index < 0 {
 			field.Index, columns = len(columns), append(columns, field.Column.Name)
 		}
 		insert.Fields = append(insert.Fields, field)
 	}
 	slices.SortFunc(insert.Fields, func(a, b plan.Field) int { return a.Index - b.Index })
 	insert.Width = len(columns)
-	if err := planClashes(builder, insert, columns); err != nil {
-		return nil, err
-	}
-	for _, unique := range t.IDKeys() {
-		insert.IDKeys = append(insert.IDKeys, keyOf(t.Definition, unique, columns))
-	}
+	return columns, nil
+}
 
-	insert.Head = plan.Join(syntax.Splice(text.Head), plan.SQL(" (%s) VALUES ", sqltext.QuoteNames(columns)))
-	var aliasEdits []syntax.Edit
-	if open := text.tail.From + 2; text.alias != "" && builder.Is(open, "(") { // the alias must name the added columns too
-		for i := insert.Given; i < insert.Width; i++ {
-			aliasEdits = append(aliasEdits, syntax.Insertion(builder.After(open)-1, plan.SQL(", %s", draft.HiddenName(i))))
-		}
+// checkIDUnread refuses a row whose values refer to its AUTO_INCREMENT column.
+func checkIDUnread(s *syntax.SQL, text *InsertText) error {
+	id := text.Target.Definition.AutoIncrement()
+	refersToID := func(value sqltext.Span) bool { return s.RefersTo(value, id.Name) }
+	if id != nil && (refersToID(text.rows) || slices.ContainsFunc(text.Cells, refersToID)) {
+		return wire.Refuse("a value that refers to "+id.Name, "the proxy generates it before the row is computed", "UPDATE the row afterwards")
 	}
-	insert.Tail = syntax.Splice(text.tail, aliasEdits)
-	if t.Rule.Global {
-		if err := freezeInsert(builder, text); err != nil {
-			return nil, err
-		}
+	return nil
+}
+
+// checkKeysComeFirst is for a statement that changes the session. Its keys are computed before all else, so they must not depend on that change.
+func checkKeysComeFirst(b *draft.Builder, insert *plan.Insert, text *InsertText) error {
+	if b.Plan.Leaves == nil {
+		return nil
 	}
-	return &plan.Mutate{Input: insert}, planUpdates(builder, insert, text)
+	rows, values := text.unfoldedRows(b.SQL), syntax.Span(text.Body, text.Tail.From)
+	readsSession := func(row []sqltext.Span) bool {
+		return slices.ContainsFunc(insert.Fields, func(f plan.Field) bool { return f.Index < len(row) && usesSessionValues(b.SQL, row[f.Index]) })
+	}
+	changesInValues := b.Mentions(values, ":=") || b.SetsInsertID > 0 && b.SetsInsertID < values.To
+	if !slices.ContainsFunc(rows, readsSession) || len(rows) == 1 && !changesInValues {
+		return nil
+	}
+	err := plan.NeedsGather("a key that reads what this statement assigns", "the proxy computes the keys first", "insert the rows one by one")
+	if len(rows) > 1 && (insert.Upsert || insert.Triggered) { // a gather computes all the rows first too
+		return draft.Final(err)
+	}
+	return err
+}
+
+func usesSessionValues(s *syntax.SQL, value sqltext.Span) bool {
+	isVariable := func(t sqltext.Token) bool { return t.Kind == sqltext.UserVariable }
+	return s.Mentions(value, "LAST_INSERT_ID") || slices.ContainsFunc(s.Tokens[value.From:value.To], isVariable)
 }
 
 func newField(t *schema.Table, column *schema.Column) (field plan.Field, needed bool, err error) {
@@ -119,86 +158,25 @@ func freezeInsert(b *draft.Builder, text *InsertText) error {
 	t := text.Target.Table
 	if !text.updates.Empty() {
 		if err := checkIgnore(b); err != nil {
-			return err
+			return draft.Final(err)
 		}
 	}
 	for i, volatile := text.Head.To, hasVolatileDefault(t); volatile && i < len(b.Tokens); i++ {
-		if b.Is(i, "DEFAULT") && (i >= text.tail.From || b.Is(i+1, "(")) {
+		if b.Is(i, "DEFAULT") && (i >= text.Tail.From || b.Is(i+1, "(")) {
 			return refuseCopies("a default that changes from call to call")
 		}
 	}
-	return cmp.Or(freezeOnce(b, syntax.Span(text.Head.To, text.tail.From)), freezeByRow(b, text.tail, &resolve.Source{Alias: text.Target.Spelled, Table: t}))
-}
-
-// planUpdates lets ON DUPLICATE KEY UPDATE give the key or the id only the old row's value or the new row's.
-// Both are on the shard already, and below the counter.
-func planUpdates(b *draft.Builder, insert *plan.Insert, text *InsertText) error {
-	t := text.Target.Table
-	insert.MissesParents = checksParentsFirst(b.Plan.Database, t)
-	for _, assignment := range b.Split(text.updates) {
-		equals := b.Find(assignment, "=", ":=")
-		column := t.Definition.Column(b.Name(equals - 1))
-		if column == nil {
-			continue
-		}
-		origin := originOf(b.SQL, syntax.Span(equals+1, assignment.To), column, text)
-		if insert.MissesParents && origin != oldRow && isInForeignKey(b.Plan.Database, t, column) {
-			insert.MissesParents = false
-		}
-		switch {
-		case origin == oldRow:
-		case origin == elsewhere && (t.IsKey(column) || column.AutoIncrement):
-			return wire.Refuse("changing "+column.Name+" in ON DUPLICATE KEY UPDATE", "it is the shard key, the split key or the AUTO_INCREMENT column",
-				"delete the row and insert it anew")
-		case !hasPlainID(t) && changesIDKey(t, column) && (origin == elsewhere || len(t.Definition.Uniques) > 1):
-			return wire.Refuse("changing "+column.Name+" in ON DUPLICATE KEY UPDATE", "it is in a unique key that must hold over all shards", "use an UPDATE")
-		default:
-			insert.Rekeyed = append(insert.Rekeyed, t.KeyedBy(column)...)
-		}
-	}
-	if insert.Rekeyed != nil && insert.IDKeys != nil {
-		insert.Immobile = Immobility(b.Plan.Database, t.Definition)
-	}
-	return nil
-}
-
-// An origin is where ON DUPLICATE KEY UPDATE takes a column's value from.
-type origin uint8
-
-const (
-	elsewhere origin = iota
-	oldRow           // the same column of that
-	newRow
-)
-
-func originOf(s *syntax.SQL, value sqltext.Span, column *schema.Column, text *InsertText) origin {
-	from := oldRow
-	if s.Is(value.From, "VALUES", "VALUE", "LAST_INSERT_ID") && s.After(value.From+1) == value.To {
-		if !s.Is(value.From, "LAST_INSERT_ID") {
-			from = newRow
-		}
-		value = s.Inside(value.From + 1)
-	}
-	if s.IsQualifier(value.From) {
-		if text.alias != "" && strings.EqualFold(s.Name(value.From), text.alias) {
-			from = newRow
-		}
-		value.From += 2
-	}
-	renamed := text.alias != "" && s.Is(text.tail.From+2, "(")
-	if value.To-value.From != 1 || !s.IsName(value.From) || !strings.EqualFold(s.Name(value.From), column.Name) || renamed {
-		return elsewhere
-	}
-	return from
+	inTail := freezeByRow(b, text.Tail, &resolve.Source{Alias: text.Target.Spelled, Table: t})
+	return cmp.Or(draft.Final(inTail), freezeOnce(b, syntax.Span(text.Head.To, text.Tail.From)))
 }
 
 // insertWhole plans an INSERT that one shard does by itself, ids included.
 func insertWhole(b *draft.Builder, text *InsertText, body sqltext.Span) (plan.Action, error) {
-	write := &plan.Write{Returning: text.returning, InsertID: plan.MaybeGenerated}
+	write := &plan.Write{Returning: !text.Returning.Empty(), InsertID: plan.MaybeGenerated}
 	switch id := text.Target.Definition.AutoIncrement(); {
 	case id == nil && text.Target.Definition != nil && text.Target.Definition.Engine != "":
 		write.InsertID = plan.NeverGenerated
-	case id != nil && text.Columns != nil && schema.IndexOf(text.Columns, id.Name) < 0 && text.updates.Empty() && !text.returning:
+	case id != nil && text.Columns != nil && schema.IndexOf(text.Columns, id.Name) < 0 && text.updates.Empty() && text.Returning.Empty():
 		write.InsertID = plan.AlwaysGenerated
 	}
 	holders := text.Target.Holders

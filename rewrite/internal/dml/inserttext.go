@@ -17,26 +17,25 @@ import (
 // An InsertText is the parts of an INSERT or REPLACE. They are found by tokens,
 // as the parser needs a hundred times the size of a bulk INSERT and rejects common forms.
 type InsertText struct {
-	Target  draft.TableName
-	Head    sqltext.Span // up to the column list
-	Columns []string     // nil if there is no list
-	Body    int          // the token after that
-	rows    sqltext.Span // of the VALUES form
-	Cells   []sqltext.Span
-	tail    sqltext.Span
-	updates sqltext.Span // the assignments of ON DUPLICATE KEY UPDATE
-	alias   string       // of the new row
+	Target   draft.TableName
+	Head     sqltext.Span // up to the column list
+	Columns  []string     // nil if there is no list
+	Body     int          // the token after that
+	IsListed bool         // it has VALUES or SET, in a form that is understood
 
-	listed    bool // it has VALUES or SET, in a form that is understood
-	returning bool
+	rows  sqltext.Span   // of the VALUES form
+	Cells []sqltext.Span // of the SET form
+
+	Tail         sqltext.Span // all that follows the rows or the query
+	alias        string       // of the new row
+	aliasColumns sqltext.Span
+	updates      sqltext.Span // the assignments of ON DUPLICATE KEY UPDATE
+	Returning    sqltext.Span // with its keyword
 }
 
 // ReadInsert finds the parts of an INSERT, and notes that it changes its table.
 func ReadInsert(b *draft.Builder) (*InsertText, error) {
-	i := 1
-	for b.Is(i, "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO") {
-		i++
-	}
+	i := targetAt(b.SQL)
 	target, err := b.TableAt(i)
 	if err != nil {
 		return nil, err
@@ -47,13 +46,13 @@ func ReadInsert(b *draft.Builder) (*InsertText, error) {
 	if err := access.Changes(b, b.Plan.Database, target.Table); err != nil {
 		return nil, err
 	}
-	text := &InsertText{Target: target, Head: syntax.Span(0, i), listed: true}
+	text := &InsertText{Target: target, Head: syntax.Span(0, i), IsListed: true}
 	if b.Is(i, "(") && !b.Is(i+1, "SELECT", "WITH", "TABLE", "(") {
 		for _, name := range b.Split(b.Inside(i)) {
 			text.addColumn(b.SQL, name)
 		}
 		i = b.After(i)
-		text.listed = text.listed && !b.Is(i-2, ",") && !b.Is(i, "SET")
+		text.IsListed = text.IsListed && !b.Is(i-2, ",") && !b.Is(i, "SET")
 	}
 	text.Body = i
 	end := b.Find(syntax.Span(i, len(b.Tokens)), "AS", "ON", "RETURNING")
@@ -64,33 +63,92 @@ func ReadInsert(b *draft.Builder) (*InsertText, error) {
 			text.addColumn(b.SQL, syntax.Span(assignment.From, equals))
 			text.Cells = append(text.Cells, syntax.Span(min(equals+1, assignment.To), assignment.To))
 		}
-		text.listed = text.listed && text.Cells != nil && !b.Is(end-1, ",")
+		text.IsListed = text.IsListed && text.Cells != nil && !b.Is(end-1, ",")
 	case b.Is(i, "VALUES", "VALUE"):
 		text.rows = syntax.Span(i+1, end)
-		text.listed = text.listed && areRows(b.SQL, text.rows)
+		text.IsListed = text.IsListed && areRows(b.SQL, text.rows) && !(b.Is(i+1, "ROW") && b.Is(end, "AS"))
 	default:
-		text.listed = false
+		text.IsListed = false
 	}
-	text.tail = syntax.Span(end, len(b.Tokens))
-	if b.Is(end, "AS") {
-		text.alias = b.Name(end + 1)
+	if !text.IsListed { // a query has AS and ON of its own
+		end = min(b.OnDuplicate(), b.Find(syntax.Span(i, len(b.Tokens)), "RETURNING"))
 	}
-	returning := b.Find(text.tail, "RETURNING")
-	text.returning = returning < len(b.Tokens)
-	if update := b.Find(text.tail, "UPDATE"); b.HasPhrase(update-2, "DUPLICATE", "KEY") {
-		text.updates = syntax.Span(update+1, returning)
-	}
+	text.readTail(b.SQL, syntax.Span(end, len(b.Tokens)))
 	return text, nameInsertedPart(b, text)
+}
+
+func (t *InsertText) readTail(s *syntax.SQL, tail sqltext.Span) {
+	t.Tail, t.Returning = tail, syntax.Span(s.Find(tail, "RETURNING"), tail.To)
+	if s.Is(tail.From, "AS") {
+		t.alias = s.Name(tail.From + 1)
+	}
+	if t.alias != "" && s.Is(tail.From+2, "(") {
+		t.aliasColumns = s.Inside(tail.From + 2)
+	}
+	if update := s.Find(tail, "UPDATE"); s.HasPhrase(update-2, "DUPLICATE", "KEY") {
+		t.updates = syntax.Span(update+1, t.Returning.From)
+	}
+}
+
+// unfoldedRows returns the values of each listed row. Rows of plain data, which are one token, have none.
+func (t *InsertText) unfoldedRows(s *syntax.SQL) [][]sqltext.Span {
+	if t.Cells != nil {
+		return [][]sqltext.Span{t.Cells}
+	}
+	var rows [][]sqltext.Span
+	for _, row := range s.Split(t.rows) {
+		rows = append(rows, s.Split(s.Inside(s.Skip(row.From, "ROW"))))
+	}
+	return rows
+}
+
+// CountDefaults returns the number of listed rows and, by a value's place in its row, how many of them have DEFAULT there.
+func (t *InsertText) CountDefaults(s *syntax.SQL) (rows int, defaults map[int]int) {
+	defaults = map[int]int{}
+	count := func(cells []sqltext.Cell) {
+		rows++
+		for i, cell := range cells {
+			if cell.Tokens == 1 && sqltext.EqualWord(s.Bytes(cell.First[0]), "DEFAULT") {
+				defaults[i]++
+			}
+		}
+	}
+	var scanner sqltext.RowScanner
+	if t.Cells != nil {
+		for _, value := range t.Cells {
+			scanner.Cells = append(scanner.Cells, s.CellOf(value))
+		}
+		count(scanner.Cells)
+	} else if t.IsListed {
+		for scanner.Reset(s.Statement, t.rows); scanner.Next(); {
+			count(scanner.Cells)
+		}
+	}
+	return rows, defaults
+}
+
+// targetAt returns the token at which an INSERT, an UPDATE or a DELETE names its first table.
+func targetAt(s *syntax.SQL) int {
+	i := 1
+	for s.Is(i, "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO", "FROM") || s.Is(i, "QUICK") && s.Is(i+1, "IGNORE", "LOW_PRIORITY", "FROM") {
+		i++
+	}
+	return i
 }
 
 func (t *InsertText) addColumn(p *syntax.SQL, name sqltext.Span) {
 	length := name.To - name.From
-	t.listed = t.listed && p.IsName(name.To-1) && (length == 1 || p.Is(name.To-2, ".") && length <= 5)
+	t.IsListed = t.IsListed && p.IsName(name.To-1) && (length == 1 || p.Is(name.To-2, ".") && length <= 5)
 	t.Columns = append(t.Columns, p.Name(name.To-1))
 }
 
 func areRows(s *syntax.SQL, rows sqltext.Span) bool {
 	for _, row := range s.Split(rows) {
+		if !s.Dialect.MariaDB && s.Is(rows.From, "ROW") != s.Is(row.From, "ROW") {
+			return false
+		} else if !s.Dialect.MariaDB {
+			row.From = s.Skip(row.From, "ROW")
+		}
 		folded := s.At(row.From).Kind == sqltext.Rows
 		if s.After(row.From) != row.To || !folded && (!s.Is(row.From, "(") || !s.Is(row.To-1, ")")) {
 			return false
@@ -127,7 +185,7 @@ func InsertedColumns(d *schema.Definition, names []string) (columns []*schema.Co
 	return columns, nil
 }
 
-// nameInsertedPart is nameOfPart for the target of an INSERT, which can have no alias.
+// nameInsertedPart names the physical table that is the target of an INSERT, which can have no alias.
 func nameInsertedPart(b *draft.Builder, text *InsertText) error {
 	if text.Target.Split == nil {
 		return nil

@@ -33,6 +33,16 @@ type Builder struct {
 	SetsInsertID int           // the first token at which it calls LAST_INSERT_ID(expr), or 0
 	Functions    *Dependencies // of the stored ones that it calls, or nil
 	Triggered    bool
+
+	// Build plans another statement, such as one in a stored program.
+	Build func(*Builder) (*plan.Plan, error)
+}
+
+// For starts an empty plan of another statement, for the same catalog and session.
+func (b *Builder) For(s *sqltext.Statement) *Builder {
+	other := New(s, b.Catalog, b.Session)
+	other.Build = b.Build
+	return other
 }
 
 // New starts an empty plan.

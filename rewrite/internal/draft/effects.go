@@ -15,12 +15,14 @@ type Dependencies struct {
 	Database *schema.Database
 	Seen     map[schema.ProgramName]bool
 
-	Tables    []*schema.Table
-	Shards    schema.ShardSet // of those that are whole
-	Variables []string
-	Writes    bool
-	Controls  bool // it starts or ends transactions
-	InsertID  bool // it mentions LAST_INSERT_ID
+	Tables     []*schema.Table
+	Shards     schema.ShardSet // of those that are whole
+	Variables  []string
+	Writes     bool
+	Controls   bool // it starts or ends transactions
+	InsertID   bool // it mentions LAST_INSERT_ID
+	ReadsClock bool
+	Varies     bool // it may do otherwise on another server, even with the same rows and the same clock
 }
 
 // NewDependencies returns those of no program.

@@ -171,7 +171,7 @@ func targetOf(g *gatherer, src *resolve.Source, assigned []*schema.Column, delet
 	for _, key := range src.Database.References(d.Name) {
 		t.Entangled = t.Entangled || slices.ContainsFunc(key.ParentColumns, func(name string) bool { return d.Column(name) != nil && changes(name) })
 	}
-	t.Immobile = dml.Immobility(src.Database, d)
+	t.Immobile = dml.Immobility(src.Database, src.Table)
 	return t
 }
 

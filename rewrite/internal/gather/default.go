@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pingcap/tidb/pkg/parser/ast"
-
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
@@ -37,11 +35,11 @@ func assignDefault(g *gatherer, src *resolve.Source, column *schema.Column, at i
 }
 
 // insertedDefaults returns the columns whose defaults the listed rows of an INSERT may use, and the generated ones that all leave to the server.
-func insertedDefaults(q *resolve.Query, n *ast.InsertStmt, columns []*schema.Column) (used, left []*schema.Column) {
+func insertedDefaults(q *resolve.Query, text *dml.InsertText, columns []*schema.Column) (used, left []*schema.Column) {
+	rows, defaults := text.CountDefaults(q.SQL)
 	for i, column := range columns {
-		given := slices.ContainsFunc(n.Lists, func(row []ast.ExprNode) bool { return i >= len(row) || !syntax.IsDefault(row[i]) })
-		asked := slices.ContainsFunc(n.Lists, func(row []ast.ExprNode) bool { return i < len(row) && syntax.IsDefault(row[i]) })
-		named := n.Lists != nil && slices.ContainsFunc(q.References, func(r resolve.Reference) bool { // before it is set, a column has its default
+		given, asked := defaults[i] < rows, defaults[i] > 0
+		named := text.IsListed && slices.ContainsFunc(q.References, func(r resolve.Reference) bool { // before it is set, a column has its default
 			return r.Scope.Node == nil && strings.EqualFold(r.Name.Name.O, column.Name)
 		})
 		if column.Generated && asked && !given {

@@ -55,9 +55,9 @@ type portion struct {
 
 // Plan plans a statement on copies. It returns errNotParsed for one that cannot be gathered.
 func Plan(b *draft.Builder) (plan.Action, error) {
-	end := b.OnDuplicate()
+	end := len(b.Tokens)
 	inserts := b.Is(0, "INSERT", "REPLACE")
-	if inserts && !b.HasSubquery(syntax.Span(0, end)) || !inserts && !b.Is(0, "(", "SELECT", "WITH", "TABLE", "VALUES", "DO", "UPDATE", "DELETE") {
+	if !inserts && !b.Is(0, "(", "SELECT", "WITH", "TABLE", "VALUES", "DO", "UPDATE", "DELETE") {
 		return nil, syntax.ErrNotParsed
 	}
 	var into *dml.InsertText
@@ -68,7 +68,11 @@ func Plan(b *draft.Builder) (plan.Action, error) {
 		if err != nil {
 			return nil, err
 		}
+		end = into.Tail.From
 		screened = syntax.Span(into.Head.To, end)
+		if !into.IsListed && !b.HasSubquery(screened) {
+			return nil, syntax.ErrNotParsed
+		}
 	}
 	q, err := resolve.Statement(b, syntax.Span(0, end), screened)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
 	"shardgate/rewrite/internal/dml"
 	"shardgate/rewrite/internal/draft"
 	"shardgate/rewrite/internal/resolve"
@@ -19,7 +20,7 @@ import (
 
 // planInsert has the statement fill a table with the target's types, so that the server converts and checks the values.
 func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete completion, err error) {
-	t, d, tail := text.Target.Table, g.Plan.Database, syntax.Span(g.OnDuplicate(), len(g.Tokens))
+	t, d, tail := text.Target.Table, g.Plan.Database, text.Tail
 	if err := cmp.Or(g.CheckWritable(), draft.CheckUsable(d, t, text.Target.Spelled)); err != nil {
 		return nil, err
 	}
@@ -33,21 +34,30 @@ func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete 
 	if err := screen.Values(g.Builder, tail); err != nil {
 		return nil, err
 	}
-	into := &plan.Into{Copy: &plan.Copy{Name: copyName(len(g.Sources)), Table: t, Database: d}}
+	g.Plan.Reusable = !text.IsListed // the shape of its rows does not show their DEFAULTs
+	into := &plan.Into{IsListed: text.IsListed, Copy: &plan.Copy{Name: copyName(len(g.Sources)), Table: t, Database: d}}
 	var names, declared []string
 	if into.Columns, err = dml.InsertedColumns(t.Definition, text.Columns); err != nil {
 		return nil, err
 	}
+	if err := checkOwnColumns(g.Query, t, into.Columns); err != nil {
+		return nil, err
+	}
 	checkMembers(g, into.Columns)
-	defaulted, computed := insertedDefaults(g.Query, n, into.Columns)
+	defaulted, computed := insertedDefaults(g.Query, text, into.Columns)
 	for _, column := range into.Columns {
-		item := column.Declaration(sqltext.QuoteName(column.Name), column.Nullable || column.AutoIncrement || column.Generated)
+		isFilledLater := column.AutoIncrement || column.Generated || g.Triggered
+		item := column.Declaration(sqltext.QuoteName(column.Name), column.Nullable || isFilledLater)
 		names, declared = append(names, column.Name), append(declared, item+defaultClause(g, into.Copy, column, defaulted))
 	}
 	into.Computed = computed
 	into.Declared = strings.Join(declared, ", ") + ", " + plan.RowColumn + " BIGINT AUTO_INCREMENT PRIMARY KEY"
 	listed := " (" + sqltext.QuoteNames(names) + ") "
-	into.Head = plan.Join(syntax.Splice(syntax.Span(0, text.Target.From)), plan.SQL(" %s.%s ", sqltext.QuoteName(d.Name), sqltext.QuoteName(text.Target.Spelled)),
+	table := sqltext.QuoteName(d.Name) + "." + sqltext.QuoteName(text.Target.Spelled)
+	if returned := text.Returning; !returned.Empty() {
+		into.NoRows = plan.Wrap("SELECT ", plan.Source(syntax.Span(returned.From+1, returned.To)), " FROM "+table+" LIMIT 0")
+	}
+	into.Head = plan.Join(syntax.Splice(syntax.Span(0, text.Target.From)), plan.SQL(" %s ", table),
 		plan.Source(syntax.Span(text.Target.To, text.Head.To)), plan.SQL("%sVALUES ", listed))
 	if text.Cells != nil {
 		listed = " "
@@ -55,17 +65,30 @@ func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete 
 	g.edits = append(g.edits, syntax.Replace(syntax.Span(text.Target.From, text.Body), plan.SQL(" %s%s", into.Name, listed)))
 	g.result.Into, g.result.Strict = into, !n.IgnoreErr
 	return func() (err error) {
-		into.Tail, err = upsertTail(g, tail, t, text.Target.Spelled)
+		into.Tail, err = upsertTail(g, text)
 		return err
 	}, nil
 }
 
-// upsertTail returns ON DUPLICATE KEY UPDATE, which runs where the query's tables are not to be had.
-func upsertTail(g *gatherer, tail sqltext.Span, t *schema.Table, name string) (plan.Template, error) {
+// checkOwnColumns refuses listed values that refer to their row's columns in a way that the copy could not follow.
+func checkOwnColumns(q *resolve.Query, t *schema.Table, copied []*schema.Column) error {
+	for _, r := range q.References {
+		column := t.Definition.Column(r.Name.Name.O)
+		if r.Scope.Node == nil && column != nil && (r.Name.Table.O != "" || !slices.Contains(copied, column)) {
+			return wire.Refuse("a value that refers to "+column.Name+" in this INSERT", "its rows are computed apart from their table", "write out the value")
+		}
+	}
+	return nil
+}
+
+// upsertTail returns ON DUPLICATE KEY UPDATE and RETURNING, which run where the query's tables are not to be had.
+func upsertTail(g *gatherer, text *dml.InsertText) (plan.Template, error) {
+	t, tail := text.Target, text.Tail
 	for i := tail.From; i < tail.To; i++ {
 		isSources := !g.Is(i+1, "(", ".") && t.Definition.Column(g.Name(i)) == nil &&
 			slices.ContainsFunc(g.copied, func(src *resolve.Source) bool { return src.Definition().Column(g.Name(i)) != nil })
-		if g.Is(i, "SELECT", "RETURNING") || g.IsName(i) && isSources || g.IsQualifier(i) && g.Name(g.EndOfName(i)-3) != name {
+		isOthers := g.IsName(i) && isSources || g.IsQualifier(i) && g.Name(g.EndOfName(i)-3) != t.Spelled
+		if g.Is(i, "SELECT") || isOthers && !text.IsListed && i < text.Returning.From {
 			return nil, plan.ErrUpsertSource
 		}
 	}

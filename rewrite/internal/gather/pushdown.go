@@ -48,7 +48,7 @@ func (g *gatherer) learn(c resolve.Condition) {
 func endOfCondition(s *syntax.SQL, start int) int {
 	for {
 		end := s.FindKeyword(syntax.Span(start, len(s.Tokens)), ",", ")", "}", "JOIN", "INNER", "CROSS", "LEFT", "RIGHT", "NATURAL", "STRAIGHT_JOIN", "ON", "USING", "SET",
-			"WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK", "UNION", "INTERSECT", "EXCEPT", "INTO")
+			"WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK", "UNION", "INTERSECT", "EXCEPT", "INTO", "RETURNING")
 		if !s.Is(end, "LEFT", "RIGHT") || !s.Is(end+1, "(") {
 			return end
 		}

@@ -22,65 +22,56 @@ var foreignVerbs = strings.Fields(`ALTER ANALYZE BACKUP BINLOG CACHE CHANGE CHEC
 // AddStored adds a program of the catalog, if that has it.
 func AddStored(b *draft.Builder, f *draft.Dependencies, kind, name string) error {
 	key := schema.ProgramName{Kind: kind, Name: strings.ToLower(name)}
-	program, exists := f.Database.Programs[key]
-	if !exists || f.Seen[key] {
+	if _, exists := f.Database.Programs[key]; !exists || f.Seen[key] {
 		return nil
 	}
 	f.Seen[key] = true
-	var s sqltext.Statement
-	dialect := b.Dialect
-	if dialect.Mode = program.Mode; s.Read([]byte(program.Text), dialect) != nil || s.Program() == 0 {
-		return wire.Refuse("the "+strings.ToLower(kind)+" "+name, "the backend's account cannot read its text", "create it anew through the proxy")
+	stored, err := readStored(b, f.Database, key)
+	if err != nil {
+		return err
 	}
-	return AddDefined(draft.New(&s, b.Catalog, b.Session), f)
+	return AddDefined(stored, f)
 }
 
-// AddTriggers adds the triggers that a write to a table or view fires.
-func AddTriggers(b *draft.Builder, f *draft.Dependencies, t *schema.Table) (err error) {
-	for _, t := range append(draft.BasesOf(f.Database, t), t) {
-		for name, program := range f.Database.Programs {
-			if program.Table == strings.ToLower(t.Name()) && t.Whole() && !t.Temporary {
-				err = cmp.Or(err, AddStored(b, f, name.Kind, name.Name))
-			}
-		}
+// readStored returns a builder for the statement that has defined a program of the catalog.
+func readStored(b *draft.Builder, d *schema.Database, name schema.ProgramName) (*draft.Builder, error) {
+	var s sqltext.Statement
+	program, dialect := d.Programs[name], b.Dialect
+	dialect.Mode = program.Mode
+	if s.Read([]byte(program.Text), dialect) != nil || s.Program() == 0 {
+		return nil, wire.Refuse("the "+strings.ToLower(name.Kind)+" "+name.Name, "the backend's account cannot read its text", "create it anew through the proxy")
 	}
-	return err
+	return b.For(&s), nil
 }
 
 // A programWalk goes through the statement that defines a program.
 type programWalk struct {
 	*draft.Builder
 	*draft.Dependencies
-	title      string
-	qualifiers draft.Qualifiers
-	blocks     [][]string // the local variables of each that is open
-	body       int        // its first token
-	statement  int        // the token that has ended the last statement
-	verb       int        // the token that makes the current statement a write, or 0
-	assigns    bool       // a SET in the rest of the current statement is a clause of it
+	head
+	qualifiers    draft.Qualifiers
+	blocks        [][]string // the local variables of each that is open
+	setsVariables bool       // of the user
+	statement     int        // the token that has ended the last statement
+	verb          int        // the token that makes the current statement a write, or 0
+	assigns       bool       // a SET in the rest of the current statement is a clause of it
 }
 
-// startWalk reads the head of the program that the planner's statement defines.
 func startWalk(b *draft.Builder, f *draft.Dependencies) *programWalk {
-	kind := b.Program()
-	body := b.EndOfName(b.Skip(kind+1, "IF", "NOT", "EXISTS"))
-	w := &programWalk{Builder: b, Dependencies: f, title: "the " + strings.ToLower(b.Name(kind)) + " " + b.Name(body-1), blocks: [][]string{nil}}
-	if b.Is(kind, "TRIGGER") {
-		body = b.Find(syntax.Span(body, len(b.Tokens)), "ROW") + 1
-	} else {
-		for _, parameter := range b.Split(b.Inside(body)) {
-			w.declare(parameter.From, b.Skip(b.Skip(b.Skip(parameter.From, "IN"), "OUT"), "INOUT"))
-		}
-		body = b.After(body)
+	w := &programWalk{Builder: b, Dependencies: f, head: readHead(b.SQL), blocks: [][]string{nil}}
+	for _, p := range w.parameters {
+		w.declare(p.name)
 	}
-	w.body = body
 	return w
 }
 
-// AddDefined adds the program that the planner's statement defines.
+// AddDefined adds the program that the builder's statement defines, or is.
 func AddDefined(b *draft.Builder, f *draft.Dependencies) error {
 	w := startWalk(b, f)
 	w.qualifiers = b.QualifiersIn(b.All())
+	for i := w.body; i < len(b.Tokens); i++ {
+		w.setsVariables = w.setsVariables || mayAssignAt(b.Statement, i)
+	}
 	for i, next := w.body, w.body; i < len(b.Tokens); i++ {
 		var err error
 		if i == next {
@@ -93,11 +84,13 @@ func AddDefined(b *draft.Builder, f *draft.Dependencies) error {
 	if f.Shards.Len() > 1 {
 		return w.refuse("its tables are on several shards")
 	}
-	return nil
-}
-
-func (w *programWalk) refuse(reason string) error {
-	return wire.Refuse(w.title, reason, "a stored program must keep to tables that are whole on one shard, and reads of global ones")
+	switch w.kind {
+	case "PROCEDURE": // whose caller finds its key
+		return nil
+	case "TRIGGER":
+		return checkTrigger(b, f.Database)
+	}
+	return checkUnsharded(b, f.Database)
 }
 
 func (w *programWalk) declare(tokens ...int) {
@@ -155,12 +148,15 @@ func (w *programWalk) operand(i int) error {
 		w.qualifiers.Standalone[name] = true
 	}
 	switch kind := w.Tokens[i].Kind; {
+	case kind == sqltext.UserVariable && !w.setsVariables:
+		return nil
 	case kind == sqltext.UserVariable:
 		variable, err := w.UserVariable(i)
 		w.Variables = append(w.Variables, variable)
 		return err
 	case kind == sqltext.SystemVariable:
 		_, variable := w.Variable(i)
+		w.Varies = true
 		if draft.SessionPieces[variable] != plan.Text && !strings.HasSuffix(variable, "_count") || session.IsTimeOut(variable) {
 			return w.refuse("it would read @@" + variable + " of the proxy's connection")
 		}
@@ -179,6 +175,8 @@ func (w *programWalk) operand(i int) error {
 	case w.Is(i-1, "CALL") || w.Is(i-1, ".") && w.Is(i-3, "CALL"):
 		return AddStored(w.Builder, w.Dependencies, "PROCEDURE", name)
 	}
+	class, _ := w.Call(i)
+	w.ReadsClock, w.Varies = w.ReadsClock || class == sqltext.Clock, w.Varies || class == sqltext.Volatile
 	if w.Is(i+1, "(") || w.Is(i, "CURRENT_USER") {
 		if err := w.function(name, syntax.Span(w.body, w.statement)); err != nil {
 			return err
@@ -191,7 +189,8 @@ func (w *programWalk) function(name string, before sqltext.Span) error {
 	switch class, name := sqltext.FunctionOf([]byte(name)), strings.ToUpper(name); {
 	case name == "LAST_INSERT_ID":
 		w.InsertID = true
-	case name == "ROW_COUNT" && !w.Mentions(before, "SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE", "CALL"), name == "FOUND_ROWS" && !w.Mentions(before, "SELECT", "CALL"):
+	case name == "ROW_COUNT" && !w.Mentions(before, "SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE", "CALL"),
+		name == "FOUND_ROWS" && !w.Mentions(before, "SELECT", "CALL"):
 		return w.refuse(name + "() would describe a statement of the proxy's connection, not the client's")
 	case name == "ROW_COUNT" || name == "FOUND_ROWS" || w.Dependencies.Database.Tables[strings.ToLower(name)] != nil && name == "USER":
 	case class >= sqltext.Session:
@@ -202,12 +201,15 @@ func (w *programWalk) function(name string, before sqltext.Span) error {
 
 func (w *programWalk) mention(i int) error {
 	t := w.Dependencies.Database.Tables[strings.ToLower(w.Name(i))]
-	if t == nil {
+	if t == nil || isRowField(w.SQL, i-2) {
 		return nil
 	}
-	isWritten := w.verb > 0 && (w.Is(w.verb, "UPDATE", "DELETE") || !w.Mentions(syntax.Span(w.verb, i), "SELECT", "VALUES", "SET"))
+	isWritten := w.isWritten(i)
+	w.ReadsClock = w.ReadsClock || isWritten && t.Definition.ReadsClock()
 	switch w.Tables = append(w.Tables, t); {
-	case t.Sharded() || t.Rule.Global && isWritten:
+	case t.Split != nil:
+		return w.refuse(t.Name() + " is split into several physical tables")
+	case t.Rule.Global && isWritten:
 		return w.refuse(t.Name() + " is on several shards")
 	case t.Unusable != nil:
 		return t.Unusable
@@ -220,7 +222,19 @@ func (w *programWalk) mention(i int) error {
 		}
 	}
 	if isWritten {
-		return AddTriggers(w.Builder, w.Dependencies, t)
+		return addTriggers(w.Builder, w.Dependencies, t, w.verb)
 	}
 	return nil
+}
+
+// isWritten reports whether the current statement may change a table that token i names.
+func (w *programWalk) isWritten(i int) bool {
+	before := syntax.Span(w.verb, i)
+	switch {
+	case w.verb == 0:
+		return false
+	case w.Is(w.verb, "UPDATE", "DELETE"):
+		return w.Find(before, "SET", "WHERE") >= i
+	}
+	return !w.Mentions(before, "SELECT", "VALUES", "SET")
 }

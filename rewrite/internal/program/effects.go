@@ -1,6 +1,7 @@
 package program
 
 import (
+	"slices"
 	"strings"
 
 	"shardgate/internal/schema"
@@ -11,7 +12,7 @@ import (
 )
 
 // Two kinds of stored code run where no plan follows them: the functions in a view, and triggers that were put on the shards
-// of a table directly. A variable or a named lock that they set would stay on a pooled connection, for another session to find.
+// directly and name a physical table or database. A variable or a named lock that they set would stay on a pooled connection, for another session to find.
 
 const unseenEffect = "sets a variable, takes a named lock, or runs code that the backend's account cannot read"
 
@@ -27,7 +28,7 @@ func CheckUnseenEffects(b *draft.Builder, d *schema.Database, t *schema.Table, w
 		if search.inRoutinesOf(&view) {
 			return wire.Refuse("the view "+t.Name(), "a function in it "+unseenEffect, "call the function in the statement itself")
 		}
-		if writes && !t.Whole() && search.inTriggersOf(t.Name()) {
+		if writes && !t.Whole() && search.inUnfollowedTriggersOf(t) {
 			return wire.Refuse("a write to "+t.Name(), "a trigger on its shards "+unseenEffect, "drop the trigger, or change it")
 		}
 	}
@@ -39,6 +40,16 @@ type effectSearch struct {
 	*draft.Builder
 	database *schema.Database
 	seen     map[schema.ProgramName]bool
+}
+
+func (e effectSearch) inUnfollowedTriggersOf(t *schema.Table) bool {
+	if t.Split != nil {
+		return e.inTriggersOf(t.Name())
+	}
+	return slices.ContainsFunc(triggersOf(e.database, t), func(name schema.ProgramName) bool {
+		stored, err := readStored(e.Builder, e.database, name)
+		return err != nil || isOfOneShard(stored.SQL, e.database) && e.inProgram(name)
+	})
 }
 
 func (e effectSearch) inTriggersOf(table string) bool {
@@ -94,11 +105,13 @@ func (e effectSearch) inProgram(name schema.ProgramName) bool {
 // mayAssignAt reports whether token i of a stored program may set a user variable.
 func mayAssignAt(s *sqltext.Statement, i int) bool {
 	if s.Is(i, "CALL") { // whose arguments may be OUT parameters
-		for end := s.Find(syntax.Span(i, len(s.Tokens)), ";"); i < end; i++ {
-			if s.At(i).Kind == sqltext.UserVariable {
-				return true
+		rest := syntax.Span(i, s.Find(syntax.Span(i, len(s.Tokens)), ";"))
+		return slices.ContainsFunc(s.Split(s.Inside(s.Find(rest, "("))), func(argument sqltext.Span) bool {
+			for s.Is(argument.From, "(") {
+				argument.From++
 			}
-		}
+			return argument.From < rest.To && s.At(argument.From).Kind == sqltext.UserVariable
+		})
 	}
 	if s.Is(i, "INTO") {
 		for i++; s.IsName(i) && s.Is(i+1, ","); { // local variables
@@ -106,5 +119,6 @@ func mayAssignAt(s *sqltext.Statement, i int) bool {
 		}
 		return s.At(i).Kind == sqltext.UserVariable
 	}
-	return s.At(i).Kind == sqltext.UserVariable && (s.Is(i+1, ":=") || s.Is(i+1, "=") && s.Is(i-1, "SET", ",", "DIAGNOSTICS"))
+	startsItem := s.Is(i-1, "SET", ",", "DIAGNOSTICS") || s.Is(i-2, "CONDITION")
+	return s.At(i).Kind == sqltext.UserVariable && (s.Is(i+1, ":=") || s.Is(i+1, "=") && startsItem)
 }

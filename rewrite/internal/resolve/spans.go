@@ -14,7 +14,7 @@ import (
 func (q *Query) FieldSpan(field *ast.SelectField) sqltext.Span {
 	start := q.TokenAt(field.Offset)
 	return syntax.Span(start, q.FindKeyword(syntax.Span(start, len(q.Tokens)),
-		",", ")", "FROM", "WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK", "UNION", "INTERSECT", "EXCEPT", "ON", "INTO"))
+		",", ")", "FROM", "WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK", "UNION", "INTERSECT", "EXCEPT", "ON", "INTO", "RETURNING"))
 }
 
 // ValueSpan is fieldSpan without the alias.
@@ -35,7 +35,7 @@ func (q *Query) BlockSpan(s *Scope) sqltext.Span {
 		return q.All()
 	}
 	start := q.TokenAt(s.Fields[0].Offset)
-	return syntax.Span(start, min(q.Find(syntax.Span(start, len(q.Tokens)), ")", "UNION", "INTERSECT", "EXCEPT"), q.OnDuplicate()))
+	return syntax.Span(start, min(q.Find(syntax.Span(start, len(q.Tokens)), ")", "UNION", "INTERSECT", "EXCEPT", "RETURNING"), q.OnDuplicate()))
 }
 
 // ReferencesIn returns the names of columns in a span.

@@ -44,14 +44,15 @@ func Confine(b *draft.Builder, action plan.Action) error {
 	case *plan.Choose:
 		fits = n.keepToOneSite(a)
 	case *plan.Insert:
-		fits = anyShardWillDo && n.Variables == nil && (!n.callsSome || a.Table.Sharded()) && (!n.InsertID || b.SetsInsertID > b.OnDuplicate())
+		suitsCopies := n.Variables == nil && !n.callsSome && (!n.InsertID || b.SetsInsertID > b.OnDuplicate())
+		fits = anyShardWillDo && (a.Table.Sharded() || suitsCopies)
 	case *plan.Gather:
 		readsListings := slices.ContainsFunc(a.Fragments, func(f plan.Fragment) bool { return f.Listing })
 		fits = anyShardWillDo && (!n.callsSome || len(b.Databases) == 1 && !readsListings)
 	case *plan.Set:
 		fits = anyShardWillDo && len(a.Own) == 0
 	case *plan.Call:
-		fits = !n.NamedLocks && (n.calls.Shards.Len() == 0 || n.calls.Shards == schema.Only(a.Shard))
+		fits = !n.NamedLocks && (n.calls.Shards.Len() == 0 || a.Key == nil && n.calls.Shards == schema.Only(a.Shard))
 	case *plan.Expand, *plan.Load: // what they become is planned in its turn
 		fits, b.Plan.Leaves = true, nil
 	case *plan.Define:

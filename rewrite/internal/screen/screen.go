@@ -35,7 +35,7 @@ func CheckText(b *draft.Builder) error {
 			return err
 		}
 		switch {
-		case b.Is(i, ";") && b.Program() == 0:
+		case b.Is(i, ";") && b.Program() == 0 && !b.IsCompound():
 			return b.SyntaxError(i + 1)
 		case t.Kind == sqltext.QuotedName && bytes.Contains(b.Bytes(t), []byte(syntax.PositionTag)):
 			return wire.Refuse("the character U+0001 in a name", "the proxy uses it as a mark", "choose another name")

@@ -1,0 +1,77 @@
+package dml
+
+import (
+	"slices"
+	"strings"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/rewrite/internal/syntax"
+)
+
+// A simpleView selects rows and columns of one table. Its SQL qualifies that table's columns by the table's name.
+type simpleView struct {
+	base      *schema.Table
+	columns   []viewColumn
+	condition string // empty if it has all the rows
+}
+
+type viewColumn struct {
+	name string
+	base *schema.Column // nil if it is computed
+	sql  string
+}
+
+func (v *simpleView) column(name string) *viewColumn {
+	i := slices.IndexFunc(v.columns, func(c viewColumn) bool { return strings.EqualFold(c.name, name) })
+	if i < 0 {
+		return nil
+	}
+	return &v.columns[i]
+}
+
+// readSimpleView reads a view's query as a server has written it out. It returns nil for any other kind of view,
+// and for one whose text would mean something else in the given dialect.
+func readSimpleView(d *schema.Database, view *schema.Table, dialect sqltext.Dialect) *simpleView {
+	s := syntax.New(&sqltext.Statement{})
+	_ = s.Read([]byte(view.Definition.Query), sqltext.Dialect{}) // the catalog has read it
+	from := s.Find(s.All(), "FROM")
+	where := s.Find(syntax.Span(from, len(s.Tokens)), "WHERE", "ORDER")
+	items := s.Split(syntax.Span(1, from))
+	v := &simpleView{base: d.Table(s.Name(from + 1))}
+	isOneTable := s.IsName(from+1) && where-from <= 3 && v.base.Definition != nil && !s.HasSubquery(syntax.Span(1, len(s.Tokens)))
+	isReadable := (sqltext.IsASCII(s.Text) || dialect.Mode&sqltext.UTF8 != 0) && (dialect.Mode&sqltext.NoBackslashEscapes == 0 || !slices.Contains(s.Text, '\\'))
+	if !s.Is(0, "SELECT") || !isOneTable || !isReadable || len(items) != len(view.Definition.Columns) || s.Find(s.All(), "ORDER") < len(s.Tokens) {
+		return nil
+	}
+	for i, item := range items {
+		if s.Is(item.To-2, "AS") {
+			item.To -= 2
+		}
+		column := viewColumn{name: view.Definition.Columns[i].Name, sql: v.requalified(s, item)}
+		if s.IsName(item.From) && s.EndOfName(item.From) == item.To {
+			column.base = v.base.Definition.Column(s.Name(item.To - 1))
+		}
+		if column.base == nil {
+			column.sql = "(" + column.sql + ")"
+		}
+		v.columns = append(v.columns, column)
+	}
+	if where < len(s.Tokens) {
+		v.condition = v.requalified(s, syntax.Span(where+1, len(s.Tokens)))
+	}
+	return v
+}
+
+// requalified returns a part of the view's query, with the table's name in the place of any alias.
+func (v *simpleView) requalified(s *syntax.SQL, within sqltext.Span) string {
+	var sql []byte
+	done := s.At(within.From).Start
+	for i := within.From; i < within.To; i++ {
+		if s.IsQualifier(i) {
+			sql = sqltext.AppendName(append(sql, s.Text[done:s.At(i).Start]...), v.base.Name())
+			done = s.At(i).End
+		}
+	}
+	return string(sql) + string(s.Text[done:s.At(within.To-1).End])
+}
