@@ -51,7 +51,8 @@ type mark struct {
 }
 
 func (p *pager) query(stream int, template plan.Template, bounds string, offset uint64) wire.Query {
-	q := p.OwnQuery(template, p.streams[stream].site, func() { p.Bounds, p.RowOffset = bounds, offset })
+	p.Bounds, p.RowOffset = bounds, offset
+	q := p.QueryAt(template, p.streams[stream].site)
 	q.Once = true
 	return q
 }
@@ -60,7 +61,7 @@ func (p *pager) query(stream int, template plan.Template, bounds string, offset 
 func (p *pager) askAll(query func(stream int) wire.Query, use func(stream int, result backend.Result) error) error {
 	results := make([]backend.Result, len(p.streams))
 	err := p.Shards.FanOut(connsOf(p.streams), xa.AnyOrder, func(i int) (err error) {
-		if q := query(i); q.SQL != nil {
+		if q := p.OwnQuery(func() wire.Query { return query(i) }); q.SQL != nil {
 			results[i], err = p.streams[i].conn.Fetch(q)
 		}
 		return err

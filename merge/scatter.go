@@ -121,7 +121,7 @@ func (s *scatter) describe() error {
 }
 
 // part returns a stream's query.
-func (s *scatter) part(of *stream) wire.Query { return s.OwnQuery(s.Part, of.site, nil) }
+func (s *scatter) part(of *stream) wire.Query { return s.QueryAt(s.Part, of.site) }
 
 // inRounds divides the streams so that those of a round can run at once. Locks are taken in the sites' order.
 func (s *scatter) inRounds() (rounds [][]*stream) {

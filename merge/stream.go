@@ -53,10 +53,16 @@ func (s *scatter) start(streams []*stream, query func(*stream) wire.Query) error
 	if err := s.setAside(earlier); err != nil {
 		return err
 	}
-	return s.Shards.FanOut(connsOf(streams), xa.Order(!s.OneRow), func(i int) error {
-		stream := streams[i]
+	var waiting []*stream // for their locks, or for their statements to be prepared
+	for _, stream := range streams {
 		stream.sent = true
-		if err := stream.conn.Send(query(stream)); err != nil || !s.Locks {
+		if s.Locks || !stream.conn.TrySend(query(stream)) {
+			waiting = append(waiting, stream)
+		}
+	}
+	return s.Shards.FanOut(connsOf(waiting), xa.Order(!s.OneRow), func(i int) error {
+		stream := waiting[i]
+		if err := stream.conn.Send(s.OwnQuery(func() wire.Query { return query(stream) })); err != nil || !s.Locks {
 			return err
 		}
 		return stream.awaitReply()

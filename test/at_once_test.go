@@ -163,3 +163,21 @@ func TestLongValuesAreGroupedAndMoved(t *testing.T) {
 			"UPDATE t SET id = 3 WHERE id = 2", "COMMIT", "SELECT id, SHA2(b, 224) FROM t")
 	})
 }
+
+func TestAPreparedReadThatWaitsForItsTableHoldsUpNoCommit(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := s.cluster(t, bankTable+"\nother: {key: id, algorithm: mod}").serveTallies()
+		reader, writer, locker := g.connect(), g.connect(), g.shard(3)
+		writer.exec("CREATE TABLE other (id INT PRIMARY KEY)")
+		locker.exec("LOCK TABLES t WRITE")
+		seen := make(chan string)
+		go func() {
+			text, err := reader.tryText("SELECT COUNT(*) FROM t WHERE n = ?", 0)
+			seen <- fmt.Sprint(text, err)
+		}()
+		locker.sees("1", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE db = DATABASE() AND state LIKE '%metadata lock'")
+		writer.exec("INSERT INTO other VALUES (1), (2)")
+		locker.exec("UNLOCK TABLES")
+		equal(t, <-seen, "9<nil>")
+	})
+}

@@ -26,6 +26,9 @@ const (
 // Each shard's work runs on a goroutine of its own. A connection that is listed several times does its work in turn.
 // Work that takes locks may be rolled back and done again, so it must leave its result where a second run replaces it.
 func (t *Transaction) FanOut(conns []*backend.Conn, order Order, work func(i int) error) error {
+	if err := t.confirmSnapshots(); err != nil { // first, as commits wait for that, and the work may take long
+		return err
+	}
 	var lanes []lane
 	for first := 0; first < len(conns); {
 		l := &shardLane{of: t, conn: conns[first], work: work, first: first}
@@ -46,7 +49,7 @@ func (t *Transaction) FanOut(conns []*backend.Conn, order Order, work func(i int
 		err = t.raceForLocks(lanes, order)
 	}
 	t.step.recallable = slices.DeleteFunc(t.step.recallable, func(conn *backend.Conn) bool { return slices.Contains(conns, conn) })
-	return cmp.Or(err, t.confirmSnapshots())
+	return err
 }
 
 func (t *Transaction) raceForLocks(lanes []lane, order Order) error {

@@ -99,7 +99,7 @@ func (t *Transaction) ownSnapshot() []string {
 	return statements
 }
 
-// startSnapshots has a read's own snapshots sent with its first queries. FanOut confirms them, before any row is read.
+// startSnapshots has a read's own snapshots sent with its first queries. FanOut must follow those, and confirms them.
 func (t *Transaction) startSnapshots() (err error) {
 	s := &t.step
 	if s.leaveFence, err = t.coordinator.enterFence(t.stop.Context(), shardsOf(plain(s.conns))); err != nil {

@@ -67,6 +67,15 @@ func (c *Conn) Send(q wire.Query) error {
 	return err
 }
 
+// TrySend is Send if that cannot wait for the server, and reports whether it was.
+func (c *Conn) TrySend(q wire.Query) bool {
+	isReady := len(q.Params) == 0
+	if q.Prepared {
+		isReady = checkCollations(q.Params) == nil && c.cached(q) != nil
+	}
+	return isReady && c.Send(q) == nil
+}
+
 // Ask is Send and ReadReply in one, which is cheaper. No other reply may be due.
 func (c *Conn) Ask(q wire.Query) (columns int, err error) {
 	if err := c.buffer(q); err != nil {

@@ -82,7 +82,7 @@ func (c *Conn) prepare(q wire.Query) (*Statement, error) {
 	}
 	cache := &c.prepared
 	cache.clock++
-	if s := cache.statements[statementKey{c.Shard, c.settings.ID(), string(q.SQL)}]; s != nil && s.accepts(q.Params) {
+	if s := c.cached(q); s != nil {
 		s.lastUse = cache.clock
 		return s, nil
 	}
@@ -98,6 +98,18 @@ func (c *Conn) prepare(q wire.Query) (*Statement, error) {
 	s.accepts(q.Params)
 	s.lastUse, cache.statements[key] = cache.clock, s
 	return s, nil
+}
+
+// cached returns the statement that the connection has for a query, or nil.
+func (c *Conn) cached(q wire.Query) *Statement {
+	if !c.isWorthKeeping(q) {
+		return nil
+	}
+	s := c.prepared.statements[statementKey{c.Shard, c.settings.ID(), string(q.SQL)}]
+	if s == nil || !s.accepts(q.Params) {
+		return nil
+	}
+	return s
 }
 
 func (c *Conn) prepareAnew(sql []byte) (*Statement, error) {

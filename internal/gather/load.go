@@ -65,7 +65,10 @@ func (l *loader) loadFrom(asks []ask) error {
 	}
 	widths, packed := make([]int, len(asks)), make([]bool, len(asks))
 	err := l.Shards.FanOut(conns, xa.LockOrder, func(i int) (err error) {
-		q := l.OwnQuery(l.SQL, asks[i].site, func() { l.Bounds = asks[i].bounds })
+		q := l.OwnQuery(func() wire.Query {
+			l.Bounds = asks[i].bounds
+			return l.QueryAt(l.SQL, asks[i].site)
+		})
 		packed[i] = len(q.Params) > 0
 		q.Prepared, q.Once = packed[i], l.Links != nil
 		widths[i], err = conns[i].Ask(q)

@@ -92,7 +92,7 @@ func (j *Job) Reset() {
 	j.Described = nil
 	j.Batch.Release()
 	j.Release()
-	j.copies.last = wire.Query{}
+	j.copies.last = nil
 	j.Outcome, j.now, j.Snapshot = Outcome{Info: j.Info[:0]}, time.Time{}, nil
 }
 

@@ -22,26 +22,23 @@ func (j *Job) QueryOn(conn *backend.Conn, t plan.Template) wire.Query {
 // queryCopies lets the goroutines of a FanOut share the Binding.
 type queryCopies struct {
 	mu   sync.Mutex
-	last wire.Query // which the next shares if it is the same, as a large one often is
+	last []byte // which the next shares if it is the same, as a large one often is
 }
 
-// OwnQuery is QueryAt for the work of a FanOut: any goroutine may call it, and the result stays valid.
-// Unless it is nil, prepare is called first, to set the Binding's fields.
-func (j *Job) OwnQuery(t plan.Template, site schema.Site, prepare func()) wire.Query {
+// OwnQuery lets the work of a FanOut make a query from the Binding, which is for one goroutine at a time. The result stays valid.
+func (j *Job) OwnQuery(build func() wire.Query) wire.Query {
 	c := &j.copies
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if prepare != nil {
-		prepare()
+	q := build()
+	switch {
+	case bytes.Equal(q.SQL, c.last):
+	case bytes.Equal(q.SQL, j.Statement.Text):
+		c.last = j.Statement.Text
+	default:
+		c.last = bytes.Clone(q.SQL)
 	}
-	q := j.QueryAt(t, site)
-	if j.IsAsWritten(t) {
-		return q
-	}
-	if !bytes.Equal(q.SQL, c.last.SQL) {
-		c.last.SQL = bytes.Clone(q.SQL)
-	}
-	q.SQL, q.Params = c.last.SQL, slices.Clone(q.Params)
+	q.SQL, q.Params = c.last, slices.Clone(q.Params)
 	return q
 }
 

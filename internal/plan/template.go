@@ -109,7 +109,7 @@ func (b *Binding) Query(t Template, shard int) wire.Query {
 
 // QueryAt is Query for one of several sites.
 func (b *Binding) QueryAt(t Template, site schema.Site) wire.Query {
-	if b.IsAsWritten(t) {
+	if t == nil && len(b.Plan.Substitutions) == 0 {
 		return wire.Query{SQL: b.Statement.Text, Params: b.Params, Prepared: b.Prepared}
 	}
 	q := &b.query
@@ -120,9 +120,6 @@ func (b *Binding) QueryAt(t Template, site schema.Site) wire.Query {
 	b.appendAt(q, t, site)
 	return *q
 }
-
-// IsAsWritten reports whether a template's SQL is the client's own text.
-func (b *Binding) IsAsWritten(t Template) bool { return t == nil && len(b.Plan.Substitutions) == 0 }
 
 // logical is the site of SQL that is for the planner, not for a shard.
 var logical = schema.Site{Part: -1}

@@ -68,7 +68,8 @@ func (p *filteredParts) relay(conn *backend.Conn) error {
 func (p *filteredParts) moves(i int) bool { return p.stays != nil && !p.stays[i] }
 
 func (p *filteredParts) send(conn *backend.Conn, i int) error {
-	err := p.replies[i].ask(conn, p.job.OwnQuery(p.write.Part, p.sites[i], nil))
+	q := p.job.OwnQuery(func() wire.Query { return p.job.QueryAt(p.write.Part, p.sites[i]) })
+	err := p.replies[i].ask(conn, q)
 	if p.moves(i) && dependsOnShard(err) {
 		return plan.RefuseMove(p.write.NewKeys[0].Table)
 	}
