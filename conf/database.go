@@ -98,7 +98,7 @@ func (r *reader) dsn(node *yaml.Node, key, owner string, taken places) Secret {
 	text = strings.TrimSpace(text)
 	dsn, err := mysql.ParseDSN(text)
 	// The driver's message is dropped, since it may quote part of the password.
-	if err != nil || dsn.DBName == "" || dsn.User == "" || dsn.Net != "tcp" && dsn.Net != "unix" || strings.HasPrefix(dsn.Passwd, "//") {
+	if err != nil || !isComplete(dsn) {
 		r.fail(node, "%q must look like user:password@tcp(host:3306)/database, with ?tls=true, skip-verify or preferred if needed", key)
 		return ""
 	}
@@ -113,4 +113,10 @@ func (r *reader) dsn(node *yaml.Node, key, owner string, taken places) Secret {
 	}
 	taken[place] = owner
 	return Secret(text)
+}
+
+// isComplete reports whether a DSN names an account, a server and a database. The driver takes a URL's slashes for the start of a password.
+func isComplete(dsn *mysql.Config) bool {
+	isURL := strings.HasPrefix(dsn.Passwd, "//")
+	return dsn.DBName != "" && dsn.User != "" && (dsn.Net == "tcp" || dsn.Net == "unix") && !isURL
 }

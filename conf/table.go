@@ -21,8 +21,9 @@ func (r *reader) table(name, node *yaml.Node, d *Database) Table {
 	t.UnenforcedForeignKeys = s.choice("foreign_keys", "", "unenforced") != ""
 
 	sharded := s.has("key") || s.has("algorithm")
+	unsharded := t.Global || s.has("shard")
 	switch {
-	case sharded && (t.Global || s.has("shard")) || t.Global && s.has("shard"):
+	case sharded && unsharded, t.Global && s.has("shard"):
 		r.fail(name, `%s must have only one of "key" with "algorithm", "global: true" and "shard"`, s.what)
 	case sharded:
 		s.sharding(&t, d)

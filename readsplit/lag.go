@@ -58,7 +58,7 @@ func (m *member) beatTables(filtered bool) (tables []string) {
 	return tables
 }
 
-// readBeat is for the member's monitor.
+// readBeat reads the member's latest heartbeat on its monitor's connection, and benches the member if it lags.
 func (m *member) readBeat(filtered bool) {
 	sent := int64(math.MaxInt64)
 	for _, table := range m.beatTables(filtered) {

@@ -188,7 +188,7 @@ func (t *topology) start(ctx context.Context) (stop func()) {
 	return crew.Stop
 }
 
-// Close is for a splitter that is not run.
+// Close ends the connections of a splitter. Run does so itself when it returns.
 func (s *Splitter) Close() { s.current.Load().close() }
 
 func (t *topology) close() {

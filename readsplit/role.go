@@ -168,7 +168,7 @@ func (s *Splitter) CheckWritable(b *backend.Backend) error {
 	return nil
 }
 
-// AwaitSwitch is for a statement that has found a primary down or read-only. It reports
+// AwaitSwitch waits for a successor to a primary that a statement has found down or read-only. It reports
 // whether the shard has a usable one that it has come by since the statement started.
 func (r *Reader) AwaitSwitch(shard *backend.Shard, started backend.Moment) bool {
 	set := r.current.Load().shards[shard.Index].set

@@ -64,7 +64,8 @@ func (r *Router) Between(low, high Key, visit func(shard int)) bool {
 		return true
 	}
 	const fewKeys = 64
-	if low.kind != integer || low.negative || high.negative || low.value <= high.value && high.value-low.value >= fewKeys {
+	isWide := low.value <= high.value && high.value-low.value >= fewKeys
+	if low.kind != integer || low.negative || high.negative || isWide {
 		return false
 	}
 	for n := low.value; n >= low.value && n <= high.value; n++ { // the first test ends an overflow

@@ -34,8 +34,7 @@ func (a *audit) checkUniques(ctx context.Context) error {
 	id := d.AutoIncrement()
 	var keys []schema.Unique
 	for _, key := range d.Uniques {
-		if id != nil && id.KeyKind() == schema.IntegerKey && !key.Partial && schema.IndexOf(key.Columns, id.Name) >= 0 &&
-			slices.ContainsFunc(a.table.Levels(), func(t *schema.Table) bool { return schema.IndexOf(key.Columns, t.Rule.Key) < 0 }) && !slices.ContainsFunc(key.Columns, a.isUneven) {
+		if isKeptByID(key, id, a.table) && !slices.ContainsFunc(key.Columns, a.isUneven) {
 			keys = append(keys, key)
 		}
 	}
@@ -170,4 +169,13 @@ func lockEqualRows(ctx context.Context, key schema.Unique, condition string, hol
 		}
 	}
 	return label, shardsWith[shared], nil
+}
+
+// isKeptByID reports whether a unique key holds across physical tables only because it has the table's id, which may be nil.
+func isKeptByID(key schema.Unique, id *schema.Column, table *schema.Table) bool {
+	if id == nil || id.KeyKind() != schema.IntegerKey || key.Partial {
+		return false
+	}
+	lacksKeyOf := func(level *schema.Table) bool { return schema.IndexOf(key.Columns, level.Rule.Key) < 0 }
+	return schema.IndexOf(key.Columns, id.Name) >= 0 && slices.ContainsFunc(table.Levels(), lacksKeyOf)
 }

@@ -116,7 +116,7 @@ type intentRows struct {
 	abandoned []error
 }
 
-// readIntents follows the reading of the tables, so that a table which is still being made is known as such.
+// readIntents lists the schema changes under way. They are read after the tables, so that a table which is still being made is known as such.
 func (iv *inventory) readIntents(ctx context.Context) error {
 	iv.intents = intentRows{began: time.Now(), notices: map[string]string{}}
 	var mu sync.Mutex

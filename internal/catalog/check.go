@@ -67,7 +67,7 @@ func (s *refresh) notes(ctx context.Context) (notes []string) {
 		names, _ := s.rows.tableNames(ctx, shard) // a shard that fails now gives no notes
 		notes = append(notes, s.tables.lackingParts(shard, names)...)
 		for _, name := range slices.Sorted(maps.Keys(names)) {
-			if t := s.tables.database.Table(name); !schema.IsOwn(name) && s.tables.database.SplitTableOf(name) == nil && (t.Split != nil || !t.Holders.Has(s.next.index(shard.Name))) {
+			if isHidden(s.tables.database, name, s.next.index(shard.Name)) {
 				notes = append(notes, fmt.Sprintf("%s has a table %s that no rule puts there, so clients cannot see it", shard, names[name]))
 			}
 		}
@@ -76,4 +76,13 @@ func (s *refresh) notes(ctx context.Context) (notes []string) {
 		}
 	}
 	return notes
+}
+
+// isHidden reports whether a shard's table is none of the proxy's own, and no rule puts it there.
+func isHidden(d *schema.Database, name string, shard int) bool {
+	if schema.IsOwn(name) || d.SplitTableOf(name) != nil {
+		return false
+	}
+	t := d.Table(name)
+	return t.Split != nil || !t.Holders.Has(shard)
 }

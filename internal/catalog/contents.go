@@ -215,7 +215,10 @@ func (c *contents) isLocal(text string, view *schema.Table, d *schema.Database) 
 		if !s.IsName(i) || s.Is(i-1, "AS") {
 			continue
 		}
-		if t := cmp.Or(d.Tables[name], d.SplitTableOf(name)); t != nil && (t.Holders != view.Holders || !t.Whole() || t.Unusable != nil) || c.programs[schema.ProgramName{Kind: "FUNCTION", Name: name}].Shard != "" && s.Is(i+1, "(") {
+		t := cmp.Or(d.Tables[name], d.SplitTableOf(name))
+		isOutOfReach := t != nil && (t.Holders != view.Holders || !t.Whole() || t.Unusable != nil)
+		isStoredFunction := c.programs[schema.ProgramName{Kind: "FUNCTION", Name: name}].Shard != "" && s.Is(i+1, "(")
+		if isOutOfReach || isStoredFunction {
 			return false
 		}
 	}

@@ -104,7 +104,8 @@ func DescribeTemporary(conn *backend.Conn, name string) (*schema.Definition, err
 var typeAndLength = regexp.MustCompile(`(\w*)(?:\((\d+))?`)
 
 func addColumn(d *schema.Definition, row []string) {
-	name, typ, fullType, length, precision, collation, extra := row[0], strings.ToLower(row[1]), strings.ToLower(row[2]), row[3], row[4], row[5], strings.ToLower(row[6])
+	name, typ, fullType := row[0], strings.ToLower(row[1]), strings.ToLower(row[2])
+	length, precision, collation, extra := row[3], row[4], row[5], strings.ToLower(row[6])
 	c := schema.Column{
 		Name: name, Type: typ, Declared: row[2], Collation: collationName(collation),
 		Nullable:      row[10] == "YES",
@@ -120,7 +121,7 @@ func addColumn(d *schema.Definition, row []string) {
 	// MariaDB gives a default as SQL. MySQL gives a constant bare, and an expression with its quotes escaped.
 	switch text, isNull, isMariaDB := row[7], row[8] == "1", strings.Contains(row[9], "MariaDB"); {
 	case isNull || isMariaDB && text == "NULL":
-	case isMariaDB || typ == "bit" && strings.HasPrefix(text, "b'") || c.KeyKind() == schema.BinaryKey && strings.HasPrefix(text, "0x") && len(text) > 2:
+	case isMariaDB, isBinaryLiteral(text, typ, c.KeyKind()):
 		c.Default = text
 	case strings.Contains(extra, "default_generated"):
 		c.Default, c.Computed = strings.NewReplacer(`\\`, `\`, `\'`, `'`).Replace(text), true
@@ -147,7 +148,8 @@ func addIndexPart(d *schema.Definition, row []string) {
 
 // noteIDIndex prefers a unique key, which every shard is known to have.
 func noteIDIndex(d *schema.Definition, index, firstColumn string) {
-	if id := d.AutoIncrement(); id != nil && strings.EqualFold(id.Name, firstColumn) && (d.IDIndex == "" || d.HasUnique(index) && !d.HasUnique(d.IDIndex)) {
+	isBetter := d.IDIndex == "" || d.HasUnique(index) && !d.HasUnique(d.IDIndex)
+	if id := d.AutoIncrement(); id != nil && strings.EqualFold(id.Name, firstColumn) && isBetter {
 		d.IDIndex = index
 	}
 }
@@ -169,4 +171,10 @@ func addUniquePart(d *schema.Definition, row []string) {
 	if index == "PRIMARY" {
 		d.Primary = append(d.Primary, column)
 	}
+}
+
+// isBinaryLiteral reports whether MySQL has given a column's default as a literal of bits or bytes.
+func isBinaryLiteral(text, typ string, kind schema.KeyKind) bool {
+	isHex := strings.HasPrefix(text, "0x") && len(text) > 2
+	return typ == "bit" && strings.HasPrefix(text, "b'") || kind == schema.BinaryKey && isHex
 }

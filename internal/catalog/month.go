@@ -75,7 +75,10 @@ func (k *schemaTracker) keepMonths(ctx context.Context) {
 		c := k.cluster.Load()
 		tables := slices.DeleteFunc(slices.Clone(c.Database.Splits), func(t *schema.Table) bool {
 			isInFlux := c.Database.Moving || k.catalog.sightings.tables()[c.Database.NameOf(t)]
-			return !t.ByMonth() || t.Definition == nil || t.Unusable != nil || isInFlux || c == complete && t.Parts() >= monthsDue(t.Rule.Split)
+			if !t.ByMonth() || t.Definition == nil || t.Unusable != nil {
+				return true
+			}
+			return isInFlux || c == complete && t.Parts() >= monthsDue(t.Rule.Split)
 		})
 		pause = monthInterval
 		if len(tables) == 0 {

@@ -101,7 +101,8 @@ func (s *refresh) planMove(context.Context) (err error) {
 
 // fileIs reports whether the file describes a layout.
 func (cs *census) fileIs(l layout) bool {
-	return len(l.Shards) == len(cs.file.Shards) && !slices.ContainsFunc(cs.file.Shards, func(shard conf.Shard) bool { return l.index(shard.Name) < 0 }) &&
+	isNew := func(shard conf.Shard) bool { return l.index(shard.Name) < 0 }
+	return len(l.Shards) == len(cs.file.Shards) && !slices.ContainsFunc(cs.file.Shards, isNew) &&
 		reflect.DeepEqual(listed(l.Tables), listed(cs.ofFile()))
 }
 

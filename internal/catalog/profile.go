@@ -105,11 +105,13 @@ func (c *Cluster) Padding(ctx context.Context, collation string, shard *backend.
 	defer cancel()
 	var pads, oneLevel bool
 	var space []byte
-	if err := shard.Control().QueryRowContext(ctx, fmt.Sprintf("SELECT %s = %s, WEIGHT_STRING(%s) = CONCAT(WEIGHT_STRING(%[1]s), WEIGHT_STRING(%[4]s)), WEIGHT_STRING(%[5]s)",
-		text("a"), text("a "), text("ab"), text("b"), text(" "))).Scan(&pads, &oneLevel, &space); err != nil {
+	query := fmt.Sprintf("SELECT %s = %s, WEIGHT_STRING(%s) = CONCAT(WEIGHT_STRING(%[1]s), WEIGHT_STRING(%[4]s)), WEIGHT_STRING(%[5]s)",
+		text("a"), text("a "), text("ab"), text("b"), text(" "))
+	if err := shard.Control().QueryRowContext(ctx, query).Scan(&pads, &oneLevel, &space); err != nil {
 		return nil, shard.Unavailable(err)
 	}
-	if pads && (!oneLevel || len(space) == 0) || !pads && p.Dialect.MariaDB {
+	canBePadded := oneLevel && len(space) > 0
+	if pads && !canBePadded || !pads && p.Dialect.MariaDB {
 		return nil, plan.NeedsGather("ordering by text in "+collation+" over several shards", "the proxy cannot compare it as the server does",
 			"add COLLATE with another collation, or restrict the shard key to one shard")
 	}

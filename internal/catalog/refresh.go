@@ -37,7 +37,8 @@ func (k *schemaTracker) refresh(ctx context.Context) *refresh {
 }
 
 func (s *refresh) needsRecording(mode syncMode) bool {
-	if s.err != nil || mode == dryRun || mode == start && s.faults != nil || !s.mayRecord() {
+	isBarredByMode := mode == dryRun || mode == start && s.faults != nil
+	if s.err != nil || isBarredByMode || !s.mayRecord() {
 		return false
 	}
 	behind := func(r *record) bool { return r == nil || r.Revision < s.next.Revision }

@@ -112,7 +112,8 @@ func (tp *tablePlanner) findOutsideHome(ctx context.Context, name string) (holde
 // mayHold reports whether a shard that is down is suspected of rows of a table without a rule.
 // It had some at the last look, or nobody has looked yet and a rule seems misspelt.
 func (tp *tablePlanner) mayHold(m member, name string) bool {
-	return tp.knownSpread[name] == m.Name || m.Pending && tp.basis == nil && !tp.isInFile(name) && tp.idleRules() != nil
+	isUnseen := m.Pending && tp.basis == nil
+	return tp.knownSpread[name] == m.Name || isUnseen && !tp.isInFile(name) && tp.idleRules() != nil
 }
 
 // idleRules returns the file's rules that name no table.

@@ -51,7 +51,8 @@ func (k *schemaTracker) watch(ctx context.Context) {
 
 // needsRefresh reports whether it is time for a refresh that nothing has asked for.
 func (k *schemaTracker) needsRefresh(since time.Duration) bool {
-	return since > refreshInterval || since > retryInterval && k.unsettled.Load() || since > unevenInterval && k.hasUnevenTable()
+	isRetryDue := since > retryInterval && k.unsettled.Load()
+	return since > refreshInterval || isRetryDue || since > unevenInterval && k.hasUnevenTable()
 }
 
 // reload has statements wait for a refresh.

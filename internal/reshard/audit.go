@@ -26,7 +26,7 @@ type bucket struct {
 	receipts int
 }
 
-// findUnreceipted takes the leftovers of one table and shard.
+// findUnreceipted returns the strays that have no receipt, among the leftovers of one table and shard.
 func (rc *receipts) findUnreceipted(ctx context.Context, group []*leftover) (map[*leftover][]tuple, error) {
 	all, found := make([]bucket, buckets), map[*leftover][]tuple{}
 	err := rc.eachReceipted(ctx, group[0].table, group[0].shard, func(hash uint64, deleted bool) {

@@ -93,8 +93,11 @@ func cascadesFrom(d *schema.Database, c cascade) iter.Seq2[schema.ForeignKey, ca
 				}
 				isDelete := c.changed == nil
 				isReferenced := slices.ContainsFunc(c.changed, func(name string) bool { return schema.IndexOf(key.ParentColumns, name) >= 0 })
-				if isDelete && key.Deletes && !yield(key, cascade{child, known, nil}) ||
-					(isDelete && key.Clears || isReferenced && (key.Follows || key.Clears)) && !yield(key, cascade{child, known, key.Columns}) {
+				if isDelete && key.Deletes && !yield(key, cascade{child, known, nil}) {
+					return
+				}
+				setsColumns := isDelete && key.Clears || isReferenced && (key.Follows || key.Clears)
+				if setsColumns && !yield(key, cascade{child, known, key.Columns}) {
 					return
 				}
 			}

@@ -91,7 +91,7 @@ func (r *Resharder) Command(ctx context.Context, verb string, databases []string
 
 // check returns why the command cannot be given to a move.
 func (c command) check(s Status) error {
-	isBusy := s.desired == wantCancel || s.desired == wantSwitch || s.desired == wantDiscard || s.desired == wantFinish && c.desired == wantDiscard
+	isBusy := slices.Contains([]desiredState{wantCancel, wantSwitch, wantDiscard}, s.desired) || s.desired == wantFinish && c.desired == wantDiscard
 	switch {
 	case s.desired == c.desired:
 	case isBusy:

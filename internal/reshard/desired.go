@@ -39,7 +39,8 @@ func resting(switched bool) desiredState {
 // home shard has these two. So after it has lost its last commits, they can be those of an earlier stage or an earlier move.
 func reconcile(stage catalog.Stage, w desiredState, p progress) (desiredState, progress) {
 	isOfSwitched := w == hasSwitched || w == wantFinish
-	if w == "" || p.MoveID != "" && p.MoveID != stage.ID || isOfSwitched && !stage.Switched {
+	isOfOtherMove := p.MoveID != "" && p.MoveID != stage.ID
+	if w == "" || isOfOtherMove || isOfSwitched && !stage.Switched {
 		w, p, isOfSwitched = wantRun, newProgress(stage.ID), false
 	}
 	if stage.Switched && !isOfSwitched && w != wantDiscard {

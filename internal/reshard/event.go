@@ -19,10 +19,21 @@ type watch struct {
 	leftover  *leftover // nil unless it is one
 }
 
-// isUpdate holds also for a partial update of JSON, whose Type is unknown to the library. Its images come in pairs.
+// isUpdate reports whether an event's images come in pairs. That includes a partial update of JSON, whose Type is unknown to the library.
 func isUpdate(e *replication.RowsEvent) bool { return e.ColumnBitmap2 != nil }
 
 func isDelete(e *replication.RowsEvent) bool { return e.Type() == replication.EnumRowsEventTypeDelete }
+
+// setsOff reports whether the change to one of an event's rows may have caused a reaction.
+func (w *watch) setsOff(r reaction, e *replication.RowsEvent, row int) bool {
+	switch {
+	case r.referenced == nil:
+		return true
+	case r.onDelete:
+		return isDelete(e)
+	}
+	return isUpdate(e) && w.mayChange(e, row, r.referenced)
+}
 
 // note adds the rows that an event may have changed.
 func (w *watch) note(c changes, e *replication.RowsEvent) {
@@ -31,7 +42,7 @@ func (w *watch) note(c changes, e *replication.RowsEvent) {
 			c.add(r.selector, "")
 		}
 		for i := range e.Rows {
-			if r.referenced == nil || r.onDelete && isDelete(e) || !r.onDelete && isUpdate(e) && w.mayChange(e, i, r.referenced) {
+			if w.setsOff(r, e, i) {
 				c.add(r.selector, w.tuple(e, i, r.from))
 			}
 		}
@@ -85,7 +96,7 @@ func (w *watch) isOwn(e *replication.RowsEvent, row int) bool {
 	return w.leftover.isOwn(func(column int) (any, bool) { return w.value(e, row, column) })
 }
 
-// doubtStrays is for a change whose rows are not known.
+// doubtStrays notes that any stray may have been written, by a change whose rows are not known.
 func (w *watch) doubtStrays(c changes) {
 	switch l := w.leftover; {
 	case l == nil:
@@ -96,14 +107,14 @@ func (w *watch) doubtStrays(c changes) {
 	}
 }
 
-// doubtDeletes is for a deletion whose rows are not known.
+// doubtDeletes notes that any original may have been deleted since the switch.
 func (w *watch) doubtDeletes(c changes) {
 	if w.leftover != nil && w.leftover.switched {
 		c.add(w.leftover.deleted, "")
 	}
 }
 
-// doubtIfUnused is for such a change that is known to be of this table. If clients do not use that, someone has made it directly.
+// doubtIfUnused takes a change of unknown rows for a direct write, if clients do not use the table.
 func (w *watch) doubtIfUnused(c changes) {
 	if w.leftover != nil && !w.leftover.isShared() {
 		c.add(w.leftover.written, "")

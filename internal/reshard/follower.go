@@ -72,7 +72,7 @@ func watchKey(database, table string) [2]string {
 	return [2]string{strings.ToLower(database), strings.ToLower(table)}
 }
 
-// HandleEvent is for the library.
+// HandleEvent takes the next event from the replication library, and notes the rows that it changes.
 func (f *follower) HandleEvent(event *replication.BinlogEvent) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -151,7 +151,7 @@ func (f *follower) noteRows(e *replication.RowsEvent) {
 	}
 }
 
-// suspectAll is for an event that may have changed any row.
+// suspectAll notes that any row of any watched table may have changed.
 func (f *follower) suspectAll() {
 	f.suspects = true
 	for _, w := range f.watches {

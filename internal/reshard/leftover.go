@@ -56,6 +56,14 @@ func ordinals(d *schema.Definition, names ...string) (places []int) {
 
 func (l *leftover) isShared() bool { return l.table.isShared(l.place) }
 
+// mayHaveStrays reports whether a place is a target that clients use too, or a table that is the move's own.
+func (j *journal) mayHaveStrays(l *leftover) bool {
+	if l.isShared() {
+		return slices.Contains(l.table.targets, l.place)
+	}
+	return j.Made || j.Switched
+}
+
 // findLeftovers lists those that the move has made, and that can be reached.
 func (j *journal) findLeftovers(ctx context.Context) error {
 	j.leftovers = nil
@@ -63,7 +71,7 @@ func (j *journal) findLeftovers(ctx context.Context) error {
 		t := j.tables[name]
 		for _, p := range t.other.places {
 			l := j.newLeftover(t, p)
-			if j.links[p.shard] == nil || l.isShared() && !slices.Contains(t.targets, p) || !l.isShared() && !j.Made && !j.Switched {
+			if j.links[p.shard] == nil || !j.mayHaveStrays(l) {
 				continue
 			}
 			definition, _, err := j.showCreate(ctx, p)

@@ -38,7 +38,7 @@ func newMover(r *Resharder, move *catalog.Move) *mover {
 	return m
 }
 
-// run returns nil when the record or the desired state has changed.
+// run connects to the shards and works on the move. It returns nil when the record or the desired state has changed.
 func (m *mover) run(ctx context.Context) (err error) {
 	if isWanted, err := m.awaitCommand(ctx); !isWanted {
 		return err

@@ -159,7 +159,7 @@ func (s *seeker) search(ctx context.Context) error {
 	return nil
 }
 
-// HandleEvent is for the library.
+// HandleEvent takes the next event from the replication library, and ends the search at the wanted mark or the end of the file.
 func (s *seeker) HandleEvent(event *replication.BinlogEvent) error {
 	s.advance(event)
 	for _, inner := range unpack(event) {

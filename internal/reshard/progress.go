@@ -136,7 +136,7 @@ func (p *progress) write(ctx context.Context, on catalog.Session, home *backend.
 	return writeRow(ctx, on, home.Primary(), progressRow, body)
 }
 
-// writeNote is for when no mover is at work, so the copies may be behind. It changes nothing else of the progress.
+// writeNote stores why no mover is at work. It also clears the rate and the readiness, as the copies may fall behind.
 func writeNote(ctx context.Context, on catalog.Session, home *backend.Shard, note notice) error {
 	_, err := on.ExecContext(ctx, "UPDATE "+home.Table(catalog.MoveTable)+
 		" SET value = JSON_SET(CONVERT(value USING utf8mb4), '$.note', ?, '$.detail', ?, '$.rate', 0, '$.ready', FALSE) WHERE name = ? AND "+backend.Writable,

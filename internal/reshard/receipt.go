@@ -32,7 +32,7 @@ const (
 	hashesPerReceipt = 20_000
 )
 
-// hashOf takes the exports of a row's stored columns.
+// hashOf hashes the exports of a row's stored columns.
 func hashOf(cells []wire.Value) uint64 {
 	hash := xxhash.New()
 	var head [8]byte
@@ -83,7 +83,7 @@ func (rc *receipts) eachReceipted(ctx context.Context, t *table, shard int, visi
 	}))
 }
 
-// makeReceiptTables leaves those that are there as they are.
+// makeReceiptTables creates those that are missing.
 func (rc *receipts) makeReceiptTables(ctx context.Context) error {
 	return rc.onReceiptTables(ctx, "CREATE TABLE IF NOT EXISTS %s "+receiptDefinition)
 }
@@ -108,7 +108,7 @@ func (rc *receipts) onReceiptTables(ctx context.Context, format string) error {
 	return nil
 }
 
-// givesCopiesTo holds after the switch too.
+// givesCopiesTo reports whether a shard gets copies or, after the switch, may have got some.
 func (rc *receipts) givesCopiesTo(shard int) bool {
 	return slices.ContainsFunc(rc.Tables, func(name string) bool {
 		t := rc.tables[name]

@@ -16,7 +16,8 @@ func checkKeptReferences(m *catalog.Move, t *schema.Table) error {
 	oldSites, before, after := old.Sites(), newSide(old), newSide(t)
 	for _, key := range t.Definition.ForeignKeys {
 		for _, site := range t.Sites() {
-			if i := slices.Index(before.places, after.placeAt(site)); i >= 0 && m.From.Table(key.Parent).NameAt(oldSites[i]) != m.To.Table(key.Parent).NameAt(site) {
+			i := slices.Index(before.places, after.placeAt(site))
+			if i >= 0 && m.From.Table(key.Parent).NameAt(oldSites[i]) != m.To.Table(key.Parent).NameAt(site) {
 				return fmt.Errorf("its foreign key %s refers to a physical table of %s that would change; drop it first, and add it again afterwards", key.Name, key.Parent)
 			}
 		}

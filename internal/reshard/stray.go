@@ -13,7 +13,7 @@ type stray struct {
 	digest  string
 }
 
-// strayOf takes the exports of a row's primary key, and its digest.
+// strayOf makes a stray from the exports of a row's primary key, and its digest.
 func (t *table) strayOf(cells []wire.Value) stray {
 	return stray{tupleOf(t.primary, cells), string(cells[len(t.primary)].Data)}
 }

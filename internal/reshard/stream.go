@@ -72,7 +72,7 @@ func (l *link) openLog(ctx context.Context, from position, wanted func(*replicat
 	return s, nil
 }
 
-// isUnknownType holds for MariaDB's compressed columns, after which the library would misread the others.
+// isUnknownType reports whether a type is that of MariaDB's compressed columns, after which the library would misread the others.
 func isUnknownType(code byte) bool {
 	return code > mysql.MYSQL_TYPE_TIME2 && code < mysql.MYSQL_TYPE_VECTOR
 }

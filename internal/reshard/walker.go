@@ -72,7 +72,7 @@ func (wk *walker) doChunk(ctx context.Context) error {
 	return nil
 }
 
-// pass returns how many rows it has dealt with.
+// pass checks, copies, verifies or removes a region's rows, and returns how many they were.
 func (wk *walker) pass(ctx context.Context, v verb, t *table, places []place, r region) (n int64, err error) {
 	switch v {
 	case checking: // no stray has been made yet

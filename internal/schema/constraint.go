@@ -144,12 +144,17 @@ func (t *Table) CanEnforce(key ForeignKey, parent *Table) error {
 		reason, fmt.Sprintf(`give %s "foreign_keys: unenforced", or make %s global or co-located`, t.Rule.Name, parent.Rule.Name))
 }
 
+// isSplitLike reports whether t has a physical table to match each of those of a split table.
+func (t *Table) isSplitLike(other *Table) bool {
+	return t.Split != nil && t.Split.ColocatedWith(other.Split) && t.Rule.Split.Ahead == other.Rule.Split.Ahead
+}
+
 // splitAgainst returns why the split of either table keeps a foreign key from being enforced, or "".
 func (t *Table) splitAgainst(key ForeignKey, parent *Table) string {
 	position := IndexOf(key.Columns, t.Rule.Split.Key)
+	joinsSplitKeys := position >= 0 && position == IndexOf(key.ParentColumns, parent.Rule.Split.Key)
 	switch {
-	case parent.Split != nil && (t.Split == nil || !t.Split.ColocatedWith(parent.Split) || t.Rule.Split.Ahead != parent.Rule.Split.Ahead ||
-		position < 0 || position != IndexOf(key.ParentColumns, parent.Rule.Split.Key)):
+	case parent.Split != nil && (!t.isSplitLike(parent) || !joinsSplitKeys):
 		return "the two rows may be in physical tables that do not match, as the tables are not split alike by these columns"
 	case position >= 0 && (key.Clears || key.Follows && parent.Split == nil):
 		return "its action would change a row's split key"

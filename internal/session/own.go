@@ -52,7 +52,8 @@ func (s *State) SetOwn(name, value string) error {
 			s.Autocommit = s.Settings.AfterReset().StartsInAutocommit()
 			return nil
 		}
-		if on := word == "1" || word == "ON" || word == "TRUE"; on || word == "0" || word == "OFF" || word == "FALSE" {
+		on, off := word == "1" || word == "ON" || word == "TRUE", word == "0" || word == "OFF" || word == "FALSE"
+		if on || off {
 			s.Autocommit = on
 			return nil
 		}

@@ -56,7 +56,7 @@ func text(s *sqltext.Statement, shows func(token int) bool) string {
 	var text []byte
 	for i := 0; i < len(s.Tokens) && len(text) < maxTextBytes; i++ {
 		t := s.Tokens[i]
-		if i > 0 && !s.Is(i, ",", ")", ".") && !s.Is(i-1, "(", ".") && (!s.Is(i, "(") || s.Tokens[i-1].End < t.Start) {
+		if i > 0 && !clings(s, i) {
 			text = append(text, ' ')
 		}
 		switch {
@@ -82,3 +82,9 @@ func MayHavePassword(s *sqltext.Statement) bool {
 }
 
 var password = regexp.MustCompile(`(?i)passw|identified`)
+
+// clings reports whether a token is written without a space before it.
+func clings(s *sqltext.Statement, i int) bool {
+	opensCall := s.Is(i, "(") && s.Tokens[i-1].End >= s.Tokens[i].Start
+	return opensCall || s.Is(i, ",", ")", ".") || s.Is(i-1, "(", ".")
+}

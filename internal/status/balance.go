@@ -87,9 +87,10 @@ func estimateRows(ctx context.Context, shard *backend.Shard) map[string]int64 {
 	defer conn.Close()
 	_, _ = conn.ExecContext(ctx, "/*!80003 SET information_schema_stats_expiry = 0 */") // or they could be a day old
 	counts := map[string]int64{}
-	if backend.EachRow(ctx, conn, "SELECT LOWER(TABLE_NAME), TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?", []any{shard.Primary().Schema}, func(row []string) {
+	const query = "SELECT LOWER(TABLE_NAME), TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?"
+	if err := backend.EachRow(ctx, conn, query, []any{shard.Primary().Schema}, func(row []string) {
 		counts[row[0]], _ = strconv.ParseInt(row[1], 10, 64) // a view has none
-	}) != nil {
+	}); err != nil {
 		return nil
 	}
 	return counts

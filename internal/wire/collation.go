@@ -14,7 +14,7 @@ var collations = struct {
 	names []string
 }{names: []string{""}}
 
-// CollationNamed takes a name from a server.
+// CollationNamed returns the collation of a name that a server has given, and registers it if it is new.
 func CollationNamed(name string) Collation {
 	collations.Lock()
 	defer collations.Unlock()

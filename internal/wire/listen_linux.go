@@ -35,7 +35,7 @@ func (s *rawStream) listen(step func() bool) {
 	})
 }
 
-// readWithinListen is for the few commands that go on after their first packet. Go's poller is taken, so it blocks a thread.
+// readWithinListen waits for the rest of a command that goes on after its first packet. Go's poller is taken, so it blocks a thread.
 func (s *rawStream) readWithinListen(receive func(fd uintptr) bool) error {
 	const look = 100 * time.Millisecond // whether the socket has been closed
 	for deadline := time.Now().Add(ReadPatience); !receive(s.listener.fd); {
