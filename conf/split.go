@@ -115,7 +115,8 @@ func (r *reader) checkPhysicalNames(d *Database, nodes []*yaml.Node) {
 			if owner := owners[strings.ToLower(name)]; owner != "" {
 				r.fail(nodes[i], `the physical table %s of table %q is also %s; give the split another "name"`, name, t.Name, owner)
 			} else if len([]rune(name)) > 64 || strings.HasPrefix(strings.ToLower(name), "_shardgate_") {
-				r.fail(nodes[i], `a physical table cannot be named %s, with over 64 characters or _shardgate_ at its start; give the split another "name"`, name)
+				r.fail(nodes[i], `a physical table cannot be named %s, with over 64 characters or _shardgate_ at its start; give the split another "name"`,
+					name)
 			}
 			owners[strings.ToLower(name)] = "one of table " + strconv.Quote(t.Name)
 		}

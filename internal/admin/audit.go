@@ -18,8 +18,10 @@ import (
 const maxFaults = 1000
 
 var (
-	faultColumns = []wire.Column{wire.TextColumn("database"), wire.TextColumn("table"), wire.TextColumn("fault"), wire.TextColumn("shard"), wire.TextColumn("detail")}
-	errEnough    = errors.New("enough faults")
+	faultColumns = []wire.Column{
+		wire.TextColumn("database"), wire.TextColumn("table"), wire.TextColumn("fault"), wire.TextColumn("shard"), wire.TextColumn("detail"),
+	}
+	errEnough = errors.New("enough faults")
 )
 
 // CheckShards lists the faults of one table, of the default database or, without one, of all that the user may use.

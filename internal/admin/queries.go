@@ -11,7 +11,9 @@ import (
 )
 
 func decimalColumn(name string, decimals byte) wire.Column {
-	return wire.Column{Name: []byte(name), Collation: wire.BinaryCollation, Length: 20, Decimals: decimals, Type: mysql.MYSQL_TYPE_NEWDECIMAL, Flags: mysql.BINARY_FLAG}
+	return wire.Column{
+		Name: []byte(name), Collation: wire.BinaryCollation, Length: 20, Decimals: decimals, Type: mysql.MYSQL_TYPE_NEWDECIMAL, Flags: mysql.BINARY_FLAG,
+	}
 }
 
 // ShowQueries lists the shapes of statements, the costliest first.

@@ -62,7 +62,8 @@ func Reshard(j *job.Job, r *reshard.Resharder, action *plan.Reshard, propose fun
 	}
 	for _, s := range statuses {
 		rows = append(rows, []string{
-			string(s.State), s.Database, s.Step, fmt.Sprint(s.Rows), fmt.Sprint(s.Estimate), fmt.Sprint(s.Rate), fmt.Sprint(int64(s.Left.Seconds())), s.FullNote,
+			string(s.State), s.Database, s.Step, fmt.Sprint(s.Rows), fmt.Sprint(s.Estimate),
+			fmt.Sprint(s.Rate), fmt.Sprint(int64(s.Left.Seconds())), s.FullNote,
 		})
 	}
 	return j.WriteTable(moveColumns, rows)

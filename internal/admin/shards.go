@@ -55,7 +55,8 @@ func listBackends(j *job.Job, splitter *readsplit.Splitter, backends []*backend.
 			reads = "yes"
 		}
 		rows = append(rows, []string{
-			b.Shard.Database, b.Shard.Name, b.Server.Addr, role, health, lag, fmt.Sprint(b.Server.Stats().Open), fmt.Sprint(b.Server.Lent()), reads, status.Note,
+			b.Shard.Database, b.Shard.Name, b.Server.Addr, role, health, lag, fmt.Sprint(b.Server.Stats().Open),
+			fmt.Sprint(b.Server.Lent()), reads, status.Note,
 		})
 	}
 	return j.WriteTable(backendColumns, rows)

@@ -41,7 +41,8 @@ func ShowXA(j *job.Job, c *xa.Coordinator, show *plan.ShowXA) error {
 	}
 	warn(j, unasked)
 	return j.WriteTable([]wire.Column{
-		wire.TextColumn("id"), wire.CountColumn("age_seconds"), wire.TextColumn("decider"), wire.TextColumn("prepared_on"), wire.TextColumn("decision"), wire.TextColumn("note"),
+		wire.TextColumn("id"), wire.CountColumn("age_seconds"), wire.TextColumn("decider"), wire.TextColumn("prepared_on"),
+		wire.TextColumn("decision"), wire.TextColumn("note"),
 	}, rows)
 }
 

@@ -96,7 +96,8 @@ func (c *comparison) confirm(ctx context.Context, chunk string) error {
 		case c.key != nil && max(count(i), count(model)) <= maxListed:
 			err = c.compareRows(ctx, chunk, one, c.copies[model])
 		default:
-			err = c.add(Differs, one.shard.Name, "the rows%s differ: %d here, %d on %s", strings.TrimSuffix(" where "+chunk, " where "+everything), count(i), count(model), c.copies[model].shard.Name)
+			err = c.add(Differs, one.shard.Name, "the rows%s differ: %d here, %d on %s", strings.TrimSuffix(" where "+chunk, " where "+everything),
+				count(i), count(model), c.copies[model].shard.Name)
 		}
 		if err != nil {
 			return err

@@ -156,7 +156,8 @@ func lockEqualRows(ctx context.Context, key schema.Unique, condition string, hol
 			defer func() { _ = tx.Rollback() }() // it has changed nothing
 			transactions[c.reader] = tx
 		}
-		query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s LIMIT %d", value, labelOf(c.Definition, key.Columns), c.sql, condition+" AND "+c.notStray, chunkRows)
+		query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s LIMIT %d", value, labelOf(c.Definition, key.Columns),
+			c.sql, condition+" AND "+c.notStray, chunkRows)
 		if err := backend.EachRow(ctx, transactions[c.reader], query+shareLock, nil, func(row []string) {
 			if row[0] != "" && !slices.Contains(shardsWith[row[0]], c.place) {
 				shardsWith[row[0]] = append(shardsWith[row[0]], c.place)

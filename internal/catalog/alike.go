@@ -141,7 +141,8 @@ func (tp *tablePlanner) checkSite(t *schema.Table, site schema.Site) (refusal er
 	case table == nil || table.columns == nil: // the shard is down, or DDL is on its way
 		return nil
 	case table.twin != "":
-		return fmt.Errorf("shard %s has both %s and %s, and the proxy does not tell names apart by letter case; rename one there", shard, table.name, table.twin)
+		return fmt.Errorf("shard %s has both %s and %s, and the proxy does not tell names apart by letter case; rename one there",
+			shard, table.name, table.twin)
 	case t.Whole():
 		return nil
 	case table.name != name && !tp.traits[shard].foldsNames:

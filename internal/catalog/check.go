@@ -31,7 +31,8 @@ func Check(ctx context.Context, config *conf.Config, fleet *backend.Fleet) (note
 		for _, shard := range k.shards {
 			shardsOn[shard.Primary().Server]++
 			if shardsOn[shard.Primary().Server] == config.Pool.MaxConnections+1 {
-				notes = append(notes, fmt.Sprintf("%s has more shards of %s than pool.max_connections, so a statement for all of them will fail", shard.Primary().Server.Addr, k.file.Name))
+				notes = append(notes, fmt.Sprintf("%s has more shards of %s than pool.max_connections, so a statement for all of them will fail",
+					shard.Primary().Server.Addr, k.file.Name))
 			}
 		}
 	}

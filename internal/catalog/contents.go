@@ -197,7 +197,8 @@ func (c *contents) disableViews(d *schema.Database) {
 		again = false
 		for name, text := range c.views {
 			if view := d.Tables[name]; view != nil && view.Unusable == nil && !c.isLocal(text, view, d) {
-				view.Unusable = wire.Refuse("this use of the view "+view.Name(), "it reads tables that are not whole on its shard, or its SQL is hidden", "name its tables instead")
+				view.Unusable = wire.Refuse("this use of the view "+view.Name(),
+					"it reads tables that are not whole on its shard, or its SQL is hidden", "name its tables instead")
 				spread := *view.Definition
 				spread.Query, view.Definition, again = text, &spread, true
 			}

@@ -37,11 +37,15 @@ func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (ma
 				}
 			},
 		},
-		{"CONSTRAINT_NAME, REFERENCED_TABLE_NAME, UPDATE_RULE, DELETE_RULE", "REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA", "", func(d *schema.Definition, row []string) {
-			actions[[2]string{d.Name, row[0]}] = schema.ForeignKey{
-				Name: row[0], Parent: row[1], Follows: row[2] == "CASCADE", Clears: strings.Contains(row[2]+row[3], "SET "), Deletes: row[3] == "CASCADE",
-			}
-		}},
+		{
+			"CONSTRAINT_NAME, REFERENCED_TABLE_NAME, UPDATE_RULE, DELETE_RULE", "REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA", "",
+			func(d *schema.Definition, row []string) {
+				actions[[2]string{d.Name, row[0]}] = schema.ForeignKey{
+					Name: row[0], Parent: row[1], Follows: row[2] == "CASCADE",
+					Clears: strings.Contains(row[2]+row[3], "SET "), Deletes: row[3] == "CASCADE",
+				}
+			},
+		},
 		{
 			"CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_COLUMN_NAME", "KEY_COLUMN_USAGE WHERE REFERENCED_COLUMN_NAME IS NOT NULL AND TABLE_SCHEMA",
 			", CONSTRAINT_NAME, ORDINAL_POSITION", func(d *schema.Definition, row []string) {

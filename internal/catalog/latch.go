@@ -86,7 +86,8 @@ func (h *holder) follow(ctx context.Context, c *Cluster, latch Latch) {
 	defer cancel()
 	switch home, held := h.shards[schema.Home], time.Since(h.since); { // what fails is tried again at the next poll
 	case held > DrainTime/2 && held <= DrainTime && busy != nil && !h.claimed:
-		_, err := home.Primary().Leased.ExecContext(ctx, "INSERT INTO "+home.Table(MoveTable)+" VALUES (?, ?)", claimRow+rand.Text()[:10], strings.Join(busy, " "))
+		_, err := home.Primary().Leased.ExecContext(ctx, "INSERT INTO "+home.Table(MoveTable)+" VALUES (?, ?)",
+			claimRow+rand.Text()[:10], strings.Join(busy, " "))
 		h.claimed = err == nil
 	case held > longestHold || held > DrainTime && latch < 0 && busy != nil:
 		_, _ = Latch(0).Set(ctx, home.Control(), home, latch)

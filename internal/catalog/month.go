@@ -132,7 +132,9 @@ func (c *Cluster) makeMonthsOn(ctx context.Context, index int, t *schema.Table, 
 		return shard.Unavailable(err)
 	}
 	defer backend.Discard(conn)
-	err = backend.EachRow(ctx, conn, "SHOW TABLES FROM "+sqltext.QuoteName(shard.Primary().Schema), nil, func(row []string) { present[strings.ToLower(row[0])] = true })
+	err = backend.EachRow(ctx, conn, "SHOW TABLES FROM "+sqltext.QuoteName(shard.Primary().Schema), nil, func(row []string) {
+		present[strings.ToLower(row[0])] = true
+	})
 	for part := 0; err == nil && part < max(t.Parts(), monthsDue(t.Rule.Split)); part++ {
 		if site := (schema.Site{Shard: index, Part: part}); !present[strings.ToLower(t.NameAt(site))] {
 			err = createOn(ctx, conn, shard, t.CreateAt(site, create, c.tracker.catalog.Profile().Dialect, c.Database.Table))

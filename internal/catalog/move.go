@@ -93,7 +93,8 @@ func (s *refresh) planMove(context.Context) (err error) {
 	}
 	if !s.fileDone && !s.fileIs(s.next.layout) && (s.next.Move.Switched || !s.fileIs(s.next.Move.Other)) {
 		s.tables.fileApplies = false
-		s.faults = append(s.faults, fmt.Errorf("database %s: rows of %s are being moved, and the file has neither the placement in use nor the one that they move to; "+
+		s.faults = append(s.faults, fmt.Errorf("database %s: rows of %s are being moved, "+
+			"and the file has neither the placement in use nor the one that they move to; "+
 			"use the file of RESHARD START until the move is done or cancelled", s.file.Name, cmp.Or(strings.Join(s.move.Tables, ", "), "its tables")))
 	}
 	return nil
@@ -147,7 +148,8 @@ func (tp *tablePlanner) side(shards []string, own, other layout) (*schema.Databa
 	for _, m := range own.Shards {
 		d.All.Add(slices.Index(shards, m.Name))
 	}
-	for _, name := range slices.Concat(slices.Collect(maps.Keys(tp.database.Tables)), slices.Collect(maps.Keys(own.Tables)), slices.Collect(maps.Keys(other.Tables))) {
+	names := slices.Concat(slices.Collect(maps.Keys(tp.database.Tables)), slices.Collect(maps.Keys(own.Tables)), slices.Collect(maps.Keys(other.Tables)))
+	for _, name := range names {
 		here, there := own.Tables[name], other.Tables[name]
 		t, err := tp.placed(name, here, d)
 		if err != nil {

@@ -39,7 +39,8 @@ func (tp *tablePlanner) checkRuleless(ctx context.Context) error {
 			tp.disableTable(t, refusal)
 		} else {
 			tp.waiting = true
-			t.Unusable = wire.Errorf(mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE, "Table %s has no rule, and may have rows on shard %s, which is down", name, holder)
+			t.Unusable = wire.Errorf(mysql.ER_CONNECT_TO_FOREIGN_DATA_SOURCE,
+				"Table %s has no rule, and may have rows on shard %s, which is down", name, holder)
 		}
 	}
 	tp.checkQualifiedRules()

@@ -29,7 +29,9 @@ type tablePlanner struct {
 
 // planTables settles each table's placement, and builds the database from it.
 func (tp *tablePlanner) planTables(ctx context.Context) error {
-	d := &schema.Database{Name: tp.file.Name, Tables: map[string]*schema.Table{}, Programs: tp.contents.programs, Locked: tp.contents.locked, Schemas: tp.contents.schemas}
+	d := &schema.Database{
+		Name: tp.file.Name, Tables: map[string]*schema.Table{}, Programs: tp.contents.programs, Locked: tp.contents.locked, Schemas: tp.contents.schemas,
+	}
 	for i, m := range tp.next.Shards {
 		d.Shards = append(d.Shards, m.Name)
 		d.All.Add(i)

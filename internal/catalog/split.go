@@ -36,7 +36,9 @@ func splitOf(t conf.Table) split {
 
 func (p placement) splitRule() conf.Split {
 	s := p.Split
-	return conf.Split{Algorithm: s.Algorithm, Key: s.Key, Name: s.Name, Tables: s.Tables + p.Months, Numbering: s.Numbering, First: s.First, From: s.From, Ahead: p.Ahead}
+	return conf.Split{
+		Algorithm: s.Algorithm, Key: s.Key, Name: s.Name, Tables: s.Tables + p.Months, Numbering: s.Numbering, First: s.First, From: s.From, Ahead: p.Ahead,
+	}
 }
 
 func (s split) String() string {
@@ -106,7 +108,8 @@ func (tp *tablePlanner) checkSplit(ctx context.Context, name string, t *schema.T
 		for _, site := range old.Sites() {
 			refusal, err = tp.checkEmptyPart(ctx, old, t, site)
 			if refusal != nil {
-				return fmt.Errorf("%w: it was placed as %q, and the file says %q; restore the rule, or move it with RESHARD", refusal, recorded.location, wanted.location), nil
+				return fmt.Errorf("%w: it was placed as %q, and the file says %q; restore the rule, or move it with RESHARD",
+					refusal, recorded.location, wanted.location), nil
 			} else if err != nil {
 				return nil, err
 			}
@@ -154,7 +157,8 @@ func (rc *rowChecker) checkLookalikes(ctx context.Context, t *schema.Table) (ref
 				continue
 			}
 			if found, err := rc.hasRows(ctx, shard, name, "TRUE"); found {
-				return fmt.Errorf("its split would strand the rows of %s on shard %s, which is none of its physical tables; correct the rule, or move them with RESHARD",
+				return fmt.Errorf("its split would strand the rows of %s on shard %s, which is none of its physical tables; "+
+					"correct the rule, or move them with RESHARD",
 					others[name], shard.Name), nil
 			} else if err != nil {
 				return nil, err
@@ -174,7 +178,8 @@ func (tp *tablePlanner) lackingParts(shard *backend.Shard, names map[string]stri
 			}
 		}
 		if lacking != nil {
-			notes = append(notes, fmt.Sprintf("%s lacks %s of the split table %s; CREATE TABLE IF NOT EXISTS through the proxy makes what is missing", shard, strings.Join(lacking, ", "), t.Name()))
+			notes = append(notes, fmt.Sprintf("%s lacks %s of the split table %s; CREATE TABLE IF NOT EXISTS through the proxy makes what is missing",
+				shard, strings.Join(lacking, ", "), t.Name()))
 		}
 	}
 	return notes

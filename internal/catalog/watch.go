@@ -36,7 +36,8 @@ func (k *schemaTracker) watch(ctx context.Context) {
 		lastRevision = cmp.Or(revision, lastRevision)
 		switch since := time.Since(last); {
 		case isRefreshing.Load():
-		case revision > k.revision.Load() && k.revision.Swap(revision) < revision: // taken now, so that a reload which fails does not pause statements at every poll
+		// taken now, so that a reload which fails does not pause statements at every poll
+		case revision > k.revision.Load() && k.revision.Swap(revision) < revision:
 			wasShut = latch > 0
 			refresh(func() { k.reload(ctx) })
 		case wentBack || latch == 0 && (wasShut || k.needsRefresh(since)):

@@ -155,7 +155,8 @@ func (sc *scope) fingerprints(ctx context.Context) (map[string]string, error) {
 		for _, p := range slices.Concat(t.own.places, keep(t.other.places, func(p place) bool { return !t.isShared(p) })) {
 			definition, _, err := sc.showCreate(ctx, p)
 			if err == nil {
-				err = backend.EachRow(ctx, sc.links[p.shard].reader, "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ? AND EVENT_OBJECT_TABLE = ?",
+				err = backend.EachRow(ctx, sc.links[p.shard].reader,
+					"SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ? AND EVENT_OBJECT_TABLE = ?",
 					[]any{sc.Shards[p.shard].Primary().Schema, p.name}, func(row []string) { definition += row[0] })
 			}
 			hash.Write([]byte(definition))
@@ -176,7 +177,8 @@ func (j *journal) checkDefinitions(ctx context.Context) error {
 	}
 	for _, name := range slices.Concat(slices.Sorted(maps.Keys(j.Fingerprints)), j.Tables) {
 		if now[name] != j.Fingerprints[name] {
-			return failf("the definition of %s has been changed on a shard during the move; undo that and RESHARD RESUME, or RESHARD CANCEL and start again", name)
+			return failf("the definition of %s has been changed on a shard during the move; "+
+				"undo that and RESHARD RESUME, or RESHARD CANCEL and start again", name)
 		}
 	}
 	return nil

@@ -28,7 +28,9 @@ type obstacle struct{ error }
 
 func (o obstacle) Unwrap() error { return o.error }
 
-var errBusy = obstacle{fmt.Errorf("a statement or transaction has stayed open for more than %v while new ones were held; see SHOW PROCESSLIST on each proxy", catalog.DrainTime)}
+var errBusy = obstacle{
+	fmt.Errorf("a statement or transaction has stayed open for more than %v while new ones were held; see SHOW PROCESSLIST on each proxy", catalog.DrainTime),
+}
 
 // A cutover takes the steps of a move that change what statements see. They start a new epoch while statements are stopped.
 type cutover struct {

@@ -44,7 +44,8 @@ func (rw *rowWriter) deleteUnchanged(ctx context.Context, l *leftover, strays []
 		for i, s := range some {
 			digests[i] = sqltext.QuoteText(s.digest)
 		}
-		deleted, err := rw.delete(ctx, t, l.place, conditions(t.primary, primariesOf(some))[0]+" AND "+schema.Digest(t.stored)+" IN ("+strings.Join(digests, ",")+")")
+		deleted, err := rw.delete(ctx, t, l.place,
+			conditions(t.primary, primariesOf(some))[0]+" AND "+schema.Digest(t.stored)+" IN ("+strings.Join(digests, ",")+")")
 		if err != nil {
 			return err
 		}

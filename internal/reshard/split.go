@@ -18,7 +18,8 @@ func checkKeptReferences(m *catalog.Move, t *schema.Table) error {
 		for _, site := range t.Sites() {
 			i := slices.Index(before.places, after.placeAt(site))
 			if i >= 0 && m.From.Table(key.Parent).NameAt(oldSites[i]) != m.To.Table(key.Parent).NameAt(site) {
-				return fmt.Errorf("its foreign key %s refers to a physical table of %s that would change; drop it first, and add it again afterwards", key.Name, key.Parent)
+				return fmt.Errorf("its foreign key %s refers to a physical table of %s that would change; drop it first, and add it again afterwards",
+					key.Name, key.Parent)
 			}
 		}
 	}

@@ -76,7 +76,9 @@ func (r *Resharder) statusOf(ctx context.Context, home *backend.Shard) (Status, 
 	if isMoving {
 		w, p = reconcile(stage, stored, p)
 	}
-	s := Status{State: Copying, Database: home.Database, Rows: p.Rows[copying], Estimate: p.Estimate, home: home, desired: w, stored: stored, refusal: p.Refusal}
+	s := Status{
+		State: Copying, Database: home.Database, Rows: p.Rows[copying], Estimate: p.Estimate, home: home, desired: w, stored: stored, refusal: p.Refusal,
+	}
 	s.Note, s.FullNote = p.notes()
 	switch {
 	case !isMoving && w == wantCancel:

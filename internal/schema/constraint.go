@@ -77,7 +77,8 @@ func (t *Table) validateOwnKey() error {
 	kind := t.Key.KeyKind()
 	isText := t.Key.Type == "char" || t.Key.Type == "varchar"
 	wrongType := func(types string) error {
-		return wire.Refuse(construct, fmt.Sprintf("its type is %s, and %s takes %s", t.Key.Type, t.Rule.Algorithm, types), "change the column or the table's rule")
+		return wire.Refuse(construct, fmt.Sprintf("its type is %s, and %s takes %s", t.Key.Type, t.Rule.Algorithm, types),
+			"change the column or the table's rule")
 	}
 	switch t.Rule.Algorithm {
 	case "month":

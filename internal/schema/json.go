@@ -30,7 +30,8 @@ var exportJSON = "IF(@ IS NULL, NULL, IFNULL(CONCAT_WS(_utf8mb4 X'0a', JSON_TYPE
 // typesUnder has a COALESCE because JSON_TABLE rejects the bare column of a grouped query.
 func typesUnder(path string) string {
 	return "(SELECT IFNULL(JSON_OBJECTAGG(n, JSON_TYPE(v)), JSON_OBJECT()) FROM JSON_TABLE(COALESCE(@), _utf8mb4'" + path +
-		"' COLUMNS (n FOR ORDINALITY, v JSON PATH _utf8mb4'$')) t WHERE JSON_TYPE(v) NOT IN ('OBJECT', 'ARRAY', 'STRING', 'INTEGER', 'DOUBLE', 'BOOLEAN', 'NULL'))"
+		"' COLUMNS (n FOR ORDINALITY, v JSON PATH _utf8mb4'$')) t WHERE JSON_TYPE(v) NOT IN ('OBJECT', " +
+		"'ARRAY', 'STRING', 'INTEGER', 'DOUBLE', 'BOOLEAN', 'NULL'))"
 }
 
 // Each subquery in a literal takes a temporary table, and up to 1 MiB of the server's memory, until its statement ends.

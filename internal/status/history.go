@@ -35,7 +35,8 @@ func (p *Page) Run(ctx context.Context) {
 		}
 		now := p.Totals()
 		h.mu.Lock()
-		h.steps = append(h.steps[max(0, len(h.steps)+1-samples):], Totals{now.Statements - last.Statements, now.Seconds - last.Seconds, now.Errors - last.Errors})
+		h.steps = append(h.steps[max(0, len(h.steps)+1-samples):],
+			Totals{now.Statements - last.Statements, now.Seconds - last.Seconds, now.Errors - last.Errors})
 		h.mu.Unlock()
 		last = now
 	}

@@ -74,7 +74,10 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 		Plots    []plot
 		Backends []backendRow
 		Shapes   []shapes.Cost
-	}{survey: p.look(), Now: time.Now().UTC().Format(time.DateTime), Clients: p.Clients.Load(), Plots: p.history.plots(), Shapes: costliest[:min(len(costliest), shownShapes)]}
+	}{
+		survey: p.look(), Now: time.Now().UTC().Format(time.DateTime), Clients: p.Clients.Load(),
+		Plots: p.history.plots(), Shapes: costliest[:min(len(costliest), shownShapes)],
+	}
 	for _, shard := range p.Fleet.Shards() {
 		for _, b := range shard.Backends() {
 			row := backendRow{b, p.Splitter.Status(b), b.Server.Stats()}
