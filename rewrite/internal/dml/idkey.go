@@ -89,7 +89,7 @@ func Watch(target *plan.Target, t *schema.Table) {
 
 // demandedOf returns the one token that the WHERE of an UPDATE of one table demands a column to equal, if it plainly does.
 // Some ORMs assign every column, the id too.
-func demandedOf(sql *syntax.SQL, column *schema.Column, s *resolve.Scope) sqltext.Span {
+func demandedOf(sql *syntax.SQL, column *schema.Column, s *resolve.Block) sqltext.Span {
 	where := sql.Clause("WHERE")
 	if where.From++; len(s.Sources) > 1 || sql.Find(where, "OR", "XOR", "||", "BETWEEN", "CASE", ":=") < where.To {
 		return sqltext.Span{}

@@ -30,7 +30,7 @@ func Update(r *route.Routing, n *ast.UpdateStmt) (plan.Action, error) {
 		for _, src := range resolve.AssignedTo(assignment.Column, s) {
 			column := src.Definition().Column(assignment.Column.Name.O)
 			targets = append(targets, src)
-			if other, same := s.ColumnOf(assignment.Expr); column != nil && (other != src || same != column) {
+			if other, same := r.ColumnOf(assignment.Expr); column != nil && (other != src || same != column) {
 				if err := assign(r.SQL, write, s, src.Table, column, value); err != nil {
 					return nil, err
 				}
@@ -41,7 +41,7 @@ func Update(r *route.Routing, n *ast.UpdateStmt) (plan.Action, error) {
 }
 
 // assign notes a new value for a column, if that bears on placement or on ids.
-func assign(sql *syntax.SQL, write *plan.Write, s *resolve.Scope, t *schema.Table, column *schema.Column, value sqltext.Span) error {
+func assign(sql *syntax.SQL, write *plan.Write, s *resolve.Block, t *schema.Table, column *schema.Column, value sqltext.Span) error {
 	if err := noteClash(sql, write, t, column); err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func Delete(r *route.Routing, n *ast.DeleteStmt) (plan.Action, error) {
 }
 
 // planWrite completes the plan of an UPDATE or a DELETE that changes rows of targets.
-func planWrite(r *route.Routing, write *plan.Write, s *resolve.Scope, targets []*resolve.Source, limited bool) (plan.Action, error) {
+func planWrite(r *route.Routing, write *plan.Write, s *resolve.Block, targets []*resolve.Source, limited bool) (plan.Action, error) {
 	if err := r.CheckWritable(); err != nil {
 		return nil, err
 	}
@@ -98,7 +98,7 @@ func planWrite(r *route.Routing, write *plan.Write, s *resolve.Scope, targets []
 }
 
 // writeCopies makes a write to a global table do the same on every shard.
-func writeCopies(q *resolve.Query, write *plan.Write, s *resolve.Scope, limited bool) error {
+func writeCopies(q *resolve.Query, write *plan.Write, s *resolve.Block, limited bool) error {
 	for _, t := range q.Tables {
 		if !t.Rule.Global {
 			return plan.NeedsGather("a write to a global table that involves "+t.Name(), "each copy would see other rows", "read the values first, then write them")

@@ -45,8 +45,8 @@ func planUpdate(g *gatherer, n *ast.UpdateStmt) (complete completion, err error)
 				assigned[src] = append(assigned[src], column)
 			}
 		}
-		if i > 0 && slices.ContainsFunc(g.ReferencesIn(spans[i]), func(r resolve.Reference) bool {
-			src, column := s.Resolve(r.Name)
+		if i > 0 && slices.ContainsFunc(g.ReferencesIn(spans[i]), func(r *resolve.Reference) bool {
+			src, column := r.Column.Source, r.Column.Column
 			return assigned[src] != nil && column.Generated
 		}) {
 			g.fail(wire.Refuse("a generated column in this UPDATE", "it would not follow the assignments before it", "write out its expression"))
@@ -88,7 +88,7 @@ func planDelete(g *gatherer, n *ast.DeleteStmt) (complete completion, err error)
 }
 
 // planChange is the common end of update and delete. assigned has every target, with the columns that it gets values for.
-func planChange(g *gatherer, change *plan.Change, s *resolve.Scope, assigned map[*resolve.Source][]*schema.Column, ignores bool) (complete completion, err error) {
+func planChange(g *gatherer, change *plan.Change, s *resolve.Block, assigned map[*resolve.Source][]*schema.Column, ignores bool) (complete completion, err error) {
 	if err := cmp.Or(g.CheckWritable(), g.err); err != nil {
 		return nil, err
 	}
@@ -117,7 +117,7 @@ func planChange(g *gatherer, change *plan.Change, s *resolve.Scope, assigned map
 		}
 		change.Targets = append(change.Targets, targetOf(g, src, assigned[src], change.Deletes))
 	}
-	if change.Ordered = s.Order != nil && len(sources) == 1 && change.Targets[0].Entangled; change.Ordered && len(s.Sources) > 1 {
+	if change.Ordered = s.Orders != nil && len(sources) == 1 && change.Targets[0].Entangled; change.Ordered && len(s.Sources) > 1 {
 		return nil, resolve.RefuseSpread("ORDER BY in an UPDATE with a join that changes a key", "the order of the rows depends on the server's plan")
 	}
 	g.result.Change = change

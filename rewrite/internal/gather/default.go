@@ -39,8 +39,8 @@ func insertedDefaults(q *resolve.Query, text *dml.InsertText, columns []*schema.
 	rows, defaults := text.CountDefaults(q.SQL)
 	for i, column := range columns {
 		given, asked := defaults[i] < rows, defaults[i] > 0
-		named := text.IsListed && slices.ContainsFunc(q.References, func(r resolve.Reference) bool { // before it is set, a column has its default
-			return r.Scope.Node == nil && strings.EqualFold(r.Name.Name.O, column.Name)
+		named := text.IsListed && slices.ContainsFunc(q.References, func(r *resolve.Reference) bool { // before it is set, a column has its default
+			return r.In.Node == nil && strings.EqualFold(r.Name.Name.O, column.Name)
 		})
 		if column.Generated && asked && !given {
 			left = append(left, column)

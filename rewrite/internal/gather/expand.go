@@ -54,7 +54,7 @@ func viewQuery(g *gatherer, src *resolve.Source) (string, error) {
 	query := src.Definition().Query
 	_ = s.Read([]byte(query), sqltext.Dialect{}) // the catalog has read it
 	isShadowed := func(other *resolve.Source) bool {
-		return other.Cte != nil && syntax.New(&s).RefersTo(s.All(), other.Cte.Name)
+		return other.CTE != nil && syntax.New(&s).RefersTo(s.All(), other.CTE.Name)
 	}
 	if g.portion(src).target || slices.ContainsFunc(g.Sources, isShadowed) || src.Database.Name != g.Session.Database && !qualifyTables(g.SQL, &s, src.Database, &query) ||
 		!sqltext.IsASCII(s.Text) && g.Dialect.Mode&sqltext.UTF8 == 0 || g.Dialect.Mode&sqltext.NoBackslashEscapes != 0 && slices.Contains(s.Text, '\\') {
@@ -85,16 +85,16 @@ func qualifyTables(sql *syntax.SQL, s *sqltext.Statement, d *schema.Database, qu
 // repeatCTE gives each use of one CTE a definition of its own. MySQL cannot open a temporary table twice in a statement.
 func repeatCTE(q *resolve.Query) (edits []syntax.Edit, err error) {
 	for _, first := range slices.Backward(q.Sources) {
-		if first.Cte == nil {
+		if first.CTE == nil {
 			continue
 		}
-		query := syntax.Span(first.Cte.Query, q.After(first.Cte.Query))
+		query := syntax.Span(first.CTE.Open, q.After(first.CTE.Open))
 		var inside, recursions, uses []*resolve.Source
 		for _, src := range q.Sources {
 			switch isInside := query.Contains(syntax.Span(src.At, src.At+1)); {
-			case src.Cte == first.Cte && isInside:
+			case src.CTE == first.CTE && isInside:
 				recursions = append(recursions, src)
-			case src.Cte == first.Cte:
+			case src.CTE == first.CTE:
 				uses = append(uses, src)
 			case isInside:
 				inside = append(inside, src)

@@ -2,7 +2,6 @@ package gather
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pingcap/tidb/pkg/parser/ast"
@@ -88,86 +87,59 @@ func (g *gatherer) partners(src *resolve.Source) (t plan.Template) {
 // ignoresRepeats reports whether one of several equal rows of a source is as good as all, and whether there may be several.
 func (g *gatherer) ignoresRepeats(src *resolve.Source) bool {
 	s, p := src.Block, g.portion(src)
-	return s.Node != nil && s.Node.Kind == ast.SelectStmtKindSelect && (s.Use != resolve.EveryRow || s.Node.Distinct) && s.IsRowByRow() && p.lock == nil && g.isSteady(g.BlockSpan(s)) &&
+	return s.Node != nil && s.Node.Kind == ast.SelectStmtKindSelect && (s.Use != resolve.EveryRow || s.Node.Distinct) && s.IsRowByRow() && p.lock == nil && g.isSteady(s.Span) &&
 		!slices.ContainsFunc(p.copy.Columns, func(c *schema.Column) bool { return !resolve.CanBeCursor(c) || c.AutoIncrement }) && len(g.uniquesOf(src)) == 0
 }
 
 // firstRows notes if only the first rows of each shard can matter, and returns the ORDER BY that makes them the first.
-// That needs each of the source's rows which passes its filters to give the block at least one.
 func (g *gatherer) firstRows(f *plan.Fragment, src *resolve.Source) plan.Template {
-	s := src.Block
-	n, order, limit := s.Node, s.Order, s.Limit
-	if src.Nullable || g.portion(src).filtered || s.Aggregates || s.Windows || s.Opaque || s.Natural || !g.pushes || g.Plan.Leaves != nil && g.Plan.Leaves.FoundRows ||
-		n != nil && (n.Kind != ast.SelectStmtKindSelect || n.Distinct || n.GroupBy != nil || n.Having != nil) ||
-		slices.ContainsFunc(s.Sources, func(other *resolve.Source) bool { return other != src && !other.Nullable }) {
+	b := src.Block
+	countsAll := g.Plan.Leaves != nil && g.Plan.Leaves.FoundRows
+	if !g.pushes || countsAll || g.portion(src).filtered || !keepsEveryRow(b, src) {
 		return nil
 	}
-	whole := g.BlockSpan(s)
-	if f.Exists = s.Use == resolve.Existence && limit == nil; limit == nil {
+	if b.Limit == nil {
+		f.Exists = b.Use == resolve.Existence
 		return nil
 	}
 	var items []plan.Template
-	if order != nil {
-		spans := g.Items(g.ClauseIn(whole, "ORDER"))
-		for i, item := range order.Items {
-			if len(spans) != len(order.Items) {
-				return nil
-			}
-			tokens := orderedBy(g.Query, s, item.Expr, spans[i])
-			if tokens.Empty() || !g.isOver(tokens, []*resolve.Source{src}) || g.HasSubquery(tokens) {
-				return nil
-			}
-			items = append(items, syntax.Direction(plan.Source(tokens), item.Desc))
+	for _, item := range b.Orders {
+		value := g.valueOver(item, []*resolve.Source{src})
+		if value == nil {
+			return nil
 		}
+		items = append(items, syntax.Direction(value, item.Descending))
 	}
-	if found, ok := g.Limit(g.ClauseIn(whole, "LIMIT")); ok {
+	if found, ok := g.Limit(g.ClauseIn(b.Span, "LIMIT")); ok {
 		f.Limit = found
 	}
 	return syntax.List(" ORDER BY ", items)
 }
 
-// orderedBy returns the expression that an item of ORDER BY or GROUP BY stands for, or an empty span if that is not sure.
-func orderedBy(q *resolve.Query, s *resolve.Scope, e ast.ExprNode, tokens sqltext.Span) sqltext.Span {
-	starred := slices.ContainsFunc(s.Fields, func(field *ast.SelectField) bool { return field.WildCard != nil })
-	matches := func(*ast.SelectField, int) bool { return false }
-	switch n := syntax.Bare(e).(type) {
-	case *ast.PositionExpr:
-		if q.Guard(tokens.From); starred || tokens.To != tokens.From+1 {
-			return sqltext.Span{}
-		}
-		position := q.Name(tokens.From)
-		matches = func(_ *ast.SelectField, i int) bool { return position == strconv.Itoa(i+1) }
-	case *ast.ColumnNameExpr:
-		if n.Name.Table.O != "" {
-			break
-		}
-		if s.HasAlias("?") || starred && (countHaving(s, n.Name.Name.O) > 1 || countHaving(s, n.Name.Name.O) == 1 && s.HasAlias(n.Name.Name.L)) {
-			return sqltext.Span{}
-		}
-		matches = func(field *ast.SelectField, _ int) bool {
-			return strings.EqualFold(syntax.NameOf(field), n.Name.Name.O)
-		}
-	}
-	found := 0
-	for i, field := range s.Fields {
-		if matches(field, i) {
-			tokens, found = q.ValueSpan(field), found+1
-		}
-	}
-	if found > 1 || q.ReferencesIn(tokens) == nil { // the latter is a constant, which the shards could take for a position
-		return sqltext.Span{}
-	}
-	return tokens
+// keepsEveryRow reports whether each row of a source that passes the block's conditions gives its result at least one.
+func keepsEveryRow(b *resolve.Block, src *resolve.Source) bool {
+	n := b.Node
+	isPlain := n == nil || n.Kind == ast.SelectStmtKindSelect && !n.Distinct && n.GroupBy == nil && n.Having == nil
+	needsPartner := slices.ContainsFunc(b.Sources, func(other *resolve.Source) bool { return other != src && !other.Nullable })
+	return isPlain && !needsPartner && !src.Nullable && !b.Aggregates && !b.Windows && !b.Opaque && !b.Natural
 }
 
-// countHaving counts the sources of a block that may have a column.
-func countHaving(s *resolve.Scope, name string) (n int) {
-	for _, src := range s.Sources {
-		if src.Definition() == nil || src.Definition().Column(name) != nil {
-			n++
-		}
+// valueOver returns what an item of ORDER BY or GROUP BY stands for, if that is a plain expression of the given sources' columns. Otherwise it returns nil.
+func (g *gatherer) valueOver(item resolve.Item, sources []*resolve.Source) plan.Template {
+	tokens := item.Tokens
+	if item.Output != nil {
+		tokens = item.Output.Tokens
 	}
-	return n
+	isConstant := g.ReferencesIn(tokens) == nil // which the shards could take for a position
+	switch {
+	case item.Doubt != nil:
+		return nil
+	case tokens.Empty() && slices.Contains(sources, item.Column.Source): // it comes from a *
+		return plan.SQL("%s", syntax.Qualified(item.Column.Alias, item.Column.Column))
+	case isConstant || !g.isOver(tokens, sources) || g.HasSubquery(tokens) || g.Calls(tokens, sqltext.Aggregate):
+		return nil
+	}
+	return plan.Source(tokens)
 }
 
 func (g *gatherer) guess(src *resolve.Source) float64 {

@@ -137,7 +137,7 @@ func check(q *resolve.Query) error {
 		switch {
 		case src.At == 0:
 			return syntax.ErrNotParsed
-		case src.Cte == nil && src.Definition() == nil:
+		case src.CTE == nil && src.Definition() == nil:
 			return draft.MissingTable(src.Database, src.Spelled)
 		}
 	}
@@ -195,7 +195,7 @@ func (g *gatherer) lock(writes bool) error {
 		if n.LockInfo == nil || n.LockInfo.LockType == ast.SelectLockNone {
 			continue
 		}
-		whole := g.BlockSpan(block)
+		whole := block.Span
 		clause := syntax.Span(syntax.EndOfInto(g.Statement, g.ClauseIn(whole, "FOR").From), whole.To)
 		clause.To = g.Find(clause, "INTO")
 		if !g.Is(clause.From, "FOR", "LOCK") {

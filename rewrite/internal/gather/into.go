@@ -74,7 +74,7 @@ func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete 
 func checkOwnColumns(q *resolve.Query, t *schema.Table, copied []*schema.Column) error {
 	for _, r := range q.References {
 		column := t.Definition.Column(r.Name.Name.O)
-		if r.Scope.Node == nil && column != nil && (r.Name.Table.O != "" || !slices.Contains(copied, column)) {
+		if r.In.Node == nil && column != nil && (r.Name.Table.O != "" || !slices.Contains(copied, column)) {
 			return wire.Refuse("a value that refers to "+column.Name+" in this INSERT", "its rows are computed apart from their table", "write out the value")
 		}
 	}

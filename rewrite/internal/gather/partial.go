@@ -30,14 +30,14 @@ type partial struct {
 }
 
 // collapse makes a partial of a block, if it groups rows that each shard can join and filter by itself.
-func (g *gatherer) collapse(s *resolve.Scope) {
+func (g *gatherer) collapse(s *resolve.Block) {
 	n := s.Node
 	// The shards must accept columns outside GROUP BY, and one must be able to say whether the statement itself is accepted.
 	if n == nil || !s.Aggregates && n.GroupBy == nil || s.AggregatedBelow || s.Opaque || s.Natural || !g.result.Judge ||
 		g.Dialect.MariaDB && g.Dialect.Mode&sqltext.OnlyFullGroupBy != 0 {
 		return
 	}
-	whole := g.BlockSpan(s)
+	whole := s.Span
 	p := &partial{sources: s.Sources, where: g.ClauseIn(whole, "WHERE")}
 	p.rows = syntax.Span(g.Find(whole, "FROM")+1, p.where.To)
 	inside := slices.DeleteFunc(slices.Clone(g.copied), func(src *resolve.Source) bool { return !p.rows.Contains(syntax.Span(src.At, src.At+1)) })
@@ -50,7 +50,7 @@ func (g *gatherer) collapse(s *resolve.Scope) {
 }
 
 // leadOf returns the source on whose shards the rows of a block add up, or nil. inside is all the tables that it needs.
-func (g *gatherer) leadOf(s *resolve.Scope, rows sqltext.Span, inside []*resolve.Source) *resolve.Source {
+func (g *gatherer) leadOf(s *resolve.Block, rows sqltext.Span, inside []*resolve.Source) *resolve.Source {
 	lock := g.portion(s.Sources[0]).lock
 	for _, block := range g.Blocks {
 		if block != s && (len(block.Fields) == 0 || !rows.Contains(syntax.Span(g.TokenAt(block.Fields[0].Offset), rows.To-1))) {
@@ -76,33 +76,19 @@ func (g *gatherer) leadOf(s *resolve.Scope, rows sqltext.Span, inside []*resolve
 	return nil
 }
 
-// groupKeys has the shards group at least as finely as the block does.
-func (g *gatherer) groupKeys(p *partial, s *resolve.Scope) bool {
-	if s.Node.GroupBy == nil {
-		return true
-	}
-	clause := g.ClauseIn(g.BlockSpan(s), "GROUP")
-	if s.Node.GroupBy.Rollup {
-		clause.To -= 2
-	}
-	spans := g.Items(clause)
-	if len(spans) != len(s.Node.GroupBy.Items) {
-		return false
-	}
-	for i, item := range s.Node.GroupBy.Items {
-		tokens := orderedBy(g.Query, s, item.Expr, spans[i])
-		if tokens.Empty() || !g.isOver(tokens, s.Sources) || g.HasSubquery(tokens) || g.Calls(tokens, sqltext.Aggregate) {
+// groupKeys has the shards group as the block does.
+func (g *gatherer) groupKeys(p *partial, b *resolve.Block) bool {
+	for _, item := range b.Groups {
+		value := g.valueOver(item, b.Sources)
+		if value == nil {
 			return false
 		}
-		p.keys = append(p.keys, plan.Source(tokens))
-		if src, column := s.ColumnOf(item.Expr); src != nil && tokens != spans[i] { // a name may be both an alias and a column
-			p.keys = append(p.keys, plan.SQL("%s", syntax.Qualified(src.Alias, column)))
-		}
+		p.keys = append(p.keys, value)
 	}
 	return true
 }
 
-func (g *gatherer) splitAggregates(p *partial, s *resolve.Scope) (ok bool) {
+func (g *gatherer) splitAggregates(p *partial, s *resolve.Block) (ok bool) {
 	ok = true
 	s.Node.Accept(syntax.Visitor(func(node ast.Node) bool {
 		_, isSubquery := node.(*ast.SubqueryExpr)
@@ -115,7 +101,7 @@ func (g *gatherer) splitAggregates(p *partial, s *resolve.Scope) (ok bool) {
 	return ok
 }
 
-func (g *gatherer) splitAggregate(p *partial, s *resolve.Scope, call *ast.AggregateFuncExpr) bool {
+func (g *gatherer) splitAggregate(p *partial, s *resolve.Block, call *ast.AggregateFuncExpr) bool {
 	start := g.Start(call)
 	whole, inside := syntax.Span(start, g.After(start+1)), g.Inside(start+1)
 	if !g.Is(start+1, "(") || !g.isOver(inside, s.Sources) || g.HasSubquery(inside) || g.Calls(inside, sqltext.Aggregate) {
@@ -131,13 +117,13 @@ func (g *gatherer) splitAggregate(p *partial, s *resolve.Scope, call *ast.Aggreg
 		return fmt.Sprint(sqltext.QuoteName(s.Sources[0].Alias), ".", plan.PartialPrefix, len(p.sums)-1)
 	}
 	var combined string
-	_, column := s.ColumnOf(call.Args[0])
+	_, column := g.ColumnOf(call.Args[0])
 	switch function := strings.ToUpper(call.F); {
 	case (function == "MIN" || function == "MAX") && column != nil && slices.Contains([]resolve.Family{resolve.ExactNumbers, resolve.Floats, resolve.Texts, resolve.ByteStrings, resolve.Dates, resolve.Durations}, resolve.FamilyOf(column)):
 		combined = function + "(" + send(function, column) + ")"
 	case call.Distinct && function != "GROUP_CONCAT" || slices.Contains([]string{"MIN", "MAX", "BIT_AND", "BIT_OR"}, function):
 		for _, r := range g.ReferencesIn(inside) {
-			src, column := s.Resolve(r.Name)
+			src, column := r.Column.Source, r.Column.Column
 			p.keys = append(p.keys, plan.SQL("%s", column.Export(syntax.Qualified(src.Alias, column), false)))
 			if !resolve.CanBeCursor(column) {
 				return false
@@ -146,7 +132,7 @@ func (g *gatherer) splitAggregate(p *partial, s *resolve.Scope, call *ast.Aggreg
 		return true
 	case function == "COUNT":
 		combined = "CAST(COALESCE(SUM(" + send("COUNT", nil) + "), 0) AS SIGNED)"
-	case function != "SUM" && function != "AVG" || mayHideDigits(g.Query, s, inside):
+	case function != "SUM" && function != "AVG" || mayHideDigits(g.Query, inside):
 		return false
 	case function == "SUM":
 		combined = "SUM(" + send("SUM", nil) + ")"
@@ -158,9 +144,9 @@ func (g *gatherer) splitAggregate(p *partial, s *resolve.Scope, call *ast.Aggreg
 }
 
 // mayHideDigits reports whether a sum could have more digits than a shard shows of it.
-func mayHideDigits(q *resolve.Query, s *resolve.Scope, argument sqltext.Span) bool {
-	return q.Mentions(argument, "/") || slices.ContainsFunc(q.ReferencesIn(argument), func(r resolve.Reference) bool {
-		_, column := s.Resolve(r.Name)
+func mayHideDigits(q *resolve.Query, argument sqltext.Span) bool {
+	return q.Mentions(argument, "/") || slices.ContainsFunc(q.ReferencesIn(argument), func(r *resolve.Reference) bool {
+		column := r.Column.Column
 		return resolve.FamilyOf(column) == resolve.Floats && (strings.Contains(column.Declared, ",") || q.Mentions(argument, "ROUND", "TRUNCATE"))
 	})
 }

@@ -75,7 +75,7 @@ func (g *gatherer) push(term ast.ExprNode, tokens sqltext.Span, c resolve.Condit
 	}
 	f := filter{span: tokens}
 	for _, r := range g.ReferencesIn(tokens) {
-		src, column := c.Scope.Origin(r.ColumnNameExpr)
+		src, column := r.Origin.Source, r.Origin.Column
 		if src == nil || owner != nil && src != owner {
 			return nil
 		}
@@ -133,21 +133,20 @@ func (g *gatherer) isSteady(tokens sqltext.Span) bool {
 
 // isOver reports whether a span is steady, and surely names only columns of the given sources.
 func (g *gatherer) isOver(tokens sqltext.Span, sources []*resolve.Source) bool {
-	return g.isSteady(tokens) && !slices.ContainsFunc(g.ReferencesIn(tokens), func(r resolve.Reference) bool {
-		src, _ := r.Scope.Resolve(r.Name)
-		return !slices.Contains(sources, src)
+	return g.isSteady(tokens) && !slices.ContainsFunc(g.ReferencesIn(tokens), func(r *resolve.Reference) bool {
+		return !slices.Contains(sources, r.Column.Source)
 	})
 }
 
 func (g *gatherer) linksIn(term ast.ExprNode, tokens sqltext.Span, c resolve.Condition) {
 	switch n := term.(type) {
 	case *ast.BinaryOperationExpr:
-		if left, right := c.Scope.Ref(n.L), c.Scope.Ref(n.R); n.Op == opcode.NullEQ && g.Dialect.MariaDB {
+		if left, right := g.OriginOf(n.L), g.OriginOf(n.R); n.Op == opcode.NullEQ && g.Dialect.MariaDB {
 			g.equality(left, right, nil, tokens)
 		} else if n.Op == opcode.NullEQ { // with an index, MySQL lets NULLs pass a = b AND a <=> b
 			g.unindexed = append(g.unindexed, left, right)
 		} else if n.Op == opcode.EQ {
-			g.equality(valuesOf(g.Query, n.L, c.Scope), valuesOf(g.Query, n.R, c.Scope), c.Restricted, tokens)
+			g.equality(valuesOf(g.Query, n.L), valuesOf(g.Query, n.R), c.Restricted, tokens)
 		}
 	case *ast.PatternInExpr:
 		restricted := c.Restricted
@@ -157,7 +156,7 @@ func (g *gatherer) linksIn(term ast.ExprNode, tokens sqltext.Span, c resolve.Con
 		if n.Not {
 			restricted = nil
 		}
-		g.equality(c.Scope.Ref(n.Expr), valuesOf(g.Query, n.Sel, c.Scope), restricted, tokens)
+		g.equality(g.OriginOf(n.Expr), valuesOf(g.Query, n.Sel), restricted, tokens)
 	case *ast.ExistsSubqueryExpr:
 		inner := g.BlockOf(n.Sel)
 		if n.Not || inner == nil || inner.Aggregates || inner.Opaque || inner.Node.Having != nil || inner.Node.Where == nil {
@@ -165,7 +164,7 @@ func (g *gatherer) linksIn(term ast.ExprNode, tokens sqltext.Span, c resolve.Con
 		}
 		for _, term := range syntax.Terms(inner.Node.Where, opcode.LogicAnd, nil) {
 			if n, ok := term.(*ast.BinaryOperationExpr); ok && n.Op == opcode.EQ {
-				if left, right := inner.Ref(n.L), inner.Ref(n.R); slices.Contains(c.Restricted, left.Source) != slices.Contains(c.Restricted, right.Source) {
+				if left, right := g.OriginOf(n.L), g.OriginOf(n.R); slices.Contains(c.Restricted, left.Source) != slices.Contains(c.Restricted, right.Source) {
 					g.equality(left, right, c.Restricted, tokens)
 				}
 			}
@@ -174,15 +173,11 @@ func (g *gatherer) linksIn(term ast.ExprNode, tokens sqltext.Span, c resolve.Con
 }
 
 // valuesOf returns the column that an expression is, or that a subquery takes its values from.
-func valuesOf(q *resolve.Query, e ast.ExprNode, s *resolve.Scope) resolve.ColumnRef {
-	inner := q.BlockOf(e)
-	switch {
-	case inner == nil:
-		return s.Ref(e)
-	case len(inner.Fields) != 1:
-		return resolve.ColumnRef{}
+func valuesOf(q *resolve.Query, e ast.ExprNode) resolve.ColumnRef {
+	if inner := q.BlockOf(e); inner != nil {
+		return inner.SoleOrigin()
 	}
-	return (&resolve.Scope{Sources: inner.Sources}).Ref(inner.Fields[0].Expr)
+	return q.OriginOf(e)
 }
 
 // equality notes two columns that a term compares. If they compare as their literals would, it links those that it restricts.

@@ -14,7 +14,7 @@ import (
 
 // checkSafeUpdates returns the error for a gathered UPDATE or DELETE under sql_safe_updates, or nil if a server surely allows it.
 // A server goes by its plan, which the copies cannot show.
-func checkSafeUpdates(g *gatherer, s *resolve.Scope, deletes bool) error {
+func checkSafeUpdates(g *gatherer, s *resolve.Block, deletes bool) error {
 	if src := s.Sources[0]; len(s.Sources) == 1 {
 		filters, hasWhere := g.portion(src).filters, !g.Clause("WHERE").Empty()
 		needsWhere := deletes && g.Dialect.MariaDB

@@ -56,8 +56,8 @@ func (g *grouper) aggregate(o output, column int) plan.Aggregate {
 func (g *grouper) needsFinerGroups(o output) bool {
 	call, ok := o.expr.(*ast.AggregateFuncExpr)
 	return ok && call.Distinct && aggregateFunctions[strings.ToLower(call.F)].CountsRepeats() && !slices.ContainsFunc(call.Args, func(e ast.ExprNode) bool {
-		src, column := g.block.Origin(e)
-		return src != nil && src.Table.IsSoleKey(column) && g.IsAnchor(src)
+		ref := g.OriginOf(e)
+		return ref.Source != nil && ref.Table.IsSoleKey(ref.Column) && g.IsAnchor(ref.Source)
 	})
 }
 

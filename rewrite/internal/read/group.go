@@ -133,7 +133,7 @@ func (g *grouper) resortKey(o output, keys []output) plan.SortKey {
 	}
 	key := plan.SortKey{Column: a.Column}
 	if a.Function == plan.Min || a.Function == plan.Max {
-		if _, column := g.block.ColumnOf(o.expr.(*ast.AggregateFuncExpr).Args[0]); column != nil && column.Collation != "" && resolve.FamilyOf(column) != resolve.Texts {
+		if _, column := g.ColumnOf(o.expr.(*ast.AggregateFuncExpr).Args[0]); column != nil && column.Collation != "" && resolve.FamilyOf(column) != resolve.Texts {
 			g.NeedsOneShard("ordering by MIN or MAX of an ENUM or SET", "the server's own order depends on its plan")
 		}
 		key = a.Key

@@ -20,7 +20,7 @@ const maxSortItems = 1000
 // A merger plans how one SELECT runs on several shards.
 type merger struct {
 	*route.Routing
-	block   *resolve.Scope
+	block   *resolve.Block
 	outputs []output
 	groups  []output // the items of GROUP BY
 	labels  []syntax.Edit
@@ -51,13 +51,8 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 	}
 	m.listOutputs()
 	m.fixColumns(locks)
-	var order []output
-	if n.GroupBy != nil {
-		m.groups = m.byItems("GROUP", n.GroupBy.Items)
-	}
-	if n.OrderBy != nil {
-		order = m.byItems("ORDER", n.OrderBy.Items)
-	}
+	m.groups = m.byItems(m.block.Groups)
+	order := m.byItems(m.block.Orders)
 	if r.Refusal != nil {
 		return nil
 	}

@@ -15,49 +15,46 @@ import (
 
 // An output is a column of a SELECT's result, or an expression that could be one.
 type output struct {
-	name     string // empty for an expression without an alias
 	value    plan.Template
 	source   *resolve.Source
-	column   *schema.Column   // if the value is nothing but a table's column
-	columns  []*schema.Column // all that it refers to; nil for one that is not surely a table's
-	expr     ast.ExprNode     // nil if it comes from a *
+	column   *schema.Column     // if the value is nothing but a table's column
+	derived  resolve.DerivedRef // likewise for a derived table
+	columns  []*schema.Column   // all that it refers to; nil for one that is not surely a table's
+	expr     ast.ExprNode       // nil if it comes from a *
 	tokens   sqltext.Span
 	item     sqltext.Span // the item of ORDER BY that stands for it
 	position int          // in the select list, from 1; 0 if it is not there
 
-	volatile, constant, aggregated, descending bool
-	unknown                                    bool // it is a * whose columns the proxy cannot list
+	volatile, aggregated, descending bool
+	unknown                          bool // it is a * whose columns the proxy cannot list
 }
 
 func (m *merger) listOutputs() {
-	for _, field := range m.block.Fields {
-		if field.WildCard != nil {
-			m.expand(field.WildCard)
-			continue
+	for i, selected := range m.block.Outputs {
+		o := output{unknown: selected.Unknown}
+		switch {
+		case selected.Expr != nil:
+			o = m.expression(selected.Expr, selected.Tokens)
+		case selected.Column.Source != nil:
+			o = columnOutput(selected.Column.Source, selected.Column.Column)
+		case !selected.Unknown:
+			o = output{value: starValue(selected), derived: selected.Derived, columns: []*schema.Column{nil}}
 		}
-		tokens, name := m.ValueSpan(field), syntax.NameOf(field)
-		if last := m.FieldSpan(field).To - 1; field.AsName.O != "" && m.At(last).Kind == sqltext.String {
-			m.Guard(last)
-			name = m.Name(last)
-		}
-		o := m.expression(field.Expr, tokens)
-		o.name = name
+		o.position = i + 1
 		m.outputs = append(m.outputs, o)
-	}
-	for i := range m.outputs {
-		m.outputs[i].position = i + 1
 	}
 }
 
 func (m *merger) expression(e ast.ExprNode, tokens sqltext.Span) output {
 	o := output{value: plan.Source(tokens), expr: syntax.Bare(e), tokens: tokens, volatile: m.Calls(tokens, sqltext.Volatile)}
-	o.source, o.column = m.block.ColumnOf(e)
+	o.source, o.column = m.ColumnOf(e)
+	o.derived = m.MeaningOf(e).Derived
 	e.Accept(syntax.Visitor(func(node ast.Node) bool {
 		_, isAggregate := node.(*ast.AggregateFuncExpr)
 		_, isSubquery := node.(*ast.SubqueryExpr)
 		o.aggregated = o.aggregated || isAggregate
-		if name, ok := node.(*ast.ColumnName); ok {
-			_, column := m.block.Resolve(name)
+		if name, ok := node.(*ast.ColumnNameExpr); ok {
+			_, column := m.ColumnOf(name)
 			o.columns = append(o.columns, column)
 		}
 		return !isSubquery
@@ -67,8 +64,8 @@ func (m *merger) expression(e ast.ExprNode, tokens sqltext.Span) output {
 
 // same reports whether two outputs surely have equal values. Literals that decide it become guards.
 func (m *merger) same(a, b output) bool {
-	if a.column != nil || b.column != nil || a.tokens == b.tokens {
-		return a.column == b.column && a.source == b.source
+	if a.column != nil || b.column != nil || a.derived.Source != nil || b.derived.Source != nil || a.tokens == b.tokens {
+		return a.column == b.column && a.source == b.source && a.derived == b.derived
 	}
 	these, those := m.significant(a.tokens), m.significant(b.tokens)
 	if a.volatile || !slices.EqualFunc(these, those, func(i, j int) bool {
@@ -104,25 +101,6 @@ func (m *merger) indexOf(list []output, o output) int {
 	return slices.IndexFunc(list, func(other output) bool { return m.same(o, other) })
 }
 
-func (m *merger) expand(star *ast.WildCardField) {
-	for _, src := range m.block.Sources {
-		if star.Table.O == "" && (src.Definition() == nil || src.Merged != nil || src.AllMerged) || m.IsSameName(star.Table.O, src.Alias) && src.Definition() == nil {
-			m.outputs = append(m.outputs, output{unknown: true})
-			return
-		}
-	}
-	for _, src := range m.block.Sources {
-		if star.Table.O != "" && !m.IsSameName(star.Table.O, src.Alias) {
-			continue
-		}
-		for i := range src.Definition().Columns {
-			if column := &src.Definition().Columns[i]; !column.Invisible {
-				m.outputs = append(m.outputs, columnOutput(src, column))
-			}
-		}
-	}
-}
-
 func columnOutput(src *resolve.Source, column *schema.Column) output {
-	return output{name: column.Name, value: plan.SQL("%s", syntax.Qualified(src.Alias, column)), source: src, column: column, columns: []*schema.Column{column}}
+	return output{value: plan.SQL("%s", syntax.Qualified(src.Alias, column)), source: src, column: column, columns: []*schema.Column{column}}
 }

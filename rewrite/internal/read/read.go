@@ -18,7 +18,7 @@ func Plan(r *route.Routing) (plan.Action, error) {
 	if err := noteLocks(r, &read.Access); err != nil {
 		return nil, err
 	}
-	stars, err := evenOut(r)
+	stars, err := evenOut(r.Query)
 	if err != nil {
 		return nil, err
 	}

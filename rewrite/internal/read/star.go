@@ -1,33 +1,34 @@
 package read
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/pingcap/tidb/pkg/parser/ast"
 
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
 	"shardgate/rewrite/internal/draft"
 	"shardgate/rewrite/internal/resolve"
-	"shardgate/rewrite/internal/route"
 	"shardgate/rewrite/internal/syntax"
 )
 
 // evenOut names the columns of each * while only some shards have a new one, so that all give the same.
 // Where it cannot, it refuses the statement, which is then gathered: the copies have the catalog's columns.
-func evenOut(r *route.Routing) (edits []syntax.Edit, err error) {
+func evenOut(q *resolve.Query) (edits []syntax.Edit, err error) {
 	isUneven := func(src *resolve.Source) bool { return src.Definition().IsUneven() }
-	if !slices.ContainsFunc(r.Sources, isUneven) {
+	if !slices.ContainsFunc(q.Sources, isUneven) {
 		return nil, nil
 	}
-	for n, block := range r.Blocks {
+	for n, block := range q.Blocks {
 		if !slices.ContainsFunc(block.Sources, isUneven) {
 			continue
 		}
 		if n.Kind != ast.SelectStmtKindSelect || block.Natural {
 			return nil, draft.ErrUnevenStar
 		}
-		written, all := writeOutStars(r, block)
+		written, all := writeOutStars(q, block)
 		if !all {
 			return nil, draft.ErrUnevenStar
 		}
@@ -40,29 +41,32 @@ func evenOut(r *route.Routing) (edits []syntax.Edit, err error) {
 // since rows have been sent by the time that one is found to differ.
 func (m *merger) fixColumns(locks bool) {
 	if locks || m.Plan.Splits != nil || !m.Clause("ORDER").Empty() && slices.ContainsFunc(m.Tables, func(t *schema.Table) bool { return t.Rule.Ranges != nil }) {
-		edits, _ := writeOutStars(m.Routing, m.block)
+		edits, _ := writeOutStars(m.Query, m.block)
 		m.labels = slices.Concat(m.labels, edits)
 	}
 }
 
 // writeOutStars reports false if it has left some *, whose columns it cannot list.
-func writeOutStars(r *route.Routing, block *resolve.Scope) (edits []syntax.Edit, all bool) {
+func writeOutStars(q *resolve.Query, block *resolve.Block) (edits []syntax.Edit, all bool) {
 	all = true
-	for _, field := range block.Fields {
-		if field.WildCard == nil {
-			continue
-		}
-		star := merger{Routing: r, block: block}
-		star.expand(field.WildCard)
+	for rest := block.Outputs; len(rest) > 0; {
+		first := rest[0]
 		var columns []plan.Template
-		for _, o := range star.outputs {
-			columns = append(columns, o.value)
+		for ; len(rest) > 0 && rest[0].Field == first.Field; rest = rest[1:] {
+			if first.Expr == nil && !first.Unknown {
+				columns = append(columns, starValue(rest[0]))
+			}
 		}
-		if len(columns) == 0 || star.outputs[0].unknown {
-			all = false
-		} else {
-			edits = append(edits, syntax.Replace(r.FieldSpan(field), syntax.List(" ", columns)))
+		if columns != nil {
+			edits = append(edits, syntax.Replace(q.FieldSpan(first.Field), syntax.List(" ", columns)))
 		}
+		all = all && !first.Unknown
 	}
 	return edits, all
+}
+
+// starValue returns the name of a column that a * stands for.
+func starValue(o *resolve.Output) plan.Template {
+	src := cmp.Or(o.Column.Source, o.Derived.Source)
+	return plan.SQL("%s.%s", sqltext.QuoteName(src.Alias), sqltext.QuoteName(o.Name))
 }

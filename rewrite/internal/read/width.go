@@ -31,7 +31,7 @@ func selectsStar(q *resolve.Query) bool {
 
 // widths counts the columns of queries. A count is 0 if the catalog does not tell.
 type widths struct {
-	blocks map[*ast.SelectStmt]*resolve.Scope
+	blocks map[*ast.SelectStmt]*resolve.Block
 	known  map[ast.Node]int
 }
 
@@ -53,7 +53,7 @@ func (w widths) ofQuery(node ast.Node) int {
 	return w.known[node]
 }
 
-func (w widths) ofBlock(block *resolve.Scope) (width int) {
+func (w widths) ofBlock(block *resolve.Block) (width int) {
 	if block.Node.Kind == ast.SelectStmtKindTable {
 		return w.ofStar(block, "")
 	}
@@ -70,7 +70,7 @@ func (w widths) ofBlock(block *resolve.Scope) (width int) {
 	return width
 }
 
-func (w widths) ofStar(block *resolve.Scope, alias string) (width int) {
+func (w widths) ofStar(block *resolve.Block, alias string) (width int) {
 	for _, src := range block.Sources {
 		if alias != "" && alias != src.Alias {
 			continue
@@ -89,8 +89,6 @@ func (w widths) ofStar(block *resolve.Scope, alias string) (width int) {
 
 func (w widths) ofSource(src *resolve.Source) (width int) {
 	switch {
-	case src.Cte != nil:
-		return w.ofQuery(src.Cte.Tree)
 	case src.Query != nil:
 		return w.ofQuery(src.Query)
 	case src.Definition() == nil || src.Table.Temporary || src.Listing != 0:

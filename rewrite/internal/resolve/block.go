@@ -1,120 +1,91 @@
 package resolve
 
 import (
+	"slices"
+
 	"github.com/pingcap/tidb/pkg/parser/ast"
 
-	"shardgate/rewrite/internal/syntax"
+	"shardgate/internal/sqltext"
 )
 
-func (w *walker) walk(tree ast.StmtNode) {
-	switch n := tree.(type) {
-	case *ast.DoStmt:
-		w.expressions(n, &Scope{})
-	case *ast.InsertStmt:
-		w.inserted(n)
-	case *ast.UpdateStmt:
-		w.Top = w.changed(n.With, n.TableRefs, n.Where, n.Order)
-		w.Top.Limit = n.Limit
-		for _, assignment := range n.List {
-			w.expressions(assignment, w.Top)
-		}
-	case *ast.DeleteStmt:
-		w.Top = w.changed(n.With, n.TableRefs, n.Where, n.Order)
-		w.Top.Limit, w.Targets = n.Limit, w.deletedFrom(n, w.Top)
-	default:
-		w.query(tree, nil)
-	}
+// A Block is one SELECT, or the outermost part of a write.
+type Block struct {
+	Node *ast.SelectStmt // nil for a write
+	// Span has its tokens from the select list on, or all of a write.
+	// The last block of a set operation takes in the ORDER BY and LIMIT of the whole.
+	Span sqltext.Span
+	Use  Use
+
+	Sources        []*Source
+	Fields         []*ast.SelectField
+	Outputs        []*Output
+	Groups, Orders []Item
+	Limit          *ast.Limit
+
+	Aggregates, Windows bool
+	AggregatedBelow     bool // by a function that stands in a subquery
+	Opaque              bool // it calls a function that may depend on other rows
+	Natural             bool // it has such a join
+	MergedColumns       int  // by USING, each of which a * has once
+
+	results results
 }
 
-type cte struct {
-	Name  string
-	Query int // the parenthesis that opens it
-	Tree  ast.Node
+// A Use is what an outer block wants of a subquery.
+type Use uint8
+
+// The values of Use.
+const (
+	EveryRow   Use = iota
+	ValuesOnly     // it is the operand of IN or ANY
+	Existence
+)
+
+// IsRowByRow reports whether each row of the block's result comes from one row of its join alone.
+func (b *Block) IsRowByRow() bool {
+	return !b.Aggregates && !b.Windows && !b.Opaque && b.Limit == nil && b.Groups == nil
 }
 
-// query walks a SELECT or a set operation.
-func (w *walker) query(node ast.Node, outer *Scope) {
-	defer func(n int) { w.ctes = w.ctes[:n] }(len(w.ctes))
-	switch n := node.(type) {
-	case *ast.SelectStmt:
-		w.with(n.With)
-		w.block(n, outer)
-	case *ast.SubqueryExpr:
-		w.query(n.Query, outer)
-	case *ast.SetOprStmt:
-		w.with(n.With)
-		w.query(n.SelectList, outer)
-		w.order(n.OrderBy, &Scope{})
-	case *ast.SetOprSelectList:
-		w.with(n.With)
-		for _, operand := range n.Selects {
-			w.query(operand, outer)
-		}
-		w.order(n.OrderBy, &Scope{})
-	default:
-		w.fail(syntax.ErrNotParsed)
-	}
+// IsGroupedBy reports whether the block's groups stand each by itself, and one of the items of GROUP BY is a fitting column.
+func (b *Block) IsGroupedBy(fits func(ColumnRef) bool) bool {
+	standAlone := b.Groups != nil && !b.Node.GroupBy.Rollup && b.Limit == nil && !b.Windows && !b.Opaque
+	return standAlone && slices.ContainsFunc(b.Groups, func(item Item) bool {
+		return item.Block == b && item.Column.Source != nil && fits(item.Column)
+	})
 }
 
-func (w *walker) with(clause *ast.WithClause) {
-	if clause == nil {
-		return
+// SoleOrigin returns the Origin of the block's one column, if that is from its own sources.
+func (b *Block) SoleOrigin() ColumnRef {
+	if len(b.Outputs) != 1 || b.Outputs[0].Block != b {
+		return ColumnRef{}
 	}
-	for _, n := range clause.CTEs {
-		defined := &cte{Name: n.Name.O, Query: w.Start(n.Query), Tree: n.Query}
-		if clause.IsRecursive {
-			w.ctes = append(w.ctes, defined)
-		}
-		w.query(n.Query, nil)
-		w.ctes = append(w.ctes, defined)
-	}
+	return b.Outputs[0].Origin
 }
 
-func (w *walker) block(n *ast.SelectStmt, outer *Scope) {
-	s := &Scope{outer: outer, Node: n, Order: n.OrderBy, Limit: n.Limit}
-	w.Blocks[n] = s
-	if n.From != nil {
-		s.Sources = w.join(n.From.TableRefs, s)
-	}
-	if n.Fields != nil {
-		s.Fields = n.Fields.Fields
-		w.expressions(n.Fields, s)
-	}
-	w.where(n.Where, s)
-	if n.GroupBy != nil {
-		w.expressions(n.GroupBy, s)
-	}
-	if n.Having != nil {
-		w.expressions(n.Having, s)
-	}
-	for i := range n.WindowSpecs {
-		w.expressions(&n.WindowSpecs[i], s)
-	}
-	for _, row := range n.Lists {
-		w.expressions(row, s)
-	}
-	w.order(n.OrderBy, s)
+// HasColumn reports whether a source of the block surely has a column of that name.
+func (b *Block) HasColumn(name string) bool {
+	return slices.ContainsFunc(b.Sources, func(src *Source) bool {
+		_, found := src.column(name)
+		return found == present
+	})
 }
 
-func (w *walker) order(clause *ast.OrderByClause, s *Scope) {
-	if clause != nil {
-		w.expressions(clause, s)
-	}
+// passes reports whether each row of the block's result depends only on rows with one value of a column.
+func (b *Block) passes(ref ColumnRef) bool {
+	equalMeansSame := ref.Column.KeyKind() != "" && ref.Column.Collation == ""
+	return b.IsRowByRow() || equalMeansSame && b.IsGroupedBy(func(other ColumnRef) bool { return other == ref })
 }
 
-func (w *walker) where(e ast.ExprNode, s *Scope) {
-	if e != nil {
-		w.expressions(e, s)
-		w.Conditions = append(w.Conditions, Condition{Expr: e, Scope: s, Direct: s.Sources, Restricted: Flatten(s.Sources, false), Intact: Flatten(s.Sources, true)})
-	}
+// hasAlias reports whether the select list may give a column the name. It serves before the outputs are known.
+func (b *Block) hasAlias(lowerName string) bool {
+	const anyString = "?" // as the outline has it
+	return slices.ContainsFunc(b.Fields, func(field *ast.SelectField) bool { return field.AsName.L == lowerName || field.AsName.L == anyString })
 }
 
 // BlockOf returns the block of a subquery that is one SELECT, or nil.
-func (q *Query) BlockOf(e ast.ExprNode) *Scope {
+func (q *Query) BlockOf(e ast.ExprNode) *Block {
 	if subquery, ok := e.(*ast.SubqueryExpr); ok {
-		if n, ok := subquery.Query.(*ast.SelectStmt); ok && n.Kind == ast.SelectStmtKindSelect {
-			return q.Blocks[n]
-		}
+		return q.soleBlock(subquery.Query)
 	}
 	return nil
 }

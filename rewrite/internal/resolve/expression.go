@@ -1,71 +1,77 @@
 package resolve
 
 import (
+	"slices"
+
 	"github.com/pingcap/tidb/pkg/parser/ast"
 
 	"shardgate/internal/sqltext"
 	"shardgate/rewrite/internal/syntax"
 )
 
-// A Reference is the name of a column in an expression.
-type Reference struct {
-	*ast.ColumnNameExpr
-	Scope *Scope
-	At    int
-}
-
 // expressions walks all the expressions below a node of one block.
-func (w *walker) expressions(node ast.Node, s *Scope) {
-	uses := map[ast.ExprNode]use{}
+func (w *walker) expressions(node ast.Node, s *scope) {
+	uses := map[ast.ExprNode]Use{}
 	node.Accept(syntax.Visitor(func(node ast.Node) bool {
 		switch n := node.(type) {
 		case *ast.SubqueryExpr:
-			if w.query(n, s); w.BlockOf(n) != nil {
-				w.BlockOf(n).Use = uses[n]
+			w.query(n, s)
+			if b := w.BlockOf(n); b != nil {
+				b.Use = uses[n]
 			}
 			return false
 		case *ast.PatternInExpr:
-			uses[n.Sel] = valuesOnly
+			uses[n.Sel] = ValuesOnly
 		case *ast.CompareSubqueryExpr:
-			uses[n.R] = valuesOnly
+			uses[n.R] = ValuesOnly
 		case *ast.ExistsSubqueryExpr:
 			uses[n.Sel] = Existence
 		case *ast.ColumnNameExpr:
-			w.References = append(w.References, Reference{n, s, w.Start(n)})
+			r := &Reference{Meaning: w.lookUp(n.Name, s), Name: n.Name, At: w.Start(n), In: s.block}
+			w.References, w.names[n.Name] = append(w.References, r), r
 		case *ast.ColumnName:
 			if n.Schema.O == "" {
 				w.dotted[[2]string{n.Table.O, n.Name.O}] = true
 			}
 		case *ast.AggregateFuncExpr:
-			markAggregated(n, s)
+			w.aggregate(n, s)
+			return false
 		case *ast.WindowFuncExpr:
-			s.Windows = true
+			s.block.Windows = true
 		case *ast.MatchAgainst:
 			w.needsOneShard("MATCH", "relevance depends on all the rows")
 		case *ast.FuncCallExpr:
 			if !w.isRowLocal(n) {
-				s.Opaque, w.Opaque = true, append(w.Opaque, w.Start(n))
+				s.block.Opaque, w.Opaque = true, append(w.Opaque, w.Start(n))
 			}
 		}
 		return true
 	}))
 }
 
-// markAggregated notes the block that an aggregate belongs to. One in a subquery
-// that names only outer columns aggregates the outer block.
-func markAggregated(call *ast.AggregateFuncExpr, s *Scope) {
-	s.Aggregates = true
-	own := Scope{Sources: s.Sources}
-	hasColumns, hasOwnColumn := false, false
-	call.Accept(syntax.Visitor(func(node ast.Node) bool {
-		if name, ok := node.(*ast.ColumnName); ok {
-			src, _ := own.Resolve(name)
-			hasColumns, hasOwnColumn = true, hasOwnColumn || src != nil
+// aggregate walks the call of an aggregate function, and notes the blocks that it may belong to. It is an outer
+// block's if it names only outer columns, or stands where its own block allows none.
+func (w *walker) aggregate(call *ast.AggregateFuncExpr, s *scope) {
+	inside, first := *s, len(w.References)
+	if s.place == inHaving {
+		inside.place = inOrderBy
+	}
+	for _, argument := range call.Args {
+		w.expressions(argument, &inside)
+	}
+	if call.Order != nil {
+		w.expressions(call.Order, &inside)
+	}
+	s.block.Aggregates = true
+	names := w.References[first:]
+	isOwn := len(names) == 0 || slices.ContainsFunc(names, func(r *Reference) bool { return r.Block == s.block })
+	if isOwn && s.place.allowsAggregates() {
+		return
+	}
+	for outer := s.outer; outer != nil; outer = outer.outer {
+		if outer.place.allowsAggregates() {
+			outer.block.Aggregates, outer.block.AggregatedBelow = true, true
 		}
-		return true
-	}))
-	for outer := s.outer; outer != nil && hasColumns && !hasOwnColumn; outer = outer.outer {
-		outer.Aggregates, outer.AggregatedBelow = true, true
 	}
 }
 

@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/pingcap/tidb/pkg/parser/ast"
@@ -18,38 +17,57 @@ import (
 // maxMentions bounds the tables in one statement, as relating them takes quadratic time.
 const maxMentions = 500
 
-// join walks part of a FROM clause, and returns its sources.
-func (w *walker) join(node ast.ResultSetNode, s *Scope) []*Source {
+var errTooManyTables = wire.Errorf(mysql.ER_TOO_MANY_TABLES, "Too many tables; a statement can name at most %d", maxMentions)
+
+// A Condition removes rows of some sources. It is an expression, or the two columns of USING.
+type Condition struct {
+	Expr       ast.ExprNode
+	Using      [2]ColumnRef
+	Direct     []*Source // those that its block names
+	Restricted []*Source // those, and the ones inside them
+	Intact     []*Source // those of them that no outer join has filled with NULL before it applies
+}
+
+func newCondition(restricted []*Source) Condition {
+	return Condition{Direct: restricted, Restricted: Flatten(restricted, false), Intact: Flatten(restricted, true)}
+}
+
+// join walks part of a FROM clause, and returns its sources. The scope has those before it, which a LATERAL table sees.
+func (w *walker) join(node ast.ResultSetNode, before *scope) []*Source {
 	n, ok := node.(*ast.Join)
 	if !ok {
-		return []*Source{w.source(node, s)}
+		return []*Source{w.source(node, before)}
 	}
-	kept := w.join(n.Left, s)
+	kept := w.join(n.Left, before)
 	if n.Right == nil {
 		return kept
 	}
-	other := w.join(n.Right, s)
+	b := before.block
+	after := &scope{block: b, sources: slices.Concat(before.sources, kept), outer: before.outer}
+	if n.Tp == ast.RightJoin { // whose right side cannot see its left
+		after = before
+	}
+	other := w.join(n.Right, after)
 	both := slices.Concat(kept, other)
 	if n.Tp == ast.RightJoin {
 		kept, other = other, kept
 	}
-	restricted := both
+	c := newCondition(both)
 	if n.Tp != ast.CrossJoin { // ON removes no row from the side that an outer join keeps
-		restricted = other
+		c = newCondition(other)
 	}
-	c := Condition{Scope: &Scope{outer: s.outer, Sources: both}, Direct: restricted, Restricted: Flatten(restricted, false), Intact: Flatten(restricted, true)}
 	if n.On != nil {
 		c.Expr = n.On.Expr
-		w.expressions(c.Expr, c.Scope)
-		s.Opaque, w.Conditions = s.Opaque || c.Scope.Opaque, append(w.Conditions, c)
-	}
-	for _, name := range n.Using {
-		column := &ast.ColumnNameExpr{Name: name}
-		left, right := &Scope{Sources: kept}, &Scope{Sources: other}
-		c.Using = [2]ColumnRef{left.Ref(column), right.Ref(column)}
+		w.expressions(c.Expr, &scope{block: b, sources: both, outer: before.outer})
 		w.Conditions = append(w.Conditions, c)
 	}
-	s.Natural, s.MergedColumns = s.Natural || n.NaturalJoin, s.MergedColumns+len(n.Using)
+	for _, name := range n.Using {
+		left, _ := w.inSources(name, kept)
+		right, _ := w.inSources(name, other)
+		c.Using = [2]ColumnRef{left.Origin, right.Origin}
+		w.Conditions = append(w.Conditions, c)
+	}
+	b.Natural, b.MergedColumns = b.Natural || n.NaturalJoin, b.MergedColumns+len(n.Using)
 	for _, src := range other {
 		src.Nullable = src.Nullable || n.Tp != ast.CrossJoin
 		src.AllMerged = src.AllMerged || n.NaturalJoin
@@ -60,45 +78,57 @@ func (w *walker) join(node ast.ResultSetNode, s *Scope) []*Source {
 	return both
 }
 
-func (w *walker) source(node ast.ResultSetNode, s *Scope) *Source {
+func (w *walker) source(node ast.ResultSetNode, before *scope) *Source {
 	n, ok := node.(*ast.TableSource)
 	if !ok {
 		w.fail(syntax.ErrNotParsed)
 		return &Source{}
 	}
 	listAt := syntax.Untag(&n.AsName)
-	src := &Source{Alias: n.AsName.O, Block: s}
+	src := &Source{Alias: n.AsName.O, Block: before.block}
 	src.Aliased = src.Alias != ""
 	name, ok := n.Source.(*ast.TableName)
 	if !ok {
-		w.query(n.Source, nil)
-		src.Query = n.Source
-		if inner, ok := n.Source.(*ast.SelectStmt); ok && inner.Kind == ast.SelectStmtKindSelect && !n.Lateral {
-			src.Inner = w.Blocks[inner]
-		}
+		var names []string
 		if listAt > 0 {
-			for _, name := range w.Split(w.Inside(listAt + 1)) {
-				src.names = append(src.names, w.Name(name.From))
-			}
+			names = w.NamesAt(listAt + 1)
 		}
+		w.derive(src, n, names, before)
 		return src
 	}
 	src.At = syntax.Untag(&name.Name)
 	src.Spelled, src.Alias = name.Name.O, cmp.Or(src.Alias, name.Name.O)
-	if w.Sources = append(w.Sources, src); len(w.Sources) > maxMentions {
-		w.fail(wire.Errorf(mysql.ER_TOO_MANY_TABLES, "Too many tables; a statement can name at most %d", maxMentions))
-		return src
+	w.Sources = append(w.Sources, src)
+	if len(w.Sources) > maxMentions {
+		w.fail(errTooManyTables)
+	} else if !w.findCTE(src, name.Schema.O != "") {
+		w.fail(w.findTable(src, name.Schema.O))
 	}
-	for _, defined := range slices.Backward(w.ctes) {
-		if strings.EqualFold(defined.Name, src.Spelled) {
-			if src.Cte = defined; name.Schema.O != "" || defined.Name != src.Spelled {
-				w.fail(draft.RefuseCTEName(src.Spelled))
-			}
-			return src
-		}
-	}
-	w.fail(w.findTable(src, name.Schema.O))
 	return src
+}
+
+// derive walks a derived table. On MySQL it sees the blocks around its own and, if it is LATERAL, the sources before it.
+func (w *walker) derive(src *Source, n *ast.TableSource, names []string, before *scope) {
+	outer := before.outer
+	switch query, _ := n.Source.(*ast.SelectStmt); {
+	case w.Dialect.MariaDB, query != nil && query.Kind == ast.SelectStmtKindValues: // which also stands for JSON_TABLE
+		outer = nil
+	case n.Lateral:
+		outer = before
+	}
+	w.query(n.Source, outer)
+	src.Query, src.columns = n.Source, w.columnsOf(n.Source, names)
+	if !n.Lateral {
+		src.Inner = w.soleBlock(n.Source)
+	}
+}
+
+// soleBlock returns the block of a query that is one SELECT, or nil.
+func (q *Query) soleBlock(query ast.Node) *Block {
+	if n, ok := query.(*ast.SelectStmt); ok && n.Kind == ast.SelectStmtKindSelect {
+		return q.Blocks[n]
+	}
+	return nil
 }
 
 func (w *walker) findTable(src *Source, database string) error {

@@ -11,18 +11,20 @@ import (
 
 // information_schema is gathered: each database's shards list their own part of it, under logical names.
 
-type listingKind uint8
+// A ListingKind says where the rows of a view of information_schema come from.
+type ListingKind uint8
 
+// The values of ListingKind.
 const (
-	ofDatabases listingKind = iota + 1
+	OfDatabases ListingKind = iota + 1
 	OfServer                // the same on all, and no secret
 	WithoutRows             // for lack of anything that a client can have
 )
 
-var listingKinds = func() map[string]listingKind {
-	kinds := map[string]listingKind{}
-	for kind, names := range map[listingKind]string{
-		ofDatabases: `CHECK_CONSTRAINTS COLUMNS COLUMNS_EXTENSIONS KEY_COLUMN_USAGE PARAMETERS PARTITIONS REFERENTIAL_CONSTRAINTS ROUTINES SCHEMATA SCHEMATA_EXTENSIONS
+var listingKinds = func() map[string]ListingKind {
+	kinds := map[string]ListingKind{}
+	for kind, names := range map[ListingKind]string{
+		OfDatabases: `CHECK_CONSTRAINTS COLUMNS COLUMNS_EXTENSIONS KEY_COLUMN_USAGE PARAMETERS PARTITIONS REFERENTIAL_CONSTRAINTS ROUTINES SCHEMATA SCHEMATA_EXTENSIONS
 			STATISTICS ST_GEOMETRY_COLUMNS TABLES TABLES_EXTENSIONS TABLE_CONSTRAINTS TABLE_CONSTRAINTS_EXTENSIONS TRIGGERS VIEWS VIEW_TABLE_USAGE`,
 		OfServer: `CHARACTER_SETS COLLATIONS COLLATION_CHARACTER_SET_APPLICABILITY ENGINES GLOBAL_VARIABLES KEYWORDS PLUGINS SQL_FUNCTIONS
 			ST_SPATIAL_REFERENCE_SYSTEMS ST_UNITS_OF_MEASURE`,

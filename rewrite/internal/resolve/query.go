@@ -1,4 +1,8 @@
-// Package resolve decides what each name in a parsed statement means.
+// Package resolve decides what each name in a parsed statement means, by a server's own rules.
+//
+// [Statement] walks the tree once. Each name gets a [Meaning], each block its [Output] columns, and each item of GROUP BY
+// and ORDER BY what it stands for. Where the columns of some source are not known, a name that it could have gets
+// no meaning, and later steps then do without.
 package resolve
 
 import (
@@ -21,57 +25,46 @@ type Query struct {
 	*syntax.Outline
 	Tree ast.StmtNode
 
-	Top     *Scope    // of an UPDATE or a DELETE
+	Top     *Block    // of an UPDATE or a DELETE
 	Targets []*Source // of a DELETE
 
 	Tables     []*schema.Table
-	Blocks     map[*ast.SelectStmt]*Scope
+	Blocks     map[*ast.SelectStmt]*Block
 	Sources    []*Source // all that have a name, in the order of the text
 	Conditions []Condition
-	References []Reference // in the order of the text
-	Opaque     []int       // the tokens at which a call starts that may depend on other rows
-	Obstacle   error       // the first construct that needs all the rows in one place, or nil
+	References []*Reference // in the order of the text
+	Opaque     []int        // the tokens at which a call starts that may depend on other rows
+	Obstacle   error        // the first construct that needs all the rows in one place, or nil
+
+	names map[*ast.ColumnName]*Reference
 }
 
 // A walker goes through a syntax tree, and fills in a Query.
 type walker struct {
 	*Query
 	err     error  // the first
-	ctes    []*cte // those in scope
+	ctes    []*CTE // those in scope
 	reaches int    // the mentions of sharded tables so far
+
+	mentions    map[string]int // how often each name in lower case stands for a table, once a CTE has needed it
+	starColumns int            // that have been listed
 
 	qualified map[[2]string]bool // database and table, where the text gives both
 	dotted    map[[2]string]bool // table and column, likewise
 }
 
-// A Condition removes rows of some sources. It is an expression, or the two columns of USING.
-type Condition struct {
-	Expr       ast.ExprNode
-	Using      [2]ColumnRef
-	Scope      *Scope
-	Direct     []*Source // those that its block names
-	Restricted []*Source // those, and the ones inside them
-	Intact     []*Source // those of them that no outer join has filled with NULL before it applies
-}
-
-// ColumnRef is a column of one mention of a table. The zero value stands for anything else.
-type ColumnRef struct {
-	*Source
-	Column *schema.Column
-}
-
 // Statement parses a span of the statement, resolves its names, and screens a span that leaves out any names of its own.
 // An INSERT's own table is left to the caller.
-func Statement(builder *draft.Builder, parsed, screened sqltext.Span) (*Query, error) {
-	tree, o, err := builder.Parse(parsed)
+func Statement(b *draft.Builder, parsed, screened sqltext.Span) (*Query, error) {
+	tree, o, err := b.Parse(parsed)
 	if err != nil {
 		return nil, err
 	}
-	q := &Query{Builder: builder, Outline: o, Tree: tree, Blocks: map[*ast.SelectStmt]*Scope{}}
+	q := &Query{Builder: b, Outline: o, Tree: tree, Blocks: map[*ast.SelectStmt]*Block{}, names: map[*ast.ColumnName]*Reference{}}
 	w := &walker{Query: q, qualified: map[[2]string]bool{}, dotted: map[[2]string]bool{}}
 	w.walk(tree)
-	slices.SortFunc(q.Sources, func(a, b *Source) int { return a.At - b.At })
-	slices.SortFunc(q.References, func(a, b Reference) int { return a.At - b.At })
+	slices.SortFunc(q.Sources, func(x, y *Source) int { return x.At - y.At })
+	slices.SortFunc(q.References, func(x, y *Reference) int { return x.At - y.At })
 	return q, w.finish(screened)
 }
 

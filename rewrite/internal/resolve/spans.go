@@ -17,29 +17,25 @@ func (q *Query) FieldSpan(field *ast.SelectField) sqltext.Span {
 		",", ")", "FROM", "WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK", "UNION", "INTERSECT", "EXCEPT", "ON", "INTO", "RETURNING"))
 }
 
-// ValueSpan is fieldSpan without the alias.
-func (q *Query) ValueSpan(field *ast.SelectField) sqltext.Span {
+// valueSpan is FieldSpan without the alias.
+func (q *Query) valueSpan(field *ast.SelectField) sqltext.Span {
 	tokens := q.FieldSpan(field)
 	if field.AsName.O != "" {
-		if tokens.To--; q.Is(tokens.To-1, "AS") {
+		tokens.To--
+		if q.Is(tokens.To-1, "AS") {
 			tokens.To--
 		}
 	}
 	return tokens
 }
 
-// BlockSpan returns the tokens of a block from its select list on, or all of an UPDATE or a DELETE.
-// The last block of a set operation takes in the ORDER BY and LIMIT of the whole.
-func (q *Query) BlockSpan(s *Scope) sqltext.Span {
-	if s.Node == nil {
-		return q.All()
-	}
-	start := q.TokenAt(s.Fields[0].Offset)
+func (q *Query) blockSpan(b *Block) sqltext.Span {
+	start := q.TokenAt(b.Fields[0].Offset)
 	return syntax.Span(start, min(q.Find(syntax.Span(start, len(q.Tokens)), ")", "UNION", "INTERSECT", "EXCEPT", "RETURNING"), q.OnDuplicate()))
 }
 
 // ReferencesIn returns the names of columns in a span.
-func (q *Query) ReferencesIn(tokens sqltext.Span) []Reference {
+func (q *Query) ReferencesIn(tokens sqltext.Span) []*Reference {
 	from := func(at int) int {
 		return sort.Search(len(q.References), func(i int) bool { return q.References[i].At >= at })
 	}

@@ -21,26 +21,26 @@ func (r *Routing) restrict(c resolve.Condition) {
 		r.equateColumns(c.Using[0], c.Using[1], c)
 		return
 	}
-	s, restricted := c.Scope, c.Restricted
+	restricted := c.Restricted
 	for _, term := range syntax.Terms(c.Expr, opcode.LogicAnd, nil) {
 		switch n := term.(type) {
 		case *ast.BinaryOperationExpr:
 			if n.Op == opcode.EQ {
-				r.equateColumns(s.Ref(n.L), s.Ref(n.R), c)
+				r.equateColumns(r.OriginOf(n.L), r.OriginOf(n.R), c)
 				r.noteFixed(n.L, n.R, c)
 				r.noteFixed(n.R, n.L, c)
 			}
 		case *ast.PatternInExpr:
 			if selected := r.selectedKey(n.Sel); selected != nil && !n.Not {
-				r.equate(s.Key(n.Expr), selected, []*resolve.Source{selected})
+				r.equate(keyed(r.OriginOf(n.Expr)), selected, []*resolve.Source{selected})
 			}
 		}
 		for _, src := range restricted {
 			if !src.Sharded() {
 				continue
 			}
-			r.restrictParts(term, s, src)
-			if f := r.filter(term, s, routedKey{src, src.Table}); f != nil {
+			r.restrictParts(term, src)
+			if f := r.filter(term, routedKey{src, src.Table}); f != nil {
 				reach := &r.Route.Tables[src.Reach]
 				reach.Filters = append(reach.Filters, f)
 			}
@@ -69,7 +69,7 @@ func (r *Routing) equateColumns(left, right resolve.ColumnRef, c resolve.Conditi
 
 // noteFixed records that one side of an equality is a column, and the other a constant, if they are.
 func (r *Routing) noteFixed(e, value ast.ExprNode, c resolve.Condition) {
-	if src, column := c.Scope.ColumnOf(e); slices.Contains(c.Direct, src) && !r.operand(value).Empty() {
+	if src, column := r.ColumnOf(e); slices.Contains(c.Direct, src) && !r.operand(value).Empty() {
 		r.Fixed[src] = append(r.Fixed[src], column.Name)
 	}
 }
@@ -80,42 +80,42 @@ type routedKey struct {
 	table  *schema.Table
 }
 
-func (k routedKey) is(e ast.ExprNode, s *resolve.Scope) bool {
-	return s.Ref(e) == resolve.ColumnRef{Source: k.source, Column: k.table.Key}
+func (r *Routing) isKey(e ast.ExprNode, key routedKey) bool {
+	return r.OriginOf(e) == resolve.ColumnRef{Source: key.source, Column: key.table.Key}
 }
 
 // filter returns what a condition says about a key, or nil.
-func (r *Routing) filter(condition ast.ExprNode, s *resolve.Scope, key routedKey) *plan.Filter {
+func (r *Routing) filter(condition ast.ExprNode, key routedKey) *plan.Filter {
 	switch n := condition.(type) {
 	case *ast.BinaryOperationExpr:
 		if n.Op == opcode.LogicAnd || n.Op == opcode.LogicOr {
-			return r.combination(n, s, key)
+			return r.combination(n, key)
 		}
-		if key.is(n.L, s) {
+		if r.isKey(n.L, key) {
 			return r.comparison(n.Op, r.operand(n.R), key, false)
 		}
-		if key.is(n.R, s) {
+		if r.isKey(n.R, key) {
 			return r.comparison(n.Op, r.operand(n.L), key, true)
 		}
 	case *ast.BetweenExpr:
-		if from, to := r.operand(n.Left), r.operand(n.Right); !n.Not && key.is(n.Expr, s) && !from.Empty() && !to.Empty() {
+		if from, to := r.operand(n.Left), r.operand(n.Right); !n.Not && r.isKey(n.Expr, key) && !from.Empty() && !to.Empty() {
 			return &plan.Filter{Op: plan.Between, Table: key.table, Values: []sqltext.Span{from, to}}
 		}
 	case *ast.PatternInExpr:
 		if !n.Not && n.Sel == nil {
-			return r.list(n, s, key)
+			return r.list(n, key)
 		}
 	}
 	return nil
 }
 
-func (r *Routing) combination(n *ast.BinaryOperationExpr, s *resolve.Scope, key routedKey) *plan.Filter {
+func (r *Routing) combination(n *ast.BinaryOperationExpr, key routedKey) *plan.Filter {
 	f := &plan.Filter{Op: plan.AllOf, Table: key.table}
 	if n.Op == opcode.LogicOr {
 		f.Op = plan.AnyOf
 	}
 	for _, term := range syntax.Terms(n, n.Op, nil) {
-		if child := r.filter(term, s, key); child != nil {
+		if child := r.filter(term, key); child != nil {
 			f.Children = append(f.Children, child)
 		} else if f.Op == plan.AnyOf {
 			return nil
@@ -144,10 +144,10 @@ func (r *Routing) comparison(op opcode.Op, value sqltext.Span, key routedKey, re
 	return nil
 }
 
-func (r *Routing) list(n *ast.PatternInExpr, s *resolve.Scope, key routedKey) *plan.Filter {
+func (r *Routing) list(n *ast.PatternInExpr, key routedKey) *plan.Filter {
 	f := &plan.Filter{Op: plan.In, Table: key.table}
 	if row, ok := n.Expr.(*ast.RowExpr); ok {
-		position := slices.IndexFunc(row.Values, func(e ast.ExprNode) bool { return key.is(e, s) })
+		position := slices.IndexFunc(row.Values, func(e ast.ExprNode) bool { return r.isKey(e, key) })
 		for _, item := range n.List {
 			values, ok := item.(*ast.RowExpr)
 			if !ok || position < 0 || position >= len(values.Values) {
@@ -158,7 +158,7 @@ func (r *Routing) list(n *ast.PatternInExpr, s *resolve.Scope, key routedKey) *p
 		return f
 	}
 	open := r.Start(n.List[0]) - 1
-	if !key.is(n.Expr, s) || !r.HasPhrase(open-1, "IN", "(") {
+	if !r.isKey(n.Expr, key) || !r.HasPhrase(open-1, "IN", "(") {
 		return nil
 	}
 	f.Values = r.Split(r.Inside(open)) // from the tokens, as the outline keeps only the first literal

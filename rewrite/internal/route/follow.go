@@ -6,18 +6,17 @@ import (
 	"github.com/pingcap/tidb/pkg/parser/ast"
 
 	"shardgate/internal/plan"
-	"shardgate/internal/schema"
 	"shardgate/rewrite/internal/resolve"
 )
 
 // addsUp reports whether a derived table's rows are those that each shard would give it, taken together.
-func (r *Routing) addsUp(inner *resolve.Scope) bool {
+func (r *Routing) addsUp(inner *resolve.Block) bool {
 	if inner.Node.Distinct || inner.Node.OrderBy != nil { // which the outer block may inherit
 		return false
 	}
 	return inner.IsRowByRow() && slices.ContainsFunc(inner.Sources, r.IsAnchor) ||
-		inner.IsGroupedBy(func(src *resolve.Source, column *schema.Column) bool {
-			return src.Table.IsSoleKey(column) && r.IsAnchor(src)
+		inner.IsGroupedBy(func(ref resolve.ColumnRef) bool {
+			return ref.Table.IsSoleKey(ref.Column) && r.IsAnchor(ref.Source)
 		})
 }
 
@@ -27,10 +26,18 @@ type following map[int][]int
 // selectedKey returns the source whose key is all that a subquery selects, row by row.
 func (r *Routing) selectedKey(e ast.ExprNode) *resolve.Source {
 	s := r.BlockOf(e)
-	if s == nil || len(s.Fields) != 1 || !s.IsRowByRow() || s.Node.Having != nil {
+	if s == nil || !s.IsRowByRow() || s.Node.Having != nil {
 		return nil
 	}
-	return (&resolve.Scope{Sources: s.Sources}).Key(s.Fields[0].Expr)
+	return keyed(s.SoleOrigin())
+}
+
+// keyed returns the source whose shard key a column is, or nil.
+func keyed(ref resolve.ColumnRef) *resolve.Source {
+	if ref.Source == nil || ref.Column != ref.Table.Key {
+		return nil
+	}
+	return ref.Source
 }
 
 // equate notes that the keys of two sources are equal in every row that matters.
@@ -87,7 +94,7 @@ func (r *Routing) Beside(src *resolve.Source) []int {
 }
 
 // RequireAnchor keeps the statement to one site unless a source of the block is an anchor.
-func (r *Routing) RequireAnchor(s *resolve.Scope) {
+func (r *Routing) RequireAnchor(s *resolve.Block) {
 	if r.Route.Pinned.Len() > 0 {
 		r.NeedsOneShard("a join or subquery with a table that lives on one shard", "the other shards cannot see its rows")
 	} else if !slices.ContainsFunc(s.Sources, r.IsAnchor) {

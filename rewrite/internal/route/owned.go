@@ -34,16 +34,16 @@ func OwnedAnd(src *resolve.Source) plan.Template {
 
 // PartEdits returns what changes in the outermost block when it is spread over shards.
 // Unless more is nil, it is a further condition on the block's rows.
-func (r *Routing) PartEdits(s *resolve.Scope, more plan.Template) []syntax.Edit {
+func (r *Routing) PartEdits(s *resolve.Block, more plan.Template) []syntax.Edit {
 	return slices.Concat(r.keyLists, r.narrow(s, r.All(), more), r.Requalified)
 }
 
 // narrow returns the edits that keep strays out of a block, or out of the derived table that anchors it.
-func (r *Routing) narrow(s *resolve.Scope, block sqltext.Span, more plan.Template) (edits []syntax.Edit) {
+func (r *Routing) narrow(s *resolve.Block, block sqltext.Span, more plan.Template) (edits []syntax.Edit) {
 	switch i := slices.IndexFunc(s.Sources, r.IsAnchor); {
 	case i < 0:
 	case s.Sources[i].Inner != nil:
-		edits = r.narrow(s.Sources[i].Inner, r.BlockSpan(s.Sources[i].Inner), nil)
+		edits = r.narrow(s.Sources[i].Inner, s.Sources[i].Inner.Span, nil)
 	case more == nil:
 		more = owned(s.Sources[i])
 	default:

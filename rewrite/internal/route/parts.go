@@ -19,7 +19,7 @@ func (r *Routing) nameParts() error {
 			return err
 		}
 		for _, ref := range r.References {
-			if owner, _ := ref.Scope.Resolve(ref.Name); src.TakesNoAlias && owner == src && ref.Name.Table.O != "" {
+			if src.TakesNoAlias && ref.Column.Source == src && ref.Name.Table.O != "" {
 				r.Requalified = append(r.Requalified, physical.Requalify(src.Table, r.EndOfName(ref.At)-3))
 			}
 		}

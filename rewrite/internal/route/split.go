@@ -14,9 +14,9 @@ import (
 // spread runs once on each part of its anchor, so any other split table must have its rows that matter in the same part.
 
 // restrictParts learns what a term says about the key of a source's split, if that is not its shard key.
-func (r *Routing) restrictParts(term ast.ExprNode, s *resolve.Scope, src *resolve.Source) {
+func (r *Routing) restrictParts(term ast.ExprNode, src *resolve.Source) {
 	if t := src.Table; t.Split != nil && !t.IsSoleKey(t.Key) {
-		if f := r.filter(term, s, routedKey{src, t.Split}); f != nil {
+		if f := r.filter(term, routedKey{src, t.Split}); f != nil {
 			reach := &r.Route.Tables[src.Reach]
 			reach.PartFilters = append(reach.PartFilters, f)
 		}
