@@ -23,6 +23,7 @@ type contents struct {
 	columns    map[string][][]string                    // by table: each list of columns that some shard has
 	views      map[string]string                        // the SQL of the home shard's views
 	viewWrites map[string]schema.ViewWrites
+	collations map[string]string // of the connections that made the views
 	programs   map[schema.ProgramName]schema.Program
 	locked     map[string]bool
 	schemas    map[string]bool
@@ -43,7 +44,7 @@ func (iv *inventory) readContents(ctx context.Context) error {
 	defer cancel()
 	c := &contents{
 		model: iv.leader().Name, tables: map[string]map[string]*schema.Definition{},
-		views: map[string]string{}, viewWrites: map[string]schema.ViewWrites{},
+		views: map[string]string{}, viewWrites: map[string]schema.ViewWrites{}, collations: map[string]string{},
 		programs: map[schema.ProgramName]schema.Program{}, locked: map[string]bool{}, schemas: map[string]bool{},
 	}
 	iv.contents = c
@@ -115,9 +116,11 @@ func (c *contents) read(ctx context.Context, shard *backend.Shard) (err error) {
 		args  []any
 		use   func(row []string)
 	}{
-		{"SELECT TABLE_NAME, VIEW_DEFINITION, IS_UPDATABLE, CHECK_OPTION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ?", database, func(row []string) {
+		{"SELECT TABLE_NAME, VIEW_DEFINITION, IS_UPDATABLE, CHECK_OPTION, COLLATION_CONNECTION " +
+			"FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ?", database, func(row []string) {
 			c.views[strings.ToLower(row[0])] = withoutQualifier(row[1], shard.Primary().Schema)
 			c.viewWrites[strings.ToLower(row[0])] = schema.ViewWrites{Allowed: row[2] == "YES", Checked: row[3] != "NONE"}
+			c.collations[strings.ToLower(row[0])] = row[4]
 		}},
 		{"SELECT SCHEMA_NAME FROM information_schema.SCHEMATA", nil, func(row []string) { c.schemas[strings.ToLower(row[0])] = true }},
 		{"SELECT ROUTINE_TYPE, ROUTINE_NAME, '' FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ?", database, addProgram},
@@ -200,7 +203,8 @@ func (c *contents) disableViews(d *schema.Database) {
 				view.Unusable = wire.Refuse("this use of the view "+view.Name(),
 					"it reads tables that are not whole on its shard, or its SQL is hidden", "name its tables instead")
 				spread := *view.Definition
-				spread.Query, view.Definition, again = text, &spread, true
+				spread.Query, spread.Collation = text, c.collations[name]
+				view.Definition, again = &spread, true
 			}
 		}
 	}

@@ -38,6 +38,9 @@ func (e *Engine) execute() (err error) {
 func (e *Engine) dispatch() error {
 	switch action := e.job.Plan.Action.(type) {
 	case plan.Node:
+		if err := computeKeys(e.job); err != nil {
+			return err
+		}
 		return e.run(action, nil)
 	case *plan.Execute, *plan.SetForStatement: // which do nothing that lasts, but run another statement
 	default:
@@ -79,6 +82,9 @@ func (e *Engine) Explain(statement sqltext.Span) (rows [][]string, err error) {
 	explain = func(e *Engine) (err error) {
 		if expand, ok := e.job.Plan.Action.(*plan.Expand); ok {
 			return e.visitInOtherWords(expand.SQL, explain)
+		}
+		if err := computeKeys(e.job); err != nil {
+			return err
 		}
 		rows, err = e.job.Explain(e.job.Shards.Repeatable())
 		return err

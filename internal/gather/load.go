@@ -1,6 +1,7 @@
 package gather
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strconv"
@@ -260,6 +261,8 @@ func identity(t *plan.Target, cells []wire.Value) string {
 			sql = append(sql, " AND "...)
 		}
 		switch column, cell := t.Columns[place], &cells[place]; {
+		case column.Type == "char" && bytes.HasSuffix(cell.Data, []byte(" ")): // PAD_CHAR_TO_FULL_LENGTH has filled it up
+			sql = appendTrimmed(sql, column, cell, t.Table.Definition.Primary != nil)
 		case t.Table.Definition.Primary != nil && (column.Type != "enum" || len(cell.Data) > 0 && !column.IsErrorValue(cell)): // '' equals the error value too
 			sql = column.Literal(append(sql, sqltext.QuoteName(column.Name)+" = "...), cell)
 		default:
@@ -267,6 +270,14 @@ func identity(t *plan.Target, cells []wire.Value) string {
 		}
 	}
 	return string(sql)
+}
+
+func appendTrimmed(sql []byte, column *schema.Column, cell *wire.Value, isKey bool) []byte {
+	name, value := sqltext.QuoteName(column.Name), "RTRIM("+string(column.Literal(nil, cell))+")"
+	if !isKey {
+		name, value = column.Export(name, false), column.Export(value, false)
+	}
+	return append(sql, name+" = "+value...)
 }
 
 var anyBytes = schema.Column{Type: "blob"}

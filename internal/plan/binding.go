@@ -30,17 +30,19 @@ type Binding struct {
 	RowLimit, RowOffset uint64
 	Bounds, LockHolders string
 
-	reaches []schema.ShardSet
-	shards  []int
-	sites   []schema.Site
-	pinned  []pinnedPart
-	lists   map[*Filter]map[int][]sqltext.Span
-	query   wire.Query
+	reaches  []schema.ShardSet
+	shards   []int
+	sites    []schema.Site
+	pinned   []pinnedPart
+	lists    map[*Filter]map[int][]sqltext.Span
+	computed map[sqltext.Span]schema.Constant
+	query    wire.Query
 }
 
 // Bind starts on a statement.
 func (b *Binding) Bind(p *Plan, s *sqltext.Statement, params []wire.Value, prepared bool) {
 	b.Plan, b.Statement, b.Params, b.Prepared, b.pinned = p, s, params, prepared, b.pinned[:0]
+	b.computed = nil
 }
 
 // Release drops every reference to the statement, and the memory that a large one took.
@@ -85,6 +87,10 @@ func (b *Binding) cellConstant(cell sqltext.Cell) schema.Constant {
 			return schema.Constant{Kind: schema.Text, Bytes: c.Bytes}
 		}
 	case first.Kind != sqltext.Word || second.Kind != sqltext.String:
+	case sqltext.EqualWord(prefix, "N") && first.End == second.Start, sqltext.EqualWord(prefix, "_UTF8"), sqltext.EqualWord(prefix, "_UTF8MB3"):
+		if raw := s.Unquote(second); utf8.Valid(raw) && !hasFourByteCharacters(raw) {
+			return schema.Constant{Kind: schema.Text, Bytes: raw}
+		}
 	case sqltext.EqualWord(prefix, "_BINARY"):
 		return schema.Constant{Kind: schema.Binary, Bytes: s.Unquote(second)}
 	case sqltext.EqualWord(prefix, "DATE") || sqltext.EqualWord(prefix, "TIMESTAMP"):
@@ -150,10 +156,14 @@ func (b *Binding) text(raw []byte) schema.Constant {
 	case !settings.KeepsBytes:
 		return schema.Constant{}
 	case settings.Mode&sqltext.UTF8 == 0 || !utf8.Valid(raw),
-		settings.Charset != "utf8mb4" && bytes.ContainsFunc(raw, func(r rune) bool { return r > 0xffff }):
+		settings.Charset != "utf8mb4" && hasFourByteCharacters(raw):
 		return schema.Constant{Kind: schema.Binary, Bytes: raw}
 	}
 	return schema.Constant{Kind: schema.Text, Bytes: raw}
+}
+
+func hasFourByteCharacters(text []byte) bool {
+	return bytes.ContainsFunc(text, func(r rune) bool { return r > 0xffff })
 }
 
 func integerConstant(digits []byte) schema.Constant {

@@ -44,6 +44,7 @@ type explanation struct {
 func (e *explanation) node(n Node, sites []schema.Site) error {
 	switch n := n.(type) {
 	case *Choose:
+		e.keys(&n.Route)
 		sites = e.Sites(&n.Route)
 		return e.node(n.Child(sites), sites)
 	case *Direct:
@@ -58,6 +59,13 @@ func (e *explanation) node(n Node, sites []schema.Site) error {
 		return &GatherNeeded{n.Why}
 	}
 	return nil
+}
+
+// keys adds the step that computes a route's values, if it has been run or would be.
+func (e *explanation) keys(r *Route) {
+	if e.computed != nil || e.NeedsKeys(r) {
+		e.add("compute the keys", nil, r.KeyQuestion())
+	}
 }
 
 func (e *explanation) mutate(m *Mutate, sites []schema.Site) error {
@@ -191,6 +199,7 @@ func (e *explanation) insert(insert *Insert) error {
 }
 
 func (e *explanation) gather(g *Gather) (err error) {
+	e.keys(&g.Route)
 	e.ShardsFor(&g.Route)
 	for i := range g.Fragments {
 		f := &g.Fragments[i]

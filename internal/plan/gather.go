@@ -86,11 +86,12 @@ type Change struct {
 // Target is a table that a Change writes.
 type Target struct {
 	*Copy
-	Fragment int
-	Identity []int // the places among Columns of those that tell a row from the others
-	Assigned []*schema.Column
-	Moves    bool  // a key that places its rows is among them, and the copy has all the columns
-	Immobile error // why a row cannot change shard
+	Fragment   int
+	Identity   []int // the places among Columns of those that tell a row from the others
+	Assigned   []*schema.Column
+	Partitions string // the clause that keeps its rows to some, with a space before it, or ""
+	Moves      bool   // a key that places its rows is among them, and the copy has all the columns
+	Immobile   error  // why a row cannot change shard
 
 	// Watched has the columns whose new values tell which rows a changed one may collide with. With Claims set, the id comes first.
 	Watched []*schema.Column

@@ -12,6 +12,8 @@ type Route struct {
 	Tables  []Reach         // one for each mention of a sharded table
 	Follows []Follow        // in an order in which one pass is enough
 	Pinned  schema.ShardSet // the shards of the tables that are whole
+
+	Computed []Computed // among the values of its filters
 }
 
 // Reach is one mention of a sharded table. Only rows that pass all the filters matter.
@@ -111,6 +113,12 @@ func (b *Binding) key(span sqltext.Span) schema.Constant {
 	const maxKeyBytes = 256 << 10
 	if len(b.Statement.Source(span)) > maxKeyBytes {
 		return schema.Constant{}
+	}
+	if value, isComputed := b.computed[span]; isComputed {
+		return value
+	}
+	if span.To == span.From+3 && b.Statement.HasPhrase(span.From, "LAST_INSERT_ID", "(", ")") {
+		return schema.Constant{Kind: schema.Integer, Magnitude: b.Session.LastInsertID}
 	}
 	value := b.Constant(span)
 	if len(value.Bytes) > maxKeyBytes {

@@ -112,7 +112,7 @@ func (b *Binding) keysAt(f *Filter, site schema.Site) []sqltext.Span {
 	}
 	kept := slices.DeleteFunc(slices.Clone(values), func(value sqltext.Span) bool {
 		var parts schema.ShardSet
-		return split.AddEqual(&parts, b.Constant(value)) && !parts.Has(b.placeOf(split, site))
+		return split.AddEqual(&parts, b.key(value)) && !parts.Has(b.placeOf(split, site))
 	})
 	if len(kept) == 0 {
 		return values[:1]

@@ -49,6 +49,7 @@ const (
 	LockHolders
 	LoadedField  // only package write knows it
 	UnlessBinary // Text, or "binary" if the session has set its database's character set to that
+	ForView      // Text, unless the session has the collation with which the view Table was made
 	TimeOut      // the session's value of the variable Text, which the backends do not get
 
 	LastInsertID
@@ -170,6 +171,10 @@ func (b *Binding) appendAt(q *wire.Query, t Template, site schema.Site) {
 			if b.Session.LoadsBinary {
 				q.SQL = append(q.SQL, "CONCAT('binary')"...)
 			} else {
+				q.SQL = append(q.SQL, p.Text...)
+			}
+		case ForView:
+			if b.Session.Settings.Value("collation_connection") != sqltext.QuoteText(p.Table.Definition.Collation) {
 				q.SQL = append(q.SQL, p.Text...)
 			}
 		case Bounds:

@@ -125,13 +125,21 @@ func (p *Plan) Gather() *Gather {
 	return g
 }
 
-// Pinned returns the shards of the statement's tables that are whole.
-func (p *Plan) Pinned() schema.ShardSet {
+// Route returns that of a Choose or a Gather, or nil.
+func (p *Plan) Route() *Route {
 	if choose, ok := p.Action.(*Choose); ok {
-		return choose.Route.Pinned
+		return &choose.Route
 	}
 	if g := p.Gather(); g != nil {
-		return g.Route.Pinned
+		return &g.Route
+	}
+	return nil
+}
+
+// Pinned returns the shards of the statement's tables that are whole.
+func (p *Plan) Pinned() schema.ShardSet {
+	if r := p.Route(); r != nil {
+		return r.Pinned
 	}
 	return schema.ShardSet{}
 }

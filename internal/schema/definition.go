@@ -11,6 +11,7 @@ type Definition struct {
 	Name        string
 	Engine      string // empty for a view
 	Query       string // of a view that no one shard can answer, in logical names
+	Collation   string // of the literals in that
 	Columns     []Column
 	Primary     []string
 	Uniques     []Unique   // the primary key among them

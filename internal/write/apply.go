@@ -216,7 +216,7 @@ func (c *rowChanges) sendRows(conn *backend.Conn, site schema.Site, rows []row) 
 		errorValues += r.errorValues
 	}
 	store := func() error {
-		return gather.Store(conn, c.exact, c.statement(sqltext.QuoteName(c.Table.NameAt(site)), rows), errorValues)
+		return gather.Store(conn, c.exact, c.statement(sqltext.QuoteName(c.Table.NameAt(site))+c.Partitions, rows), errorValues)
 	}
 	if c.Table.Rule.Global {
 		return pastBlockers(conn, c.cluster, c.Table, wire.Query{SQL: []byte(anyOf(rows))}, store)

@@ -93,6 +93,7 @@ func planWrite(r *route.Routing, write *plan.Write, s *resolve.Block, targets []
 	if r.RequireAnchor(s); r.Requalified != nil {
 		r.Plan.Direct = syntax.Splice(r.All(), r.Requalified)
 	}
+	write.OneRow = r.LocksOneRow(s) && write.NewIDs == nil
 	write.Part = syntax.Splice(r.All(), r.PartEdits(s, nil))
 	return draft.WriteTree(r.Route, write, r.Refusal), nil
 }

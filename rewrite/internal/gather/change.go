@@ -45,12 +45,6 @@ func planUpdate(g *gatherer, n *ast.UpdateStmt) (complete completion, err error)
 				assigned[src] = append(assigned[src], column)
 			}
 		}
-		if i > 0 && slices.ContainsFunc(g.ReferencesIn(spans[i]), func(r *resolve.Reference) bool {
-			src, column := r.Column.Source, r.Column.Column
-			return assigned[src] != nil && column.Generated
-		}) {
-			g.fail(wire.Refuse("a generated column in this UPDATE", "it would not follow the assignments before it", "write out its expression"))
-		}
 	}
 	for src, columns := range assigned {
 		for i := range src.Definition().Columns {
@@ -150,6 +144,9 @@ func targetOf(g *gatherer, src *resolve.Source, assigned []*schema.Column, delet
 	assigned = slices.DeleteFunc(assigned, func(column *schema.Column) bool { return column.Generated })
 	checkMembers(g, assigned)
 	t := plan.Target{Copy: &plan.Copy{}, Assigned: assigned, Moves: slices.ContainsFunc(assigned, src.Table.IsKey)}
+	if partitions := g.MentionOf(src.TableRef).Partitions; !partitions.Empty() {
+		t.Partitions = " PARTITION (" + sqltext.QuoteNames(g.NamesAt(partitions.From+1)) + ")"
+	}
 	if !deletes {
 		dml.Watch(&t, src.Table)
 	}

@@ -48,7 +48,7 @@ func (g *gatherer) addTable(src *resolve.Source) {
 		f.Guess = min(f.Guess, guessIndexed)
 	}
 	g.result.Fragments = append(g.result.Fragments, f)
-	g.edits = append(g.edits, replaceMention(g.SQL, src, " "+c.Name+" AS "+sqltext.QuoteName(src.Alias)))
+	g.edits = append(g.edits, replaceMention(g.SQL, src, aliased(c.Name, src)))
 }
 
 func tableAs(s *syntax.SQL, src *resolve.Source, alias string) plan.Template {

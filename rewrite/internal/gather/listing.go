@@ -48,7 +48,7 @@ func addListing(g *gatherer, src *resolve.Source) {
 	if adds {
 		table = addUp(c)
 	}
-	g.edits = append(g.edits, replaceMention(g.SQL, src, " "+table+" AS "+sqltext.QuoteName(src.Alias)))
+	g.edits = append(g.edits, replaceMention(g.SQL, src, aliased(table, src)))
 	for _, r := range g.References {
 		if draft.IsInformationSchema(r.Name.Schema.O) && r.Name.Table.O == src.Alias {
 			g.edits = append(g.edits, syntax.Replace(syntax.Span(r.At, r.At+2), plan.SQL(" ")))

@@ -41,12 +41,25 @@ func (g *gatherer) collapse(s *resolve.Block) {
 	p := &partial{sources: s.Sources, where: g.ClauseIn(whole, "WHERE")}
 	p.rows = syntax.Span(g.Find(whole, "FROM")+1, p.where.To)
 	inside := slices.DeleteFunc(slices.Clone(g.copied), func(src *resolve.Source) bool { return !p.rows.Contains(syntax.Span(src.At, src.At+1)) })
-	if p.lead = g.leadOf(s, p.rows, inside); p.lead == nil || !g.isOver(p.rows, inside) || !g.groupKeys(p, s) || !g.splitAggregates(p, s) {
+	if p.lead = g.leadOf(s, p.rows, inside); p.lead == nil || !g.isOver(p.rows, inside) || !g.groupKeys(p, s) || !g.splitAggregates(p, s) || !p.fitsInRow() {
 		return
 	}
 	for _, src := range inside {
 		g.portion(src).collapsed = p
 	}
+}
+
+// fitsInRow reports whether a copy has room for the sums beside its table's columns.
+func (p *partial) fitsInRow() bool {
+	const room, bytesOfNumber, bytesPerCharacter, bytesOffPage = 4000, 30, 4, 255
+	size := 0
+	for _, column := range p.types {
+		size += bytesOfNumber
+		if column != nil {
+			size += min(column.Length*bytesPerCharacter, bytesOffPage)
+		}
+	}
+	return size <= room
 }
 
 // leadOf returns the source on whose shards the rows of a block add up, or nil. inside is all the tables that it needs.

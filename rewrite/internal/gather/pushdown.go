@@ -36,24 +36,13 @@ func (g *gatherer) learn(c resolve.Condition) {
 		return
 	}
 	start := g.Start(c.Expr)
-	eachTerm(g.Query, c.Expr, syntax.Span(start, endOfCondition(g.SQL, start)), func(term ast.ExprNode, tokens sqltext.Span) {
+	eachTerm(g.Query, c.Expr, syntax.Span(start, g.EndOfCondition(syntax.Span(start, len(g.Tokens)))), func(term ast.ExprNode, tokens sqltext.Span) {
 		g.linksIn(term, tokens, c)
 		pushed := g.push(term, tokens, c)
 		for _, src := range c.Restricted {
 			g.portion(src).filtered = g.portion(src).filtered || src != pushed
 		}
 	})
-}
-
-func endOfCondition(s *syntax.SQL, start int) int {
-	for {
-		end := s.FindKeyword(syntax.Span(start, len(s.Tokens)), ",", ")", "}", "JOIN", "INNER", "CROSS", "LEFT", "RIGHT", "NATURAL", "STRAIGHT_JOIN", "ON", "USING", "SET",
-			"WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK", "UNION", "INTERSECT", "EXCEPT", "INTO", "RETURNING")
-		if !s.Is(end, "LEFT", "RIGHT") || !s.Is(end+1, "(") {
-			return end
-		}
-		start = end + 1
-	}
 }
 
 // eachTerm visits the operands of a chain of ANDs, with their tokens.

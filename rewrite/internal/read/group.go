@@ -34,6 +34,8 @@ func (m *merger) group(n *ast.SelectStmt, keys, order []output) {
 		m.NeedsOneShard("an aggregate of outer columns inside a subquery", "it would cover one shard's rows")
 	case slices.ContainsFunc(m.outputs, func(o output) bool { return o.unknown }):
 		m.NeedsOneShard("grouping with this *", "the proxy cannot list its columns")
+	case n.GroupBy == nil && m.block.Aggregates && !slices.ContainsFunc(m.outputs, func(o output) bool { return o.aggregated }):
+		m.NeedsOneShard("an aggregate that only ORDER BY has", "servers differ on whether it makes the rows one group")
 	case g.distinct:
 		keys = m.outputs
 	}

@@ -51,6 +51,9 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 	}
 	m.listOutputs()
 	m.fixColumns(locks)
+	if n.Distinct && slices.ContainsFunc(m.outputs, output.isBit) {
+		r.NeedsOneShard("DISTINCT of a BIT column", "beside a further column, a server sends it as a number")
+	}
 	m.groups = m.byItems(m.block.Groups)
 	order := m.byItems(m.block.Orders)
 	if r.Refusal != nil {
@@ -73,6 +76,7 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 	if r.Refusal != nil {
 		return nil
 	}
+	m.result.OneRow = locks && r.LocksOneRow(m.block)
 	m.result.Part, m.result.Hidden = m.part(), len(m.hidden)
 	return &m.result
 }

@@ -104,3 +104,5 @@ func (m *merger) indexOf(list []output, o output) int {
 func columnOutput(src *resolve.Source, column *schema.Column) output {
 	return output{value: plan.SQL("%s", syntax.Qualified(src.Alias, column)), source: src, column: column, columns: []*schema.Column{column}}
 }
+
+func (o output) isBit() bool { return o.column != nil && o.column.Type == "bit" }

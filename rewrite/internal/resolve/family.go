@@ -22,6 +22,9 @@ const (
 
 // FamilyOf returns the family of a column's type.
 func FamilyOf(column *schema.Column) Family {
+	if column.Declared == "year(2)" { // whose 70 comes before its 69
+		return Incomparable
+	}
 	switch column.Type {
 	case "tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "year":
 		return ExactNumbers

@@ -71,3 +71,15 @@ func (q *Query) Labels(made ...syntax.Edit) []syntax.Edit {
 	}
 	return edits
 }
+
+// EndOfCondition returns the token after the condition of WHERE or ON that a span starts in, or the end of the span.
+func (q *Query) EndOfCondition(within sqltext.Span) int {
+	for {
+		end := q.FindKeyword(within, ",", ")", "}", "JOIN", "INNER", "CROSS", "LEFT", "RIGHT", "NATURAL", "STRAIGHT_JOIN", "ON", "USING", "SET",
+			"WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK", "UNION", "INTERSECT", "EXCEPT", "INTO", "RETURNING")
+		if end == within.To || !q.Is(end, "LEFT", "RIGHT") || !q.Is(end+1, "(") {
+			return end
+		}
+		within.From = end + 1
+	}
+}

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/pingcap/tidb/pkg/parser/ast"
@@ -26,9 +27,7 @@ func (r *Routing) restrict(c resolve.Condition) {
 		switch n := term.(type) {
 		case *ast.BinaryOperationExpr:
 			if n.Op == opcode.EQ {
-				r.equateColumns(r.OriginOf(n.L), r.OriginOf(n.R), c)
-				r.noteFixed(n.L, n.R, c)
-				r.noteFixed(n.R, n.L, c)
+				r.equality(n.L, n.R, c)
 			}
 		case *ast.PatternInExpr:
 			if selected := r.selectedKey(n.Sel); selected != nil && !n.Not {
@@ -46,6 +45,28 @@ func (r *Routing) restrict(c resolve.Condition) {
 			}
 		}
 	}
+}
+
+// equality learns from two expressions, or two rows of them, that are equal.
+func (r *Routing) equality(left, right ast.ExprNode, c resolve.Condition) {
+	for _, pair := range pairs(left, right) {
+		r.equateColumns(r.OriginOf(pair[0]), r.OriginOf(pair[1]), c)
+		r.noteFixed(pair[0], pair[1], c)
+		r.noteFixed(pair[1], pair[0], c)
+	}
+}
+
+// pairs returns the two sides of an equality or, if they are rows, their items side by side.
+func pairs(left, right ast.ExprNode) (all [][2]ast.ExprNode) {
+	these, isRow := syntax.Bare(left).(*ast.RowExpr)
+	those, isRowToo := syntax.Bare(right).(*ast.RowExpr)
+	if !isRow || !isRowToo || len(these.Values) != len(those.Values) {
+		return [][2]ast.ExprNode{{left, right}}
+	}
+	for i := range these.Values {
+		all = append(all, [2]ast.ExprNode{these.Values[i], those.Values[i]})
+	}
+	return all
 }
 
 // equateColumns learns from an equality whose sides may be columns.
@@ -69,7 +90,7 @@ func (r *Routing) equateColumns(left, right resolve.ColumnRef, c resolve.Conditi
 
 // noteFixed records that one side of an equality is a column, and the other a constant, if they are.
 func (r *Routing) noteFixed(e, value ast.ExprNode, c resolve.Condition) {
-	if src, column := r.ColumnOf(e); slices.Contains(c.Direct, src) && !r.operand(value).Empty() {
+	if src, column := r.ColumnOf(e); slices.Contains(c.Direct, src) && !r.literal(value).Empty() {
 		r.Fixed[src] = append(r.Fixed[src], column.Name)
 	}
 }
@@ -91,14 +112,12 @@ func (r *Routing) filter(condition ast.ExprNode, key routedKey) *plan.Filter {
 		if n.Op == opcode.LogicAnd || n.Op == opcode.LogicOr {
 			return r.combination(n, key)
 		}
-		if r.isKey(n.L, key) {
-			return r.comparison(n.Op, r.operand(n.R), key, false)
-		}
-		if r.isKey(n.R, key) {
-			return r.comparison(n.Op, r.operand(n.L), key, true)
-		}
+		return r.comparison(n, key)
 	case *ast.BetweenExpr:
-		if from, to := r.operand(n.Left), r.operand(n.Right); !n.Not && r.isKey(n.Expr, key) && !from.Empty() && !to.Empty() {
+		if n.Not || !r.isKey(n.Expr, key) {
+			return nil
+		}
+		if from, to := r.bound(n.Left, key), r.bound(n.Right, key); !from.Empty() && !to.Empty() {
 			return &plan.Filter{Op: plan.Between, Table: key.table, Values: []sqltext.Span{from, to}}
 		}
 	case *ast.PatternInExpr:
@@ -127,21 +146,45 @@ func (r *Routing) combination(n *ast.BinaryOperationExpr, key routedKey) *plan.F
 	return f
 }
 
-func (r *Routing) comparison(op opcode.Op, value sqltext.Span, key routedKey, reversed bool) *plan.Filter {
-	if value.Empty() {
-		return nil
-	}
-	f := &plan.Filter{Op: plan.Between, Table: key.table, Values: []sqltext.Span{value, {}}, Exclusive: op == opcode.LT || op == opcode.GT}
-	switch op {
+func (r *Routing) comparison(n *ast.BinaryOperationExpr, key routedKey) *plan.Filter {
+	switch n.Op {
 	case opcode.EQ, opcode.NullEQ:
-		return &plan.Filter{Op: plan.In, Table: key.table, Values: f.Values[:1], MatchesNulls: op == opcode.NullEQ}
-	case opcode.GT, opcode.GE, opcode.LT, opcode.LE:
-		if isUpper := op == opcode.LT || op == opcode.LE; isUpper != reversed {
-			slices.Reverse(f.Values)
+		for _, pair := range slices.Concat(pairs(n.L, n.R), pairs(n.R, n.L)) {
+			if !r.isKey(pair[0], key) {
+				continue
+			}
+			if value := r.value(pair[1], key.table.Key); !value.Empty() {
+				return &plan.Filter{Op: plan.In, Table: key.table, Values: []sqltext.Span{value}, MatchesNulls: n.Op == opcode.NullEQ}
+			}
 		}
-		return f
+	case opcode.GT, opcode.GE:
+		return r.atLeast(n.L, n.R, n.Op == opcode.GT, key)
+	case opcode.LT, opcode.LE:
+		return r.atLeast(n.R, n.L, n.Op == opcode.LT, key)
 	}
 	return nil
+}
+
+// atLeast returns the filter for a comparison of which one side is the key, or nil.
+func (r *Routing) atLeast(greater, less ast.ExprNode, exclusive bool, key routedKey) *plan.Filter {
+	var from, to sqltext.Span
+	if r.isKey(greater, key) {
+		from = r.bound(less, key)
+	} else if r.isKey(less, key) {
+		to = r.bound(greater, key)
+	}
+	if from.Empty() && to.Empty() {
+		return nil
+	}
+	return &plan.Filter{Op: plan.Between, Table: key.table, Values: []sqltext.Span{from, to}, Exclusive: exclusive}
+}
+
+// bound is value for an end of a range. Only a table that is placed by ranges gains enough to have it computed.
+func (r *Routing) bound(e ast.ExprNode, key routedKey) sqltext.Span {
+	if key.table.Rule.Ranges == nil {
+		return r.literal(e)
+	}
+	return r.value(e, key.table.Key)
 }
 
 func (r *Routing) list(n *ast.PatternInExpr, key routedKey) *plan.Filter {
@@ -153,7 +196,7 @@ func (r *Routing) list(n *ast.PatternInExpr, key routedKey) *plan.Filter {
 			if !ok || position < 0 || position >= len(values.Values) {
 				return nil
 			}
-			f.Values = append(f.Values, r.operand(values.Values[position]))
+			f.Values = append(f.Values, r.value(values.Values[position], key.table.Key))
 		}
 		return f
 	}
@@ -162,39 +205,14 @@ func (r *Routing) list(n *ast.PatternInExpr, key routedKey) *plan.Filter {
 		return nil
 	}
 	f.Values = r.Split(r.Inside(open)) // from the tokens, as the outline keeps only the first literal
-	if !slices.ContainsFunc(f.Values, func(value sqltext.Span) bool { return value.To-value.From > 2 }) {
+	isShort := !slices.ContainsFunc(f.Values, func(value sqltext.Span) bool { return value.To-value.From > 2 })
+	for i := 0; i < len(n.List) && len(n.List) == len(f.Values); i++ {
+		f.Values[i] = cmp.Or(r.value(n.List[i], key.table.Key), f.Values[i])
+	}
+	if isShort {
 		r.keyLists = append(r.keyLists, syntax.Replace(r.Inside(open), plan.Template{{Kind: plan.KeyList, Filter: f}}))
 	}
 	return f
-}
-
-// operand returns the tokens of a literal or parameter, or an empty span for any other expression.
-func (r *Routing) operand(e ast.ExprNode) sqltext.Span {
-	e = syntax.Bare(e)
-	first := r.Start(e)
-	end := first + 1
-	switch n := e.(type) {
-	case ast.ValueExpr: // parameters too
-		if syntax.IsIntroducer(r.Statement, first) {
-			end++
-		}
-	case *ast.UnaryOperationExpr:
-		if _, ok := n.V.(ast.ValueExpr); !ok || n.Op != opcode.Minus {
-			return sqltext.Span{}
-		}
-		end++
-	case *ast.FuncCallExpr:
-		if n.FnName.L != ast.DateLiteral && n.FnName.L != ast.TimestampLiteral {
-			return sqltext.Span{}
-		}
-		end++
-	default:
-		return sqltext.Span{}
-	}
-	if r.At(end).Kind == sqltext.String { // 'a' 'b' is one literal
-		return sqltext.Span{}
-	}
-	return syntax.Span(first, end)
 }
 
 // A match says that a column equals one of another source, of the same kind, in every row that matters.
