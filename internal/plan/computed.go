@@ -37,7 +37,7 @@ func (r *Route) KeyQuestion() (t Template) {
 	lead := "SELECT "
 	for _, c := range r.Computed {
 		value := Wrap("(", Source(c.Value), ")")
-		t = Join(t, Wrap(lead+"NULLIF(", value, ", "), value, Wrap("), LEFT(CAST(", value, fmt.Sprintf(" AS BINARY), %d), ", maxComputedBytes)),
+		t = Join(t, Wrap(lead+"IF(FALSE, ", value, ", NULL), "), Wrap("LEFT(CAST(", value, fmt.Sprintf(" AS BINARY), %d), ", maxComputedBytes)),
 			Wrap("CAST(COLLATION", value, " AS BINARY), "), Wrap("COERCIBILITY", value, ""))
 		lead = ", "
 	}

@@ -46,9 +46,6 @@ func expandViews(g *gatherer) (edits []syntax.Edit, err error) {
 // checkViewUse returns the errors that no server will, as none gets the view's name.
 func checkViewUse(b *draft.Builder, src *resolve.Source) error {
 	m := b.MentionOf(src.TableRef)
-	if !m.Partitions.Empty() {
-		return wire.Errorf(mysql.ER_PARTITION_CLAUSE_ON_NONPARTITIONED, "PARTITION () clause on non partitioned table")
-	}
 	if open := b.Find(m.Hints, "("); open < m.Hints.To && b.IsName(open+1) {
 		return wire.Errorf(mysql.ER_KEY_DOES_NOT_EXITS, "Key '%s' doesn't exist in table '%s'", b.Name(open+1), src.Alias)
 	}

@@ -65,9 +65,10 @@ func (w *walker) aggregate(call *ast.AggregateFuncExpr, s *scope) {
 	s.block.Aggregates = true
 	names := w.References[first:]
 	isOwn := len(names) == 0 || slices.ContainsFunc(names, func(r *Reference) bool { return r.Block == s.block })
-	if isOwn && s.place.allowsAggregates() {
+	if s.outer == nil || isOwn && s.place.allowsAggregates() {
 		return
 	}
+	s.block.Opaque, w.Opaque = true, append(w.Opaque, w.Start(call))
 	for outer := s.outer; outer != nil; outer = outer.outer {
 		if outer.place.allowsAggregates() {
 			outer.block.Aggregates, outer.block.AggregatedBelow = true, true

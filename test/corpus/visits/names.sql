@@ -95,11 +95,10 @@ CREATE OR REPLACE VIEW rolled AS SELECT guests + 1 AS g, town, SUM(id) * 2 AS n 
 SELECT n FROM rolled;
 DROP VIEW rolled;
 
--- case: view-has-no-index-or-partition
+-- case: view-has-no-index
 CREATE OR REPLACE VIEW hinted AS SELECT * FROM badges;
 -- error
 SELECT COUNT(*) FROM hinted h FORCE INDEX (PRIMARY);
--- error
 SELECT COUNT(*) FROM hinted PARTITION (p0);
 SELECT COUNT(*) FROM hinted USE INDEX ();
 DROP VIEW hinted;
