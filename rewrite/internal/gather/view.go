@@ -45,9 +45,12 @@ func expandViews(g *gatherer) (edits []syntax.Edit, err error) {
 
 // checkViewUse returns the errors that no server will, as none gets the view's name.
 func checkViewUse(b *draft.Builder, src *resolve.Source) error {
-	m := b.MentionOf(src.TableRef)
-	if open := b.Find(m.Hints, "("); open < m.Hints.To && b.IsName(open+1) {
-		return wire.Errorf(mysql.ER_KEY_DOES_NOT_EXITS, "Key '%s' doesn't exist in table '%s'", b.Name(open+1), src.Alias)
+	if hints := b.MentionOf(src.TableRef).Hints; !hints.Empty() {
+		index := "(null)"
+		if first := b.Find(hints, "(") + 1; b.IsName(first) {
+			index = b.Name(first)
+		}
+		return wire.Errorf(mysql.ER_KEY_DOES_NOT_EXITS, "Key '%s' doesn't exist in table '%s'", index, src.Alias)
 	}
 	for _, base := range draft.BasesOf(src.Database, src.Table) {
 		if err := b.CheckNotHidden(src.Database, base, "the view "+src.Spelled); err != nil {

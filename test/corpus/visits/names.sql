@@ -100,6 +100,7 @@ CREATE OR REPLACE VIEW hinted AS SELECT * FROM badges;
 -- error
 SELECT COUNT(*) FROM hinted h FORCE INDEX (PRIMARY);
 SELECT COUNT(*) FROM hinted PARTITION (p0);
+-- error
 SELECT COUNT(*) FROM hinted USE INDEX ();
 DROP VIEW hinted;
 
