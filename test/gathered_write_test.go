@@ -140,8 +140,10 @@ func TestGatherKeepsTheErrorValueOfAnEnum(t *testing.T) {
 				"DELETE FROM a WHERE blank + 0 = 0 ORDER BY k LIMIT 1")
 			w.agree("SELECT k, e + 0, n FROM b", "UPDATE b SET n = n + 10 WHERE n"+inNotes, "DELETE FROM b WHERE n - 1"+inNotes, "UPDATE b SET k = 2")
 			w.agree("SELECT k, e + 0 FROM c", "UPDATE c SET k = k + 1", "DELETE FROM c WHERE e + 0"+inNotes)
-			w.refuses("error value", "INSERT INTO a SELECT k + 10, e, blank FROM a")
+			w.agree(state, "INSERT IGNORE INTO a SELECT k + 100, e, blank FROM a WHERE k < 100", "DELETE FROM a WHERE k > 100")
 		}
+		w.same("SET sql_mode = DEFAULT")
+		w.refuses("error value", "INSERT INTO a SELECT k + 100, e, blank FROM a")
 	})
 }
 

@@ -34,7 +34,7 @@ func ownVariables(d sqltext.Dialect) map[string]string {
 	variables := map[string]string{
 		"character_set_client": "'utf8mb4'", "character_set_results": "'utf8mb4'", "collation_connection": "'utf8mb4_general_ci'",
 		"sql_mode": "'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'", "sql_quote_show_create": "1", "sql_big_selects": "1",
-		"lock_wait_timeout": "1", "innodb_lock_wait_timeout": "1",
+		"lock_wait_timeout": "1", "innodb_lock_wait_timeout": "1", "sort_buffer_size": "262144",
 	}
 	if d.MariaDB {
 		variables["check_constraint_checks"], variables["max_statement_time"] = "0", "0"

@@ -141,7 +141,7 @@ func (r *Run) Start() ([]wire.Column, error) {
 	}
 	q := r.Query(r.Final, 0)
 	q.Once = true
-	if r.Change != nil && r.Change.Deletes {
+	if r.Change != nil && r.Change.Deletes && !r.Change.Returns {
 		q.Prepared = len(q.Params) > 0
 	}
 	r.Packed = q.Prepared

@@ -75,6 +75,8 @@ type Link struct {
 // For a DELETE, it selects their row numbers.
 type Change struct {
 	Deletes bool
+	Returns bool // a DELETE's RETURNING list precedes the row numbers
+	Ignores bool // it has IGNORE, and changes nothing for which the order of the rows could matter
 	Targets []Target
 	Unsafe  error // what it gets under sql_safe_updates
 
@@ -102,6 +104,7 @@ type Target struct {
 
 // Into is an INSERT whose rows come from a query. Gather.Final puts them into Copy.
 type Into struct {
+	Ignores  bool
 	IsListed bool     // the statement has VALUES or SET, and no SELECT
 	NoRows   Template // with RETURNING: a query for its result if there are no rows
 
@@ -110,6 +113,9 @@ type Into struct {
 
 	Computed []*schema.Column // generated columns that are given as DEFAULT
 }
+
+// ErrIgnore is for a gathered UPDATE or DELETE in which IGNORE skips a row, or might.
+var ErrIgnore = wire.Refuse("IGNORE in this UPDATE or DELETE", "which rows it skips would depend on the shards' order, or differ between copies", "leave it out")
 
 // ErrUpsertSource is for an Into whose Tail needs more than the row.
 var ErrUpsertSource = wire.Refuse("ON DUPLICATE KEY UPDATE with a subquery or the query's own columns, over several shards",

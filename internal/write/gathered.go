@@ -6,10 +6,12 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"shardgate/internal/backend"
 	"shardgate/internal/gather"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
@@ -25,7 +27,23 @@ func gathered(j *job.Job, g *plan.Gather) error {
 	if g.Into != nil {
 		return j.Shards.Together(func() error { return insertGathered(j, g) })
 	}
-	return j.Shards.Together(func() error { return changeGathered(j, g) })
+	return j.Shards.Together(func() error {
+		err := changeGathered(j, g)
+		if g.Change.Ignores && slices.Contains(skippedErrors, wire.Code(err)) {
+			return plan.ErrIgnore
+		}
+		return err
+	})
+}
+
+// MySQL's and MariaDB's errors for a row that fails a CHECK.
+const errCheckViolated, errConstraintFailed = 3819, 4025
+
+// skippedErrors are those for which IGNORE leaves a row as it is.
+var skippedErrors = []uint16{
+	mysql.ER_DUP_ENTRY, mysql.ER_SUBQUERY_NO_1_ROW, mysql.ER_ROW_IS_REFERENCED, mysql.ER_ROW_IS_REFERENCED_2, mysql.ER_NO_REFERENCED_ROW,
+	mysql.ER_NO_REFERENCED_ROW_2, mysql.ER_NO_PARTITION_FOR_GIVEN_VALUE, mysql.ER_ROW_DOES_NOT_MATCH_GIVEN_PARTITION_SET, mysql.ER_BAD_NULL_ERROR,
+	errCheckViolated, errConstraintFailed,
 }
 
 func insertGathered(j *job.Job, g *plan.Gather) error {
@@ -34,6 +52,7 @@ func insertGathered(j *job.Job, g *plan.Gather) error {
 	}
 	var batches [][]byte
 	var records, subqueries int
+	isStrict := j.Session.Settings.Mode&sqltext.Strict != 0 && !g.Into.Ignores
 	err := gather.Do(j, g, func(r *gather.Run) error {
 		if _, err := r.Start(); err != nil {
 			return err
@@ -51,10 +70,10 @@ func insertGathered(j *job.Job, g *plan.Gather) error {
 			for i, column := range g.Into.Columns {
 				*last, lead = append(*last, lead...), ", "
 				switch {
-				case column.IsErrorValue(&cells[i]):
+				case column.IsErrorValue(&cells[i]) && isStrict:
 					return wire.Refuse("inserting an invalid value of "+column.Name+" from a query over several shards",
 						"an ENUM's error value cannot be written out",
-						"select one of its members, or NULL")
+						"select one of its members, or use INSERT IGNORE")
 				case slices.Contains(g.Into.Computed, column):
 					*last = append(*last, "DEFAULT"...)
 				default:
@@ -123,6 +142,7 @@ func changeGathered(j *job.Job, g *plan.Gather) error {
 			return err
 		}
 	}
+	var returned backend.Result
 	err := gather.Do(j, g, func(r *gather.Run) (err error) {
 		var ranks map[uint64]int
 		if g.Change.Order != nil {
@@ -135,7 +155,8 @@ func changeGathered(j *job.Job, g *plan.Gather) error {
 			return err
 		}
 		if g.Change.Deletes {
-			return readDeleted(r, columns, changes)
+			returned, err = readDeleted(r, columns, changes)
+			return err
 		}
 		err = r.Finish()
 		for i := 0; err == nil && i < len(changes); i++ {
@@ -149,22 +170,34 @@ func changeGathered(j *job.Job, g *plan.Gather) error {
 			j.AffectedRows += changes[i].deleted
 		}
 	}
+	if err == nil && g.Change.Returns {
+		return j.WriteResult(returned)
+	}
 	return err
 }
 
-func readDeleted(r *gather.Run, columns []wire.Column, changes []*rowChanges) error {
-	seen := map[[2]uint64]bool{}
+// readDeleted notes the rows that a DELETE has found, and returns what it is to return of them.
+func readDeleted(r *gather.Run, columns []wire.Column, changes []*rowChanges) (backend.Result, error) {
+	seen, width := map[[2]uint64]bool{}, len(columns)-len(changes)
+	returned := backend.Result{Columns: columns[:width]}
 	err := r.EachRow(columns, r.Packed, func(cells []wire.Value) error {
 		for i, c := range changes {
-			if _, row := cells[i].Integer(); !cells[i].Null && !seen[[2]uint64{uint64(i), row}] {
+			if _, row := cells[width+i].Integer(); !cells[width+i].Null && !seen[[2]uint64{uint64(i), row}] {
 				seen[[2]uint64{uint64(i), row}] = true
 				c.delete(r.Origins[c.Fragment][row], len(seen))
 			}
 		}
+		if width > 0 {
+			row := slices.Clone(cells[:width])
+			for i := range row {
+				row[i].Data = slices.Clone(row[i].Data)
+			}
+			returned.Rows = append(returned.Rows, row)
+		}
 		return nil
 	})
 	if err != nil {
-		return err
+		return returned, err
 	}
-	return r.Finish()
+	return returned, r.Finish()
 }

@@ -71,6 +71,9 @@ func planDelete(g *gatherer, n *ast.DeleteStmt) (complete completion, err error)
 	if n.IsMultiTable && len(targets) != len(n.Tables.Tables) {
 		g.fail(wire.Errorf(mysql.ER_UNKNOWN_TABLE, "Unknown table in MULTI DELETE"))
 	}
+	if n.Returning != nil {
+		selected = slices.Insert(selected, 0, takeReturning(g, n))
+	}
 	verb := g.Find(g.All(), "DELETE")
 	last := g.Find(g.All(), "FROM")
 	if n.IsMultiTable && !n.BeforeFrom {
@@ -78,7 +81,21 @@ func planDelete(g *gatherer, n *ast.DeleteStmt) (complete completion, err error)
 	}
 	g.edits = append(g.edits, syntax.Replace(syntax.Span(verb, last+1), plan.Wrap("", syntax.List(" SELECT ", selected), " FROM ")))
 	g.result.Strict = !g.Dialect.MariaDB
-	return planChange(g, &plan.Change{Deletes: true}, s, targets, n.IgnoreErr)
+	return planChange(g, &plan.Change{Deletes: true, Returns: n.Returning != nil}, s, targets, n.IgnoreErr)
+}
+
+// takeReturning removes the RETURNING clause of a DELETE, and returns its list.
+func takeReturning(g *gatherer, n *ast.DeleteStmt) plan.Template {
+	clause := g.Clause("RETURNING")
+	isRewritten := slices.ContainsFunc(g.Plan.Substitutions, func(s plan.Substitution) bool { return !s.Physical && clause.Contains(s.Span) })
+	hidesColumn := slices.ContainsFunc(n.Returning, func(field *ast.SelectField) bool {
+		return field.AsName.O != "" && g.RefersTo(g.Clause("ORDER"), g.Name(g.FieldSpan(field).To-1))
+	})
+	if isRewritten || hidesColumn {
+		g.fail(resolve.RefuseSpread("this RETURNING", "it reads the session's state, or has an alias that ORDER BY would see"))
+	}
+	g.edits = append(g.edits, syntax.Edit{Span: clause})
+	return plan.Source(syntax.Span(clause.From+1, clause.To))
 }
 
 // planChange is the common end of update and delete. assigned has every target, with the columns that it gets values for.
@@ -86,9 +103,7 @@ func planChange(g *gatherer, change *plan.Change, s *resolve.Block, assigned map
 	if err := cmp.Or(g.CheckWritable(), g.err); err != nil {
 		return nil, err
 	}
-	if ignores {
-		return nil, wire.Refuse("IGNORE in this UPDATE or DELETE", "which rows it skips would depend on the shards' order, or differ between copies", "leave it out")
-	}
+	change.Ignores, g.result.Strict = ignores, g.result.Strict && !ignores
 	for _, hint := range g.Hints { // only the copies would get it, and of a DELETE not even those
 		text := strings.ToUpper(string(g.Bytes(hint)))
 		if strings.Contains(text, "SET_VAR") && (change.Deletes || strings.Contains(text, "SQL_SAFE_UPDATES") || strings.Contains(text, "FOREIGN_KEY_CHECKS")) {
@@ -110,6 +125,9 @@ func planChange(g *gatherer, change *plan.Change, s *resolve.Block, assigned map
 			return nil, resolve.RefuseSpread("this write to "+src.Spelled, "its triggers would see other statements")
 		}
 		change.Targets = append(change.Targets, targetOf(g, src, assigned[src], change.Deletes))
+	}
+	if ignores && slices.ContainsFunc(change.Targets, func(t plan.Target) bool { return t.Entangled || t.Moves || t.Claims }) {
+		return nil, plan.ErrIgnore
 	}
 	if change.Ordered = s.Orders != nil && len(sources) == 1 && change.Targets[0].Entangled; change.Ordered && len(s.Sources) > 1 {
 		return nil, resolve.RefuseSpread("ORDER BY in an UPDATE with a join that changes a key", "the order of the rows depends on the server's plan")

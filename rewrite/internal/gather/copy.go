@@ -62,6 +62,9 @@ func isStarred(sql *syntax.SQL, src *resolve.Source) bool {
 	if s.Natural || s.Node != nil && s.Node.Kind == ast.SelectStmtKindTable {
 		return true
 	}
+	if s.Node == nil && sql.Is(0, "DELETE") {
+		return sql.HasStar(sql.Clause("RETURNING"))
+	}
 	unused := s.Use == resolve.Existence && s.IsRowByRow() && s.Node.Having == nil && s.Node.OrderBy == nil
 	return slices.ContainsFunc(s.Fields, func(field *ast.SelectField) bool {
 		star := field.WildCard
