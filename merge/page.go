@@ -60,7 +60,7 @@ func (p *pager) query(stream int, template plan.Template, bounds string, offset 
 // askAll has each stream answer a small query, unless that is empty.
 func (p *pager) askAll(query func(stream int) wire.Query, use func(stream int, result backend.Result) error) error {
 	results := make([]backend.Result, len(p.streams))
-	err := p.Shards.FanOut(connsOf(p.streams), xa.AnyOrder, func(i int) (err error) {
+	err := p.Shards.FanOut(connsOf(p.streams), xa.Once, func(i int) (err error) {
 		if q := p.OwnQuery(func() wire.Query { return query(i) }); q.SQL != nil {
 			results[i], err = p.streams[i].conn.Fetch(q)
 		}

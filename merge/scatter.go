@@ -114,7 +114,7 @@ func (s *scatter) allAtOnce() (source, error) {
 // describe has a shard check the statement as it was written.
 func (s *scatter) describe() error {
 	first := s.streams[0]
-	return s.Shards.FanOut([]*backend.Conn{first.conn}, xa.AnyOrder, func(int) error {
+	return s.Shards.FanOut([]*backend.Conn{first.conn}, xa.Once, func(int) error {
 		_, err := first.conn.Describe(s.QueryAt(s.Plan.Direct, first.site).SQL)
 		return err
 	})

@@ -53,16 +53,17 @@ func (s *scatter) start(streams []*stream, query func(*stream) wire.Query) error
 	if err := s.setAside(earlier); err != nil {
 		return err
 	}
+	locks := s.Locks || s.Session.InTransaction && s.Shards.MayLockReads()
 	var waiting []*stream // for their locks, or for their statements to be prepared
 	for _, stream := range streams {
 		stream.sent = true
-		if s.Locks || !stream.conn.TrySend(query(stream)) {
+		if locks || !stream.conn.TrySend(query(stream)) {
 			waiting = append(waiting, stream)
 		}
 	}
-	return s.Shards.FanOut(connsOf(waiting), xa.Order(!s.OneRow), func(i int) error {
+	return s.Shards.FanOut(connsOf(waiting), xa.OrderFor(s.OneRow), func(i int) error {
 		stream := waiting[i]
-		if err := stream.conn.Send(s.OwnQuery(func() wire.Query { return query(stream) })); err != nil || !s.Locks {
+		if err := stream.conn.Send(s.OwnQuery(func() wire.Query { return query(stream) })); err != nil || !locks {
 			return err
 		}
 		return stream.awaitReply()
@@ -177,7 +178,7 @@ func (s *scatter) finish(streams ...*stream) error {
 		return nil
 	}
 	endings, found := make([]job.Ending, len(asked)), make([]uint64, len(asked))
-	err := s.Shards.FanOut(connsOf(asked), xa.AnyOrder, func(i int) (err error) {
+	err := s.Shards.FanOut(connsOf(asked), xa.Once, func(i int) (err error) {
 		endings[i], err = job.ReadEnding(asked[i].conn)
 		if err == nil && s.HasFound {
 			found[i], err = foundRows(asked[i].conn)

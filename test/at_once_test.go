@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 )
@@ -48,18 +49,55 @@ func TestAStatementThatWaitsLetsGoOfLaterShards(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g := s.cluster(t, bankTable).serveTallies()
 		holder, waiter := g.connect(), g.connect()
-		holder.exec("BEGIN", "UPDATE t SET n = 10 WHERE id = 0")
+		holder.exec("BEGIN", "UPDATE t SET n = 10 WHERE id = 0", "UPDATE t SET n = 10 WHERE id = 11") // so the last shard waits too, with id 3 locked
 		waiter.exec("BEGIN", "SAVEPOINT early")
-		done := waiter.start("UPDATE t SET n = 2 * n + 1 WHERE id < 4")
-		g.awaitRunning(1, "2 * n")
-		behind := g.shard(3)
-		eventually(t, func() error { return behind.try("SELECT * FROM t WHERE id = 3 FOR UPDATE NOWAIT") })
+		done := waiter.start("UPDATE t SET n = 2 * n + 1")
+		g.awaitsRecall("2 * n")
 		holder.exec("UPDATE t SET n = 20 WHERE id = 3", "COMMIT")
 		must(t, <-done)
 		waiter.expect("21; 1; 1; 41", "SELECT n FROM t WHERE id < 4 ORDER BY id")
 		waiter.exec("ROLLBACK TO early", "COMMIT")
 		waiter.expect("10; 0; 0; 20", "SELECT n FROM t WHERE id < 4 ORDER BY id")
 		equal(t, g.metric("deadlocks_total"), 0)
+	})
+}
+
+// awaitsRecall returns once a statement waits on the first shard, and no row is locked that it finds on the others.
+func (c *cluster) awaitsRecall(marker string) {
+	c.shard(0).sees("1", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE db = DATABASE() AND TIME > 0 AND LOCATE('"+marker+"', info)")
+	c.awaitRunning(1, marker)
+	for id := 1; id < len(c.shards); id++ {
+		behind := c.shard(id)
+		eventually(c.T, func() error { return behind.try("SELECT * FROM t WHERE id = ? FOR UPDATE NOWAIT", id) })
+	}
+}
+
+func TestAWaitForATableLetsGoOfLaterShards(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := s.cluster(t, bankTable).serveTallies()
+		locker, waiter := g.shard(0), g.connect()
+		locker.exec("LOCK TABLES t READ")
+		done := waiter.start("UPDATE t SET n = n + 7")
+		g.awaitsRecall("n + 7")
+		locker.exec("UNLOCK TABLES")
+		must(t, <-done)
+		waiter.expect("7", "SELECT DISTINCT n FROM t")
+	})
+}
+
+func TestAStrangersWaitRecallsNothing(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, bankTable)
+		c.serveTallies().stop()
+		g, network := c.serveThrough()
+		holder, stranger, session := g.shard(0), g.shard(0), g.connect()
+		holder.exec("BEGIN", "UPDATE t SET n = 1 WHERE id = 8")
+		waits := stranger.start("UPDATE t SET n = 2 WHERE id = 8")
+		g.awaitsRowLock("UPDATE")
+		sent := network.sent(func() { session.exec("UPDATE t SET n = 1 + SLEEP(IF(id = 0, 0.3, 0)) WHERE id IN (0, 1)") })
+		equal(t, strings.Count(strings.Join(sent, ";"), "UPDATE t"), 2)
+		holder.exec("COMMIT")
+		must(t, <-waits)
 	})
 }
 

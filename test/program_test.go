@@ -85,19 +85,23 @@ func TestStoredPrograms(t *testing.T) {
 func TestADeadlockThatAProcedureHidesEndsTheWholeTransaction(t *testing.T) {
 	onStore(t, func(g *runningProxy, _ *twin) {
 		victim, other := g.connect(), g.connect()
-		victim.exec("CREATE PROCEDURE quiet() BEGIN DECLARE CONTINUE HANDLER FOR SQLEXCEPTION DO 0; UPDATE notes SET text = 'quiet' WHERE id = 2; END",
-			"INSERT INTO notes SELECT id + 2, '' FROM orders")
+		victim.exec("INSERT INTO notes SELECT id + 2, '' FROM orders")
+		const log = "INSERT INTO notes VALUES (-1, 'logged')" // which starts another transaction there
+		for name, handler := range map[string]string{"quiet": "DO 0", "logging": log, "loud": "BEGIN " + log + "; SIGNAL SQLSTATE '45000'; END"} {
+			victim.exec(fmt.Sprintf("CREATE PROCEDURE %s() BEGIN DECLARE CONTINUE HANDLER FOR SQLEXCEPTION %s; "+
+				"UPDATE notes SET text = 'quiet' WHERE id = 2; END", name, handler))
+		}
 		writes := []string{"UPDATE notes SET text = 'first' WHERE id = 1", "DELETE FROM flags"}
-		for _, order := range [][]string{writes, {writes[1], writes[0]}} { // a transaction's first shard is not an XA branch
+		for _, order := range [][]string{ // a transaction's first shard is not an XA branch
+			{writes[0], writes[1], "CALL quiet"}, {writes[1], writes[0], "CALL quiet"}, {writes[0], writes[1], "CALL logging"}, {writes[0], writes[1], "CALL loud"},
+		} {
 			victim.exec("BEGIN", order[0], order[1])
 			other.exec("BEGIN", "UPDATE notes SET text = 'heavier' WHERE id > 1")
-			called := victim.start("CALL quiet()")
-			g.isWaiting("CALL quiet", called)
+			called := victim.start(order[2])
+			g.isWaiting(order[2], called)
 			other.exec("UPDATE notes SET text = 'other' WHERE id = 1", "ROLLBACK")
-			if <-called == nil && victim.try("COMMIT") == nil {
-				g.Errorf("after %s, the transaction was committed", order[0])
-			}
-			victim.exec("ROLLBACK")
+			equal(t, errorNumber(<-called), 1213)
+			victim.exec("COMMIT")
 			other.expect("3 one", "SELECT COUNT(*), (SELECT text FROM notes WHERE id = 1) FROM flags")
 		}
 	})

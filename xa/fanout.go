@@ -7,31 +7,44 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
 	"shardgate/internal/plan"
+	"shardgate/internal/wire"
 )
 
-// Order says whether it matters in which order a step takes its shards' locks.
-type Order bool
+// Order says how a step takes its shards' locks. See schedule.go.
+type Order uint8
 
 // The values of Order.
 const (
-	LockOrder Order = true
-	AnyOrder  Order = false // it locks one row at most, or has its locks already
+	LockOrder Order = iota
+	OneRow          // it can conflict on one shard only, so no shard need wait for its turn
+	Once            // it has its locks already, so the work is neither ordered nor ever done again
 )
+
+// OrderFor returns OneRow or LockOrder.
+func OrderFor(oneRow bool) Order {
+	if oneRow {
+		return OneRow
+	}
+	return LockOrder
+}
 
 // FanOut does some work on each of the step's given connections, which are in their shards' order, and returns the first error.
 //
 // Each shard's work runs on a goroutine of its own. A connection that is listed several times does its work in turn.
-// Work that takes locks may be rolled back and done again, so it must leave its result where a second run replaces it.
+// Unless the order is Once, work that takes locks may be rolled back and done again, so it must leave its result
+// where a second run replaces it.
 func (t *Transaction) FanOut(conns []*backend.Conn, order Order, work func(i int) error) error {
 	if err := t.confirmSnapshots(); err != nil { // first, as commits wait for that, and the work may take long
 		return err
 	}
 	var lanes []lane
 	for first := 0; first < len(conns); {
-		l := &shardLane{of: t, conn: conns[first], work: work, first: first}
+		l := &shardLane{of: t, conn: conns[first], backend: conns[first].Backend, work: work, first: first}
 		for first < len(conns) && conns[first] == l.conn {
 			first++
 		}
@@ -46,19 +59,19 @@ func (t *Transaction) FanOut(conns []*backend.Conn, order Order, work func(i int
 	case t.step.use < Share:
 		err = cmp.Or(guard.Each(lanes, func(_ int, l lane) error { return l.run() })...)
 	default:
-		err = t.raceForLocks(lanes, order)
+		err = t.takeLocks(lanes, order)
 	}
 	t.step.recallable = slices.DeleteFunc(t.step.recallable, func(conn *backend.Conn) bool { return slices.Contains(conns, conn) })
 	return err
 }
 
-func (t *Transaction) raceForLocks(lanes []lane, order Order) error {
+func (t *Transaction) takeLocks(lanes []lane, order Order) error {
 	contended := t.coordinator.contention.of(t.attempt.shape)
-	r := newRace(lanes)
-	r.isOrdered = order == LockOrder
-	r.isContended = backend.Now() < backend.Moment(contended.Load())
-	err := r.run()
-	if r.hasWaited {
+	s := newSchedule(lanes)
+	s.order = order
+	s.isContended = backend.Now() < backend.Moment(contended.Load())
+	err := s.run()
+	if s.hasWaited {
 		contended.Store(int64(backend.Now() + contentionMemory))
 	}
 	return err
@@ -81,6 +94,7 @@ func (c *contention) of(shape []byte) *atomic.Int64 {
 type shardLane struct {
 	of         *Transaction
 	conn       *backend.Conn
+	backend    *backend.Backend // the connection's, which may be asked about it after it has been lent again
 	work       func(i int) error
 	first, end int
 }
@@ -96,7 +110,13 @@ func (l *shardLane) run() error {
 
 func (l *shardLane) isRecallable() bool { return slices.Contains(l.of.step.recallable, l.conn) }
 
-func (l *shardLane) mayBeWaiting() bool { return l.conn.Backend.HasLockWaits() }
+func (l *shardLane) mayBeWaiting(isLong bool) bool {
+	return l.backend.MayWaitForRow(l.conn.ID) || isLong && l.backend.WaitsForTable(l.conn.ID)
+}
+
+func (l *shardLane) isLost(err error) bool {
+	return wire.Code(err) == mysql.ER_LOCK_DEADLOCK || l.conn.Lost()
+}
 
 // recall rolls back the branch and starts it again. ROLLBACK TO SAVEPOINT would keep the locks.
 func (l *shardLane) recall() error {
@@ -123,5 +143,8 @@ func (l *shardLane) recall() error {
 
 func (l *shardLane) cancel() (end func()) {
 	c := l.of.coordinator.cancel(l.conn)
-	return func() { endCancellations([]*cancellation{c}) }
+	return func() {
+		l.conn.Drain() // or it would count as one that is closed anyway
+		endCancellations([]*cancellation{c})
+	}
 }

@@ -102,8 +102,8 @@ func isCutShort(err error) bool {
 	return code == mysql.ER_QUERY_ON_FOREIGN_DATA_SOURCE || code == mysql.ER_QUERY_INTERRUPTED || code == wire.CodeQueryTimeout
 }
 
-// mayEndTransaction reports whether a server can roll back the whole transaction with an error, as some settings make it do.
-func mayEndTransaction(err error) bool {
+// MayEndTransaction reports whether a server can roll back the whole transaction with an error, as some settings make it do.
+func MayEndTransaction(err error) bool {
 	code := wire.Code(err)
 	return code == mysql.ER_CHECKREAD || code == mysql.ER_LOCK_WAIT_TIMEOUT || code == mysql.ER_LOCK_TABLE_FULL
 }
@@ -118,7 +118,7 @@ func (t *Transaction) undo(cause error) {
 	isSound = askEach(s.conns, (*backend.Conn).Ping) == nil && isSound
 	hasEnded := slices.ContainsFunc(s.conns, func(conn *backend.Conn) bool { return !conn.Lost() && !conn.InTransaction() })
 	switch {
-	case hasEnded && mayEndTransaction(cause):
+	case hasEnded && MayEndTransaction(cause):
 		t.Rollback()
 	case hasEnded || !isSound:
 		t.Doom(cause)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"shardgate/internal/backend"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
@@ -39,16 +40,39 @@ func Call(j *job.Job, call *plan.Call) error {
 	if call.Writes {
 		j.Tx.KeepsPart()
 	}
+	if j.Session.InTransaction {
+		conn.Prepend("SAVEPOINT " + callPoint)
+	}
 	err = j.Relay(conn, j.Query(j.Plan.Direct, 0))
 	conn.Drain()
-	if call.Controls && conn.Ping() == nil && conn.End.Status&mysql.SERVER_STATUS_IN_TRANS != 0 {
+	if call.Controls && conn.Ping() == nil && conn.InTransaction() {
 		conn.Close()
 		err = cmp.Or(err, error(errLeftOpen))
 	}
-	if err == nil && j.Session.InTransaction && conn.End.Status&mysql.SERVER_STATUS_IN_TRANS == 0 { // the other shards must follow
-		err = wire.Errorf(mysql.ER_LOCK_DEADLOCK, "Deadlock found in the procedure, whose handler has hidden it; try restarting transaction")
+	if j.Session.InTransaction {
+		err = confirmTransaction(conn, err)
 	}
 	return j.Tx.Leave(err)
+}
+
+// callPoint is a savepoint, which shows after a call that the shard is still in the same transaction.
+const callPoint = schema.OwnPrefix + "call"
+
+// confirmTransaction returns a call's outcome, or an error that rolls back all the shards if a handler has hidden a rollback on its own.
+func confirmTransaction(conn *backend.Conn, outcome error) error {
+	if conn.Lost() || wire.Code(outcome) == mysql.ER_LOCK_DEADLOCK {
+		return outcome
+	}
+	lost := conn.Exec("RELEASE SAVEPOINT " + callPoint)
+	switch {
+	case lost == nil:
+		return outcome
+	case conn.Lost():
+		return lost
+	case xa.MayEndTransaction(outcome) && conn.Exec("ROLLBACK") == nil: // of what a handler has done since
+		return outcome
+	}
+	return wire.Errorf(mysql.ER_LOCK_DEADLOCK, "Deadlock found in the procedure, whose handler has hidden it; try restarting transaction")
 }
 
 // shardOf returns the shard that has the rows which a procedure needs.

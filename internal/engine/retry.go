@@ -118,6 +118,9 @@ func final(err error) error {
 
 // rewind takes back what the attempt has written, unless some of that has left for the client.
 func (s *scope) rewind() bool {
+	if s.job.HasReadFile && !s.before.outcome.HasReadFile {
+		return false
+	}
 	wroteNothing := s.job.Sink.Sequence() == s.before.sequence && !s.job.HasRows
 	return wroteNothing || s.job.Sink.Rewind(s.before.sequence)
 }

@@ -83,7 +83,7 @@ func (l *loader) loadFrom(asks []ask) error {
 	}
 	warnings := make([]session.Diagnostics, len(asks))
 	if slices.ContainsFunc(conns, func(conn *backend.Conn) bool { return conn.End.Warnings > 0 }) {
-		err = l.Shards.FanOut(conns, xa.AnyOrder, func(i int) (err error) {
+		err = l.Shards.FanOut(conns, xa.Once, func(i int) (err error) {
 			warnings[i], err = conns[i].Diagnostics()
 			return err
 		})

@@ -74,6 +74,7 @@ type Outcome struct {
 	MergedRows   int // that several shards sent for it
 	GatheredRows int
 	Gathered     bool
+	HasReadFile  bool // the client's, which it does not send twice
 
 	Sent     uint64 // rows
 	Found    uint64 // for FOUND_ROWS(), if it is not that

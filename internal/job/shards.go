@@ -11,7 +11,8 @@ import (
 	"shardgate/xa"
 )
 
-// Shards is all that operators and the engine need of the servers. Package xa documents the methods that it shares with a Transaction.
+// Shards is how the engine and its operators reach the servers. Only ids and workbenches need more, from Tx.
+// Package xa documents the methods that it shares with a Transaction.
 type Shards interface {
 	// Enter begins a step at some sites, which are in locking order, and returns a connection for each. With no sites, it
 	// returns one for any shard. Sites of one shard get the same connection, on which their queries see one snapshot
@@ -23,6 +24,7 @@ type Shards interface {
 	Together(steps func() error) error
 
 	Repeatable() bool
+	MayLockReads() bool
 	// Padding returns the weight with which a collation fills up the shorter of two texts.
 	Padding(collation string, on *backend.Shard) ([]byte, error)
 

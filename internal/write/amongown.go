@@ -70,7 +70,7 @@ func (p *probe) lookAmongOwn(conns []*backend.Conn, parts []plan.Part) (failure 
 	}
 	for _, conn := range busy { // some settings make a server end the transaction for that
 		failure = cmp.Or(failure, conn.Ping())
-		if failure == nil && conn.End.Status&mysql.SERVER_STATUS_IN_TRANS == 0 {
+		if failure == nil && !conn.InTransaction() {
 			failure = errTransactionEnded
 		}
 	}

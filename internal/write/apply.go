@@ -165,9 +165,9 @@ func (c *rowChanges) apply() error {
 	}
 	c.exact = backend.Need{Settings: gather.ExactSettings(c.job.Session.Settings), Catalog: c.job.Snapshot.Version}
 	c.deletedAt = make([]uint64, len(c.sites))
-	m := mutation{job: c.job, database: c.Database, sites: c.sites, parts: c, anyOrder: true}
+	m := mutation{job: c.job, database: c.Database, sites: c.sites, parts: c, order: xa.Once}
 	if !c.Table.Whole() {
-		m.add(step{maintain: func([]*backend.Conn) error { return raise(c.job, c.cluster, c.Table, c.highestID) }})
+		m.add(duty{maintain: func([]*backend.Conn) error { return raise(c.job, c.cluster, c.Table, c.highestID) }})
 	}
 	if c.claims == nil {
 		return m.run()
@@ -175,10 +175,10 @@ func (c *rowChanges) apply() error {
 	p := newProbe(c.job, c.Table, c.cluster, c.claims)
 	if c.job.Races == 0 && c.keepsIDs() {
 		p.known = c.vacated.sorted()
-		m.add(step{maintain: func([]*backend.Conn) error { return p.recheck() }})
+		m.add(duty{maintain: func([]*backend.Conn) error { return p.recheck() }})
 		return m.run()
 	}
-	m.add(step{check: p.lockSuspects})
+	m.add(duty{check: p.lockSuspects})
 	if err := m.run(); err != nil {
 		return err
 	}

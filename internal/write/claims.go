@@ -58,7 +58,7 @@ func (p *probe) atSites(sites []schema.Site, use xa.Use, order xa.Order, work fu
 
 // atLockedSites is atSites for rows that the statement has locked. Its work is done once.
 func (p *probe) atLockedSites(sites []schema.Site, use xa.Use, work func(*backend.Conn, schema.Site) error) error {
-	return p.atSites(sites, use, xa.AnyOrder, func(conn *backend.Conn, i int) error { return work(conn, sites[i]) })
+	return p.atSites(sites, use, xa.Once, func(conn *backend.Conn, i int) error { return work(conn, sites[i]) })
 }
 
 // lock reads the id and some further values of the rows that are suspected, in the session's transaction.

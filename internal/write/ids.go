@@ -42,12 +42,12 @@ func isDrastic(t *schema.Table, id uint64) bool {
 	return id > greatest/2
 }
 
-// steps returns the step that raises the counters, if there are any.
-func (r raises) steps(j *job.Job) []step {
+// duties returns the duty that raises the counters, if there are any.
+func (r raises) duties(j *job.Job) []duty {
 	if r == nil {
 		return nil
 	}
-	return []step{{mayUndo: true, maintain: func([]*backend.Conn) (err error) {
+	return []duty{{mayUndo: true, maintain: func([]*backend.Conn) (err error) {
 		for t, id := range r {
 			if err == nil && (j.AffectedRows > 0 || j.HasRows) {
 				err = raise(j, j.Cluster(), t, id)
@@ -81,16 +81,16 @@ func raiseAssigned(j *job.Job, ids []plan.Assignment) (late raises, err error) {
 	return late, nil
 }
 
-// assignedIDSteps returns a step for each of an UPDATE's ids that may be another site's already.
-func assignedIDSteps(j *job.Job, ids []plan.Assignment) (steps []step) {
+// assignedIDDuties returns a duty for each of an UPDATE's ids that may be another site's already.
+func assignedIDDuties(j *job.Job, ids []plan.Assignment) (duties []duty) {
 	for _, id := range ids {
 		value, was := j.Constant(id.Value).AsInteger(), j.Constant(id.Was).AsInteger()
 		isKept := was.Kind == schema.Integer && was.Negative == value.Negative && was.Magnitude == value.Magnitude
 		if !isKept && id.Table.IDKeys() != nil {
-			steps = append(steps, step{mayUndo: true, maintain: func([]*backend.Conn) error { return checkAssigned(j, id) }})
+			duties = append(duties, duty{mayUndo: true, maintain: func([]*backend.Conn) error { return checkAssigned(j, id) }})
 		}
 	}
-	return steps
+	return duties
 }
 
 // checkAssigned follows such an UPDATE. If several sites may now have the id, the statement is undone and gathered.

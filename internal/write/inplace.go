@@ -11,6 +11,7 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
 // inPlace runs a write whose rows each shard finds by itself: an UPDATE, a DELETE, or an INSERT into a table that is whole.
@@ -23,14 +24,14 @@ func inPlace(j *job.Job, w *plan.Write, sites []schema.Site) error {
 	if err != nil {
 		return err
 	}
-	m := mutation{job: j, database: j.Plan.Database, sites: sites, anyOrder: w.OneRow, streams: w.Returning}
+	m := mutation{job: j, database: j.Plan.Database, sites: sites, order: xa.OrderFor(w.OneRow), streams: w.Returning}
 	if w.Global != nil {
 		m.toEveryCopy(w.Global, &copies{job: j, query: j.Query(j.Plan.Direct, schema.Home)})
 	} else {
 		m.parts = &filteredParts{job: j, write: w, sites: sites, stays: stays, replies: make([]reply, len(sites))}
 	}
-	m.add(late.steps(j)...)
-	m.add(assignedIDSteps(j, w.NewIDs)...)
+	m.add(late.duties(j)...)
+	m.add(assignedIDDuties(j, w.NewIDs)...)
 	return gatherIfStrayed(j, w, m.run())
 }
 

@@ -109,7 +109,7 @@ func (in *insertion) takeIDs(r sequence.Request) (sequence.IDs, error) {
 
 func (in *insertion) toGlobal() error {
 	part, cluster := &in.Batch.Parts[0], in.Cluster()
-	m := mutation{job: in.Job, database: in.Plan.Database, steps: in.late.steps(in.Job)}
+	m := mutation{job: in.Job, database: in.Plan.Database, duties: in.late.duties(in.Job)}
 	m.toEveryCopy([]string{strings.ToLower(in.Table.Name())}, &copies{job: in.Job, query: part.Query,
 		around: func(conn *backend.Conn, shard int, send func() error) error {
 			clashes := part.Clashes
@@ -130,7 +130,7 @@ func (in *insertion) withoutClaims() error {
 		return in.toShards()
 	}
 	cannotYield := (in.Replace || in.Upsert || in.Triggered) && !in.canRenumber()
-	return in.toShards(step{maintain: in.yield, mayUndo: cannotYield || in.Session.CommitsByItself() && in.ids.Ticket == nil})
+	return in.toShards(duty{maintain: in.yield, mayUndo: cannotYield || in.Session.CommitsByItself() && in.ids.Ticket == nil})
 }
 
 // dependsOnOrder reports whether the rows are for several sites, and each may read what the one before has left in the session.
@@ -146,9 +146,9 @@ func (in *insertion) rowByRow() error {
 		m := in.mutation()
 		m.isPiece, m.undoable = true, true
 		if in.IDKeys != nil {
-			m.add(step{maintain: in.yield})
+			m.add(duty{maintain: in.yield})
 		}
-		m.add(in.late.steps(in.Job)...)
+		m.add(in.late.duties(in.Job)...)
 		if err := in.run(m); err != nil {
 			return err
 		}
@@ -157,14 +157,14 @@ func (in *insertion) rowByRow() error {
 }
 
 // toShards sends all the rows in one mutation.
-func (in *insertion) toShards(steps ...step) error {
+func (in *insertion) toShards(duties ...duty) error {
 	m := in.mutation()
 	m.undoable = in.Clashes != nil && in.OutlivesDuplicates()
-	m.add(steps...)
+	m.add(duties...)
 	if len(m.sites) > 1 {
-		m.add(step{maintain: func([]*backend.Conn) error { return in.conclude() }})
+		m.add(duty{maintain: func([]*backend.Conn) error { return in.conclude() }})
 	}
-	m.add(in.late.steps(in.Job)...)
+	m.add(in.late.duties(in.Job)...)
 	return in.run(m)
 }
 

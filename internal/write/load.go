@@ -47,6 +47,7 @@ func load(j *job.Job, load *plan.Load) error {
 		return err
 	}
 	j.Shards.ForbidRetry()
+	j.HasReadFile = true
 	file, err := j.OpenFile(load.File)
 	if err != nil {
 		return err

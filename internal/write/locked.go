@@ -52,7 +52,7 @@ func (in *insertion) underLock(before job.Streak) error {
 		streak = job.Streak{}
 		return in.checkUnlocked(conns, p)
 	}
-	if err := in.toShards(step{maintain: confirm, mayUndo: in.OutlivesDuplicates()}); err != nil {
+	if err := in.toShards(duty{maintain: confirm, mayUndo: in.OutlivesDuplicates()}); err != nil {
 		return err
 	}
 	if !in.Upsert { // which may assign any id

@@ -1,9 +1,9 @@
 // Package write changes rows. Whatever its input, a change goes through one operator, the mutation, which:
 //
-//  1. has its steps check what they must before anything is written;
+//  1. has its duties check what they must before anything is written;
 //  2. locks the global tables that it changes, on the home shard;
 //  3. sends each site its part, all at the same time, and adds up their replies;
-//  4. has its steps maintain what rests on the rows, and commits or undoes all of it.
+//  4. has its duties maintain what rests on the rows, and commits or undoes all of it.
 //
 // An input that needs old rows reads and locks them first: see gathered.go and rivals.go.
 package write
@@ -35,19 +35,19 @@ func Run(j *job.Job, m *plan.Mutate, sites []schema.Site) error {
 	return fmt.Errorf("no operator for %T", m.Input)
 }
 
-// A mutation is one write to some sites. With one site and no steps, it is a plain relay.
+// A mutation is one write to some sites. With one site and no duties, it is a plain relay.
 type mutation struct {
 	job      *job.Job
 	database *schema.Database
 	sites    []schema.Site // in locking order; none if any shard will do
 	parts    parts
-	steps    []step
+	duties   []duty
 
 	global   []string // the global tables that it changes, in lower case and in order
-	anyOrder bool     // it locks one row at most, or has its locks already
-	streams  bool     // the parts return rows, which take relays
-	isPiece  bool     // its statement has other mutations, so that no part's reply is the whole outcome
-	undoable bool     // it must be possible to undo it after it has succeeded
+	order    xa.Order
+	streams  bool // the parts return rows, which take relays
+	isPiece  bool // its statement has other mutations, so that no part's reply is the whole outcome
+	undoable bool // it must be possible to undo it after it has succeeded
 }
 
 // parts are what a mutation's sites are sent.
@@ -63,8 +63,8 @@ type relayer interface {
 	relay(conn *backend.Conn) error
 }
 
-// A step is a duty that comes with a write, such as keeping ids unique over all shards. Either function may be nil.
-type step struct {
+// A duty is something that comes with a write, such as keeping ids unique over all shards. Either function may be nil.
+type duty struct {
 	// check precedes the write. It may take connections and locks of its own.
 	check func() error
 	// maintain follows the write, before that commits. It gets a connection for each site.
@@ -73,24 +73,24 @@ type step struct {
 	mayUndo bool
 }
 
-func (m *mutation) add(steps ...step) { m.steps = append(m.steps, steps...) }
+func (m *mutation) add(duties ...duty) { m.duties = append(m.duties, duties...) }
 
-// isUndoable reports whether the write will still be uncommitted when its steps maintain it.
+// isUndoable reports whether the write will still be uncommitted when its duties maintain it.
 func (m *mutation) isUndoable() bool { return len(m.sites) > 1 || m.use() == xa.Atomic }
 
 func (m *mutation) use() xa.Use {
-	if m.undoable || slices.ContainsFunc(m.steps, func(s step) bool { return s.mayUndo }) {
+	if m.undoable || slices.ContainsFunc(m.duties, func(d duty) bool { return d.mayUndo }) {
 		return xa.Atomic
 	}
 	return xa.Write
 }
 
 func (m *mutation) run() error {
-	for _, s := range m.steps {
-		if s.check == nil {
+	for _, d := range m.duties {
+		if d.check == nil {
 			continue
 		}
-		if err := s.check(); err != nil {
+		if err := d.check(); err != nil {
 			return err
 		}
 	}
@@ -99,9 +99,9 @@ func (m *mutation) run() error {
 		return err
 	}
 	err = m.apply(conns)
-	for _, s := range m.steps {
-		if err == nil && s.maintain != nil {
-			err = s.maintain(conns)
+	for _, d := range m.duties {
+		if err == nil && d.maintain != nil {
+			err = d.maintain(conns)
 		}
 	}
 	return m.job.Shards.Leave(err)
@@ -122,7 +122,7 @@ func (m *mutation) apply(conns []*backend.Conn) error {
 	}
 	for first := 0; first < len(conns); first += together {
 		some := conns[first : first+together]
-		err := m.job.Shards.FanOut(some, xa.Order(!m.anyOrder), func(i int) error { return m.parts.send(some[i], first+i) })
+		err := m.job.Shards.FanOut(some, m.order, func(i int) error { return m.parts.send(some[i], first+i) })
 		for i := 0; err == nil && i < len(some); i++ {
 			err = m.parts.take(some[i], first+i)
 		}

@@ -131,7 +131,7 @@ func TestReturningKeepsTheOrderOfAnInsertsRows(t *testing.T) {
 	equal(t, b.Sink.String(), "1; 2; 3")
 }
 
-func TestStepsSurroundTheWrite(t *testing.T) {
+func TestDutiesSurroundTheWrite(t *testing.T) {
 	errWrong := errors.New("wrong")
 	for _, c := range []struct {
 		checked, maintained error
@@ -145,7 +145,7 @@ func TestStepsSurroundTheWrite(t *testing.T) {
 		b := jobtest.New(t, 1, func(int, string) madeup.Reply { return updated(1, 1) })
 		b.Bind(&plan.Mutate{}, "UPDATE t")
 		m := mutation{job: b.Job, database: b.Database, parts: &filteredParts{job: b.Job, write: &plan.Write{}}}
-		m.add(step{mayUndo: true, check: func() error { return c.checked }, maintain: func([]*backend.Conn) error {
+		m.add(duty{mayUndo: true, check: func() error { return c.checked }, maintain: func([]*backend.Conn) error {
 			equal(t, b.Job.AffectedRows, 1)
 			return c.maintained
 		}})

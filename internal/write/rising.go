@@ -37,7 +37,7 @@ func (in *insertion) whileRaising(p *probe) error {
 	counter, statement, given := in.Cluster().Sequence(in.Table), in.Tx, in.Batch.HighestID
 	raising.Go(func() { ids, failure = counter.Take(statement, sequence.Request{Given: given}) })
 	defer raising.Wait()
-	raised := step{maintain: func([]*backend.Conn) error {
+	raised := duty{maintain: func([]*backend.Conn) error {
 		raising.Wait()
 		if failure != nil {
 			return cmp.Or(in.Tx.CheckTime(), failure)

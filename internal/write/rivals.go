@@ -50,10 +50,10 @@ func (in *insertion) withClaims(streak job.Streak) error {
 	return in.Shards.Together(in.amongRivals)
 }
 
-// secondLook returns the step that looks again, after the write of rows for which no rival has been found.
-func (in *insertion) secondLook(p *probe) step {
+// secondLook returns the duty that looks again, after the write of rows for which no rival has been found.
+func (in *insertion) secondLook(p *probe) duty {
 	looksItself, canStartAgain := p.hasty && in.mayLockGaps(p.claims), in.Session.CommitsByItself()
-	return step{mayUndo: true, maintain: func(conns []*backend.Conn) error {
+	return duty{mayUndo: true, maintain: func(conns []*backend.Conn) error {
 		if !looksItself {
 			return in.confirm(p)
 		}

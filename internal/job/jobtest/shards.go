@@ -69,6 +69,9 @@ func (s *Shards) Together(steps func() error) error { return steps() }
 // Repeatable is true.
 func (s *Shards) Repeatable() bool { return true }
 
+// MayLockReads is false.
+func (s *Shards) MayLockReads() bool { return false }
+
 // Padding is a space.
 func (s *Shards) Padding(string, *backend.Shard) ([]byte, error) { return []byte(" "), nil }
 

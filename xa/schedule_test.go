@@ -15,7 +15,7 @@ import (
 // A madeUpLane waits for a lock until a time, and then works.
 type madeUpLane struct {
 	name              string
-	log               *raceLog
+	log               *eventLog
 	lockedUntil       time.Duration
 	takes             time.Duration
 	isOld             bool
@@ -23,7 +23,7 @@ type madeUpLane struct {
 	cancelled         chan struct{}
 }
 
-type raceLog struct {
+type eventLog struct {
 	mu     sync.Mutex
 	began  time.Time
 	events []string
@@ -45,8 +45,10 @@ func (l *madeUpLane) run() error {
 	}
 }
 
-func (l *madeUpLane) isRecallable() bool { return !l.isOld }
-func (l *madeUpLane) mayBeWaiting() bool { return time.Since(l.log.began) < l.lockedUntil }
+func (l *madeUpLane) isRecallable() bool     { return !l.isOld }
+func (l *madeUpLane) mayBeWaiting(bool) bool { return time.Since(l.log.began) < l.lockedUntil }
+
+func (l *madeUpLane) isLost(err error) bool { return errors.Is(err, errDeadlock) }
 
 func (l *madeUpLane) recall() error {
 	l.note("recall")
@@ -55,17 +57,18 @@ func (l *madeUpLane) recall() error {
 
 func (l *madeUpLane) cancel() (end func()) {
 	l.note("cancel")
-	close(l.cancelled)
+	l.cancelled <- struct{}{}
 	return func() {}
 }
 
 // The times are milliseconds on a clock that is made up too.
-func TestARace(t *testing.T) {
+func TestSchedules(t *testing.T) {
 	errFirst, errSecond := errors.New("first"), errors.New("second")
 	const second = time.Second
 	for _, c := range []struct {
 		name        string
 		lanes       []madeUpLane
+		order       Order
 		isContended bool
 		want        string
 		err         error
@@ -76,9 +79,19 @@ func TestARace(t *testing.T) {
 		{
 			name: "a wait recalls the later shards, which then go in order", lanes: []madeUpLane{{}, {lockedUntil: second},
 				{takes: 2 * time.Millisecond}, {takes: 50 * time.Millisecond}},
-			want: "0000 run a; 0000 run b; 0000 run c; 0000 run d; 0009 recall c; 0050 recall d; 1001 run c; 1003 run d",
+			want: "0000 run a; 0000 run b; 0000 run c; 0000 run d; 0011 recall c; 0050 recall d; 1001 run c; 1003 run d",
 		},
 		{name: "older branches go in order", lanes: []madeUpLane{{}, {isOld: true}, {}, {isOld: true}}, want: "0000 run a; 0000 run c; 0001 run b; 0002 run d"},
+		{
+			name: "a later shard that waits too is cancelled", lanes: []madeUpLane{{lockedUntil: second}, {lockedUntil: second / 2}},
+			want: "0000 run a; 0000 run b; 0010 cancel b; 0010 recall b; 1001 run b",
+		},
+		{
+			name: "one row needs no turns", order: OneRow, lanes: []madeUpLane{{lockedUntil: second}, {isOld: true}, {}},
+			want: "0000 run a; 0000 run b; 0000 run c; 0010 recall c; 1001 run c",
+		},
+		{name: "once", order: Once, isContended: true, lanes: []madeUpLane{{lockedUntil: second}, {}}, want: "0000 run a; 0000 run b"},
+		{name: "a lost branch is the graver error", lanes: []madeUpLane{{err: errFirst}, {err: errDeadlock}}, want: "0000 run a; 0000 run b", err: errDeadlock},
 		{name: "contended", isContended: true, lanes: []madeUpLane{{}, {}, {}}, want: "0000 run a; 0001 run b; 0002 run c"},
 		{
 			name: "the first shard's error counts", lanes: []madeUpLane{{takes: 3 * time.Millisecond, err: errFirst}, {err: errSecond}},
@@ -90,20 +103,20 @@ func TestARace(t *testing.T) {
 		},
 		{
 			name: "a shard that cannot be recalled fails it", lanes: []madeUpLane{{lockedUntil: second}, {unrecallable: errSecond}},
-			want: "0000 run a; 0000 run b; 0007 recall b", err: errSecond,
+			want: "0000 run a; 0000 run b; 0010 recall b", err: errSecond,
 		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			log := &raceLog{began: time.Now()}
+			log := &eventLog{began: time.Now()}
 			var lanes []lane
 			for i := range c.lanes {
 				l := &c.lanes[i]
 				l.name, l.log, l.cancelled = string(rune('a'+i)), log, make(chan struct{})
 				lanes = append(lanes, l)
 			}
-			r := newRace(lanes)
-			r.isOrdered, r.isContended = true, c.isContended
-			err := r.run()
+			s := newSchedule(lanes)
+			s.order, s.isContended = c.order, c.isContended
+			err := s.run()
 			slices.Sort(log.events)
 			if got := strings.Join(log.events, "; "); got != c.want || !errors.Is(err, c.err) {
 				t.Errorf("%s:\n got %s, %v\nwant %s, %v", c.name, got, err, c.want, c.err)
