@@ -32,6 +32,8 @@ func TestStoredPrograms(t *testing.T) {
 			"BEGIN", "DELETE FROM tags", "CALL halfway", "COMMIT", "SELECT * FROM notes",
 			"CREATE PROCEDURE own() BEGIN START TRANSACTION; DELETE FROM notes; ROLLBACK; END", "CALL own()", "SELECT * FROM notes",
 			"CREATE FUNCTION twice(n INT) RETURNS INT DETERMINISTIC RETURN 2 * n", "SELECT twice(id) FROM orders WHERE customer = 3", "SELECT SUM(twice(id)) FROM orders",
+			"CREATE FUNCTION tally() RETURNS INT DETERMINISTIC RETURN 2 + 0 * (@calls := @calls + 1)", "SET @calls = 0",
+			"SELECT id FROM orders WHERE total = tally()", "SELECT @calls", "DROP FUNCTION tally",
 			"CREATE FUNCTION noted() RETURNS INT READS SQL DATA RETURN (SELECT COUNT(*) FROM notes)", "SET @n = noted()", "SELECT @n, "+g.name+".noted()",
 			"CREATE TABLE log (id INT, what TEXT)", "CREATE TABLE plain (id INT)",
 			"CREATE TRIGGER logged BEFORE INSERT ON plain FOR EACH ROW BEGIN SET NEW.id = twice(NEW.id), @sum = @sum + NEW.id; INSERT INTO log VALUES (NEW.id, 'in'); END",

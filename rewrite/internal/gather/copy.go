@@ -104,7 +104,7 @@ func (g *gatherer) declare(src *resolve.Source, starred bool) string {
 			items = append(items, "UNIQUE "+sqltext.QuoteName(unique.Name)+" ("+sqltext.QuoteNames(unique.Columns)+")")
 		}
 	}
-	for _, column := range p.joinedOn {
+	for _, column := range g.worthIndexing(src) {
 		family, name := resolve.FamilyOf(column), sqltext.QuoteName(column.Name)
 		if leading[column.Name] || len(leading) >= maxCopyIndexes || !slices.Contains(p.copy.Columns, column) || family == resolve.Incomparable ||
 			slices.Contains(g.unindexed, resolve.ColumnRef{Source: src, Column: column}) {
@@ -118,6 +118,31 @@ func (g *gatherer) declare(src *resolve.Source, starred bool) string {
 		}
 	}
 	return strings.Join(items, ", ") + ", PRIMARY KEY (" + primary + ")"
+}
+
+// worthIndexing returns the columns by which the statement looks up a source's rows, less any that must stay without an index.
+func (g *gatherer) worthIndexing(src *resolve.Source) []*schema.Column {
+	columns := g.portion(src).joinedOn
+	if !showsPlan(g.Query, src.Block) {
+		return columns
+	}
+	return slices.DeleteFunc(slices.Clone(columns), func(column *schema.Column) bool {
+		return !slices.ContainsFunc(src.Definition().Indexes, func(index []string) bool { return len(index) > 0 && index[0] == column.Name })
+	})
+}
+
+// showsPlan reports whether a block's outcome depends on the indexes that a server finds, so that its copies must have only the tables' own.
+// A function that sets variables shows how often it is called. And beside an aggregate of no rows, MariaDB makes
+// a correlated subquery NULL if an index tells it that there are none, and runs it otherwise.
+func showsPlan(q *resolve.Query, b *resolve.Block) bool {
+	if q.Functions != nil && q.Functions.Variables != nil {
+		return true
+	}
+	if !q.Dialect.MariaDB || b.Node == nil || !b.Aggregates || b.Groups != nil {
+		return false
+	}
+	selected := q.ReferencesIn(syntax.Span(b.Span.From, q.Find(b.Span, "FROM")))
+	return slices.ContainsFunc(selected, func(r *resolve.Reference) bool { return r.Block == b && r.In != b })
 }
 
 // uniquesOf returns the unique keys that a copy can have. A server needs them to tell which columns depend on those of GROUP BY.

@@ -40,7 +40,7 @@ func insertedDefaults(q *resolve.Query, text *dml.InsertText, columns []*schema.
 	for i, column := range columns {
 		given, asked := defaults[i] < rows, defaults[i] > 0
 		named := text.IsListed && slices.ContainsFunc(q.References, func(r *resolve.Reference) bool { // before it is set, a column has its default
-			return r.In.Node == nil && strings.EqualFold(r.Name.Name.O, column.Name)
+			return mayBeOfNewRow(r) && strings.EqualFold(r.Name.Name.O, column.Name)
 		})
 		if column.Generated && asked && !given {
 			left = append(left, column)
@@ -106,4 +106,9 @@ func defaultInputs(d *schema.Definition, column *schema.Column) (inputs []*schem
 		}
 	}
 	return inputs
+}
+
+// mayBeOfNewRow reports whether a name among an INSERT's listed values may be a column of the row that they make, as even one in a subquery can.
+func mayBeOfNewRow(r *resolve.Reference) bool {
+	return r.In.Node == nil || !r.IsColumn() && r.Alias == nil
 }

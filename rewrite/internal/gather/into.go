@@ -40,7 +40,7 @@ func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete 
 	if into.Columns, err = dml.InsertedColumns(t.Definition, text.Columns); err != nil {
 		return nil, err
 	}
-	if err := checkOwnColumns(g.Query, t, into.Columns); err != nil {
+	if err := checkOwnColumns(g.Query, text, into.Columns); err != nil {
 		return nil, err
 	}
 	checkMembers(g, into.Columns)
@@ -71,10 +71,10 @@ func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete 
 }
 
 // checkOwnColumns refuses listed values that refer to their row's columns in a way that the copy could not follow.
-func checkOwnColumns(q *resolve.Query, t *schema.Table, copied []*schema.Column) error {
+func checkOwnColumns(q *resolve.Query, text *dml.InsertText, copied []*schema.Column) error {
 	for _, r := range q.References {
-		column := t.Definition.Column(r.Name.Name.O)
-		if r.In.Node == nil && column != nil && (r.Name.Table.O != "" || !slices.Contains(copied, column)) {
+		column := text.Target.Definition.Column(r.Name.Name.O)
+		if text.IsListed && mayBeOfNewRow(r) && column != nil && (r.Name.Table.O != "" || !slices.Contains(copied, column)) {
 			return wire.Refuse("a value that refers to "+column.Name+" in this INSERT", "its rows are computed apart from their table", "write out the value")
 		}
 	}

@@ -37,6 +37,9 @@ func (g *gatherer) collapse(s *resolve.Block) {
 		g.Dialect.MariaDB && g.Dialect.Mode&sqltext.OnlyFullGroupBy != 0 {
 		return
 	}
+	if showsPlan(g.Query, s) {
+		return
+	}
 	whole := s.Span
 	p := &partial{sources: s.Sources, where: g.ClauseIn(whole, "WHERE")}
 	p.rows = syntax.Span(g.Find(whole, "FROM")+1, p.where.To)
