@@ -43,39 +43,51 @@ func TestTriggersThatStayOnTheirShard(t *testing.T) {
 			"CREATE TRIGGER booked AFTER INSERT ON entries FOR EACH ROW UPDATE accounts SET balance = balance + NEW.amount WHERE id = NEW.account",
 			"CREATE PROCEDURE remember(who INT, what VARCHAR(20)) INSERT INTO history (account, what) VALUES (who, what)",
 			"CREATE TRIGGER changed AFTER UPDATE ON accounts FOR EACH ROW CALL remember(OLD.id, CONCAT_WS(' ', @user, OLD.balance, NEW.balance))",
-			"CREATE TRIGGER gone AFTER DELETE ON accounts FOR EACH ROW DELETE FROM entries WHERE account = OLD.id",
+			`CREATE TRIGGER gone AFTER DELETE ON accounts FOR EACH ROW BEGIN
+				INSERT INTO history SELECT e.account, amount FROM entries e WHERE account = OLD.id;
+				INSERT INTO history (what, account) SELECT rate, OLD.id FROM rates;
+				INSERT INTO history VALUES (OLD.id, (SELECT COUNT(*) FROM entries WHERE account = OLD.id));
+				DELETE FROM entries WHERE account = OLD.id;
+			END`,
 			"CREATE TRIGGER counted BEFORE INSERT ON names FOR EACH ROW SET @names = @names + 1, NEW.n = @names",
 			"CREATE TRIGGER capped BEFORE UPDATE ON rates FOR EACH ROW SET NEW.rate = LEAST(NEW.rate, 20)", "SET @user = 'ann', @names = 0")
 		for _, sql := range []string{
-			"INSERT INTO entries VALUES (1, 1, 1), (2, 2, NULL), (3, 3, 3)", "INSERT INTO entries (account, amount) VALUES (1, 4), (2, 5)", "UPDATE rates SET rate = 99",
+			"INSERT INTO entries VALUES (1, 1, 1), (2, 2, NULL), (3, 3, 3)", "INSERT INTO entries (account, amount) VALUES (1, 4), (2, 5)",
+			"UPDATE rates SET rate = 99",
 			"INSERT INTO entries (account, amount) VALUES (1, 4), (66, 5)", "INSERT INTO entries VALUES (1, 2, 1)", "UPDATE accounts SET note = 'all'",
 			"INSERT INTO entries (account, amount) SELECT id, NULL FROM plain UNION SELECT 4, NULL", "UPDATE accounts SET id = 5, balance = 1 WHERE id = 5",
-			"INSERT INTO accounts VALUES (4, 1, '') ON DUPLICATE KEY UPDATE balance = 7", "REPLACE INTO accounts (id) VALUES (3)", "DELETE FROM accounts WHERE note = 'all' AND id > 4",
+			"INSERT INTO accounts VALUES (4, 1, '') ON DUPLICATE KEY UPDATE balance = 7", "REPLACE INTO accounts (id) VALUES (3)",
+			"DELETE FROM accounts WHERE note = 'all' AND id > 3",
 			"INSERT INTO names (name) VALUES ('a'), ('b'), ('c'), ('d')", "SELECT @names", "DELETE FROM entries ORDER BY amount DESC LIMIT 1",
-			"SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE()", "CREATE TRIGGER gone AFTER DELETE ON accounts FOR EACH ROW DO 1",
+			"SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE()",
+			"CREATE TRIGGER gone AFTER DELETE ON accounts FOR EACH ROW DO 1",
 		} {
 			w.alike(sql)
 			w.sameBank()
 		}
 		c := g.connect()
 		for definition, reason := range map[string]string{
-			"BEFORE INSERT ON accounts: SET NEW.note = 'a', NEW.id = 1":                                       "changes id",
-			"BEFORE UPDATE ON entries: SET NEW.id = 1":                                                        "changes id",
-			"BEFORE INSERT ON entries: SET NEW.amount = NEW.id":                                               "before the insert",
-			"AFTER INSERT ON entries: UPDATE accounts SET balance = 0 WHERE id = NEW.amount":                  "another shard",
-			"AFTER INSERT ON entries: UPDATE accounts SET id = id + 1 WHERE id = NEW.account":                 "another shard",
-			"AFTER INSERT ON entries: DELETE FROM history WHERE account = NEW.account OR what = ''":           "another shard",
-			"AFTER INSERT ON entries: INSERT INTO history VALUES (NEW.account, ''), (1, '')":                  "another shard",
-			"AFTER INSERT ON entries: CALL remember(NEW.amount, '')":                                          "another shard",
-			"AFTER INSERT ON entries: IF (SELECT COUNT(*) FROM accounts) THEN DO 1; END IF":                   "another shard",
-			"AFTER INSERT ON entries: DELETE FROM names WHERE name = NEW.account":                             "another shard",
-			"AFTER INSERT ON entries: BEGIN DECLARE id INT; DELETE FROM accounts WHERE id = NEW.account; END": "another shard",
-			"AFTER INSERT ON accounts: INSERT INTO entries (account, amount) VALUES (NEW.id, 0)":              "ids",
-			"AFTER INSERT ON accounts: INSERT INTO plain VALUES (1)":                                          "not on all the shards",
-			"AFTER INSERT ON accounts: UPDATE rates SET rate = 0":                                             "several shards",
-			"AFTER INSERT ON plain: CALL remember(NEW.id, '')":                                                "several shards",
-			"BEFORE INSERT ON rates: SET NEW.rate = RAND()":                                                   "differ",
-			"AFTER INSERT ON parts: DO 1":                                                                     "split",
+			"BEFORE INSERT ON accounts: SET NEW.note = 'a', NEW.id = 1":                                              "changes id",
+			"BEFORE UPDATE ON entries: SET NEW.id = 1":                                                               "changes id",
+			"BEFORE INSERT ON entries: SET NEW.amount = NEW.id":                                                      "before the insert",
+			"AFTER INSERT ON entries: UPDATE accounts SET balance = 0 WHERE id = NEW.amount":                         "another shard",
+			"AFTER INSERT ON entries: UPDATE accounts SET id = id + 1 WHERE id = NEW.account":                        "another shard",
+			"AFTER INSERT ON entries: DELETE FROM history WHERE account = NEW.account OR what = ''":                  "another shard",
+			"AFTER INSERT ON entries: INSERT INTO history VALUES (NEW.account, ''), (1, '')":                         "another shard",
+			"AFTER INSERT ON entries: INSERT INTO history SELECT id, note FROM accounts":                             "another shard",
+			"AFTER INSERT ON entries: INSERT INTO history SELECT balance, id FROM accounts WHERE id = NEW.account":   "another shard",
+			"AFTER INSERT ON entries: INSERT INTO history SELECT id, MAX(note) FROM accounts WHERE id = NEW.account": "another shard",
+			"AFTER INSERT ON entries: INSERT INTO history VALUES (NEW.account, (SELECT MAX(note) FROM accounts))":    "another shard",
+			"AFTER INSERT ON entries: CALL remember(NEW.amount, '')":                                                 "another shard",
+			"AFTER INSERT ON entries: IF (SELECT COUNT(*) FROM accounts) THEN DO 1; END IF":                          "another shard",
+			"AFTER INSERT ON entries: DELETE FROM names WHERE name = NEW.account":                                    "another shard",
+			"AFTER INSERT ON entries: BEGIN DECLARE id INT; DELETE FROM accounts WHERE id = NEW.account; END":        "another shard",
+			"AFTER INSERT ON accounts: INSERT INTO entries (account, amount) VALUES (NEW.id, 0)":                     "ids",
+			"AFTER INSERT ON accounts: INSERT INTO plain VALUES (1)":                                                 "not on all the shards",
+			"AFTER INSERT ON accounts: UPDATE rates SET rate = 0":                                                    "several shards",
+			"AFTER INSERT ON plain: CALL remember(NEW.id, '')":                                                       "several shards",
+			"BEFORE INSERT ON rates: SET NEW.rate = RAND()":                                                          "differ",
+			"AFTER INSERT ON parts: DO 1":                                                                            "split",
 		} {
 			c.fails(refused, "CREATE TRIGGER x "+strings.Replace(definition, ":", " FOR EACH ROW", 1), reason)
 		}
@@ -101,10 +113,13 @@ func TestProceduresRunOnTheShardOfTheirKey(t *testing.T) {
 			END`,
 			"CREATE PROCEDURE twice(id INT) BEGIN CALL deposit(1, id, @n); CALL deposit(2, id, @n); END",
 			"CREATE PROCEDURE balance_of(who TINYINT) SELECT balance FROM accounts WHERE id = who",
-			"CREATE PROCEDURE tally(name VARCHAR(3), n INT) INSERT INTO names (name, n) VALUES (name, n) ON DUPLICATE KEY UPDATE n = names.n + n", "SET @who = 3")
+			"CREATE PROCEDURE tally(name VARCHAR(3), n INT) INSERT INTO names (name, n) VALUES (name, n) ON DUPLICATE KEY UPDATE n = names.n + n",
+			"SET @who = 3")
 		for _, sql := range []string{
-			"CALL deposit(5, 1, @n)", "CALL deposit(5, '2', @n)", "CALL deposit(5, @who, @n)", "CALL deposit(5, @who + 1, @n)", "CALL deposit(5, NULL, @n)", "CALL twice(2)",
-			"CALL balance_of(2)", "CALL balance_of(3)", "CALL balance_of(300)", "CALL deposit(1)", "CALL tally('a', 1)", "CALL tally('A', 2)", "CALL tally('b', 1)",
+			"CALL deposit(5, 1, @n)", "CALL deposit(5, '2', @n)", "CALL deposit(5, @who, @n)", "CALL deposit(5, @who + 1, @n)",
+			"CALL deposit(5, NULL, @n)", "CALL twice(2)",
+			"CALL balance_of(2)", "CALL balance_of(3)", "CALL balance_of(300)", "CALL deposit(1)", "CALL tally('a', 1)", "CALL tally('A', 2)",
+			"CALL tally('b', 1)",
 			"BEGIN", "CALL twice(1)", "CALL twice(2)", "ROLLBACK",
 		} {
 			w.alike(sql, "SELECT @n")
@@ -116,7 +131,8 @@ func TestProceduresRunOnTheShardOfTheirKey(t *testing.T) {
 			"(a INT) BEGIN SET a = a + 1; DELETE FROM accounts WHERE id = a; END", "(INOUT a INT) DELETE FROM accounts WHERE id = a",
 			"(a INT) BEGIN SELECT 1 INTO a; DELETE FROM accounts WHERE id = a; END", "(a INT) BEGIN CALL deposit(1, a, a); END",
 			"(a INT) BEGIN DECLARE a INT DEFAULT 1; DELETE FROM accounts WHERE id = a; END", "(a TEXT) DELETE FROM accounts WHERE id = a",
-			"(a INT) SELECT * FROM accounts, history WHERE id = a", "(a INT) SELECT * FROM accounts, plain WHERE accounts.id = a", "(a INT) DELETE FROM parts WHERE id = a",
+			"(a INT) SELECT * FROM accounts, history WHERE id = a", "(a INT) SELECT * FROM accounts, plain WHERE accounts.id = a",
+			"(a INT) DELETE FROM parts WHERE id = a",
 		} {
 			c.fails(refused, "CREATE PROCEDURE p"+definition)
 		}
@@ -131,16 +147,22 @@ func TestProceduresRunOnTheShardOfTheirKey(t *testing.T) {
 
 func TestWritesThroughAViewOfOneTable(t *testing.T) {
 	onBank(t, func(g *runningProxy, w *twin) {
-		w.succeed("CREATE VIEW everyone AS SELECT * FROM accounts", "CREATE VIEW rich (number, note) AS SELECT a.id, a.balance FROM accounts a WHERE a.balance > 5",
+		w.succeed("CREATE VIEW everyone AS SELECT * FROM accounts",
+			"CREATE VIEW rich (number, note) AS SELECT a.id, a.balance FROM accounts a WHERE a.balance > 5",
 			"CREATE VIEW doubled AS SELECT number, note, note * 2 AS twice FROM rich", "CREATE VIEW totals AS SELECT COUNT(*) AS n FROM accounts",
 			"CREATE VIEW checked AS SELECT * FROM accounts WHERE balance > 0 WITH CHECK OPTION", "CREATE VIEW amounts AS SELECT amount FROM entries",
 			"CREATE VIEW percent AS SELECT id, rate AS p FROM rates", "CREATE VIEW some_parts AS SELECT id AS n FROM parts WHERE id > 1")
 		for _, sql := range []string{
-			"UPDATE everyone SET balance = id * 2", "UPDATE rich SET note = note + 1 WHERE number = 1 OR number = 3", "UPDATE rich r SET r.note = r.note + number",
-			"UPDATE doubled SET note = twice ORDER BY twice DESC LIMIT 1", "INSERT INTO rich VALUES (6, 1), (7, 9)", "INSERT INTO rich (note, number) SELECT 8, id + 7 FROM rates",
-			"INSERT INTO rich SET number = 7, note = 1 ON DUPLICATE KEY UPDATE note = rich.note + VALUES(note)", "REPLACE everyone (id) VALUES (2)", "UPDATE rich SET number = number + 21",
-			"DELETE FROM " + g.name + ".doubled WHERE twice < 17", "DELETE FROM rich WHERE EXISTS (SELECT 1 FROM rates WHERE rate = rich.note)", "UPDATE percent SET p = p + 1",
-			"UPDATE rich SET balance = 0", "UPDATE doubled SET twice = 0", "INSERT INTO doubled (number) VALUES (50)", "DELETE FROM totals", "INSERT INTO amounts VALUES (1)",
+			"UPDATE everyone SET balance = id * 2", "UPDATE rich SET note = note + 1 WHERE number = 1 OR number = 3",
+			"UPDATE rich r SET r.note = r.note + number",
+			"UPDATE doubled SET note = twice ORDER BY twice DESC LIMIT 1", "INSERT INTO rich VALUES (6, 1), (7, 9)",
+			"INSERT INTO rich (note, number) SELECT 8, id + 7 FROM rates",
+			"INSERT INTO rich SET number = 7, note = 1 ON DUPLICATE KEY UPDATE note = rich.note + VALUES(note)", "REPLACE everyone (id) VALUES (2)",
+			"UPDATE rich SET number = number + 21",
+			"DELETE FROM " + g.name + ".doubled WHERE twice < 17", "DELETE FROM rich WHERE EXISTS (SELECT 1 FROM rates WHERE rate = rich.note)",
+			"UPDATE percent SET p = p + 1",
+			"UPDATE rich SET balance = 0", "UPDATE doubled SET twice = 0", "INSERT INTO doubled (number) VALUES (50)", "DELETE FROM totals",
+			"INSERT INTO amounts VALUES (1)",
 			"INSERT INTO some_parts VALUES (1), (2), (3)", "DELETE FROM some_parts WHERE n < 3", "SELECT * FROM parts", "DELETE FROM checked WHERE id < 2",
 		} {
 			w.alike(sql, "SELECT * FROM accounts")
@@ -154,13 +176,17 @@ func TestTablesMadeFromWholeOnes(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g := s.cluster(t, "t: {key: id, algorithm: mod}\nu: {key: id, algorithm: mod, split: 2}\nfar: {shard: s2}").serve()
 		w := g.twin()
-		w.succeed("CREATE TABLE plain (id INT, note VARCHAR(9) DEFAULT 'it''s')", "INSERT INTO plain (id) VALUES (1), (2), (3)", "CREATE TABLE far (id INT PRIMARY KEY)",
-			"CREATE TABLE t LIKE far", "INSERT INTO t SELECT id FROM plain", "CREATE TABLE u (PRIMARY KEY (id)) SELECT * FROM plain", "INSERT INTO u (id) VALUES (4), (5)")
-		w.alike("SELECT * FROM u", "SELECT * FROM t", "CREATE VIEW v AS SELECT * FROM t", "DROP TABLE IF EXISTS v", "SHOW WARNINGS", "DROP TABLE v, nothing", "SELECT * FROM v")
+		w.succeed("CREATE TABLE plain (id INT, note VARCHAR(9) DEFAULT 'it''s')", "INSERT INTO plain (id) VALUES (1), (2), (3)",
+			"CREATE TABLE far (id INT PRIMARY KEY)",
+			"CREATE TABLE t LIKE far", "INSERT INTO t SELECT id FROM plain", "CREATE TABLE u (PRIMARY KEY (id)) SELECT * FROM plain",
+			"INSERT INTO u (id) VALUES (4), (5)")
+		w.alike("SELECT * FROM u", "SELECT * FROM t", "CREATE VIEW v AS SELECT * FROM t", "DROP TABLE IF EXISTS v",
+			"SHOW WARNINGS", "DROP TABLE v, nothing", "SELECT * FROM v")
 		if s.flavor == sandbox.MariaDB {
 			g.connect().fails(refused, "CREATE OR REPLACE TABLE t (other INT)")
 			w.alike("CREATE OR REPLACE TABLE t SELECT * FROM t", "CREATE OR REPLACE TABLE t SELECT * FROM nothing", "SELECT * FROM t",
-				"CREATE OR REPLACE TABLE t SELECT * FROM u", "SELECT * FROM t", "CREATE OR REPLACE TEMPORARY TABLE x (a INT)", "CREATE OR REPLACE TEMPORARY TABLE x (b INT)", "SELECT * FROM x")
+				"CREATE OR REPLACE TABLE t SELECT * FROM u", "SELECT * FROM t", "CREATE OR REPLACE TEMPORARY TABLE x (a INT)",
+				"CREATE OR REPLACE TEMPORARY TABLE x (b INT)", "SELECT * FROM x")
 		}
 		g.expectPlaced()
 	})

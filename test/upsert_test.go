@@ -38,6 +38,7 @@ func TestUpsertsAsORMsWriteThem(t *testing.T) {
 			"tags VALUES ('d', LAST_INSERT_ID(1)) %s n = LAST_INSERT_ID(n + 1)", "tags VALUES ('d', LAST_INSERT_ID(1)) %s n = LAST_INSERT_ID(n + 1)",
 			"tags VALUES ('a', 1), ('b', 1), ('c', 1), ('d', 1) %s n = LAST_INSERT_ID(LAST_INSERT_ID() * 2 + n)",
 			"users VALUES (2, 1), (1, 1) %s id = LAST_INSERT_ID(id), n = n + 1", "t VALUES (3, 1, 1), (2, 2, 1) %s id = LAST_INSERT_ID(id), n = n + 1",
+			"t VALUES (3, 3, 1) %s id = IFNULL(VALUES(id), id)", "users SELECT 2, 1 %s n = 2, n = IF(n, n, LAST_INSERT_ID(n))",
 			"users VALUES (LAST_INSERT_ID(), 1) %s n = LAST_INSERT_ID(n + 1)", "t VALUES (3, 3, 1) %s owner = 4 * 1000000000000 * 1000000000000",
 		}
 		if s.flavor == sandbox.MySQL {
@@ -48,7 +49,8 @@ func TestUpsertsAsORMsWriteThem(t *testing.T) {
 			upserts = append(upserts, "t VALUES (3, 3, 1) %s owner = owner + 4 RETURNING *")
 		}
 		for _, upsert := range upserts {
-			w.alike("INSERT INTO "+fmt.Sprintf(upsert, "ON DUPLICATE KEY UPDATE"), "SELECT LAST_INSERT_ID()", "SELECT * FROM t", "SELECT * FROM tags", "SELECT * FROM users")
+			w.alike("INSERT INTO "+fmt.Sprintf(upsert, "ON DUPLICATE KEY UPDATE"), "SELECT LAST_INSERT_ID()",
+				"SELECT * FROM t", "SELECT * FROM tags", "SELECT * FROM users")
 		}
 		w.alikeWith("INSERT INTO t VALUES (?, ?, ?) ON DUPLICATE KEY UPDATE id = ?, owner = ?, n = ?", 9, 2, 4, 9, 2, 4)
 		w.alikeWith("INSERT INTO tags VALUES (?, ?) ON DUPLICATE KEY UPDATE name = ?, n = ?", "B", 4, "B", 4)
@@ -62,6 +64,10 @@ func TestUpsertsAsORMsWriteThem(t *testing.T) {
 		} {
 			c.fails(refused, sql, reason)
 		}
+		if s.flavor == sandbox.MariaDB {
+			c.exec("SET sql_mode = SIMULTANEOUS_ASSIGNMENT")
+			c.fails(refused, "INSERT INTO t VALUES (9, 2, 1) ON DUPLICATE KEY UPDATE owner = owner + 1")
+		}
 		w.alike("SELECT * FROM t", "SELECT * FROM tags")
 		g.expectPlaced()
 	})
@@ -73,10 +79,12 @@ func TestKeysThatOnlyAServerCanConvert(t *testing.T) {
 			texts: {key: k, algorithm: hash}
 			days: {key: day, algorithm: range, ranges: [{below: 2020-01-01, shard: s1}, {shard: s2}]}`).serve()
 		w := g.twin()
-		w.succeed("CREATE TABLE t (n INT NOT NULL DEFAULT 7, id INT, note VARCHAR(9) DEFAULT 'none')", "CREATE TABLE texts (k VARCHAR(12))", "CREATE TABLE days (day DATE NOT NULL)")
+		w.succeed("CREATE TABLE t (n INT NOT NULL DEFAULT 7, id INT, note VARCHAR(9) DEFAULT 'none')",
+			"CREATE TABLE texts (k VARCHAR(12))", "CREATE TABLE days (day DATE NOT NULL)")
 		for _, mode := range []string{"DEFAULT", "''"} {
 			w.succeed("SET @a = 0, @b = 0, sql_mode = " + mode)
-			for _, rows := range []string{"(1, '41abc', 'a'), (2, 2, DEFAULT)", "(1, 0x10, 'b')", "(DEFAULT, '', DEFAULT)", "(3, n + 1, 'c')", "(NULL, 1, 'd'), (1, 2, 'd')",
+			for _, rows := range []string{"(1, '41abc', 'a'), (2, 2, DEFAULT)", "(1, 0x10, 'b')", "(DEFAULT, '', DEFAULT)",
+				"(3, n + 1, 'c')", "(NULL, 1, 'd'), (1, 2, 'd')",
 				"(1, '2.5', 'e'), (1, 1e30, 'e')", "(@a := 5, @a + 1, 'f'), (@a := @a * 2, @a, 'f')", "(@b := 1, 1, 'g'), (@b := @b + 1, 2, 'g')"} {
 				w.alike("INSERT INTO t VALUES "+rows, "SELECT ROW_COUNT(), @a, @b", "SELECT * FROM t")
 			}
@@ -84,15 +92,18 @@ func TestKeysThatOnlyAServerCanConvert(t *testing.T) {
 				"INSERT INTO texts VALUES (CAST(0.1 AS FLOAT))", "INSERT INTO texts VALUES (1e0 / 3), (2e-5), (1.50)", "SELECT * FROM texts",
 				"INSERT INTO days VALUES ('0000-00-00'), ('2021-01-01')", "INSERT INTO days VALUES (0)", "INSERT INTO days VALUES ('never')",
 				"INSERT INTO days VALUES ('2021-02-30')", "UPDATE days SET day = '0000-00-00' WHERE day > '2020-01-01'")
-			for _, condition := range []string{"= '0000-00-00'", "< '1000-01-01'", "<= '0001-01-01'", "IS NULL", "= 0", "BETWEEN '0000-00-00' AND '2019-01-01'"} {
+			for _, condition := range []string{"= '0000-00-00'", "< '1000-01-01'", "<= '0001-01-01'", "IS NULL",
+				"= 0", "BETWEEN '0000-00-00' AND '2019-01-01'"} {
 				w.alike("SELECT * FROM days WHERE day " + condition)
 			}
 		}
+		w.alike("ALTER TABLE texts ADD e ENUM('a')", "INSERT INTO texts SELECT 'k', 'no member'", "SELECT k, e + 0 FROM texts", "ALTER TABLE texts DROP e")
 		w.alikeWith("INSERT INTO t VALUES (?, ?, ?)", 1, "5 apples", "h")
 		w.alikeWith("INSERT INTO texts VALUES (?)", 1.0/3)
 		w.alike("SELECT * FROM t", "SELECT * FROM texts")
 		if s.flavor == sandbox.MariaDB {
-			w.alike("INSERT INTO t SELECT n, id + 1, note FROM t WHERE id < 0 RETURNING id, n + 1", "INSERT INTO t VALUES (1, 0x11, 'i'), (1, 2, 'i') RETURNING *")
+			w.alike("INSERT INTO t SELECT n, id + 1, note FROM t WHERE id < 0 RETURNING id, n + 1",
+				"INSERT INTO t VALUES (1, 0x11, 'i'), (1, 2, 'i') RETURNING *")
 			w.alikeWith("INSERT INTO t SELECT 1, ?, 'j' RETURNING id", 3)
 		}
 		g.expectPlaced()

@@ -263,7 +263,9 @@ func (t *Batch) DivideUpTo(lastRow int, detours map[int]schema.Site) error {
 	for i := range t.Parts {
 		part := &t.Parts[i]
 		t.binding.appendAt(&part.Query, t.insert.Tail, part.Site)
-		t.appendKeyChecks(part)
+		if err := t.appendKeyCheck(part); err != nil {
+			return err
+		}
 		t.binding.appendAt(&part.Query, t.insert.Returns, part.Site)
 	}
 	return nil

@@ -61,6 +61,7 @@ const (
 	IgnoreSpace // a function's name may stand apart from its parenthesis
 	GBK         // the second byte of a character may look like a backslash or a backtick
 	UTF8        // names are in the catalog's character set
+	SimultaneousAssignment
 )
 
 // Dialect is all that decides how a text is split into tokens.
@@ -75,7 +76,7 @@ func ParseMode(sqlMode string) Mode {
 	bits := map[string]Mode{
 		"ANSI_QUOTES": ANSIQuotes, "NO_BACKSLASH_ESCAPES": NoBackslashEscapes, "PIPES_AS_CONCAT": PipesAsConcat,
 		"HIGH_NOT_PRECEDENCE": HighNotPrecedence, "NO_AUTO_VALUE_ON_ZERO": NoAutoValueOnZero, "ONLY_FULL_GROUP_BY": OnlyFullGroupBy,
-		"STRICT_TRANS_TABLES": Strict, "STRICT_ALL_TABLES": Strict, "IGNORE_SPACE": IgnoreSpace,
+		"STRICT_TRANS_TABLES": Strict, "STRICT_ALL_TABLES": Strict, "IGNORE_SPACE": IgnoreSpace, "SIMULTANEOUS_ASSIGNMENT": SimultaneousAssignment,
 	}
 	var mode Mode
 	for word := range strings.SplitSeq(sqlMode, ",") {

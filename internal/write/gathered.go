@@ -52,6 +52,7 @@ func insertGathered(j *job.Job, g *plan.Gather) error {
 	}
 	var batches [][]byte
 	var records, subqueries int
+	lastInsertID := j.Session.LastInsertID
 	isStrict := j.Session.Settings.Mode&sqltext.Strict != 0 && !g.Into.Ignores
 	err := gather.Do(j, g, func(r *gather.Run) error {
 		if _, err := r.Start(); err != nil {
@@ -85,6 +86,7 @@ func insertGathered(j *job.Job, g *plan.Gather) error {
 			return nil
 		})
 	})
+	j.Session.LastInsertID = lastInsertID // the copy has numbered its rows
 	if err != nil {
 		return err
 	}

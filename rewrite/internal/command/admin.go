@@ -38,7 +38,8 @@ func AdminForm(s *syntax.SQL) string {
 // Admin plans a statement of the proxy's own.
 func Admin(b *draft.Builder) (plan.Action, error) {
 	if !b.Session.User.Admin {
-		return nil, wire.Errorf(mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR, "Access denied; you need \"admin: true\" in the proxy's configuration for %s", b.Phrase(syntax.Span(0, min(2, len(b.Tokens)))))
+		return nil, wire.Errorf(mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR, "Access denied; you need \"admin: true\" in the proxy's configuration for %s",
+			b.Phrase(syntax.Span(0, min(2, len(b.Tokens)))))
 	}
 	b.Plan.Reusable = false
 	switch {

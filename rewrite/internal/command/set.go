@@ -91,7 +91,8 @@ func setByQuery(b *draft.Builder) *plan.Expand {
 		if !needsShards || b.At(item.From).Kind != sqltext.UserVariable || !b.Is(item.From+1, "=", ":=") || b.Find(value, ")", "SELECT") < value.To {
 			return nil
 		}
-		names, values = append(names, plan.Source(syntax.Span(item.From, item.From+1))), append(values, plan.Wrap("(", plan.Source(value), ") AS "+draft.HiddenName(i)))
+		names, values = append(names, plan.Source(syntax.Span(item.From, item.From+1))), append(values,
+			plan.Wrap("(", plan.Source(value), ") AS "+draft.HiddenName(i)))
 	}
 	if names == nil {
 		return nil
@@ -128,7 +129,8 @@ func setItem(b *draft.Builder, set *plan.Set, item sqltext.Span) (forServer bool
 	name := strings.ToLower(b.Name(i))
 	switch b.At(i).Kind {
 	case sqltext.SystemVariable:
-		if scope, name = b.Variable(i); scope == "" && slices.Contains(transactionVariables, name) && i+2 < item.To {
+		scope, name = b.Variable(i)
+		if scope == "" && slices.Contains(transactionVariables, name) && i+2 < item.To {
 			return false, setNext(b, set, name, syntax.Span(i+2, item.To))
 		}
 	case sqltext.UserVariable:

@@ -111,7 +111,8 @@ func showTable(b *draft.Builder, i int) (plan.Action, error) {
 		return nil, wire.Refuse("naming the database twice", "only one of the names would be checked", "name it once")
 	}
 	read := &plan.Direct{NoTables: true, HasDefiner: b.Is(1, "CREATE") && t.Definition != nil && t.Definition.Engine == ""}
-	if physical.NameOfPart(b, t, physical.FirstPartName); b.Plan.Database.Splits != nil {
+	physical.NameOfPart(b, t, physical.FirstPartName)
+	if b.Plan.Database.Splits != nil {
 		read.ShowsCreate, read.ShowsIndexes = b.Is(1, "CREATE"), t.Split != nil && b.Is(i-2, "INDEX", "INDEXES", "KEYS")
 	}
 	if read.ShowsIndexes && b.RefersTo(syntax.Span(rest, len(b.Tokens)), "Table") {

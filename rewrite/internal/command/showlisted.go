@@ -21,12 +21,13 @@ type listedShow struct {
 const programContext = " character_set_client collation_connection Database+Collation=DATABASE_COLLATION"
 
 var (
-	tableStatus = listedShow{"TABLES", "TABLE_SCHEMA", "Name", `Name=TABLE_NAME Engine Version Row_format Rows=TABLE_ROWS Avg_row_length Data_length Max_data_length
-		Index_length Data_free Auto_increment Create_time Update_time Check_time Collation=TABLE_COLLATION Checksum Create_options Comment=TABLE_COMMENT Max_index_length Temporary`}
-	triggerList = listedShow{"TRIGGERS", "TRIGGER_SCHEMA", "Table", `Trigger=TRIGGER_NAME Event=EVENT_MANIPULATION Table=EVENT_OBJECT_TABLE Statement=ACTION_STATEMENT
-		Timing=ACTION_TIMING Created sql_mode Definer` + programContext}
-	routineStatus = listedShow{"ROUTINES", "", "Name", `Db=ROUTINE_SCHEMA Name=ROUTINE_NAME Type=ROUTINE_TYPE Definer Modified=LAST_ALTERED Created Security_type
-		Comment=ROUTINE_COMMENT` + programContext}
+	tableStatus = listedShow{"TABLES", "TABLE_SCHEMA", "Name", `Name=TABLE_NAME Engine Version Row_format Rows=TABLE_ROWS Avg_row_length
+		Data_length Max_data_length Index_length Data_free Auto_increment Create_time Update_time Check_time
+		Collation=TABLE_COLLATION Checksum Create_options Comment=TABLE_COMMENT Max_index_length Temporary`}
+	triggerList = listedShow{"TRIGGERS", "TRIGGER_SCHEMA", "Table", `Trigger=TRIGGER_NAME Event=EVENT_MANIPULATION Table=EVENT_OBJECT_TABLE
+		Statement=ACTION_STATEMENT Timing=ACTION_TIMING Created sql_mode Definer` + programContext}
+	routineStatus = listedShow{"ROUTINES", "", "Name", `Db=ROUTINE_SCHEMA Name=ROUTINE_NAME Type=ROUTINE_TYPE Definer Modified=LAST_ALTERED
+		Created Security_type Comment=ROUTINE_COMMENT` + programContext}
 	eventList = listedShow{"EVENTS", "EVENT_SCHEMA", "Name", `Db=EVENT_SCHEMA Name=EVENT_NAME Definer Time+zone=TIME_ZONE Type=EVENT_TYPE Execute+at=EXECUTE_AT
 		Interval+value=INTERVAL_VALUE Interval+field=INTERVAL_FIELD Starts Ends Status Originator` + programContext}
 )
@@ -48,7 +49,8 @@ func showListed(b *draft.Builder, show listedShow, i int) (plan.Action, error) {
 	var columns []string
 	for item := range strings.FieldsSeq(show.columns) {
 		label, column, _ := strings.Cut(item, "=")
-		if column = cmp.Or(column, label); b.Catalog.Listings[strings.ToLower(show.view)].Definition.Column(column) != nil {
+		column = cmp.Or(column, label)
+		if b.Catalog.Listings[strings.ToLower(show.view)].Definition.Column(column) != nil {
 			columns = append(columns, sqltext.QuoteName(column)+" AS "+sqltext.QuoteName(strings.ReplaceAll(label, "+", " ")))
 		}
 	}
@@ -83,7 +85,8 @@ func showCreateDatabase(b *draft.Builder) (plan.Action, error) {
 	if i > 3 {
 		condition = "/*!32312 IF NOT EXISTS*/ "
 	}
-	b.Plan.Direct = plan.SQL("SELECT %s AS `Database`, CONCAT(%s, @@character_set_database, ' COLLATE ', @@collation_database, ' */') AS `Create Database` LIMIT 1",
+	b.Plan.Direct = plan.SQL("SELECT %s AS `Database`, "+
+		"CONCAT(%s, @@character_set_database, ' COLLATE ', @@collation_database, ' */') AS `Create Database` LIMIT 1",
 		sqltext.QuoteText(d.Name), sqltext.QuoteText("CREATE DATABASE "+condition+sqltext.QuoteName(d.Name)+" /*!40100 DEFAULT CHARACTER SET "))
 	return onAnyShard(), nil
 }

@@ -27,7 +27,8 @@ func TransactionControl(b *draft.Builder) (plan.Action, error) {
 	case b.Is(0, "COMMIT", "ROLLBACK"):
 		end := &plan.End{Commit: b.Is(0, "COMMIT"), Chain: b.HasPhrase(i, "AND", "CHAIN")}
 		i = b.Skip(max(b.Skip(i, "AND", "CHAIN"), b.Skip(i, "AND", "NO", "CHAIN")), "NO", "RELEASE")
-		if end.Release = b.Is(i, "RELEASE") && !end.Chain; end.Release {
+		end.Release = b.Is(i, "RELEASE") && !end.Chain
+		if end.Release {
 			i++
 		}
 		if i < len(b.Tokens) {

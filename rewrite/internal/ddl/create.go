@@ -94,7 +94,8 @@ func planReplace(b *draft.Builder, define *plan.Define, rest sqltext.Span) error
 	}
 	for i := range sources {
 		if strings.EqualFold(b.Name(b.EndOfName(i)-1), define.Name) {
-			return wire.Errorf(mysql.ER_UPDATE_TABLE_USED, "Table '%s' is specified twice, both as a target for 'CREATE' and as a separate source for data", define.Name)
+			return wire.Errorf(mysql.ER_UPDATE_TABLE_USED, "Table '%s' is specified twice, both as a target for 'CREATE' and as a separate source for data",
+				define.Name)
 		}
 	}
 	return nil
@@ -146,7 +147,8 @@ func createSelect(b *draft.Builder, define *plan.Define, name draft.TableName, r
 			define.Model = schema.Only(schema.Home)
 		}
 		if name.Temporary && name.Definition == nil && strings.EqualFold(b.Name(i), name.Spelled) {
-			return nil, wire.Refuse("a temporary table that is filled from the table which it hides", "it is made before its query runs", "give it another name")
+			return nil, wire.Refuse("a temporary table that is filled from the table which it hides",
+				"it is made before its query runs", "give it another name")
 		}
 	}
 	verb, options := "INSERT", syntax.Span(rest.From, query.From)

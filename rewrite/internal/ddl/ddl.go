@@ -139,7 +139,8 @@ func dropTables(b *draft.Builder, at int) (plan.Action, error) {
 			return nil, err
 		}
 		drop.Tables, drop.Names = append(drop.Tables, name.Table), append(drop.Names, name.Spelled)
-		if i = name.To + 1; b.Is(name.To, ",") {
+		i = name.To + 1
+		if b.Is(name.To, ",") {
 			continue
 		}
 		if name.To == len(b.Tokens) || i == len(b.Tokens) && b.Is(name.To, "RESTRICT", "CASCADE") {
@@ -170,7 +171,8 @@ func planView(b *draft.Builder, at int) (plan.Action, error) {
 func onOneShard(b *draft.Builder, i int, separators ...string) (plan.Action, error) {
 	define, name, err := startDefine(b, plan.Alter, i)
 	for err == nil {
-		if err = checkStaysPut(define.Table, name); !b.Is(name.To, separators...) {
+		err = checkStaysPut(define.Table, name)
+		if !b.Is(name.To, separators...) {
 			break
 		}
 		if err == nil {

@@ -111,7 +111,8 @@ func removals(clauses, parts []sqltext.Span) (edits []syntax.Edit) {
 			continue
 		}
 		part := parts[0]
-		switch parts = parts[1:]; {
+		parts = parts[1:]
+		switch {
 		case part != clause:
 			kept = true
 		case kept:

@@ -36,7 +36,8 @@ func judgeClauses(s *syntax.SQL, define *plan.Define, clauses []sqltext.Span) {
 			define.Constraints = append(define.Constraints, s.Name(i+1))
 		}
 	}
-	define.Renames = s.Mentions(all, "RENAME") || slices.ContainsFunc(define.Redefined, func(r plan.Redefinition) bool { return !strings.EqualFold(r.Old, r.New) })
+	isRenamed := func(r plan.Redefinition) bool { return !strings.EqualFold(r.Old, r.New) }
+	define.Renames = s.Mentions(all, "RENAME") || slices.ContainsFunc(define.Redefined, isRenamed)
 	addsOne := func(clause sqltext.Span) bool { return addsIndex(s, clause) }
 	computes := s.Mentions(all, "AS") && (slices.ContainsFunc(clauses, addsOne) || define.Redefined != nil)
 	define.JudgesRows = define.JudgesRows || computes

@@ -35,7 +35,8 @@ func Maintain(b *draft.Builder) (plan.Action, error) {
 	}
 	for _, name := range names {
 		action.Tables = append(action.Tables, name.Table)
-		action.SQL = append(action.SQL, plan.Join(plan.Source(syntax.Span(0, first)), plan.Wrap(" ", physical.StoredName(name.Table, name.Spelled), " "), plan.Source(options)))
+		action.SQL = append(action.SQL, plan.Join(plan.Source(syntax.Span(0, first)),
+			plan.Wrap(" ", physical.StoredName(name.Table, name.Spelled), " "), plan.Source(options)))
 	}
 	return action, nil
 }

@@ -91,7 +91,8 @@ func Watch(target *plan.Target, t *schema.Table) {
 // Some ORMs assign every column, the id too.
 func demandedOf(sql *syntax.SQL, column *schema.Column, s *resolve.Block) sqltext.Span {
 	where := sql.Clause("WHERE")
-	if where.From++; len(s.Sources) > 1 || sql.Find(where, "OR", "XOR", "||", "BETWEEN", "CASE", ":=") < where.To {
+	where.From++
+	if len(s.Sources) > 1 || sql.Find(where, "OR", "XOR", "||", "BETWEEN", "CASE", ":=") < where.To {
 		return sqltext.Span{}
 	}
 	for from := where.From; from < where.To; {

@@ -40,7 +40,8 @@ func ReadInsert(b *draft.Builder) (*InsertText, error) {
 	if err != nil {
 		return nil, err
 	}
-	if i = target.To; b.Is(i, "PARTITION") {
+	i = target.To
+	if b.Is(i, "PARTITION") {
 		i = b.After(i + 1)
 	}
 	if err := access.Changes(b, b.Plan.Database, target.Table); err != nil {

@@ -51,7 +51,8 @@ func Load(b *draft.Builder) (plan.Action, error) {
 		return b.Unsupported("LOAD statements of this form"), nil
 	}
 	load := &plan.Load{File: r.text(), Replace: r.takes("REPLACE")}
-	if r.takes("IGNORE"); !r.takes("INTO", "TABLE") {
+	r.takes("IGNORE")
+	if !r.takes("INTO", "TABLE") {
 		return nil, b.SyntaxError(r.i)
 	}
 	target, err := b.TableAt(r.i)
@@ -61,14 +62,16 @@ func Load(b *draft.Builder) (plan.Action, error) {
 	if target.Definition == nil {
 		return nil, draft.MissingTable(b.Plan.Database, target.Spelled)
 	}
-	if r.i = target.To; r.takes("PARTITION") {
+	r.i = target.To
+	if r.takes("PARTITION") {
 		r.i = b.After(r.i)
 	}
 	verb := "INSERT IGNORE"
 	if load.Replace {
 		verb = "REPLACE"
 	}
-	load.Head = plan.Wrap(verb+" INTO "+sqltext.QuoteName(b.Plan.Database.Name)+"."+sqltext.QuoteName(target.Spelled)+" ", plan.Source(syntax.Span(target.To, r.i)), "")
+	load.Head = plan.Wrap(verb+" INTO "+sqltext.QuoteName(b.Plan.Database.Name)+"."+sqltext.QuoteName(target.Spelled)+" ",
+		plan.Source(syntax.Span(target.To, r.i)), "")
 	if r.takes("CHARACTER", "SET") || r.takes("CHARSET") {
 		load.Charset, r.i = strings.ToLower(b.Name(r.i)), r.i+1
 	}
@@ -78,7 +81,8 @@ func Load(b *draft.Builder) (plan.Action, error) {
 
 func (r *loadReader) format(load *plan.Load) {
 	f := &load.Format
-	if *f = (plan.LoadFormat{FieldEnd: "\t", LineEnd: "\n"}); r.Dialect.Mode&sqltext.NoBackslashEscapes == 0 {
+	*f = (plan.LoadFormat{FieldEnd: "\t", LineEnd: "\n"})
+	if r.Dialect.Mode&sqltext.NoBackslashEscapes == 0 {
 		f.Escape = `\`
 	}
 	options := func(values map[string]*string) {

@@ -40,8 +40,10 @@ func readSimpleView(d *schema.Database, view *schema.Table, dialect sqltext.Dial
 	items := s.Split(syntax.Span(1, from))
 	v := &simpleView{base: d.Table(s.Name(from + 1))}
 	isOneTable := s.IsName(from+1) && where-from <= 3 && v.base.Definition != nil && !s.HasSubquery(syntax.Span(1, len(s.Tokens)))
-	isReadable := (sqltext.IsASCII(s.Text) || dialect.Mode&sqltext.UTF8 != 0) && (dialect.Mode&sqltext.NoBackslashEscapes == 0 || !slices.Contains(s.Text, '\\'))
-	if !s.Is(0, "SELECT") || !isOneTable || !isReadable || len(items) != len(view.Definition.Columns) || s.Find(s.All(), "ORDER") < len(s.Tokens) {
+	isReadable := (sqltext.IsASCII(s.Text) || dialect.Mode&sqltext.UTF8 != 0) &&
+		(dialect.Mode&sqltext.NoBackslashEscapes == 0 || !slices.Contains(s.Text, '\\'))
+	if !s.Is(0, "SELECT") || !isOneTable || !isReadable || len(items) != len(view.Definition.Columns) ||
+		s.Find(s.All(), "GROUP", "HAVING", "ORDER", "LIMIT") < len(s.Tokens) {
 		return nil
 	}
 	for i, item := range items {

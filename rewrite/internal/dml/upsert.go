@@ -20,6 +20,7 @@ const (
 	constant        // a literal or a parameter
 	oldRow          // the same column of that
 	newRow
+	eitherRow // one of those two, by IF, IFNULL or COALESCE
 )
 
 // planUpsert notes what ON DUPLICATE KEY UPDATE does to the keys and the id. The old row's values and the new row's are
@@ -63,7 +64,7 @@ func noteUpdate(insert *plan.Insert, column *schema.Column, value sqltext.Span, 
 		if from != newRow {
 			insert.NewKeys = append(insert.NewKeys, plan.Assignment{Table: level, Value: value})
 		}
-		if from != computed { // ORMs repeat the new row's value
+		if from == newRow || from == constant { // ORMs repeat the new row's value
 			insert.Rekeyed = append(insert.Rekeyed, level)
 		}
 	}
@@ -75,6 +76,14 @@ func originOf(s *syntax.SQL, value sqltext.Span, column string, text *InsertText
 	value = unwrap(s, value)
 	if isConstant(s, value) {
 		return constant
+	}
+	if choices := choicesOf(s, value); choices != nil {
+		for _, choice := range choices {
+			if from := originOf(s, choice, column, text, columns); from == computed || from == constant {
+				return computed
+			}
+		}
+		return eitherRow
 	}
 	isInserted := s.Is(value.From, "VALUES", "VALUE") && s.Is(value.From+1, "(") && s.After(value.From+1) == value.To
 	if isInserted {
@@ -99,6 +108,18 @@ func originOf(s *syntax.SQL, value sqltext.Span, column string, text *InsertText
 		return computed
 	}
 	return oldRow
+}
+
+// choicesOf returns the values that a call of IF, IFNULL or COALESCE chooses from, or nil for any other expression.
+func choicesOf(s *syntax.SQL, value sqltext.Span) []sqltext.Span {
+	if !s.Is(value.From, "IF", "IFNULL", "COALESCE") || !s.Is(value.From+1, "(") || s.After(value.From+1) != value.To {
+		return nil
+	}
+	arguments := s.Split(s.Inside(value.From + 1))
+	if s.Is(value.From, "IF") && arguments != nil {
+		return arguments[1:]
+	}
+	return arguments
 }
 
 // unwrap takes parentheses and LAST_INSERT_ID(...) off a value.

@@ -191,7 +191,8 @@ func (w *viewWrite) checkDefaults(shown []string) error {
 	for _, c := range w.base.Definition.Columns {
 		hasValue := c.Nullable || c.Default != "" || c.AutoIncrement || c.Generated || c.Type == "enum" || slices.Contains(shown, c.Name)
 		if !hasValue && !isLenient {
-			return wire.Errorf(mysql.ER_NO_DEFAULT_FOR_VIEW_FIELD, "Field of view '%s.%s' underlying table doesn't have a default value", w.Plan.Database.Name, w.alias)
+			return wire.Errorf(mysql.ER_NO_DEFAULT_FOR_VIEW_FIELD, "Field of view '%s.%s' underlying table doesn't have a default value",
+				w.Plan.Database.Name, w.alias)
 		}
 	}
 	return nil

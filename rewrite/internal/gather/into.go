@@ -27,6 +27,10 @@ func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete 
 	if t.Definition == nil {
 		return nil, draft.MissingTable(d, text.Target.Spelled)
 	}
+	if g.SetsInsertID > 0 && g.SetsInsertID < tail.From {
+		return nil, wire.Refuse("LAST_INSERT_ID(expr) in the rows of this INSERT", "they are computed in a copy, which has ids of its own",
+			"call it in a statement of its own")
+	}
 	g.Plan.ReadsClock = true
 	if t.Whole() {
 		g.Route.Pinned.Unite(&t.Holders)

@@ -68,7 +68,9 @@ func (p *body) read(i int) int {
 			p.assigned[p.variableAt(n)] = true
 		}
 	case p.Is(i, "CALL"):
-		p.addCall(syntax.Span(i+1, p.EndOfName(i+1)))
+		p.addCall("PROCEDURE", p.EndOfName(i+1))
+	case p.IsName(i) && p.Is(i+1, "("): // on MariaDB, a function can have OUT parameters too
+		p.addCall("FUNCTION", i+1)
 	}
 	return i + 1
 }
@@ -98,9 +100,30 @@ func (p *body) addStatement(statement sqltext.Span) {
 		}
 		namesSharded = namesSharded || p.IsName(i) && p.database.Table(p.Name(i)).Sharded()
 	}
-	if namesSharded {
-		p.statements = append(p.statements, statement)
+	if !namesSharded {
+		return
 	}
+	p.statements = append(p.statements, statement)
+	for _, query := range p.queriesOf(statement) {
+		p.addStatement(query)
+	}
+}
+
+// queriesOf returns the query and the subqueries of an INSERT, without their parentheses. They are judged apart from it.
+func (p *body) queriesOf(insert sqltext.Span) (queries []sqltext.Span) {
+	if !p.Is(insert.From, "INSERT", "REPLACE") {
+		return nil
+	}
+	for i := insert.From; i < insert.To; i++ {
+		if p.Is(i, "SELECT") {
+			end := p.Find(syntax.Span(i, insert.To), ")", "DUPLICATE", "RETURNING")
+			if p.Is(end, "DUPLICATE") {
+				end--
+			}
+			queries, i = append(queries, syntax.Span(i, end)), end
+		}
+	}
+	return queries
 }
 
 // into returns the INTO clause of a query, if that starts at token i.
@@ -112,15 +135,15 @@ func (p *body) into(statement sqltext.Span, i int) sqltext.Span {
 	return syntax.Span(i, end)
 }
 
-// addCall notes a call, which may change the variables that it passes for anything but IN parameters.
-func (p *body) addCall(name sqltext.Span) {
-	c := call{name: schema.ProgramName{Kind: "PROCEDURE", Name: strings.ToLower(p.Name(name.To - 1))}}
+// addCall notes a call whose arguments start at token open. It may change the variables that it passes for anything but IN parameters.
+func (p *body) addCall(kind string, open int) {
+	c := call{name: schema.ProgramName{Kind: kind, Name: strings.ToLower(p.Name(open - 1))}}
 	callee, err := readStored(p.Builder, p.database, c.name)
 	if err != nil { // it does not exist yet, or the walk refuses it
 		return
 	}
 	parameters := readHead(callee.SQL).parameters
-	for n, argument := range p.Split(p.Inside(name.To)) {
+	for n, argument := range p.Split(p.Inside(open)) {
 		for p.Is(argument.From, "(") && p.After(argument.From) == argument.To {
 			argument = p.Inside(argument.From)
 		}
@@ -131,60 +154,7 @@ func (p *body) addCall(name sqltext.Span) {
 		c.arguments = append(c.arguments, variable)
 		p.assigned[variable] = p.assigned[variable] || n < len(parameters) && !parameters[n].isInput
 	}
-	p.calls = append(p.calls, c)
-}
-
-// A boundStatement is one of a program's, with a marker in the place of each variable.
-type boundStatement struct {
-	*sqltext.Statement
-	variables []string // by marker
-}
-
-// bind returns a statement as a client could send it.
-func (p *body) bind(statement sqltext.Span) (*boundStatement, error) {
-	bound := &boundStatement{Statement: &sqltext.Statement{}}
-	var text []byte
-	columns, done := p.assignedColumns(statement), p.At(statement.From).Start
-	for i := statement.From; i < statement.To; i++ {
-		replaced, with := p.into(statement, i), " "
-		if replaced.Empty() && !columns[i] && p.isVariable(i) {
-			replaced, with = syntax.Span(i, max(i+1, p.EndOfName(i))), " ? "
-			bound.variables = append(bound.variables, p.variableAt(i))
-		}
-		if !replaced.Empty() {
-			text = append(append(text, p.Text[done:p.At(i).Start]...), with...)
-			done, i = p.At(replaced.To-1).End, replaced.To-1
-		}
+	if kind == "PROCEDURE" {
+		p.calls = append(p.calls, c)
 	}
-	return bound, bound.Read(append(text, p.Text[done:p.At(statement.To-1).End]...), p.Dialect)
-}
-
-// isVariable reports whether a server would take the name at token i for a variable. It does so even if a column has that name.
-func (p *body) isVariable(i int) bool {
-	if p.At(i).Kind == sqltext.Marker || p.kind == "TRIGGER" && isRowField(p.SQL, i) {
-		return true
-	}
-	isOther := p.Is(i+1, "(") || p.Is(i-1, "AS", "FROM", "JOIN", "INTO") || p.HasPhrase(i-2, "VALUES", "(") && p.Is(i-3, "=", "+", "-", ",", "(")
-	return p.variables[p.variableAt(i)] > 0 && !isOther
-}
-
-// assignedColumns returns the tokens at which a write names the columns that it gives values.
-func (p *body) assignedColumns(statement sqltext.Span) map[int]bool {
-	columns := map[int]bool{}
-	note := func(list sqltext.Span) {
-		for _, item := range p.Split(list) {
-			columns[item.From] = true
-		}
-	}
-	rows := p.Find(statement, "VALUES", "VALUE", "SET", "SELECT")
-	if open := p.Find(syntax.Span(statement.From, rows), "("); p.Is(statement.From, "INSERT", "REPLACE") && open < rows {
-		note(p.Inside(open))
-	}
-	for i := statement.From; i < statement.To; i = p.After(i) {
-		if p.Is(i, "SET") || p.HasPhrase(i-1, "KEY", "UPDATE") {
-			rest := syntax.Span(i+1, statement.To)
-			note(syntax.Span(rest.From, p.Find(rest, "WHERE", "ORDER", "LIMIT", "ON", "RETURNING")))
-		}
-	}
-	return columns
 }

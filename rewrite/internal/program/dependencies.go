@@ -16,8 +16,9 @@ import (
 )
 
 // foreignVerbs start the statements whose effects the proxy could not follow from inside a program.
-var foreignVerbs = strings.Fields(`ALTER ANALYZE BACKUP BINLOG CACHE CHANGE CHECK CHECKSUM CLONE CREATE DEALLOCATE DESC DESCRIBE DROP EXECUTE EXPLAIN FLUSH GRANT HANDLER
-	IMPORT INSTALL KILL LOAD LOCK OPTIMIZE PREPARE PURGE RENAME REPAIR RESET RESTART REVOKE SHOW SHUTDOWN START STOP TRUNCATE UNINSTALL UNLOCK USE XA`)
+var foreignVerbs = strings.Fields(`ALTER ANALYZE BACKUP BINLOG CACHE CHANGE CHECK CHECKSUM CLONE CREATE DEALLOCATE DESC DESCRIBE
+	DROP EXECUTE EXPLAIN FLUSH GRANT HANDLER IMPORT INSTALL KILL LOAD LOCK OPTIMIZE PREPARE PURGE RENAME REPAIR RESET RESTART REVOKE
+	SHOW SHUTDOWN START STOP TRUNCATE UNINSTALL UNLOCK USE XA`)
 
 // AddStored adds a program of the catalog, if that has it.
 func AddStored(b *draft.Builder, f *draft.Dependencies, kind, name string) error {
@@ -39,7 +40,8 @@ func readStored(b *draft.Builder, d *schema.Database, name schema.ProgramName) (
 	program, dialect := d.Programs[name], b.Dialect
 	dialect.Mode = program.Mode
 	if s.Read([]byte(program.Text), dialect) != nil || s.Program() == 0 {
-		return nil, wire.Refuse("the "+strings.ToLower(name.Kind)+" "+name.Name, "the backend's account cannot read its text", "create it anew through the proxy")
+		return nil, wire.Refuse("the "+strings.ToLower(name.Kind)+" "+name.Name, "the backend's account cannot read its text",
+			"create it anew through the proxy")
 	}
 	return b.For(&s), nil
 }
@@ -206,7 +208,8 @@ func (w *programWalk) mention(i int) error {
 	}
 	isWritten := w.isWritten(i)
 	w.ReadsClock = w.ReadsClock || isWritten && t.Definition.ReadsClock()
-	switch w.Tables = append(w.Tables, t); {
+	w.Tables = append(w.Tables, t)
+	switch {
 	case t.Split != nil:
 		return w.refuse(t.Name() + " is split into several physical tables")
 	case t.Rule.Global && isWritten:

@@ -189,7 +189,7 @@ func (p *body) planAlone(s *sqltext.Statement) (*plan.Plan, error) {
 // isAmong reports whether a value is the marker of one of some variables.
 func (s *boundStatement) isAmong(value sqltext.Cell, variables []string) bool {
 	i := slices.Index(s.Markers, value.Start)
-	return value.Tokens == 1 && i >= 0 && slices.Contains(variables, s.variables[i])
+	return value.Tokens == 1 && i >= 0 && (s.variables[i] == sourceKey || slices.Contains(variables, s.variables[i]))
 }
 
 func (s *boundStatement) assignsOnly(assignments []plan.Assignment, keys []string) bool {
