@@ -46,7 +46,7 @@ func (s *scatter) enterAndRun(sites []schema.Site, use xa.Use) error {
 		}
 		s.streams = append(s.streams, next)
 	}
-	conns, s.rounds, s.HasFound = slices.Compact(conns), plan.Rounds(s.Sites), s.Plan.Leaves != nil
+	conns, s.rounds, s.HasFound = slices.Compact(conns), plan.Rounds(s.Sites), s.Plan.Effects != nil
 	before := rowsRead(conns)
 	err = s.run()
 	s.MergedRows = rowsRead(conns) - before

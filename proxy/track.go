@@ -61,7 +61,7 @@ func (c *client) leavesState() bool {
 	case *plan.Set, *plan.Prepare:
 		return true
 	case *plan.Choose, *plan.Mutate:
-		return j.Plan.Leaves != nil && j.Plan.Leaves.Variables != nil
+		return j.Plan.Effects != nil && j.Plan.Effects.Variables != nil
 	}
 	return len(j.Changes) > 0 || j.Statement.Is(1, "TEMPORARY") || j.Statement.Is(0, "SET")
 }

@@ -50,7 +50,7 @@ func parsedQuery(b *draft.Builder) (plan.Action, error) {
 
 // byTokens plans a query that the parser rejects. It runs if one shard certainly answers it.
 func byTokens(b *draft.Builder, within sqltext.Span) (plan.Action, error) {
-	b.Plan.Substitutions, b.Plan.Guards, b.Plan.Leaves = nil, nil, nil
+	b.Plan.Substitutions, b.Plan.Guards, b.Plan.Effects = nil, nil, nil
 	verb := 0
 	if b.Is(0, "WITH") {
 		verb = b.Find(within, "SELECT", "UPDATE", "DELETE")

@@ -65,7 +65,7 @@ func (d *Description) fillFromTree(e *Engine) (err error) {
 	if err != nil {
 		return e.unlessUneven(err)
 	}
-	if len(d.Params) != len(j.Statement.Markers) && j.Plan.Leaves == nil { // the name of a lock is repeated
+	if len(d.Params) != len(j.Statement.Markers) && j.Plan.Effects == nil { // the name of a lock is repeated
 		return wire.Refuse("this statement", "the proxy and the server count its parameters differently", "put spaces around each ?")
 	}
 	return nil

@@ -19,7 +19,7 @@ func (s *scope) mayBeStale(err error) bool {
 	}
 	usesColumns := s.job.ShardCount > 1 || p.Splits != nil || p.Width != 0
 	ofColumns := code == mysql.ER_TABLE_DEF_CHANGED || code == mysql.ER_BAD_FIELD_ERROR || code == mysql.ER_WRONG_NUMBER_OF_COLUMNS_IN_SELECT
-	return p.IsTree() && p.Leaves == nil && usesColumns && ofColumns
+	return p.IsTree() && p.Effects == nil && usesColumns && ofColumns
 }
 
 // afterStaleness reads the catalog again, and reports whether that has told anything new.

@@ -23,7 +23,7 @@ func (e *Engine) execute() (err error) {
 			return err
 		}
 	}
-	if j.Plan.Leaves != nil && j.Plan.Leaves.NamedLocks {
+	if j.Plan.Effects != nil && j.Plan.Effects.NamedLocks {
 		err = e.commands.WithNamedLocks(e.dispatch)
 	} else {
 		err = e.dispatch()

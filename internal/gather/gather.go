@@ -80,7 +80,7 @@ func Do(j *job.Job, g *plan.Gather, work func(*Run) error) error {
 	err := r.fill()
 	if err == nil {
 		err = r.blameLoading(work(r))
-		if err != nil && r.Plan.Leaves != nil { // it may have left some
+		if err != nil && r.Plan.Effects != nil { // it may have left some
 			r.bench.Close()
 		}
 	}

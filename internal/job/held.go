@@ -44,7 +44,7 @@ func (j *Job) PinHome() (*backend.Conn, error) {
 
 // TrackLocks follows a statement that has used named locks on the pinned connection, and finds out which the session still has.
 func (j *Job) TrackLocks(conn *backend.Conn) error {
-	h, leaves := &j.Held, j.Plan.Leaves
+	h, leaves := &j.Held, j.Plan.Effects
 	if conn.Lost() || j.ShardCount == 0 { // it has failed, and taken none
 		return nil
 	}

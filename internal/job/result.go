@@ -23,7 +23,7 @@ type Sink interface {
 
 // Relay runs a query on one shard, and passes any rows to the sink without decoding them.
 func (j *Job) Relay(conn *backend.Conn, q wire.Query) error {
-	if j.Plan.Leaves == nil {
+	if j.Plan.Effects == nil {
 		return j.relay(conn, q)
 	}
 	if err := j.Prime(conn); err != nil {

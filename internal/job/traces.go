@@ -13,7 +13,7 @@ import (
 
 // Prime precedes the client's SQL on a connection, if its plan leaves traces.
 func (j *Job) Prime(conn *backend.Conn) error {
-	if j.Plan.Leaves == nil || !j.Plan.Leaves.InsertID {
+	if j.Plan.Effects == nil || !j.Plan.Effects.InsertID {
 		return nil
 	}
 	conn.HasInsertID = true
@@ -22,7 +22,7 @@ func (j *Job) Prime(conn *backend.Conn) error {
 
 // Absorb gives the session the traces that the client's SQL has left, also if that has failed. It returns the failure.
 func (j *Job) Absorb(conn *backend.Conn, failure error) error {
-	traces := j.Plan.Leaves
+	traces := j.Plan.Effects
 	if traces == nil || conn.Lost() {
 		return failure
 	}

@@ -118,8 +118,8 @@ type Into struct {
 var ErrIgnore = wire.Refuse("IGNORE in this UPDATE or DELETE", "which rows it skips would depend on the shards' order, or differ between copies", "leave it out")
 
 // ErrUpsertSource is for an Into whose Tail needs more than the row.
-var ErrUpsertSource = wire.Refuse("ON DUPLICATE KEY UPDATE with a subquery or the query's own columns, over several shards",
-	"it runs on each row's shard, where those are not", "use VALUES(column)")
+var ErrUpsertSource = wire.Refuse("ON DUPLICATE KEY UPDATE with a subquery or with this column of the query, over several shards",
+	"it runs on each row's shard, where those are not", "select the value into a column, and use VALUES(column)")
 
 // ShardsOf returns the shards that hold a fragment's rows, and at least one. ShardsFor must have been called with the Gather's route.
 // For a global table that is the home shard, whose copy is the one to lock.

@@ -21,17 +21,17 @@ type Plan struct {
 	Splits        []*schema.Table // that it names, and whose physical names its results must not show
 	ReadsClock    bool            // all shards must see one NOW()
 
-	Leaves *Traces      // nil for most
-	Offset sqltext.Span // of a query's LIMIT, which FOUND_ROWS() counts in
-	Awaits []LockedName // the tables that it needs, but for those that the session has locked
-	Width  int          // the columns of a query that has a *, if the catalog tells, and otherwise 0
+	Effects *SessionEffects // nil for most
+	Offset  sqltext.Span    // of a query's LIMIT, which FOUND_ROWS() counts in
+	Awaits  []LockedName    // the tables that it needs, but for those that the session has locked
+	Width   int             // the columns of a query that has a *, if the catalog tells, and otherwise 0
 
 	Guards   []Guard
 	Reusable bool
 }
 
-// Traces is what a statement leaves on its one connection, for the session to take over.
-type Traces struct {
+// SessionEffects is what a statement leaves on its one connection, for the session to take over.
+type SessionEffects struct {
 	Variables []string // of the user
 	InsertID  bool     // by LAST_INSERT_ID(expr), or in a procedure
 	FoundRows bool     // by SQL_CALC_FOUND_ROWS

@@ -134,7 +134,7 @@ func (in *insertion) withoutClaims() error {
 }
 
 // dependsOnOrder reports whether the rows are for several sites, and each may read what the one before has left in the session.
-func (in *insertion) dependsOnOrder() bool { return in.Plan.Leaves != nil && len(in.Batch.Parts) > 1 }
+func (in *insertion) dependsOnOrder() bool { return in.Plan.Effects != nil && len(in.Batch.Parts) > 1 }
 
 // rowByRow is withoutClaims for such rows.
 func (in *insertion) rowByRow() error {
@@ -174,7 +174,7 @@ func (in *insertion) mutation() mutation {
 }
 
 func (in *insertion) run(m mutation) error {
-	if len(m.sites) > 1 && in.Plan.Leaves != nil {
+	if len(m.sites) > 1 && in.Plan.Effects != nil {
 		return wire.Refuse("LAST_INSERT_ID(expr) or assignments for rows of several shards", "they are not written in the statement's order", "insert the rows one by one")
 	}
 	in.undoable = m.isUndoable()

@@ -76,7 +76,7 @@ func (in *insertion) sendPart(conn *backend.Conn, part *plan.Part, r *insertRepl
 	if err == nil {
 		r.Ending, err = job.ReadEnding(conn)
 	}
-	if in.Plan.Leaves == nil {
+	if in.Plan.Effects == nil {
 		return err
 	}
 	before := in.Session.LastInsertID

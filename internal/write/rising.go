@@ -16,7 +16,7 @@ import (
 // If it had passed one of the ids after all, the write is undone and starts again, in the usual order.
 
 // mayBeHasty reports whether a row that has a rival would be stored, and so be found out by the look after the write.
-func (in *insertion) mayBeHasty() bool { return in.Races == 0 && !in.Upsert && in.Plan.Leaves == nil }
+func (in *insertion) mayBeHasty() bool { return in.Races == 0 && !in.Upsert && in.Plan.Effects == nil }
 
 func (in *insertion) givesOnlyAbove(id uint64) bool {
 	floor := in.Table.Definition.AutoIncrement().ID(schema.Constant{Magnitude: id})

@@ -109,7 +109,8 @@ func checkOwnReadLocks(b *draft.Builder, d *schema.Database, written *schema.Tab
 	}
 	for _, t := range opened {
 		if mayWrite, locked := b.Catalog.Own.Locked[d.NameOf(t)]; locked && !mayWrite {
-			return wire.Refuse("this write while "+t.Name()+" is locked for reading", "it would wait for the session's own lock", "lock that table for writing too")
+			return wire.Refuse("this write while "+t.Name()+" is locked for reading",
+				"it would wait for the session's own lock", "lock that table for writing too")
 		}
 	}
 	return nil

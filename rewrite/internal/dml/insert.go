@@ -120,7 +120,7 @@ func checkIDUnread(s *syntax.SQL, text *InsertText) error {
 
 // checkKeysComeFirst is for a statement that changes the session. Its keys are computed before all else, so they must not depend on that change.
 func checkKeysComeFirst(b *draft.Builder, insert *plan.Insert, text *InsertText) error {
-	if b.Plan.Leaves == nil {
+	if b.Plan.Effects == nil {
 		return nil
 	}
 	rows, values := text.unfoldedRows(b.SQL), syntax.Span(text.Body, text.Tail.From)

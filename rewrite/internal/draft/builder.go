@@ -93,6 +93,6 @@ func (b *Builder) Unsupported(construct string) plan.Action {
 
 // Unparsed drops what has been planned, and returns the action that refuses the statement.
 func (b *Builder) Unparsed(refusal error) plan.Action {
-	b.Plan.Reusable, b.Plan.Direct, b.Plan.Substitutions, b.Plan.Leaves, b.Functions = false, nil, nil, nil, nil
+	b.Plan.Reusable, b.Plan.Direct, b.Plan.Substitutions, b.Plan.Effects, b.Functions = false, nil, nil, nil, nil
 	return &plan.Unparsed{Refusal: Final(refusal)}
 }

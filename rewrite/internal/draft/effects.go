@@ -42,17 +42,18 @@ var SessionPieces = map[string]plan.PieceKind{
 // A statement that sets variables, takes named locks or calls stored functions must have one connection do all of that.
 
 // Effects returns the plan's session effects, and so notes that it has some.
-func (b *Builder) Effects() *plan.Traces {
-	if b.Plan.Leaves == nil {
-		b.Plan.Leaves = &plan.Traces{}
+func (b *Builder) Effects() *plan.SessionEffects {
+	if b.Plan.Effects == nil {
+		b.Plan.Effects = &plan.SessionEffects{}
 	}
-	return b.Plan.Leaves
+	return b.Plan.Effects
 }
 
 // UserVariable returns the name under which a session keeps the variable at token i.
 func (b *Builder) UserVariable(i int) (string, error) {
 	_, name := b.Variable(i)
-	if name = "@" + name; strings.ContainsAny(name, "\\'\"`") || !sqltext.IsASCII([]byte(name)) {
+	name = "@" + name
+	if strings.ContainsAny(name, "\\'\"`") || !sqltext.IsASCII([]byte(name)) {
 		return "", wire.Refuse("the variable name "+name, "it cannot be copied to other connections", "use letters, digits and underscores")
 	}
 	return name, nil
@@ -67,5 +68,5 @@ func (b *Builder) LeaveVariable(i int) error {
 
 // Assigns reports whether a value that the statement sets could be read by a later row of it.
 func (b *Builder) Assigns() bool {
-	return b.SetsInsertID > 0 || b.Functions != nil && b.Functions.Variables != nil || b.Plan.Leaves != nil && b.Mentions(b.All(), ":=")
+	return b.SetsInsertID > 0 || b.Functions != nil && b.Functions.Variables != nil || b.Plan.Effects != nil && b.Mentions(b.All(), ":=")
 }

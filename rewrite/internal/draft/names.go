@@ -85,7 +85,8 @@ func (b *Builder) FindTable(database, name string) (*schema.Table, error) {
 		return t, err
 	}
 	if t := d.SplitTableOf(name); t != nil && b.Is(0, "CREATE", "ALTER", "RENAME") {
-		return nil, wire.Refuse("a table named "+name, "the split of "+t.Name()+" has that name for a physical table", "use the name of the split table, or choose another")
+		return nil, wire.Refuse("a table named "+name,
+			"the split of "+t.Name()+" has that name for a physical table", "use the name of the split table, or choose another")
 	} else if t != nil {
 		return nil, MissingTable(d, name)
 	}
@@ -109,7 +110,8 @@ func (b *Builder) Temporary(d *schema.Database, name string) (*schema.Table, err
 	}
 	t := schema.NewTemporary(name).With(definition)
 	if !b.IsSameName(definition.Name, name) {
-		return t, wire.Refuse("the name "+name+" beside the temporary table "+definition.Name, "a server may take them for two tables", "spell them alike, or choose another name")
+		return t, wire.Refuse("the name "+name+" beside the temporary table "+definition.Name,
+			"a server may take them for two tables", "spell them alike, or choose another name")
 	}
 	return t, nil
 }
@@ -117,7 +119,8 @@ func (b *Builder) Temporary(d *schema.Database, name string) (*schema.Table, err
 // CheckNotHidden refuses stored SQL that names a table for which the session has a temporary one.
 func (b *Builder) CheckNotHidden(d *schema.Database, t *schema.Table, construct string) error {
 	if hider, _ := b.Temporary(d, t.Name()); hider != nil {
-		return wire.Refuse(construct+" while a temporary table hides "+t.Name(), "the shards would disagree on which is meant", "give the temporary table another name")
+		return wire.Refuse(construct+" while a temporary table hides "+t.Name(),
+			"the shards would disagree on which is meant", "give the temporary table another name")
 	}
 	return nil
 }

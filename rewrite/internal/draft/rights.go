@@ -91,7 +91,8 @@ func objectPlaces(s *sqltext.Statement, within sqltext.Span) map[int]bool {
 			expected = wasExpected
 		case s.Is(i, ",", "STRAIGHT_JOIN"):
 			expected = top.listsTables
-		case s.Is(i, "SELECT", "WHERE", "HAVING", ";"), s.HasPhrase(i-1, "KEY", "UPDATE"), s.Is(i, "GROUP", "ORDER", "SET") && !s.Is(i-1, "FOR", "CHARACTER", "CHAR"):
+		case s.Is(i, "SELECT", "WHERE", "HAVING", ";"), s.HasPhrase(i-1, "KEY", "UPDATE"),
+			s.Is(i, "GROUP", "ORDER", "SET") && !s.Is(i-1, "FOR", "CHARACTER", "CHAR"):
 			*top = level{}
 		case s.Is(i, "FROM") && !top.isCall, s.Is(i, "JOIN", "UPDATE", "DELETE", "USING", "TABLE"):
 			top.listsTables, expected = true, true

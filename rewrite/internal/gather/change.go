@@ -39,7 +39,8 @@ func planUpdate(g *gatherer, n *ast.UpdateStmt) (complete completion, err error)
 			case syntax.IsDefault(assignment.Expr):
 				assignDefault(g, src, column, spans[i].To-1)
 			case column.Generated && (g.Dialect.MariaDB || len(g.Databases) > 1 || g.Route.Pinned.Len() > 1): // otherwise the judge rejects it
-				g.fail(wire.Refuse("a value for the generated column "+column.Name+" over several shards", "a server would not store it", "leave it out, or give DEFAULT"))
+				g.fail(wire.Refuse("a value for the generated column "+column.Name+" over several shards",
+					"a server would not store it", "leave it out, or give DEFAULT"))
 			}
 			if !slices.Contains(assigned[src], column) {
 				assigned[src] = append(assigned[src], column)
@@ -54,12 +55,11 @@ func planUpdate(g *gatherer, n *ast.UpdateStmt) (complete completion, err error)
 		}
 	}
 	g.result.Strict = true
-	return planChange(g, &plan.Change{}, s, assigned, n.IgnoreErr)
+	return planChange(g, &plan.Change{}, assigned, n.IgnoreErr)
 }
 
 // planDelete has the copies say which rows a SELECT of the same form finds.
 func planDelete(g *gatherer, n *ast.DeleteStmt) (complete completion, err error) {
-	s := g.Top
 	targets := map[*resolve.Source][]*schema.Column{}
 	var selected []plan.Template
 	for _, src := range g.Targets {
@@ -81,7 +81,7 @@ func planDelete(g *gatherer, n *ast.DeleteStmt) (complete completion, err error)
 	}
 	g.edits = append(g.edits, syntax.Replace(syntax.Span(verb, last+1), plan.Wrap("", syntax.List(" SELECT ", selected), " FROM ")))
 	g.result.Strict = !g.Dialect.MariaDB
-	return planChange(g, &plan.Change{Deletes: true, Returns: n.Returning != nil}, s, targets, n.IgnoreErr)
+	return planChange(g, &plan.Change{Deletes: true, Returns: n.Returning != nil}, targets, n.IgnoreErr)
 }
 
 // takeReturning removes the RETURNING clause of a DELETE, and returns its list.
@@ -98,8 +98,9 @@ func takeReturning(g *gatherer, n *ast.DeleteStmt) plan.Template {
 	return plan.Source(syntax.Span(clause.From+1, clause.To))
 }
 
-// planChange is the common end of update and delete. assigned has every target, with the columns that it gets values for.
-func planChange(g *gatherer, change *plan.Change, s *resolve.Block, assigned map[*resolve.Source][]*schema.Column, ignores bool) (complete completion, err error) {
+// planChange is the common end of planUpdate and planDelete. assigned has every target, with the columns that it gets values for.
+func planChange(g *gatherer, change *plan.Change, assigned map[*resolve.Source][]*schema.Column, ignores bool) (completion, error) {
+	s := g.Top
 	if err := cmp.Or(g.CheckWritable(), g.err); err != nil {
 		return nil, err
 	}
@@ -107,7 +108,8 @@ func planChange(g *gatherer, change *plan.Change, s *resolve.Block, assigned map
 	for _, hint := range g.Hints { // only the copies would get it, and of a DELETE not even those
 		text := strings.ToUpper(string(g.Bytes(hint)))
 		if strings.Contains(text, "SET_VAR") && (change.Deletes || strings.Contains(text, "SQL_SAFE_UPDATES") || strings.Contains(text, "FOREIGN_KEY_CHECKS")) {
-			return nil, wire.Refuse("this SET_VAR in an UPDATE or DELETE over several shards", "the shards' writes would not get it", "SET the variable for the session")
+			return nil, wire.Refuse("this SET_VAR in an UPDATE or DELETE over several shards",
+				"the shards' writes would not get it", "SET the variable for the session")
 		}
 	}
 	sources := slices.SortedFunc(maps.Keys(assigned), func(a, b *resolve.Source) int { return a.At - b.At })
@@ -116,7 +118,8 @@ func planChange(g *gatherer, change *plan.Change, s *resolve.Block, assigned map
 			return nil, draft.MissingTable(src.Database, src.Spelled)
 		}
 		if src.Definition().Engine == "" || slices.ContainsFunc(sources[:i], func(other *resolve.Source) bool { return other.Table == src.Table }) {
-			return nil, wire.Refuse("changing "+src.Spelled+" through a view, or under two names, over several shards", "the proxy must know each row by its key", "name the table once")
+			return nil, wire.Refuse("changing "+src.Spelled+" through a view, or under two names, over several shards",
+				"the proxy must know each row by its key", "name the table once")
 		}
 		if err := access.Changes(g.Builder, src.Database, src.Table); err != nil {
 			return nil, err
@@ -129,12 +132,14 @@ func planChange(g *gatherer, change *plan.Change, s *resolve.Block, assigned map
 	if ignores && slices.ContainsFunc(change.Targets, func(t plan.Target) bool { return t.Entangled || t.Moves || t.Claims }) {
 		return nil, plan.ErrIgnore
 	}
-	if change.Ordered = s.Orders != nil && len(sources) == 1 && change.Targets[0].Entangled; change.Ordered && len(s.Sources) > 1 {
+	change.Ordered = s.Orders != nil && len(sources) == 1 && change.Targets[0].Entangled
+	if change.Ordered && len(s.Sources) > 1 {
 		return nil, resolve.RefuseSpread("ORDER BY in an UPDATE with a join that changes a key", "the order of the rows depends on the server's plan")
 	}
 	g.result.Change = change
 	return func() error {
-		if change.Unsafe = checkSafeUpdates(g, s, change.Deletes); change.Ordered && !change.Deletes {
+		change.Unsafe = checkSafeUpdates(g, s, change.Deletes)
+		if change.Ordered && !change.Deletes {
 			change.Order = orderOfUpdate(g)
 		}
 		for i, src := range sources {
@@ -153,7 +158,10 @@ func planChange(g *gatherer, change *plan.Change, s *resolve.Block, assigned map
 // orderOfUpdate returns a SELECT of the numbers of the rows that an UPDATE of one table finds.
 func orderOfUpdate(g *gatherer) plan.Template {
 	verb, set := g.Find(g.All(), "UPDATE"), g.Assignments()
-	edits := []syntax.Edit{syntax.Replace(syntax.Span(verb, g.Skip(verb+1, "LOW_PRIORITY")), plan.SQL(" SELECT %s FROM ", plan.RowColumn)), {Span: syntax.Span(set.From-1, set.To)}}
+	edits := []syntax.Edit{
+		syntax.Replace(syntax.Span(verb, g.Skip(verb+1, "LOW_PRIORITY")), plan.SQL(" SELECT %s FROM ", plan.RowColumn)),
+		{Span: syntax.Span(set.From-1, set.To)},
+	}
 	return syntax.Splice(syntax.Span(0, g.Clause("ORDER").To), edits, g.Labels(g.edits...), g.edits)
 }
 
@@ -182,7 +190,8 @@ func targetOf(g *gatherer, src *resolve.Source, assigned []*schema.Column, delet
 	changes := func(name string) bool {
 		return deletes || d.Column(name).Generated || slices.Contains(assigned, d.Column(name))
 	}
-	t.Entangled = !deletes && slices.ContainsFunc(d.Uniques, func(unique schema.Unique) bool { return unique.Partial || slices.ContainsFunc(unique.Columns, changes) })
+	isTouched := func(unique schema.Unique) bool { return unique.Partial || slices.ContainsFunc(unique.Columns, changes) }
+	t.Entangled = !deletes && slices.ContainsFunc(d.Uniques, isTouched)
 	for _, key := range src.Database.References(d.Name) {
 		t.Entangled = t.Entangled || slices.ContainsFunc(key.ParentColumns, func(name string) bool { return d.Column(name) != nil && changes(name) })
 	}
@@ -194,7 +203,8 @@ func targetOf(g *gatherer, src *resolve.Source, assigned []*schema.Column, delet
 func checkMembers(g *gatherer, columns []*schema.Column) {
 	for _, column := range columns {
 		if strings.Contains(column.Declared, "?") && g.Dialect.Mode&sqltext.Strict == 0 { // a strict mode fails on a member that the copy lacks
-			g.fail(wire.Refuse("writing "+column.Name+" in this statement over several shards", "the server's catalog may not show its members exactly", "use a strict sql_mode"))
+			g.fail(wire.Refuse("writing "+column.Name+" in this statement over several shards",
+				"the server's catalog may not show its members exactly", "use a strict sql_mode"))
 		}
 	}
 }

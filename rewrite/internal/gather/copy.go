@@ -1,6 +1,7 @@
 package gather
 
 import (
+	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,7 +22,7 @@ const (
 
 // addCopy adds the copy of a source to the fragment that is being made. Names in the ignored spans need no column.
 func (g *gatherer) addCopy(f *plan.Fragment, src *resolve.Source, ignored ...sqltext.Span) *plan.Copy {
-	p, starred := g.portion(src), isStarred(g.SQL, src)
+	p, starred := g.portion(src), isStarred(src)
 	if p.copy == nil {
 		p.copy = &plan.Copy{}
 	}
@@ -57,7 +58,7 @@ func namesFor(sql *syntax.SQL, src *resolve.Source, ignored []sqltext.Span) map[
 }
 
 // isStarred reports whether a block uses a source's columns without naming them.
-func isStarred(sql *syntax.SQL, src *resolve.Source) bool {
+func isStarred(src *resolve.Source) bool {
 	s := src.Block
 	if s.Natural || s.Node != nil && s.Node.Kind == ast.SelectStmtKindTable {
 		return true
@@ -83,7 +84,8 @@ func (g *gatherer) declare(src *resolve.Source, starred bool) string {
 		if p.target && column.StampsUpdates {
 			item += fmt.Sprintf(" ON UPDATE CURRENT_TIMESTAMP(%d)", column.Precision)
 		}
-		if item += invisibleIf(starred && column.Invisible); column.ChecksJSON {
+		item += invisibleIf(starred && column.Invisible)
+		if column.ChecksJSON {
 			item += " CHECK (JSON_VALID(" + sqltext.QuoteName(column.Name) + "))"
 		}
 		items = append(items, item)
@@ -110,7 +112,8 @@ func (g *gatherer) declare(src *resolve.Source, starred bool) string {
 			slices.Contains(g.unindexed, resolve.ColumnRef{Source: src, Column: column}) {
 			continue
 		}
-		if leading[column.Name] = true; (family == resolve.Texts || family == resolve.ByteStrings) && column.Length > indexedPrefix {
+		leading[column.Name] = true
+		if (family == resolve.Texts || family == resolve.ByteStrings) && column.Length > indexedPrefix {
 			name += fmt.Sprintf("(%d)", indexedPrefix/4)
 		}
 		if column.Length > 0 || family != resolve.Texts && family != resolve.ByteStrings {

@@ -60,7 +60,8 @@ func defaultClause(g *gatherer, c *plan.Copy, column *schema.Column, wanted []*s
 	if !hasExactDefault(column) {
 		g.fail(wire.Refuse(construct, "the server's catalog may not show it exactly", instead))
 	}
-	if slices.ContainsFunc(defaultInputs(c.Table.Definition, column), func(input *schema.Column) bool { return input.Generated || !slices.Contains(c.Columns, input) }) {
+	isMissing := func(input *schema.Column) bool { return input.Generated || !slices.Contains(c.Columns, input) }
+	if slices.ContainsFunc(defaultInputs(c.Table.Definition, column), isMissing) {
 		g.fail(wire.Refuse(construct, "it depends on a column that is generated or left out", instead))
 	}
 	if column.Computed && !strings.HasPrefix(column.Default, "CURRENT_TIMESTAMP") {

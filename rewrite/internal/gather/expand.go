@@ -45,7 +45,8 @@ func repeatCTE(q *resolve.Query) (edits []syntax.Edit, err error) {
 			continue
 		}
 		if q.Calls(query, sqltext.Volatile) || !q.Is(query.From, "(") || !q.Is(query.From-1, "AS") {
-			return nil, wire.Refuse("a CTE that is used twice and changes from call to call, over several shards", "each use would compute it anew", "use it once")
+			return nil, wire.Refuse("a CTE that is used twice and changes from call to call, over several shards",
+				"each use would compute it anew", "use it once")
 		}
 		columns := query.From - 1
 		for i := columns - 1; q.Is(query.From-2, ")") && !q.Is(columns, "("); i-- {

@@ -52,7 +52,8 @@ func (g *gatherer) addTable(src *resolve.Source) {
 }
 
 func tableAs(s *syntax.SQL, src *resolve.Source, alias string) plan.Template {
-	return plan.Join(physical.StoredName(src.Table, src.Spelled), plan.Wrap(" ", plan.Source(s.MentionOf(src.TableRef).Partitions), " AS "+sqltext.QuoteName(alias)))
+	partitions := plan.Source(s.MentionOf(src.TableRef).Partitions)
+	return plan.Join(physical.StoredName(src.Table, src.Spelled), plan.Wrap(" ", partitions, " AS "+sqltext.QuoteName(alias)))
 }
 
 // conditionsFor returns a source's filters under an alias, each followed by AND.
@@ -86,15 +87,19 @@ func (g *gatherer) partners(src *resolve.Source) (t plan.Template) {
 
 // ignoresRepeats reports whether one of several equal rows of a source is as good as all, and whether there may be several.
 func (g *gatherer) ignoresRepeats(src *resolve.Source) bool {
-	s, p := src.Block, g.portion(src)
-	return s.Node != nil && s.Node.Kind == ast.SelectStmtKindSelect && (s.Use != resolve.EveryRow || s.Node.Distinct) && s.IsRowByRow() && p.lock == nil && g.isSteady(s.Span) &&
-		!slices.ContainsFunc(p.copy.Columns, func(c *schema.Column) bool { return !resolve.CanBeCursor(c) || c.AutoIncrement }) && len(g.uniquesOf(src)) == 0
+	b, p := src.Block, g.portion(src)
+	if b.Node == nil || b.Node.Kind != ast.SelectStmtKindSelect || p.lock != nil {
+		return false
+	}
+	needsOnlyValues := (b.Use != resolve.EveryRow || b.Node.Distinct) && b.IsRowByRow() && g.isSteady(b.Span)
+	keepsRowsApart := func(c *schema.Column) bool { return !resolve.CanBeCursor(c) || c.AutoIncrement }
+	return needsOnlyValues && !slices.ContainsFunc(p.copy.Columns, keepsRowsApart) && len(g.uniquesOf(src)) == 0
 }
 
 // firstRows notes if only the first rows of each shard can matter, and returns the ORDER BY that makes them the first.
 func (g *gatherer) firstRows(f *plan.Fragment, src *resolve.Source) plan.Template {
 	b := src.Block
-	countsAll := g.Plan.Leaves != nil && g.Plan.Leaves.FoundRows
+	countsAll := g.Plan.Effects != nil && g.Plan.Effects.FoundRows
 	if !g.pushes || countsAll || g.portion(src).filtered || !keepsEveryRow(b, src) {
 		return nil
 	}
@@ -161,7 +166,11 @@ func (g *gatherer) guess(src *resolve.Source) float64 {
 }
 
 func isIndexed(src *resolve.Source, column *schema.Column) bool {
-	return column == src.Table.Key || slices.ContainsFunc(src.Definition().Indexes, func(index []string) bool { return len(index) > 0 && index[0] == column.Name })
+	return column == src.Table.Key || startsIndex(src.Definition(), column)
+}
+
+func startsIndex(d *schema.Definition, column *schema.Column) bool {
+	return slices.ContainsFunc(d.Indexes, func(index []string) bool { return len(index) > 0 && index[0] == column.Name })
 }
 
 // link gives a fragment the links of its sources, once all have their places.

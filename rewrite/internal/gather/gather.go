@@ -53,7 +53,7 @@ type portion struct {
 	offset   int // of its columns among the fragment's
 }
 
-// Plan plans a statement on copies. It returns errNotParsed for one that cannot be gathered.
+// Plan plans a statement on copies. It returns syntax.ErrNotParsed for one that cannot be gathered.
 func Plan(b *draft.Builder) (plan.Action, error) {
 	end := len(b.Tokens)
 	inserts := b.Is(0, "INSERT", "REPLACE")
@@ -185,41 +185,6 @@ func (g *gatherer) divide(writes bool) error {
 	}
 	for _, src := range owners {
 		g.link(&g.result.Fragments[g.portion(src).fragment], src)
-	}
-	return nil
-}
-
-// lock has the shards lock what the statement would. A write locks all that it reads.
-func (g *gatherer) lock(writes bool) error {
-	for n, block := range g.Blocks {
-		if n.LockInfo == nil || n.LockInfo.LockType == ast.SelectLockNone {
-			continue
-		}
-		whole := block.Span
-		clause := syntax.Span(syntax.EndOfInto(g.Statement, g.ClauseIn(whole, "FOR").From), whole.To)
-		clause.To = g.Find(clause, "INTO")
-		if !g.Is(clause.From, "FOR", "LOCK") {
-			return wire.Refuse("a locking clause after parentheses over several shards", "the proxy cannot tell which tables it is for", "put it inside")
-		}
-		of := g.Find(clause, "OF")
-		g.edits = append(g.edits, syntax.Edit{Span: clause})
-		for _, src := range block.Sources {
-			if len(n.LockInfo.Tables) == 0 || slices.ContainsFunc(n.LockInfo.Tables, func(t *ast.TableName) bool { return g.IsSameName(t.Name.O, src.Alias) }) {
-				for _, locked := range resolve.Flatten([]*resolve.Source{src}, false) {
-					g.portion(locked).lock = plan.Wrap(" ", syntax.Splice(clause, []syntax.Edit{{Span: syntax.Span(of, g.Find(syntax.Span(of, clause.To), "NOWAIT", "SKIP", "WAIT"))}}), "")
-				}
-			}
-		}
-	}
-	for _, src := range g.copied {
-		p := g.portion(src)
-		switch {
-		case slices.ContainsFunc(g.copied, func(other *resolve.Source) bool { return other.Table == src.Table && g.portion(other).target }):
-			p.lock = plan.SQL(" FOR UPDATE")
-		case writes && p.lock == nil:
-			p.lock = plan.SQL(" LOCK IN SHARE MODE")
-		}
-		g.result.Locks = g.result.Locks || p.lock != nil
 	}
 	return nil
 }

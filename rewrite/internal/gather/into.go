@@ -41,7 +41,8 @@ func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete 
 	g.Plan.Reusable = !text.IsListed // the shape of its rows does not show their DEFAULTs
 	into := &plan.Into{Ignores: n.IgnoreErr, IsListed: text.IsListed, Copy: &plan.Copy{Name: copyName(len(g.Sources)), Table: t, Database: d}}
 	var names, declared []string
-	if into.Columns, err = dml.InsertedColumns(t.Definition, text.Columns); err != nil {
+	into.Columns, err = dml.InsertedColumns(t.Definition, text.Columns)
+	if err != nil {
 		return nil, err
 	}
 	if err := checkOwnColumns(g.Query, text, into.Columns); err != nil {
@@ -69,7 +70,7 @@ func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete 
 	g.edits = append(g.edits, syntax.Replace(syntax.Span(text.Target.From, text.Body), plan.SQL(" %s%s", into.Name, listed)))
 	g.result.Into, g.result.Strict = into, !n.IgnoreErr
 	return func() (err error) {
-		into.Tail, err = upsertTail(g, text)
+		into.Tail, err = upsertTail(g, n, text, into.Columns)
 		return err
 	}, nil
 }
@@ -83,21 +84,4 @@ func checkOwnColumns(q *resolve.Query, text *dml.InsertText, copied []*schema.Co
 		}
 	}
 	return nil
-}
-
-// upsertTail returns ON DUPLICATE KEY UPDATE and RETURNING, which run where the query's tables are not to be had.
-func upsertTail(g *gatherer, text *dml.InsertText) (plan.Template, error) {
-	t, tail := text.Target, text.Tail
-	for i := tail.From; i < tail.To; i++ {
-		isSources := !g.Is(i+1, "(", ".") && t.Definition.Column(g.Name(i)) == nil &&
-			slices.ContainsFunc(g.copied, func(src *resolve.Source) bool { return src.Definition().Column(g.Name(i)) != nil })
-		isOthers := g.IsName(i) && isSources || g.IsQualifier(i) && g.Name(g.EndOfName(i)-3) != t.Spelled
-		if g.Is(i, "SELECT") || isOthers && !text.IsListed && i < text.Returning.From {
-			return nil, plan.ErrUpsertSource
-		}
-	}
-	if tail.Empty() {
-		return nil, nil
-	}
-	return plan.Wrap(" ", plan.Source(tail), ""), nil
 }

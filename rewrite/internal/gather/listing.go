@@ -22,7 +22,8 @@ var totals = []string{"TABLE_ROWS", "DATA_LENGTH", "INDEX_LENGTH", "DATA_FREE"}
 // addListing adds the fragments that fill the copy of a view of information_schema.
 func addListing(g *gatherer, src *resolve.Source) {
 	p, view, named := g.portion(src), src.Definition(), namesFor(g.SQL, src, nil)
-	adds := view.Name == "TABLES" && (isStarred(g.SQL, src) || named["auto_increment"] || slices.ContainsFunc(totals, func(name string) bool { return named[strings.ToLower(name)] }))
+	namesTotal := slices.ContainsFunc(totals, func(name string) bool { return named[strings.ToLower(name)] })
+	adds := view.Name == "TABLES" && (isStarred(src) || named["auto_increment"] || namesTotal)
 	if adds {
 		p.copy = &plan.Copy{Columns: []*schema.Column{view.Column("TABLE_SCHEMA"), view.Column("TABLE_NAME")}}
 		p.filters = slices.DeleteFunc(p.filters, func(f filter) bool {
@@ -84,7 +85,8 @@ func logicalValue(b *draft.Builder, column *schema.Column, d *schema.Database, s
 	case column.Name == "DEFINER":
 		return fmt.Sprintf("REPLACE(%s, %[1]s, %s)", name, sqltext.QuoteText(b.Session.User.Name+"@%"))
 	case column.Name == "VIEW_DEFINITION":
-		return fmt.Sprintf("REPLACE(%s, CONCAT('`', DATABASE(), '`.'), %s)", physical.WithoutParts(column.Name, d, shard), sqltext.QuoteText(sqltext.QuoteName(d.Name)+"."))
+		return fmt.Sprintf("REPLACE(%s, CONCAT('`', DATABASE(), '`.'), %s)",
+			physical.WithoutParts(column.Name, d, shard), sqltext.QuoteText(sqltext.QuoteName(d.Name)+"."))
 	default:
 		return physical.WithoutParts(column.Name, d, shard)
 	}
@@ -109,7 +111,8 @@ func shareOf(view *schema.Definition, d *schema.Database, shard int, everyPart b
 			listed, elsewhere = append(listed, stored[:n]...), append(elsewhere, stored[n:]...)
 		}
 		if shard == schema.Home { // which also has those that are too new for the catalog
-			return fmt.Sprintf("%s AND LOCATE('%s', %s) <> 1 AND NOT %s", inDatabase, schema.OwnPrefix, column, cmp.Or(physical.IsAmong(column, elsewhere), "FALSE"))
+			return fmt.Sprintf("%s AND LOCATE('%s', %s) <> 1 AND NOT %s",
+				inDatabase, schema.OwnPrefix, column, cmp.Or(physical.IsAmong(column, elsewhere), "FALSE"))
 		} else if listed != nil {
 			return inDatabase + " AND " + physical.IsAmong(column, listed)
 		}
@@ -145,5 +148,6 @@ func addUp(c *plan.Copy) string {
 		}
 		columns = append(columns, value+" AS "+sqltext.QuoteName(column.Name))
 	}
-	return fmt.Sprintf("(SELECT %s FROM %s AS part GROUP BY CAST(part.TABLE_SCHEMA AS BINARY), CAST(part.TABLE_NAME AS BINARY))", strings.Join(columns, ", "), c.Name)
+	return fmt.Sprintf("(SELECT %s FROM %s AS part GROUP BY CAST(part.TABLE_SCHEMA AS BINARY), CAST(part.TABLE_NAME AS BINARY))",
+		strings.Join(columns, ", "), c.Name)
 }

@@ -44,7 +44,8 @@ func (g *gatherer) collapse(s *resolve.Block) {
 	p := &partial{sources: s.Sources, where: g.ClauseIn(whole, "WHERE")}
 	p.rows = syntax.Span(g.Find(whole, "FROM")+1, p.where.To)
 	inside := slices.DeleteFunc(slices.Clone(g.copied), func(src *resolve.Source) bool { return !p.rows.Contains(syntax.Span(src.At, src.At+1)) })
-	if p.lead = g.leadOf(s, p.rows, inside); p.lead == nil || !g.isOver(p.rows, inside) || !g.groupKeys(p, s) || !g.splitAggregates(p, s) || !p.fitsInRow() {
+	p.lead = g.leadOf(s, p.rows, inside)
+	if p.lead == nil || !g.isOver(p.rows, inside) || !g.groupKeys(p, s) || !g.splitAggregates(p, s) || !p.fitsInRow() {
 		return
 	}
 	for _, src := range inside {
@@ -73,7 +74,11 @@ func (g *gatherer) leadOf(s *resolve.Block, rows sqltext.Span, inside []*resolve
 			continue
 		}
 		if slices.ContainsFunc(block.Sources, func(src *resolve.Source) bool {
-			return src.Table == nil || src.Listing != 0 || block == s && src.Merged != nil || (g.portion(src).lock == nil) != (lock == nil) || lock != nil && (block != s || src.Table.Rule.Global)
+			if src.Table == nil || src.Listing != 0 || block == s && src.Merged != nil {
+				return true
+			}
+			locksOtherwise := (g.portion(src).lock == nil) != (lock == nil)
+			return locksOtherwise || lock != nil && (block != s || src.Table.Rule.Global)
 		}) {
 			return nil
 		}
@@ -135,7 +140,7 @@ func (g *gatherer) splitAggregate(p *partial, s *resolve.Block, call *ast.Aggreg
 	var combined string
 	_, column := g.ColumnOf(call.Args[0])
 	switch function := strings.ToUpper(call.F); {
-	case (function == "MIN" || function == "MAX") && column != nil && slices.Contains([]resolve.Family{resolve.ExactNumbers, resolve.Floats, resolve.Texts, resolve.ByteStrings, resolve.Dates, resolve.Durations}, resolve.FamilyOf(column)):
+	case (function == "MIN" || function == "MAX") && column != nil && hasPlainExtremes(column):
 		combined = function + "(" + send(function, column) + ")"
 	case call.Distinct && function != "GROUP_CONCAT" || slices.Contains([]string{"MIN", "MAX", "BIT_AND", "BIT_OR"}, function):
 		for _, r := range g.ReferencesIn(inside) {
@@ -157,6 +162,12 @@ func (g *gatherer) splitAggregate(p *partial, s *resolve.Block, call *ast.Aggreg
 	}
 	p.edits = append(p.edits, syntax.Replace(whole, plan.SQL(" %s", combined)))
 	return true
+}
+
+// hasPlainExtremes reports whether the least of the shards' MINs of a column is the MIN of all, whatever their plans and time zone.
+func hasPlainExtremes(column *schema.Column) bool {
+	family := resolve.FamilyOf(column)
+	return family != resolve.Incomparable && family != resolve.NumberedValues && family != resolve.Timestamps
 }
 
 // mayHideDigits reports whether a sum could have more digits than a shard shows of it.
@@ -190,16 +201,18 @@ func (g *gatherer) addPartial(p *partial) {
 		}
 		from, outer = append(from, plan.Piece{Text: " " + table}), append(outer, g.conditionsFor(src, src.Alias)...)
 	}
-	if selected = append(selected, p.sums...); selected == nil {
+	selected = append(selected, p.sums...)
+	if selected == nil {
 		selected = []plan.Template{plan.SQL("1")}
 	}
 	if !p.where.Empty() {
 		outer = plan.Join(plan.Wrap("(", plan.Source(syntax.Span(p.where.From+1, p.where.To)), ") AND "), outer)
 	}
-	f.SQL = plan.Join(syntax.List("SELECT ", selected), plan.Wrap(" FROM ", plan.Source(syntax.Span(p.rows.From, p.where.From)), " WHERE "), outer, route.OwnedAnd(p.lead), plan.Template{{Kind: plan.Bounds}},
+	f.SQL = plan.Join(syntax.List("SELECT ", selected), plan.Wrap(" FROM ", plan.Source(syntax.Span(p.rows.From, p.where.From)), " WHERE "),
+		outer, route.OwnedAnd(p.lead), plan.Template{{Kind: plan.Bounds}},
 		syntax.List(" GROUP BY ", p.keys), plan.Template{{Text: " HAVING COUNT(*) > 0 LIMIT "}, {Kind: plan.RowLimit}}, g.portion(p.lead).lock)
 	f.Partials, f.Guess = p.types, min(guessGroups, g.guess(p.lead))
-	f.Hidden = isStarred(g.SQL, p.sources[0])
+	f.Hidden = isStarred(p.sources[0])
 	g.result.Fragments = append(g.result.Fragments, f)
 	g.edits = append(append(g.edits, syntax.Replace(p.rows, from)), p.edits...)
 }

@@ -178,9 +178,14 @@ func (g *gatherer) equality(left, right resolve.ColumnRef, restricted []*resolve
 		}
 		p := g.portion(one.Source)
 		p.joinedOn = append(p.joinedOn, one.Column)
-		if other.Source != nil && other.Source != one.Source && one.Listing+other.Listing == 0 && slices.Contains(restricted, one.Source) && !g.isCollapsed(one.Source, term) &&
-			one.Column.KeyKind() != "" && one.Column.KeyKind() == other.Column.KeyKind() {
+		if canLink(one, other) && slices.Contains(restricted, one.Source) && !g.isCollapsed(one.Source, term) {
 			p.links = append(p.links, link{one.Column, other})
 		}
 	}
+}
+
+// canLink reports whether two columns are of different tables, and compare as their literals would.
+func canLink(one, other resolve.ColumnRef) bool {
+	areTwoTables := other.Source != nil && other.Source != one.Source && one.Listing == 0 && other.Listing == 0
+	return areTwoTables && one.Column.KeyKind() != "" && one.Column.KeyKind() == other.Column.KeyKind()
 }

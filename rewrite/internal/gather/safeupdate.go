@@ -17,13 +17,15 @@ import (
 func checkSafeUpdates(g *gatherer, s *resolve.Block, deletes bool) error {
 	if src := s.Sources[0]; len(s.Sources) == 1 {
 		filters, hasWhere := g.portion(src).filters, !g.Clause("WHERE").Empty()
+		isPlain := len(g.Blocks) == 0 && len(g.Hints) == 0 && g.MentionOf(src.TableRef).Hints.Empty()
 		needsWhere := deletes && g.Dialect.MariaDB
 		switch {
 		case s.Limit != nil && (!needsWhere || filters != nil):
 			return nil
 		case !hasWhere && (s.Limit == nil || needsWhere):
-			return wire.Errorf(mysql.ER_UPDATE_WITHOUT_KEY_IN_SAFE_MODE, "You are using safe update mode and you tried to update a table without a WHERE that uses a KEY column")
-		case len(g.Blocks) == 0 && len(g.Hints) == 0 && g.MentionOf(src.TableRef).Hints.Empty() && slices.ContainsFunc(filters, func(f filter) bool { return usesIndex(g.SQL, src, f) }):
+			return wire.Errorf(mysql.ER_UPDATE_WITHOUT_KEY_IN_SAFE_MODE,
+				"You are using safe update mode and you tried to update a table without a WHERE that uses a KEY column")
+		case isPlain && slices.ContainsFunc(filters, func(f filter) bool { return usesIndex(g.SQL, src, f) }):
 			return nil
 		}
 	}
@@ -33,7 +35,7 @@ func checkSafeUpdates(g *gatherer, s *resolve.Block, deletes bool) error {
 
 // usesIndex reports whether a filter compares the first column of an index with literals that need no conversion of it.
 func usesIndex(s *syntax.SQL, src *resolve.Source, f filter) bool {
-	if f.equals == nil || f.equals.KeyKind() == "" || !slices.ContainsFunc(src.Definition().Indexes, func(index []string) bool { return slices.Index(index, f.equals.Name) == 0 }) {
+	if f.equals == nil || f.equals.KeyKind() == "" || !startsIndex(src.Definition(), f.equals) {
 		return false
 	}
 	name := syntax.Span(f.references[0], s.EndOfName(f.references[0]))

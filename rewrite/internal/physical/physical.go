@@ -73,7 +73,8 @@ func RequalifyAll(b *draft.Builder, t *schema.Table, spelled string, within sqlt
 			continue
 		}
 		if i > returning && (!b.Is(i-1, "RETURNING", ",", ".") || i+3 < len(b.Tokens) && !b.Is(i+3, ",", "AS")) {
-			return nil, wire.Refuse(spelled+" before a column in an expression of RETURNING", "the table is split, and the result would be named after a physical one",
+			return nil, wire.Refuse(spelled+" before a column in an expression of RETURNING",
+				"the table is split, and the result would be named after a physical one",
 				"leave out the table's name")
 		}
 		edits = append(edits, Requalify(t, i))
@@ -102,7 +103,8 @@ func NameFirstParts(b *draft.Builder, d *schema.Database, query sqltext.Span) er
 			next = b.After(next + 1)
 		}
 		src.Aliased = b.IsName(next) && !syntax.IsKeywordAfterTable(b.Statement, next) &&
-			!b.Is(next, "INNER", "CROSS", "LEFT", "RIGHT", "NATURAL", "GROUP", "WINDOW", "ORDER", "LIMIT", "OFFSET", "FETCH", "FOR", "LOCK", "USE", "IGNORE", "FORCE", "WITH")
+			!b.Is(next, "INNER", "CROSS", "LEFT", "RIGHT", "NATURAL",
+				"GROUP", "WINDOW", "ORDER", "LIMIT", "OFFSET", "FETCH", "FOR", "LOCK", "USE", "IGNORE", "FORCE", "WITH")
 		b.NoteSplit(t)
 		AliasPart(b, src, FirstPartName(t))
 	}

@@ -25,7 +25,8 @@ func (g *grouper) aggregate(o output, column int) plan.Aggregate {
 		g.NeedsOneShard("an expression over aggregates", "the proxy computes no expressions; select the aggregates themselves")
 		return a
 	}
-	if a.Function, ok = aggregateFunctions[strings.ToLower(call.F)]; !ok {
+	a.Function, ok = aggregateFunctions[strings.ToLower(call.F)]
+	if !ok {
 		g.NeedsOneShard(strings.ToUpper(call.F), "its partial results cannot be combined")
 		return a
 	}
@@ -93,7 +94,8 @@ func (g *grouper) sum(a *plan.Aggregate, argument output, inside plan.Template, 
 	if argument.column == nil || resolve.FamilyOf(argument.column) != resolve.ExactNumbers {
 		a.FloatSum = g.hide(widened("", " + 0e0"))
 	}
-	switch a.Divided = g.hidesDigits(argument); {
+	a.Divided = g.hidesDigits(argument)
+	switch {
 	case a.Divided:
 		a.Sum = g.hide(widened("CAST(", " AS DECIMAL(65, 30))"))
 	case a.Function == plan.Sum:
@@ -136,7 +138,8 @@ func (g *grouper) distinctValues(a *plan.Aggregate, arguments []output) {
 		if o.column != nil {
 			o = columnOutput(o.source, o.column)
 		}
-		switch g.finerBy = append(g.finerBy, o.value); {
+		g.finerBy = append(g.finerBy, o.value)
+		switch {
 		case a.Function != plan.Count: // the sum of one value is that value, as a number
 			a.Distinct = []plan.SortKey{{Column: a.Sum}}
 		case a.Sorted:

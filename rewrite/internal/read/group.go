@@ -45,7 +45,8 @@ func (m *merger) group(n *ast.SelectStmt, keys, order []output) {
 	g.Visible, g.Finer = len(m.outputs), slices.ContainsFunc(slices.Concat(m.outputs, order), g.needsFinerGroups)
 	inOrder := g.sortGroups(keys, order)
 	for _, o := range m.outputs {
-		if g.HasPlain = g.HasPlain || !o.aggregated; o.aggregated {
+		g.HasPlain = g.HasPlain || !o.aggregated
+		if o.aggregated {
 			g.selected[o.position] = g.aggregate(o, o.position-1-len(m.outputs))
 		}
 	}
@@ -135,7 +136,8 @@ func (g *grouper) resortKey(o output, keys []output) plan.SortKey {
 	}
 	key := plan.SortKey{Column: a.Column}
 	if a.Function == plan.Min || a.Function == plan.Max {
-		if _, column := g.ColumnOf(o.expr.(*ast.AggregateFuncExpr).Args[0]); column != nil && column.Collation != "" && resolve.FamilyOf(column) != resolve.Texts {
+		_, column := g.ColumnOf(o.expr.(*ast.AggregateFuncExpr).Args[0])
+		if column != nil && column.Collation != "" && resolve.FamilyOf(column) != resolve.Texts {
 			g.NeedsOneShard("ordering by MIN or MAX of an ENUM or SET", "the server's own order depends on its plan")
 		}
 		key = a.Key

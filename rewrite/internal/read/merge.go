@@ -39,11 +39,12 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 		r.NeedsOneShard("window functions", "a window may hold rows of several shards")
 	case n.GroupBy != nil && n.GroupBy.Rollup:
 		r.NeedsOneShard("ROLLUP", "its totals have rows of several shards")
-	case n.GroupBy != nil && len(n.GroupBy.Items) > maxSortItems || n.OrderBy != nil && len(n.OrderBy.Items) > maxSortItems || n.Distinct && len(m.block.Fields) > maxSortItems:
+	case max(len(m.block.Groups), len(m.block.Orders)) > maxSortItems || n.Distinct && len(m.block.Fields) > maxSortItems:
 		r.NeedsOneShard(fmt.Sprintf("sorting or grouping by more than %d items", maxSortItems), "each is a further column to fetch")
 	}
 	var ok bool
-	if m.result.Limit, ok = r.Limit(r.Clause("LIMIT")); !ok || (n.Limit == nil) != m.result.Limit.Count.Empty() {
+	m.result.Limit, ok = r.Limit(r.Clause("LIMIT"))
+	if !ok || (n.Limit == nil) != m.result.Limit.Count.Empty() {
 		r.NeedsOneShard("WITH TIES, or OFFSET or FETCH without a count", "only a number of rows can be merged")
 	}
 	if r.Refusal != nil {

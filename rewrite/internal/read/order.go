@@ -19,7 +19,8 @@ func (m *merger) sortBy(order []output) {
 			o = ofGroup(o)
 		}
 		key := m.sortKey(o)
-		if m.result.Order = append(m.result.Order, key); o.volatile {
+		m.result.Order = append(m.result.Order, key)
+		if o.volatile {
 			m.edits = append(m.edits, syntax.Replace(o.item, plan.SQL(" %s", draft.HiddenName(key.Column))))
 		}
 	}

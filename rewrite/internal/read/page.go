@@ -17,11 +17,13 @@ import (
 // page plans a query whose rows are rows of the shards, not groups.
 func (m *merger) page(n *ast.SelectStmt, order []output, locks bool) {
 	m.sortBy(order)
-	if m.result.NoPaging = "there is no ORDER BY"; order == nil {
+	m.result.NoPaging = "there is no ORDER BY"
+	if order == nil {
 		return
 	}
 	if m.isAnchorKey(order[0]) {
-		if m.result.Sequence = order[0].source.Table.Sequence(); order[0].descending {
+		m.result.Sequence = order[0].source.Table.Sequence()
+		if order[0].descending {
 			slices.Reverse(m.result.Sequence)
 		}
 	}
@@ -31,7 +33,8 @@ func (m *merger) page(n *ast.SelectStmt, order []output, locks bool) {
 	}
 	// Pages fit together only if ties are broken, and alike at every depth.
 	ties, indexed := tieBreakers(lead, m.Fixed[lead], order)
-	if m.result.NoPaging = "the table has no primary key that can break ties"; n.Limit == nil || ties == nil {
+	m.result.NoPaging = "the table has no primary key that can break ties"
+	if n.Limit == nil || ties == nil {
 		return
 	}
 	order = m.thenBy(order, lead, ties)
@@ -83,7 +86,8 @@ func tieBreakers(src *resolve.Source, fixed []string, order []output) (columns [
 		all := slices.Concat(index, rest)
 		free := slices.DeleteFunc(slices.Clone(all), isFixed)
 		shared := min(len(free), len(wanted))
-		if candidate := columnsOf(src, all); candidate != nil && len(index) > 0 && slices.Equal(free[:shared], wanted[:shared]) && (!indexed || len(candidate) < len(columns)) {
+		givesOrder := len(index) > 0 && slices.Equal(free[:shared], wanted[:shared])
+		if candidate := columnsOf(src, all); candidate != nil && givesOrder && (!indexed || len(candidate) < len(columns)) {
 			columns, indexed = candidate, true
 		}
 	}
@@ -98,7 +102,8 @@ func (m *merger) thenBy(order []output, src *resolve.Source, columns []*schema.C
 	var items []plan.Template
 	for _, column := range columns {
 		o := columnOutput(src, column)
-		if o.descending = order[len(order)-1].descending; m.indexOf(order, o) < 0 {
+		o.descending = order[len(order)-1].descending
+		if m.indexOf(order, o) < 0 {
 			order, items = append(order, o), append(items, syntax.Direction(o.value, o.descending))
 			m.result.Order = append(m.result.Order, m.sortKey(o))
 		}
@@ -115,7 +120,8 @@ func (m *merger) inTwoPhases(order []output, lead *resolve.Source, indexed bool)
 	for len(open) > 0 {
 		i := slices.IndexFunc(open, func(src *resolve.Source) bool { return m.IsDeterminedBy(src, known) })
 		if i < 0 {
-			if i = 0; open[0].Definition() == nil || columnsOf(open[0], open[0].Definition().Primary) == nil {
+			i = 0
+			if open[0].Definition() == nil || columnsOf(open[0], open[0].Definition().Primary) == nil {
 				m.result.NoPaging = "a joined table has no primary key that can break ties"
 				return
 			}
@@ -133,9 +139,11 @@ func (m *merger) inTwoPhases(order []output, lead *resolve.Source, indexed bool)
 	}
 	deep.bounds = plan.Template{{Kind: plan.Bounds}}
 	variant := func(selected, tail plan.Template) plan.Template {
-		return syntax.Splice(m.All(), []syntax.Edit{syntax.Replace(m.selectList(), selected)}, m.PartEdits(m.block, deep.bounds), []syntax.Edit{syntax.Replace(syntax.Span(m.Clause("ORDER").From, len(m.Tokens)), tail)})
+		first, last := syntax.Replace(m.selectList(), selected), syntax.Replace(syntax.Span(m.Clause("ORDER").From, len(m.Tokens)), tail)
+		return syntax.Splice(m.All(), []syntax.Edit{first}, m.PartEdits(m.block, deep.bounds), []syntax.Edit{last})
 	}
-	paging.Probe = variant(syntax.List(" ", probed), plan.Join(syntax.List(" ORDER BY ", items), plan.Template{{Text: " LIMIT "}, {Kind: plan.RowOffset}, {Text: ", 1"}}))
+	oneRow := plan.Template{{Text: " LIMIT "}, {Kind: plan.RowOffset}, {Text: ", 1"}}
+	paging.Probe = variant(syntax.List(" ", probed), plan.Join(syntax.List(" ORDER BY ", items), oneRow))
 	paging.Count = variant(plan.SQL(" COUNT(*)"), plan.SQL(" LIMIT 1"))
 	paging.Fetch = deep.part()
 	m.result.Paging, m.result.NoPaging = paging, ""

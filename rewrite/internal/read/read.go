@@ -60,7 +60,8 @@ func noteLocks(r *route.Routing, read *plan.Access) error {
 	if !exclusive {
 		return nil
 	}
-	if r.Route.Pinned.Add(schema.Home); len(r.Route.Tables) > 0 || r.Route.Pinned.Len() > 1 {
+	r.Route.Pinned.Add(schema.Home)
+	if len(r.Route.Tables) > 0 || r.Route.Pinned.Len() > 1 {
 		return plan.NeedsGather("FOR UPDATE of a global table in a join", "it would lock one copy of the row only",
 			"lock that table in a statement of its own, or name the others with FOR UPDATE OF")
 	}

@@ -40,7 +40,8 @@ func evenOut(q *resolve.Query) (edits []syntax.Edit, err error) {
 // fixColumns does the same at all times where the shards may be read in turn,
 // since rows have been sent by the time that one is found to differ.
 func (m *merger) fixColumns(locks bool) {
-	if locks || m.Plan.Splits != nil || !m.Clause("ORDER").Empty() && slices.ContainsFunc(m.Tables, func(t *schema.Table) bool { return t.Rule.Ranges != nil }) {
+	hasRanges := slices.ContainsFunc(m.Tables, func(t *schema.Table) bool { return t.Rule.Ranges != nil })
+	if locks || m.Plan.Splits != nil || m.block.Orders != nil && hasRanges {
 		edits, _ := writeOutStars(m.Query, m.block)
 		m.labels = slices.Concat(m.labels, edits)
 	}

@@ -12,7 +12,7 @@ import (
 // expectWidth notes how many columns the * of a query stands for, by which a shard that has got a new one gives itself away.
 func expectWidth(q *resolve.Query, tree ast.StmtNode) {
 	isSpread := func(t *schema.Table) bool { return !t.Whole() }
-	if q.Plan.Leaves != nil || !slices.ContainsFunc(q.Tables, isSpread) || !selectsStar(q) {
+	if q.Plan.Effects != nil || !slices.ContainsFunc(q.Tables, isSpread) || !selectsStar(q) {
 		return
 	}
 	counter := widths{q.Blocks, map[ast.Node]int{}}

@@ -62,14 +62,6 @@ func (b *Block) SoleOrigin() ColumnRef {
 	return b.Outputs[0].Origin
 }
 
-// HasColumn reports whether a source of the block surely has a column of that name.
-func (b *Block) HasColumn(name string) bool {
-	return slices.ContainsFunc(b.Sources, func(src *Source) bool {
-		_, found := src.column(name)
-		return found == present
-	})
-}
-
 // passes reports whether each row of the block's result depends only on rows with one value of a column.
 func (b *Block) passes(ref ColumnRef) bool {
 	equalMeansSame := ref.Column.KeyKind() != "" && ref.Column.Collation == ""

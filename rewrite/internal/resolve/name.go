@@ -71,6 +71,12 @@ func (q *Query) ColumnOf(e ast.ExprNode) (*Source, *schema.Column) {
 // OriginOf returns the Origin of an expression's meaning.
 func (q *Query) OriginOf(e ast.ExprNode) ColumnRef { return q.MeaningOf(e).Origin }
 
+// ColumnIn returns the column of a block's sources that a name means, for a clause that has not been parsed. table may be empty.
+func (q *Query) ColumnIn(b *Block, table, name string) Meaning {
+	m, _ := q.inSources(&ast.ColumnName{Table: ast.NewCIStr(table), Name: ast.NewCIStr(name)}, b.Sources)
+	return m
+}
+
 // A place is a part of a block that has its own rule for names.
 type place uint8
 
@@ -96,20 +102,21 @@ type scope struct {
 type presence uint8
 
 const (
-	absent    presence = iota
-	possible           // the columns of some source are not known
-	present            // if another source has it too, a server takes the alias of that name, or rejects the statement
-	contested          // the same, and another source may have it
+	absent   presence = iota
+	possible          // the columns of some source are not known
+	present
+	contested // another source may have it too; a server then takes the alias of that name, or rejects the statement
 )
 
 // lookUp returns the meaning of a name: the first that it has, from its own block outwards.
 func (w *walker) lookUp(name *ast.ColumnName, own *scope) Meaning {
 	for s := own; s != nil; s = s.outer {
 		column, found := w.inSources(name, s.sources)
-		if name.Table.O == "" && s != own && s.place != inCondition && s.block.hasAlias(name.Name.L) && (found < present || s.place == inHaving) {
+		switch {
+		case name.Table.O != "" || found == present && s.place != inHaving || s.place == inCondition:
+		case s != own && s.block.hasAlias(name.Name.L):
 			return Meaning{MayBeAlias: true}
-		}
-		if name.Table.O == "" && s == own && s.place >= inGroupBy && (found != present || s.place == inHaving) {
+		case s == own && s.place != inSelectList:
 			if m, isSelected := w.inSelectList(name.Name.O, s.block, column, found); isSelected {
 				return m
 			}
@@ -129,16 +136,14 @@ func (w *walker) inSelectList(name string, b *Block, column Meaning, found prese
 		return Meaning{}, false
 	case o != nil && o.IsSameColumn(column):
 		return column, true
-	case o != nil && found == absent:
+	case o != nil && found == absent, o != nil && o.IsColumn() && !o.isRenamed(): // a rival column would leave the choice to the select list
 		return Meaning{Block: b, Alias: o}, true
-	case o != nil && o.IsColumn() && !o.isRenamed():
-		return Meaning{Block: b, Alias: o}, true // a rival column would make the name ambiguous, and the select list then decides
 	}
-	return Meaning{MayBeAlias: o == nil || o.isRenamed() || !syntax.IsColumn(o.Expr)}, true
+	return Meaning{MayBeAlias: o == nil || o.isRenamed()}, true
 }
 
 // inSources finds a name among the columns of some sources.
-func (w *walker) inSources(name *ast.ColumnName, sources []*Source) (m Meaning, found presence) {
+func (q *Query) inSources(name *ast.ColumnName, sources []*Source) (m Meaning, found presence) {
 	var sure, unsure int
 	var merged []Meaning // by NATURAL JOIN, if the other side has the name too
 	for _, src := range sources {
@@ -149,7 +154,7 @@ func (w *walker) inSources(name *ast.ColumnName, sources []*Source) (m Meaning, 
 		column, has := src.column(name.Name.O)
 		switch {
 		case has == absent:
-		case has == possible || !isBare && !w.IsSameName(name.Table.O, src.Alias):
+		case has == possible || !isBare && !q.IsSameName(name.Table.O, src.Alias):
 			unsure++
 		case isBare && src.AllMerged:
 			merged = append(merged, column)

@@ -58,7 +58,8 @@ func (r *Routing) sharePartFilters() {
 // keepsToPart reports whether a mention that follows a source from shard to shard needs no other part than the source's.
 func (r *Routing) keepsToPart(src *resolve.Source, follower int) bool {
 	t, other := src.Table, r.Route.Tables[follower].Table
-	return other.Split == nil || t.SplitAlike(other) && (t.IsSoleKey(t.Key) && other.IsSoleKey(other.Key) || slices.Contains(r.partFollowers.of(src.Reach), follower))
+	byShardKeys := t.IsSoleKey(t.Key) && other.IsSoleKey(other.Key)
+	return other.Split == nil || t.SplitAlike(other) && (byShardKeys || slices.Contains(r.partFollowers.of(src.Reach), follower))
 }
 
 // HasSplit reports whether the statement names a split table.

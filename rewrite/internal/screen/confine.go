@@ -15,17 +15,17 @@ var errNotConfined = wire.Refuse("assignments, named locks or stored functions i
 
 // needs is what a statement does that ties it to one connection.
 type needs struct {
-	plan.Traces
+	plan.SessionEffects
 	calls     draft.Dependencies // of its stored functions
 	callsSome bool
 }
 
 // Confine keeps an action to one connection if it must be, and refuses those that cannot be.
 func Confine(b *draft.Builder, action plan.Action) error {
-	if b.Plan.Leaves == nil && b.Functions == nil {
+	if b.Plan.Effects == nil && b.Functions == nil {
 		return nil
 	}
-	n := &needs{*cmp.Or(b.Plan.Leaves, &plan.Traces{}), *cmp.Or(b.Functions, &draft.Dependencies{}), b.Functions != nil}
+	n := &needs{*cmp.Or(b.Plan.Effects, &plan.SessionEffects{}), *cmp.Or(b.Functions, &draft.Dependencies{}), b.Functions != nil}
 	if n.NamedLocks {
 		first := b.Catalog.Databases[0]
 		if b.Plan.Database != nil && b.Plan.Database != first || n.callsSome && b.Session.Database != first.Name {
@@ -54,9 +54,9 @@ func Confine(b *draft.Builder, action plan.Action) error {
 	case *plan.Call:
 		fits = !n.NamedLocks && (n.calls.Shards.Len() == 0 || a.Key == nil && n.calls.Shards == schema.Only(a.Shard))
 	case *plan.Expand, *plan.Load: // what they become is planned in its turn
-		fits, b.Plan.Leaves = true, nil
+		fits, b.Plan.Effects = true, nil
 	case *plan.Define:
-		fits = b.Plan.Leaves == nil && n.calls.Tables == nil
+		fits = b.Plan.Effects == nil && n.calls.Tables == nil
 	}
 	if !fits {
 		return &plan.GatherNeeded{Why: errNotConfined}

@@ -121,7 +121,8 @@ func screenCall(b *draft.Builder, i int) error {
 		return storedFunction(b, i)
 	}
 	if b.Tokens[i].Kind == sqltext.QuotedName { // a server finds most built-in functions under a quoted name too
-		if class = sqltext.FunctionOf([]byte(name)); class != sqltext.Unknown && class != sqltext.Pure && !b.Is(b.After(i+1), "AS") {
+		class = sqltext.FunctionOf([]byte(name))
+		if class != sqltext.Unknown && class != sqltext.Pure && !b.Is(b.After(i+1), "AS") {
 			return wire.Refuse("a quoted name for the function "+name, "the proxy must recognise it", "leave out the quotes")
 		}
 		return nil

@@ -28,7 +28,8 @@ func storedFunction(b *draft.Builder, i int) error {
 	if _, exists := d.Programs[name]; !exists {
 		return draft.MissingProgram(d, name)
 	}
-	if b.Functions = cmp.Or(b.Functions, draft.NewDependencies(d)); b.Functions.Database != d {
+	b.Functions = cmp.Or(b.Functions, draft.NewDependencies(d))
+	if b.Functions.Database != d {
 		return wire.Refuse("stored functions of two databases in one statement", "they have different shards", "give each a statement of its own")
 	}
 	if err := program.AddStored(b, b.Functions, name.Kind, name.Name); err != nil {

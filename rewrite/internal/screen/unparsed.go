@@ -23,7 +23,8 @@ func JudgeTokens(b *draft.Builder, within sqltext.Span, pinned schema.ShardSet, 
 	d := b.Plan.Database
 	if d == nil {
 		var err error
-		if d, err = b.FindDatabase(""); err != nil {
+		d, err = b.FindDatabase("")
+		if err != nil {
 			return pinned, err
 		}
 	}

@@ -128,3 +128,12 @@ SET sql_mode = 'PAD_CHAR_TO_FULL_LENGTH';
 DELETE FROM copies ORDER BY n LIMIT 2;
 SELECT n FROM copies;
 DROP TABLE copies;
+
+-- case: upsert-uses-the-querys-columns
+INSERT INTO badges SELECT id, guests FROM visits ON DUPLICATE KEY UPDATE tier = tier + guests;
+SHOW WARNINGS;
+INSERT INTO badges (tier, id) SELECT d.n, d.guests FROM (SELECT guests, COUNT(*) AS n FROM visits GROUP BY guests) d ON DUPLICATE KEY UPDATE tier = d.n;
+INSERT INTO ledger SELECT v.id, v.guests FROM visits v ON DUPLICATE KEY UPDATE amount = IF(v.guests > 1, v.guests, amount);
+
+-- case: upsert-from-groups-sees-no-source
+INSERT INTO badges SELECT tier, COUNT(*) FROM badges b GROUP BY b.tier ON DUPLICATE KEY UPDATE badges.tier = badges.tier + VALUES(tier);
