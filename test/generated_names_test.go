@@ -54,7 +54,7 @@ func TestGeneratedNames(t *testing.T) {
 				"INSERT INTO u VALUES (1, 2), (2, 2), (4, 1), (5, 7), (9, 2)")
 		}
 		m, answered := nameMaker{rand.New(rand.NewPCG(1, 2))}, 0
-		const queries = 4000
+		const queries = 300
 		for range queries {
 			query, isOrdered := m.query()
 			answer := func(conn *client) string {

@@ -82,12 +82,13 @@ func (w *walker) findOutput(item *Item, s *scope) {
 func (w *walker) findNamed(item *Item, name *ast.ColumnName, s *scope) {
 	o, isSelected := w.selected(s.block, name.Name.O)
 	isTheColumn := o != nil && o.IsSameColumn(item.Meaning)
+	hasRival := s.place == inGroupBy && !isTheColumn && (item.IsColumn() || item.MayBeAlias)
 	switch {
-	case !isSelected, s.place == inGroupBy && item.IsColumn() && !isTheColumn:
+	case !isSelected, hasRival && item.Column.Source != nil:
+	case hasRival: // whether a derived table's column comes first depends on the server's plan
+		item.Doubt = RefuseSpread("grouping by "+name.Name.O, "it may be both a column and an alias")
 	case o == nil:
 		item.Doubt = RefuseSpread("ordering or grouping by "+name.Name.O, "several columns have that name")
-	case s.place == inGroupBy && item.MayBeAlias:
-		item.Doubt = RefuseSpread("grouping by "+name.Name.O, "it may be both a column and an alias")
 	default:
 		item.Output = o
 		if !isTheColumn {

@@ -144,16 +144,18 @@ func (w *walker) inSelectList(name string, b *Block, column Meaning, found prese
 
 // inSources finds a name among the columns of some sources.
 func (q *Query) inSources(name *ast.ColumnName, sources []*Source) (m Meaning, found presence) {
-	var sure, unsure int
+	var sure, unsure, hidden int
 	var merged []Meaning // by NATURAL JOIN, if the other side has the name too
 	for _, src := range sources {
 		isBare := name.Table.O == ""
-		if !isBare && !mayQualify(name, src) || isBare && schema.IndexOf(src.Merged, name.Name.O) >= 0 {
+		if !isBare && !mayQualify(name, src) {
 			continue
 		}
 		column, has := src.column(name.Name.O)
 		switch {
 		case has == absent:
+		case isBare && schema.IndexOf(src.Merged, name.Name.O) >= 0:
+			hidden++
 		case has == possible || !isBare && !q.IsSameName(name.Table.O, src.Alias):
 			unsure++
 		case isBare && src.AllMerged:
@@ -163,13 +165,13 @@ func (q *Query) inSources(name *ast.ColumnName, sources []*Source) (m Meaning, f
 		}
 	}
 	switch {
-	case sure == 1 && unsure == 0:
+	case sure == 1 && unsure+hidden+len(merged) == 0: // GROUP BY counts a merged column twice
 		return m, present
 	case sure > 0:
 		return m, contested
-	case len(merged) == 1 && unsure == 0:
+	case len(merged) == 1 && unsure+hidden == 0:
 		return merged[0], present
-	case len(merged)+unsure > 0:
+	case len(merged)+unsure+hidden > 0:
 		return Meaning{}, possible
 	}
 	return Meaning{}, absent
