@@ -1,7 +1,6 @@
 package gather
 
 import (
-	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,7 +21,7 @@ const (
 
 // addCopy adds the copy of a source to the fragment that is being made. Names in the ignored spans need no column.
 func (g *gatherer) addCopy(f *plan.Fragment, src *resolve.Source, ignored ...sqltext.Span) *plan.Copy {
-	p, starred := g.portion(src), isStarred(src)
+	p, starred := g.portion(src), isStarred(g.SQL, src)
 	if p.copy == nil {
 		p.copy = &plan.Copy{}
 	}
@@ -58,7 +57,7 @@ func namesFor(sql *syntax.SQL, src *resolve.Source, ignored []sqltext.Span) map[
 }
 
 // isStarred reports whether a block uses a source's columns without naming them.
-func isStarred(src *resolve.Source) bool {
+func isStarred(sql *syntax.SQL, src *resolve.Source) bool {
 	s := src.Block
 	if s.Natural || s.Node != nil && s.Node.Kind == ast.SelectStmtKindTable {
 		return true

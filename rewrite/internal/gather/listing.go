@@ -23,7 +23,7 @@ var totals = []string{"TABLE_ROWS", "DATA_LENGTH", "INDEX_LENGTH", "DATA_FREE"}
 func addListing(g *gatherer, src *resolve.Source) {
 	p, view, named := g.portion(src), src.Definition(), namesFor(g.SQL, src, nil)
 	namesTotal := slices.ContainsFunc(totals, func(name string) bool { return named[strings.ToLower(name)] })
-	adds := view.Name == "TABLES" && (isStarred(src) || named["auto_increment"] || namesTotal)
+	adds := view.Name == "TABLES" && (isStarred(g.SQL, src) || named["auto_increment"] || namesTotal)
 	if adds {
 		p.copy = &plan.Copy{Columns: []*schema.Column{view.Column("TABLE_SCHEMA"), view.Column("TABLE_NAME")}}
 		p.filters = slices.DeleteFunc(p.filters, func(f filter) bool {

@@ -212,7 +212,7 @@ func (g *gatherer) addPartial(p *partial) {
 		outer, route.OwnedAnd(p.lead), plan.Template{{Kind: plan.Bounds}},
 		syntax.List(" GROUP BY ", p.keys), plan.Template{{Text: " HAVING COUNT(*) > 0 LIMIT "}, {Kind: plan.RowLimit}}, g.portion(p.lead).lock)
 	f.Partials, f.Guess = p.types, min(guessGroups, g.guess(p.lead))
-	f.Hidden = isStarred(p.sources[0])
+	f.Hidden = isStarred(g.SQL, p.sources[0])
 	g.result.Fragments = append(g.result.Fragments, f)
 	g.edits = append(append(g.edits, syntax.Replace(p.rows, from)), p.edits...)
 }
