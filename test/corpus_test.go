@@ -58,7 +58,8 @@ func runCorpusInAMove(t *testing.T, s *site, dir, rules string) {
 	g := c.serve()
 	set, ops := g.loadCorpus(dir), g.admin()
 	c.addShard(s.servers[0])
-	g.save(placement{shards: "0*2 1 2 3 4", tables: strings.NewReplacer("shard: s0", "shard: s1", "shard: s1", "shard: s4", "shard: s2", "shard: s0").Replace(rules)})
+	g.save(placement{shards: "0*2 1 2 3 4", tables: strings.NewReplacer("shard: s0", "shard: s1", "shard: s1",
+		"shard: s4", "shard: s2", "shard: s0").Replace(rules)})
 	changeMovingTables := []string{"ddl-existence-errors", "ddl-add-column-sharded", "ddl-add-index-sharded", "ddl-add-column-global", "ddl-truncate-sharded"}
 	for _, step := range [][2]string{{"RESHARD START", "ready"}, {"RESHARD SWITCH", "switched"}} {
 		ops.exec(step[0])

@@ -214,7 +214,8 @@ func readFile(path string) ([]*testCase, error) {
 			continue
 		}
 		body, done := strings.CutSuffix(line, ";")
-		if next.sql += body; !done {
+		next.sql += body
+		if !done {
 			next.sql += "\n"
 			continue
 		}

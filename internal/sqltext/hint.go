@@ -11,13 +11,15 @@ func takePrimary(comment []byte) (found, others bool) {
 		if end := bytes.IndexAny(word, " \t\r\n,()"); end >= 0 {
 			word = word[:max(end, 1)]
 		}
-		if depth += nestingStep(word[0]); depth == 0 && EqualWord(word, "PRIMARY") {
+		depth += nestingStep(word[0])
+		if depth == 0 && EqualWord(word, "PRIMARY") {
 			found = true
 			copy(word, "       ")
 		}
 		i += len(word)
 	}
-	if others = !found || len(bytes.TrimSpace(hints)) > 0; !others {
+	others = !found || len(bytes.TrimSpace(hints)) > 0
+	if !others {
 		copy(comment, "   ")
 		copy(comment[len(comment)-len("*/"):], "  ")
 	}

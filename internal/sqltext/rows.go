@@ -29,7 +29,8 @@ func (s *Statement) foldRows(scanner *Scanner, first *Token) bool {
 		if t.Kind != Symbol {
 			continue
 		}
-		if depth += nestingStep(s.Text[t.Start]); depth > 0 {
+		depth += nestingStep(s.Text[t.Start])
+		if depth > 0 {
 			continue
 		}
 		afterRow := ahead
@@ -39,7 +40,8 @@ func (s *Statement) foldRows(scanner *Scanner, first *Token) bool {
 			scanner.inVersionComment = ahead.inVersionComment // the look ahead has blanked any marks
 			return true
 		}
-		if t = ahead.Next(); !s.IsSymbol(t, '(') {
+		t = ahead.Next()
+		if !s.IsSymbol(t, '(') {
 			break
 		}
 		depth = 1
@@ -110,12 +112,14 @@ func (r *RowScanner) Next() bool {
 	r.Start, r.Cells = t.Start, r.Cells[:0]
 	var cell Cell
 	for depth := 1; t.Kind != End; {
-		if t = r.scanner.Next(); t.Kind == Symbol {
+		t = r.scanner.Next()
+		if t.Kind == Symbol {
 			depth += nestingStep(s.Text[t.Start])
 		}
 		switch {
 		case depth == 0:
-			if r.End = t.End; cell.Tokens > 0 || len(r.Cells) > 0 {
+			r.End = t.End
+			if cell.Tokens > 0 || len(r.Cells) > 0 {
 				r.Cells = append(r.Cells, cell)
 			}
 			return true

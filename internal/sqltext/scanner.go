@@ -116,7 +116,8 @@ func (s *Scanner) word() Kind {
 	if c := upper(s.peek(0)); s.peek(1) == '\'' && (c == 'X' || c == 'B') && !s.followsQualifier() {
 		start := s.pos
 		length := bytes.IndexByte(s.text[start+2:], '\'')
-		if s.pos += length + 3; length < 0 {
+		s.pos += length + 3
+		if length < 0 {
 			s.fail(start)
 		}
 		if c == 'X' {
@@ -186,7 +187,8 @@ func (s *Scanner) quoted(backslashEscapes bool) {
 
 func (s *Scanner) variable() Kind {
 	kind := UserVariable
-	if s.pos++; s.peek(0) == '@' {
+	s.pos++
+	if s.peek(0) == '@' {
 		kind, s.pos = SystemVariable, s.pos+1
 	}
 	for s.skipName(); s.peek(0) == '.'; s.skipName() {

@@ -57,7 +57,8 @@ func (s *Statement) read(text []byte, dialect Dialect, splits bool) (rest []byte
 	depth := 0
 	for t := scanner.Next(); t.Kind != End && s.refusal == nil; t = scanner.Next() {
 		if splits && s.IsSymbol(t, ';') && !scanner.inVersionComment && !s.isInsideProgram() {
-			if s.Text, rest = text[:t.Start], bytes.TrimLeft(text[t.End:], "; \t\r\n"); len(rest) == 0 {
+			s.Text, rest = text[:t.Start], bytes.TrimLeft(text[t.End:], "; \t\r\n")
+			if len(rest) == 0 {
 				rest = nil
 			}
 			break
@@ -65,7 +66,8 @@ func (s *Statement) read(text []byte, dialect Dialect, splits bool) (rest []byte
 		switch t.Kind {
 		case Hint:
 			primary, others := takePrimary(s.Bytes(t))
-			if s.WantsPrimary = s.WantsPrimary || primary; others {
+			s.WantsPrimary = s.WantsPrimary || primary
+			if others {
 				push(s, &s.Hints, t)
 				push(s, &s.Shape, s.Bytes(t)...)
 			}
@@ -76,7 +78,8 @@ func (s *Statement) read(text []byte, dialect Dialect, splits bool) (rest []byte
 			if text[t.Start] == '(' && depth == 0 && s.awaitsRows() && s.foldRows(&scanner, &t) {
 				break
 			}
-			if depth += nestingStep(text[t.Start]); depth > MaxNesting {
+			depth += nestingStep(text[t.Start])
+			if depth > MaxNesting {
 				return nil, errTooDeep
 			}
 		}
@@ -163,7 +166,8 @@ func (s *Statement) Size() int {
 
 // Shrink gives back the memory that a large statement took, and forgets the text.
 func (s *Statement) Shrink() {
-	if s.Text = nil; cap(s.Tokens) > 4096 || cap(s.Markers) > 4096 || cap(s.Shape) > 64<<10 || cap(s.Hints) > 64 {
+	s.Text = nil
+	if cap(s.Tokens) > 4096 || cap(s.Markers) > 4096 || cap(s.Shape) > 64<<10 || cap(s.Hints) > 64 {
 		*s = Statement{Memory: s.Memory}
 	}
 }
@@ -235,7 +239,8 @@ func (s *Statement) After(i int) int {
 		if t := s.Tokens[i]; t.Kind == Symbol {
 			depth += nestingStep(s.Text[t.Start])
 		}
-		if i++; depth <= 0 {
+		i++
+		if depth <= 0 {
 			break
 		}
 	}

@@ -34,7 +34,8 @@ func TestTokens(t *testing.T) {
 		dialect    Dialect
 		text, want string
 	}{
-		{onMySQL, "1 1.5 .5 1e3 1.e-3 1a 0x1F 0x1G 0b10 x'1f' B'1' t.1e3 t .5", "i:1 n:1.5 n:.5 n:1e3 n:1.e-3 w:1a x:0x1F w:0x1G b:0b10 x:x'1f' b:B'1' w:t .:. w:1e3 w:t n:.5"},
+		{onMySQL, "1 1.5 .5 1e3 1.e-3 1a 0x1F 0x1G 0b10 x'1f' B'1' t.1e3 t .5",
+			"i:1 n:1.5 n:.5 n:1e3 n:1.e-3 w:1a x:0x1F w:0x1G b:0b10 x:x'1f' b:B'1' w:t .:. w:1e3 w:t n:.5"},
 		{onMySQL, "a<=>b->>c--1 -- x\n#y\n/* z */;;", "w:a .:<=> w:b .:->> w:c .:- .:- i:1"},
 		{onMySQL, "@a.b @'x y' @@global.`m` ?", "u:@a.b u:@'x y' v:@@global.`m` ?:?"},
 		{onMySQL, `'a\'' 'b''c' "d" ` + "`e``\\`", `s:'a\'' s:'b''c' s:"d" q:` + "`e``\\`"},
@@ -93,7 +94,8 @@ func FuzzRead(f *testing.F) {
 			t.Fatalf("read as %s, but sent on as %s, %v", describe(s), describe(again), err)
 		}
 		for i, token := range s.Tokens {
-			if s.Name(i); token.Start >= token.End || token.Start < s.At(i-1).End {
+			s.Name(i)
+			if token.Start >= token.End || token.Start < s.At(i-1).End {
 				t.Fatalf("token %d is out of place in %s", i, describe(s))
 			}
 		}

@@ -9,8 +9,8 @@ import (
 	"shardgate/internal/sqltext"
 )
 
-// The parser does not say where a table's name stands. So the outline tags each with the number of its first token.
-// It does the same to the alias of a derived table that has a list of columns, and leaves out that list, which the parser rejects.
+// PositionTag marks names in the outline. The parser does not say where a table's name stands, so each is tagged with the number of
+// its first token. So is the alias of a derived table that has a list of columns, in the place of that list, which the parser rejects.
 const PositionTag = "\x01"
 
 // TableNames returns the tokens at which those names start in FROM clauses.
@@ -19,12 +19,13 @@ func TableNames(s *sqltext.Statement, within sqltext.Span) map[int]bool {
 	found, levels, expected := map[int]bool{}, []level{{}}, false
 	for i := within.From; i < within.To; i++ {
 		top, wasExpected := &levels[len(levels)-1], expected
-		switch expected = false; {
+		expected = false
+		switch {
 		case s.Is(i, "("):
 			levels, expected = append(levels, level{isTable: wasExpected, inFrom: wasExpected}), wasExpected
 		case s.Is(i, ")"):
 			levels = levels[:max(1, len(levels)-1)]
-			if alias := s.Skip(i+1, "AS"); top.isTable && top.isQuery && s.IsName(alias) && s.Is(alias+1, "(") && (alias > i+1 || !IsKeywordAfterTable(s, alias)) {
+			if alias := s.Skip(i+1, "AS"); top.isTable && top.isQuery && hasColumnList(s, alias) {
 				found[alias] = true
 			}
 		case s.Is(i-1, "FOR") || s.Is(i, "FOR") && !s.Is(i+1, "UPDATE", "SHARE"): // an index hint, or a lock
@@ -88,10 +89,12 @@ type TableRef struct {
 // MentionOf finds what follows a table's name.
 func (s *SQL) MentionOf(src TableRef) (m Mention) {
 	i := s.EndOfName(src.At)
-	if m.Name, m.Partitions = Span(src.At, i), Span(i, i); s.Is(i, "PARTITION") {
+	m.Name, m.Partitions = Span(src.At, i), Span(i, i)
+	if s.Is(i, "PARTITION") {
 		m.Partitions.To = s.After(i + 1)
 	}
-	if i = m.Partitions.To; src.Aliased {
+	i = m.Partitions.To
+	if src.Aliased {
 		i = s.Skip(s.Skip(i, "AS"), "=") + 1
 	}
 	for m.Hints = Span(i, i); s.Is(m.Hints.To, "USE", "IGNORE", "FORCE"); {
@@ -106,4 +109,9 @@ func (s *SQL) EndOfName(i int) int {
 		i += 2
 	}
 	return i + 1
+}
+
+// hasColumnList reports whether token i, which follows a derived table, is an alias with a list of columns.
+func hasColumnList(s *sqltext.Statement, i int) bool {
+	return s.IsName(i) && s.Is(i+1, "(") && (s.Is(i-1, "AS") || !IsKeywordAfterTable(s, i))
 }

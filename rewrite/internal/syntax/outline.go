@@ -108,7 +108,8 @@ func IsIntroducer(s *sqltext.Statement, i int) bool {
 
 func endOfLiterals(s *sqltext.Statement, i int) int {
 	for s.Is(i, ",") {
-		if i = s.Skip(i+1, "-"); s.At(i).Kind < sqltext.Marker && !s.Is(i, "NULL") {
+		i = s.Skip(i+1, "-")
+		if s.At(i).Kind < sqltext.Marker && !s.Is(i, "NULL") {
 			return -1
 		}
 		i++

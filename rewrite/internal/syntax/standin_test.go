@@ -36,6 +36,12 @@ func TestStandInsKeepWhatPlanningNeeds(t *testing.T) {
 		if got := partsOf(t, c[0]); got != c[1] {
 			t.Errorf("%s\n got %s\nwant %s", c[0], got, c[1])
 		}
+		for i := 1; i < len(c[0]); i++ { // a form that is cut short must not panic
+			s := New(&sqltext.Statement{})
+			if s.Read([]byte(c[0][:i]), sqltext.Dialect{MariaDB: true}) == nil {
+				_, _, _ = s.Parse(s.All())
+			}
+		}
 	}
 }
 
