@@ -163,6 +163,11 @@ func TestWritesThroughAViewOfOneTable(t *testing.T) {
 			"UPDATE percent SET p = p + 1",
 			"UPDATE rich SET balance = 0", "UPDATE doubled SET twice = 0", "INSERT INTO doubled (number) VALUES (50)", "DELETE FROM totals",
 			"INSERT INTO amounts VALUES (1)",
+			"UPDATE checked SET note = 'checked'", "CREATE VIEW dated AS SELECT id, balance AS day FROM accounts",
+			"UPDATE dated SET day = EXTRACT(DAY FROM '2024-01-01' + INTERVAL day DAY) WHERE id = 6",
+ "UPDATE rates JOIN rich r ON r.number > rates.id SET r.note = r.note + rate",
+			"UPDATE rich, everyone e, rates SET rate = e.balance WHERE e.id = rich.number AND e.id = 6", "INSERT INTO history VALUES (26, ''), (1, '')",
+			"DELETE doubled FROM doubled JOIN history ON account = doubled.number",
 			"INSERT INTO some_parts VALUES (1), (2), (3)", "DELETE FROM some_parts WHERE n < 3", "SELECT * FROM parts", "DELETE FROM checked WHERE id < 2",
 		} {
 			w.alike(sql, "SELECT * FROM accounts")

@@ -1,6 +1,7 @@
 package dml
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -9,11 +10,13 @@ import (
 	"shardgate/rewrite/internal/syntax"
 )
 
-// A simpleView selects rows and columns of one table. Its SQL qualifies that table's columns by the table's name.
+// A simpleView selects rows and columns of one table.
 type simpleView struct {
 	base      *schema.Table
 	columns   []viewColumn
-	condition string // empty if it has all the rows
+	condition string           // empty if it has all the rows
+	tested    []*schema.Column // by that
+	qualifier string           // of the table's columns in its SQL
 }
 
 type viewColumn struct {
@@ -31,14 +34,15 @@ func (v *simpleView) column(name string) *viewColumn {
 }
 
 // readSimpleView reads a view's query as a server has written it out. It returns nil for any other kind of view,
-// and for one whose text would mean something else in the given dialect.
-func readSimpleView(d *schema.Database, view *schema.Table, dialect sqltext.Dialect) *simpleView {
+// and for one whose text would mean something else in the given dialect. alias is the one that the table is to have, if any.
+func readSimpleView(d *schema.Database, view *schema.Table, alias string, dialect sqltext.Dialect) *simpleView {
 	s := syntax.New(&sqltext.Statement{})
 	_ = s.Read([]byte(view.Definition.Query), sqltext.Dialect{}) // the catalog has read it
 	from := s.Find(s.All(), "FROM")
 	where := s.Find(syntax.Span(from, len(s.Tokens)), "WHERE", "ORDER")
 	items := s.Split(syntax.Span(1, from))
 	v := &simpleView{base: d.Table(s.Name(from + 1))}
+	v.qualifier = cmp.Or(alias, v.base.Name())
 	isOneTable := s.IsName(from+1) && where-from <= 3 && v.base.Definition != nil && !s.HasSubquery(syntax.Span(1, len(s.Tokens)))
 	isReadable := (sqltext.IsASCII(s.Text) || dialect.Mode&sqltext.UTF8 != 0) &&
 		(dialect.Mode&sqltext.NoBackslashEscapes == 0 || !slices.Contains(s.Text, '\\'))
@@ -62,16 +66,21 @@ func readSimpleView(d *schema.Database, view *schema.Table, dialect sqltext.Dial
 	if where < len(s.Tokens) {
 		v.condition = v.requalified(s, syntax.Span(where+1, len(s.Tokens)))
 	}
+	for i := range v.base.Definition.Columns {
+		if column := &v.base.Definition.Columns[i]; s.RefersTo(syntax.Span(where, len(s.Tokens)), column.Name) {
+			v.tested = append(v.tested, column)
+		}
+	}
 	return v
 }
 
-// requalified returns a part of the view's query, with the table's name in the place of any alias.
+// requalified returns a part of the view's query, with the qualifier in the place of its own.
 func (v *simpleView) requalified(s *syntax.SQL, within sqltext.Span) string {
 	var sql []byte
 	done := s.At(within.From).Start
 	for i := within.From; i < within.To; i++ {
 		if s.IsQualifier(i) {
-			sql = sqltext.AppendName(append(sql, s.Text[done:s.At(i).Start]...), v.base.Name())
+			sql = sqltext.AppendName(append(sql, s.Text[done:s.At(i).Start]...), v.qualifier)
 			done = s.At(i).End
 		}
 	}

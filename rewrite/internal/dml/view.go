@@ -2,6 +2,7 @@ package dml
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -23,29 +24,63 @@ type viewWrite struct {
 	name  sqltext.Span // of the view, with any alias
 	alias string       // by which the statement qualifies its columns
 	edits []syntax.Edit
+
+	isJoined bool // the statement has other tables too, so the view's table takes its alias
 }
 
-// ThroughView plans a write to a view of one table that no one shard has. It returns nil for any other statement.
+// ThroughView plans a write to a view of one table that no one shard has. It returns nil for any other statement,
+// and for a join that cannot be put in the table's terms. That is gathered, which can still read the view.
 func ThroughView(b *draft.Builder) (plan.Action, error) {
 	w := &viewWrite{Builder: b}
-	view := w.findView()
-	if view == nil {
-		return nil, nil
+	view := w.viewAt(targetAt(b.SQL))
+	if view != nil && (w.inserts() || w.startsClause(w.name.To)) {
+		return w.plan(view)
 	}
-	if err := b.CheckWritable(); err != nil {
+	for _, at := range joinedTables(b.SQL) {
+		w := &viewWrite{Builder: b, isJoined: true}
+		view := w.viewAt(at)
+		mayBeDeletedByDatabase := b.Is(0, "DELETE") && b.Is(at+1, ".") && w.name.To == at+3 // which an alias cannot be
+		if view == nil || mayBeDeletedByDatabase || b.Is(w.name.To, "USE", "FORCE", "IGNORE") {
+			continue
+		}
+		if action, err := w.plan(view); err == nil {
+			return action, nil
+		}
+	}
+	return nil, nil
+}
+
+// joinedTables returns the tokens at which an UPDATE or a DELETE names its tables, if it has only inner joins with ON or commas.
+func joinedTables(s *syntax.SQL) (tables []int) {
+	list := syntax.Span(0, s.Find(s.All(), "SET", "WHERE"))
+	if !s.Is(0, "UPDATE", "DELETE") || s.Mentions(list, "LEFT", "RIGHT", "NATURAL", "USING", "SELECT", "TABLE") {
+		return nil
+	}
+	return slices.Sorted(maps.Keys(syntax.TableNames(s.Statement, list)))
+}
+
+func (w *viewWrite) plan(view *schema.Table) (plan.Action, error) {
+	if err := w.CheckWritable(); err != nil {
 		return nil, err
 	}
 	if !view.ViewWrites.Allowed {
 		return nil, w.errNotWritable()
 	}
-	w.simpleView = readSimpleView(b.Plan.Database, view, b.Dialect)
+	d, alias := w.Plan.Database, ""
+	if w.isJoined {
+		alias = w.alias
+	}
+	w.simpleView = readSimpleView(d, view, alias, w.Dialect)
 	if w.simpleView == nil {
 		return nil, w.refuse("it is not a plain selection from one table")
 	}
-	if err := cmp.Or(w.check(view), access.Uses(b, b.Plan.Database, view, true)); err != nil {
+	if err := cmp.Or(w.check(view), access.Uses(w.Builder, d, view, !w.isJoined)); err != nil {
 		return nil, err
 	}
-	table := sqltext.QuoteName(b.Plan.Database.Name) + "." + sqltext.QuoteName(w.base.Name())
+	table := sqltext.QuoteName(d.Name) + "." + sqltext.QuoteName(w.base.Name())
+	if w.isJoined {
+		table += " AS " + sqltext.QuoteName(alias)
+	}
 	w.edits = append(w.edits, syntax.Replace(w.name, plan.SQL(" %s ", table)))
 	var err error
 	if w.inserts() {
@@ -53,14 +88,17 @@ func ThroughView(b *draft.Builder) (plan.Action, error) {
 	} else {
 		err = w.planChange()
 	}
-	return &plan.Expand{SQL: syntax.Splice(b.All(), w.edits)}, err
+	return &plan.Expand{SQL: syntax.Splice(w.All(), w.edits)}, err
 }
 
 func (w *viewWrite) inserts() bool { return w.Is(0, "INSERT", "REPLACE") }
 
-// findView returns the statement's only target, if that is such a view.
-func (w *viewWrite) findView() *schema.Table {
-	from := targetAt(w.SQL)
+func (w *viewWrite) startsClause(i int) bool {
+	return w.Is(i, "SET", "WHERE", "ORDER", "LIMIT", "RETURNING") || i == len(w.Tokens)
+}
+
+// viewAt reads the name and alias of a table at a token. It returns nil unless that is a view which no one shard can answer.
+func (w *viewWrite) viewAt(from int) *schema.Table {
 	if !w.IsName(from) {
 		return nil
 	}
@@ -76,14 +114,10 @@ func (w *viewWrite) findView() *schema.Table {
 	if err != nil || !isSpreadView(view) || !w.IsSameName(view.Name(), w.Name(end-1)) {
 		return nil
 	}
-	isClause := func(i int) bool { return w.Is(i, "SET", "WHERE", "ORDER", "LIMIT", "RETURNING") || i == len(w.Tokens) }
-	if alias := w.Skip(end, "AS"); !w.inserts() && !isClause(alias) && w.IsName(alias) {
+	if alias := w.Skip(end, "AS"); !w.inserts() && w.IsName(alias) && !w.startsClause(alias) && !syntax.IsKeywordAfterTable(w.Statement, alias) {
 		end = alias + 1
 	}
 	w.name, w.alias = syntax.Span(from, end), w.Name(end-1)
-	if !w.inserts() && !isClause(end) {
-		return nil
-	}
 	return view
 }
 
@@ -105,8 +139,8 @@ func (w *viewWrite) errNotWritable() error {
 
 func (w *viewWrite) check(view *schema.Table) error {
 	rest := syntax.Span(w.name.To, len(w.Tokens))
-	switch mayFailCheck := w.condition != "" || w.base.ViewText != ""; {
-	case view.ViewWrites.Checked && mayFailCheck && !w.Is(0, "DELETE"):
+	switch {
+	case view.ViewWrites.Checked && w.mayLeaveView():
 		return w.refuse("no shard would apply its CHECK OPTION")
 	case w.Find(rest, "RETURNING") < rest.To || w.Is(rest.From, "PARTITION"):
 		return w.refuse("it has RETURNING or PARTITION")
@@ -114,6 +148,24 @@ func (w *viewWrite) check(view *schema.Table) error {
 		return w.refuse("a subquery names the same table")
 	}
 	return w.CheckNotHidden(w.Plan.Database, w.base, "the view "+w.alias)
+}
+
+// mayLeaveView reports whether the statement may store a row that the view does not have.
+func (w *viewWrite) mayLeaveView() bool {
+	switch {
+	case w.Is(0, "DELETE"):
+		return false
+	case w.base.ViewText != "":
+		return true
+	case w.inserts() || w.Plan.Database.HasTriggers(w.base):
+		return w.condition != ""
+	}
+	for _, assignment := range w.Split(w.Assignments()) {
+		if column := w.column(w.Name(w.Find(assignment, "=", ":=") - 1)); column != nil && slices.Contains(w.tested, column.base) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(w.tested, func(c *schema.Column) bool { return c.Generated || c.StampsUpdates })
 }
 
 // namesTable reports whether a subquery may have a table or an alias of some name.
@@ -143,7 +195,7 @@ func (w *viewWrite) planChange() error {
 	default:
 		w.edits = append(w.edits, syntax.Insertion(where.From+1, plan.SQL(" (%s) AND (", w.condition)), syntax.Insertion(where.To, plan.SQL(") ")))
 	}
-	return w.translate(syntax.Span(w.name.To, len(w.Tokens)))
+	return cmp.Or(w.translate(syntax.Span(1, w.name.From)), w.translate(syntax.Span(w.name.To, len(w.Tokens))))
 }
 
 func (w *viewWrite) planInsert() error {
@@ -195,51 +247,5 @@ func (w *viewWrite) checkDefaults(shown []string) error {
 				w.Plan.Database.Name, w.alias)
 		}
 	}
-	return nil
-}
-
-// translate replaces the view's columns in a span by what they stand for.
-func (w *viewWrite) translate(within sqltext.Span) error {
-	endOfSubquery := 0
-	for i := within.From; i < within.To; i++ {
-		if w.Is(i, "(") && w.Is(i+1, "SELECT", "WITH", "TABLE") {
-			endOfSubquery = max(endOfSubquery, w.After(i))
-		}
-		if !w.IsName(i) {
-			continue
-		}
-		name := syntax.Span(i, w.EndOfName(i))
-		if w.mayBeColumn(name) {
-			if err := w.translateName(name, i < endOfSubquery); err != nil {
-				return err
-			}
-		}
-		i = name.To - 1
-	}
-	return nil
-}
-
-// mayBeColumn tells a column from a function, an alias and a keyword such as that of INTERVAL 1 DAY or DATE '2024-01-01'.
-func (w *viewWrite) mayBeColumn(name sqltext.Span) bool {
-	followsValue := w.At(name.From-1).Kind >= sqltext.Marker || w.Is(name.From-1, ")", "AS", "COLLATE", "USING")
-	return !followsValue && !w.Is(name.To, "(") && w.At(name.To).Kind != sqltext.String
-}
-
-func (w *viewWrite) translateName(name sqltext.Span, inSubquery bool) error {
-	last := name.To - 1
-	column, isQualified := w.column(w.Name(last)), name.From < last
-	isOwn := isQualified && w.IsSameName(w.Name(last-2), w.alias)
-	isHidden := column == nil && w.base.Definition.Column(w.Name(last)) != nil
-	isUnchanged := column != nil && column.base != nil && strings.EqualFold(column.base.Name, column.name)
-	switch {
-	case isOwn && column != nil:
-	case isOwn, isQualified && w.IsSameName(w.Name(last-2), w.base.Name()) && !inSubquery, isHidden && !isQualified && !inSubquery:
-		return wire.Errorf(mysql.ER_BAD_FIELD_ERROR, "Unknown column '%s' in 'field list'", w.Name(last))
-	case isUnchanged || column == nil && !isHidden || isQualified && !w.inserts():
-		return nil
-	case isQualified || inSubquery:
-		return w.refuse("the proxy cannot tell which table's column " + w.Name(last) + " is")
-	}
-	w.edits = append(w.edits, syntax.Replace(name, plan.SQL(" %s ", column.sql)))
 	return nil
 }

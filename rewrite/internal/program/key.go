@@ -254,7 +254,7 @@ func (s *boundStatement) needOfRoute(route *plan.Route, write *plan.Write, h hea
 func (s *boundStatement) narrowsTo(f *plan.Filter, keys []string) bool {
 	switch f.Op {
 	case plan.In:
-		return !slices.ContainsFunc(f.Values, func(value sqltext.Span) bool { return !s.isAmong(s.CellOf(value), keys) })
+		return f.Values != nil && !slices.ContainsFunc(f.Values, func(value sqltext.Span) bool { return !s.isAmong(s.CellOf(value), keys) })
 	case plan.AllOf:
 		return slices.ContainsFunc(f.Children, func(child *plan.Filter) bool { return s.narrowsTo(child, keys) })
 	case plan.AnyOf:

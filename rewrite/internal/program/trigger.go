@@ -76,7 +76,8 @@ func checkTrigger(b *draft.Builder, d *schema.Database) error {
 	needs, err := p.needs(nil)
 	key := strings.ToLower(t.Key.Name)
 	if err == nil && !meets(needs, t, t.Key, "new."+key, "old."+key) {
-		return p.refuse("it uses rows that may be on another shard than its own, as their key is not NEW." + t.Key.Name + " or OLD." + t.Key.Name)
+		return p.refuse("it uses rows that may be on another shard than its own: their table must be co-located, and their key must be NEW." +
+			t.Key.Name + " or OLD." + t.Key.Name + ", in a column that can hold it")
 	}
 	return err
 }
