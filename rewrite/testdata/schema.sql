@@ -12,3 +12,4 @@ CREATE VIEW spending (customer_id, spent) AS select `orders`.`customer_id` AS `c
 
 CREATE FUNCTION twice(n INT) RETURNS INT RETURN 2 * n;
 CREATE PROCEDURE note(n INT) INSERT INTO audit VALUES (n);
+CREATE PROCEDURE christen(called VARCHAR(40), who BIGINT) UPDATE customers SET name = called WHERE id = who;
