@@ -10,7 +10,6 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/wire"
-	"shardgate/internal/write"
 	"shardgate/xa"
 )
 
@@ -81,32 +80,19 @@ func shardOf(j *job.Job, call *plan.Call) (int, error) {
 	if key == nil {
 		return call.Shard, nil
 	}
-	shard, isPlaced := placeArgument(key, j.Constant(key.Value))
+	shard, isPlaced := key.Place(j.Constant(key.Value))
 	if !isPlaced && key.IsRepeatable {
 		question := plan.Question{Column: key.Parameter}
 		j.Append(&question.Value, plan.Source(key.Value))
-		answers, err := write.Evaluate(j, []plan.Question{question})
+		answers, err := job.Evaluate(j, []plan.Question{question})
 		if err != nil {
 			return 0, err
 		}
-		shard, isPlaced = placeArgument(key, answers[0])
+		shard, isPlaced = key.Place(answers[0])
 	}
 	if !isPlaced {
 		return 0, wire.Refuse("this argument for "+key.Parameter.Name, "it is the shard key of the procedure's statements, and leads to no one shard",
 			"give a plain value that the key can have")
 	}
 	return shard, nil
-}
-
-// placeArgument reports false unless all the procedure's tables put a value on one shard, also those whose keys are too small for it.
-func placeArgument(key *plan.CallKey, value schema.Constant) (shard int, isPlaced bool) {
-	var shards schema.ShardSet
-	for _, t := range key.Tables {
-		shard, err := t.Place(key.Parameter.Fit(value))
-		if err != nil {
-			return 0, false
-		}
-		shards.Add(shard)
-	}
-	return shards.First(), shards.Len() == 1
 }

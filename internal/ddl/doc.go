@@ -17,4 +17,6 @@
 // same statement, or DROP TABLE, then gets through, and takes the intent over (complete.go).
 //
 // What can be undone, a new table or a stored program, is undone instead.
+//
+// A running change (change.go) has four parts: a waiter for locks and its turn, a holder, an intentLog, and a runner of steps.
 package ddl

@@ -24,7 +24,7 @@ func (b *Binding) Explain(repeatable bool) ([][]string, error) {
 	case *Define:
 		e.add("schema change", action.Table.Sites(), b.Plan.Direct)
 	case *Call:
-		e.add("direct", []schema.Site{{Shard: action.Shard}}, b.Plan.Direct)
+		e.call(action)
 	case *Drop:
 		e.drop(action)
 	case *Unparsed:

@@ -78,23 +78,6 @@ func (p *Plan) Fits(s *sqltext.Statement) bool {
 	return true
 }
 
-// Call runs a procedure.
-type Call struct {
-	action
-	Shard    int
-	Writes   bool
-	Controls bool     // it starts or ends transactions
-	Key      *CallKey // if that picks the shard
-}
-
-// CallKey is the argument that all of a procedure's statements have as their shard key.
-type CallKey struct {
-	Value        sqltext.Span
-	IsRepeatable bool // it has the same value if a server computes it beforehand
-	Parameter    *schema.Column
-	Tables       []*schema.Table // which are co-located
-}
-
 // Unparsed is a statement that the proxy cannot run. A server is asked whether it is
 // SQL at all, so that a syntax error is reported as one.
 type Unparsed struct {

@@ -48,7 +48,8 @@ var skippedErrors = []uint16{
 
 func insertGathered(j *job.Job, g *plan.Gather) error {
 	if j.HasStoredValues { // so it is not the rows that stand in the way
-		return wire.Refuse("this INSERT into "+g.Into.Copy.Table.Name(), "what follows its rows needs a server that sees all the shards", "compute those values first")
+		return wire.Refuse("this INSERT into "+g.Into.Table.Name(), "what follows its rows needs a server that sees all the shards",
+			"compute those values first")
 	}
 	var batches [][]byte
 	var records, subqueries int

@@ -66,7 +66,7 @@ func (in *insertion) divide() error {
 		return err
 	}
 	if batch.Questions != nil {
-		answers, err := Evaluate(in.Job, batch.Questions)
+		answers, err := job.Evaluate(in.Job, batch.Questions)
 		if err != nil {
 			return err
 		}

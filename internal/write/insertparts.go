@@ -49,7 +49,7 @@ func (in *insertion) send(conn *backend.Conn, i int) error {
 	part, r := &in.Batch.Parts[i], &in.replies[i]
 	err := in.clearOfStrays(conn, part, func() error { return in.sendPart(conn, part, r) })
 	if in.failedForBeingAlone(part, err) {
-		return orGathered(in.Job, wire.Refuse("this NULL for a NOT NULL column", "a server converts it only among several rows, and its shard gets one",
+		return job.OrGathered(in.Job, wire.Refuse("this NULL for a NOT NULL column", "a server converts it only among several rows, and its shard gets one",
 			"give the column's zero value"))
 	}
 	if e, ok := errors.AsType[*wire.Error](err); ok && backend.Blame(err) == nil {

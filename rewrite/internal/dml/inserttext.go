@@ -67,7 +67,8 @@ func ReadInsert(b *draft.Builder) (*InsertText, error) {
 		text.IsListed = text.IsListed && text.Cells != nil && !b.Is(end-1, ",")
 	case b.Is(i, "VALUES", "VALUE"):
 		text.rows = syntax.Span(i+1, end)
-		text.IsListed = text.IsListed && areRows(b.SQL, text.rows) && !(b.Is(i+1, "ROW") && b.Is(end, "AS"))
+		isQueryWithAlias := b.Is(i+1, "ROW") && b.Is(end, "AS") // which a server rejects
+		text.IsListed = text.IsListed && areRows(b.SQL, text.rows) && !isQueryWithAlias
 	default:
 		text.IsListed = false
 	}

@@ -169,10 +169,10 @@ func (w *programWalk) operand(i int) error {
 		return nil
 	case w.Is(i-1, ".") && !w.Is(i-3, "CALL", "INTO") && w.Is(i+1, "(") && sqltext.FunctionOf([]byte(name)) != sqltext.Unknown && w.IsRoutine(name):
 		return w.refuse("a shard would run its built-in function " + name)
-	case w.IsQualifier(i) && name == w.Dependencies.Database.Name && !w.qualifiers.Standalone[name]:
+	case w.IsQualifier(i) && name == w.Database.Name && !w.qualifiers.Standalone[name]:
 		w.DropQualifier(i)
 		return nil
-	case w.MayBeForeign(i, w.Dependencies.Database, w.qualifiers) || w.IsSequence(i):
+	case w.MayBeForeign(i, w.Database, w.qualifiers) || w.IsSequence(i):
 		return w.refuse("it may name another database, or a sequence, at " + name)
 	case w.Is(i-1, "CALL") || w.Is(i-1, ".") && w.Is(i-3, "CALL"):
 		return AddStored(w.Builder, w.Dependencies, "PROCEDURE", name)
@@ -194,7 +194,7 @@ func (w *programWalk) function(name string, before sqltext.Span) error {
 	case name == "ROW_COUNT" && !w.Mentions(before, "SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE", "CALL"),
 		name == "FOUND_ROWS" && !w.Mentions(before, "SELECT", "CALL"):
 		return w.refuse(name + "() would describe a statement of the proxy's connection, not the client's")
-	case name == "ROW_COUNT" || name == "FOUND_ROWS" || w.Dependencies.Database.Tables[strings.ToLower(name)] != nil && name == "USER":
+	case name == "ROW_COUNT" || name == "FOUND_ROWS" || w.Database.Tables[strings.ToLower(name)] != nil && name == "USER":
 	case class >= sqltext.Session:
 		return w.refuse(name + "() would act on the proxy's connection, not the client's")
 	}
@@ -202,7 +202,7 @@ func (w *programWalk) function(name string, before sqltext.Span) error {
 }
 
 func (w *programWalk) mention(i int) error {
-	t := w.Dependencies.Database.Tables[strings.ToLower(w.Name(i))]
+	t := w.Database.Tables[strings.ToLower(w.Name(i))]
 	if t == nil || isRowField(w.SQL, i-2) {
 		return nil
 	}
@@ -220,7 +220,7 @@ func (w *programWalk) mention(i int) error {
 		w.Shards.Unite(&t.Holders)
 	}
 	if t.Holders != schema.Only(schema.Home) {
-		if err := w.CheckNotHidden(w.Dependencies.Database, t, w.title); err != nil {
+		if err := w.CheckNotHidden(w.Database, t, w.title); err != nil {
 			return err
 		}
 	}

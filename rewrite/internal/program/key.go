@@ -105,11 +105,11 @@ func checkUnsharded(b *draft.Builder, d *schema.Database) error {
 func (p *body) needs(callers []schema.ProgramName) (needs []need, err error) {
 	for _, statement := range p.statements {
 		n, err := p.needOf(statement)
-		if wire.Code(err) == mysql.ER_NO_SUCH_TABLE && p.Defining { // it is checked again when it is used
-			continue
-		} else if err != nil {
+		switch {
+		case wire.Code(err) == mysql.ER_NO_SUCH_TABLE && p.Defining: // it is checked again when it is used
+		case err != nil:
 			return nil, err
-		} else if n.tables != nil {
+		case n.tables != nil:
 			needs = append(needs, n)
 		}
 	}

@@ -1,4 +1,4 @@
-package write
+package job
 
 import (
 	"fmt"
@@ -11,7 +11,6 @@ import (
 	"github.com/shopspring/decimal"
 
 	"shardgate/internal/backend"
-	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/session"
@@ -25,7 +24,7 @@ const questionsPerQuery = 500
 // Evaluate has a server work out keys and ids that are not plain literals, such as NOW() or
 // UUID_TO_BIN(?). The shards then get the values in their place, so a row is stored as it was routed.
 // If only storing a value shows what it becomes, the statement is gathered.
-func Evaluate(j *job.Job, questions []plan.Question) (answers []schema.Constant, err error) {
+func Evaluate(j *Job, questions []plan.Question) (answers []schema.Constant, err error) {
 	j.FixClock()
 	conns, err := j.Enter(nil, xa.Peek)
 	if err != nil {
@@ -41,7 +40,7 @@ func Evaluate(j *job.Job, questions []plan.Question) (answers []schema.Constant,
 }
 
 // ask selects three columns for each question: the value, its character set, and a NULL of its own type.
-func ask(j *job.Job, conn *backend.Conn, questions []plan.Question, answers []schema.Constant) ([]schema.Constant, error) {
+func ask(j *Job, conn *backend.Conn, questions []plan.Question, answers []schema.Constant) ([]schema.Constant, error) {
 	var q wire.Query
 	lead := "SELECT "
 	for _, question := range questions {
@@ -53,7 +52,7 @@ func ask(j *job.Job, conn *backend.Conn, questions []plan.Question, answers []sc
 	q.SQL, q.Prepared = append(q.SQL, " LIMIT 1"...), len(q.Params) > 0
 	result, err := conn.Fetch(q)
 	if code := wire.Code(err); code == mysql.ER_BAD_FIELD_ERROR || code == mysql.ER_UNKNOWN_TABLE {
-		return nil, orGathered(j, plan.UnsureKey(questions[0].Column))
+		return nil, OrGathered(j, plan.UnsureKey(questions[0].Column))
 	} else if err != nil {
 		return nil, err
 	}
@@ -62,14 +61,14 @@ func ask(j *job.Job, conn *backend.Conn, questions []plan.Question, answers []sc
 		return nil, err
 	}
 	if slices.ContainsFunc(diagnostics.Conditions, castsDoubt) {
-		return nil, orGathered(j, plan.UnsureKey(questions[0].Column))
+		return nil, OrGathered(j, plan.UnsureKey(questions[0].Column))
 	}
 	j.Diagnostics.Merge(diagnostics)
 	for i, question := range questions {
 		answer := constantOf(question.Column, &result.Rows[0][3*i], string(result.Rows[0][3*i+1].Data) == "binary")
 		isFloat := wire.ClassOf(result.Columns[3*i+2].Type) == wire.Float // which a column of strings writes with the digits that fit
 		if answer.Kind == schema.Unknown || isFloat && question.Column.Length > 0 {
-			return nil, orGathered(j, plan.UnsureKey(question.Column))
+			return nil, OrGathered(j, plan.UnsureKey(question.Column))
 		}
 		answers = append(answers, answer)
 	}
@@ -91,8 +90,8 @@ func conversionFor(column *schema.Column) string {
 	return "CAST(CONVERT((%s) USING utf8mb4) AS BINARY)"
 }
 
-// orGathered has an INSERT gathered, so that a server converts its values by storing them in a copy. If that has been done, it returns the error.
-func orGathered(j *job.Job, err error) error {
+// OrGathered has an INSERT gathered, so that a server converts its values by storing them in a copy. If that has been done, it returns the error.
+func OrGathered(j *Job, err error) error {
 	if j.HasStoredValues {
 		return err
 	}
