@@ -104,7 +104,7 @@ func TestGatheredReads(t *testing.T) {
 				t.Errorf("%s: got %v; want %v", query, got, want)
 			}
 		}
-		c.fails(refused, "UPDATE spend SET s = 1")
+		c.fails(1288, "UPDATE spend SET s = 1")
 
 		raw := g.raw()
 		raw.send(3, []byte("SELECT n.text AS label FROM notes n JOIN flags USING (id)"))

@@ -190,12 +190,13 @@ func TestGatheredDeleteWhoseParametersAllGoToTheShards(t *testing.T) {
 	})
 }
 
-func TestUpsertFromDerivedColumnsIsRefused(t *testing.T) {
+func TestUpsertFromDerivedColumns(t *testing.T) {
 	onWriteBench(t, func(w writeBench) {
 		for _, query := range []string{
 			"SELECT * FROM (SELECT name, id AS m FROM customers) x", "WITH x (name, m) AS (SELECT name, id FROM customers) SELECT * FROM x",
 		} {
-			w.refuses("VALUES(column)", "INSERT INTO tags "+query+" ON DUPLICATE KEY UPDATE n = m")
+			w.refuses("VALUES(column)", "INSERT INTO tags "+query+" ON DUPLICATE KEY UPDATE n = n + m")
+			w.agree("SELECT * FROM tags", "INSERT INTO tags "+query+" ON DUPLICATE KEY UPDATE n = m")
 			w.agree("SELECT * FROM tags", "INSERT INTO tags "+query+" ON DUPLICATE KEY UPDATE n = VALUES(n)")
 		}
 	})
