@@ -8,7 +8,7 @@ import (
 	"github.com/pingcap/tidb/pkg/parser"
 	"github.com/pingcap/tidb/pkg/parser/ast"
 	parsermysql "github.com/pingcap/tidb/pkg/parser/mysql"
-	_ "github.com/pingcap/tidb/pkg/parser/test_driver"
+	_ "github.com/pingcap/tidb/pkg/parser/test_driver" // the parser's only implementation of literals
 
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -20,9 +20,11 @@ const maxParsedTokens = 100_000
 // bytesPerParsedToken is what a token of the outline takes in the tree, on the stack of its visitors and in the plan.
 const bytesPerParsedToken = 512
 
+// ErrNotParsed says that a statement has no tree, or none that can be trusted.
+var ErrNotParsed = errors.New("the parser rejects the statement")
+
 var (
 	parsers       = sync.Pool{New: func() any { return parser.New() }}
-	ErrNotParsed  = errors.New("the parser rejects the statement")
 	errTooComplex = wire.Errorf(mysql.ER_TOO_BIG_SELECT,
 		"The statement has more than %d tokens besides its lists of values; send it in smaller parts", maxParsedTokens)
 )
