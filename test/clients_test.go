@@ -194,7 +194,7 @@ func dumpInAndOut(t *testing.T, s *site) {
 
 func dumpPrograms(t *testing.T, s *site) {
 	s.setGlobal(t, "log_bin_trust_function_creators = ON")
-	c := s.cluster(t, "orders: {key: id, algorithm: mod}\nnotes: {shard: s1}")
+	c := s.cluster(t, "orders: {key: id, algorithm: mod}\nreceipts: {key: id, algorithm: mod}\nnotes: {shard: s1}")
 	g := c.serve()
 	shell, dump := serverTool(t, s.flavor, string(s.flavor)), serverTool(t, s.flavor, "mariadb-dump", "--routines", "--events")
 	if s.flavor == sandbox.MySQL {
@@ -203,15 +203,17 @@ func dumpPrograms(t *testing.T, s *site) {
 	connect(t, c.oracleDSN()).exec("CREATE TABLE orders (id INT PRIMARY KEY)", "INSERT INTO orders VALUES (1), (2), (3)", "CREATE TABLE notes (id INT)",
 		"CREATE VIEW large AS SELECT id FROM orders WHERE id > 1", "CREATE VIEW counted AS SELECT COUNT(*) AS n FROM large",
 		"CREATE FUNCTION twice(n INT) RETURNS INT DETERMINISTIC RETURN 2 * n", "CREATE PROCEDURE note(n INT) BEGIN DO 'a;b'; INSERT INTO notes VALUES (n); END",
-		"CREATE TRIGGER doubled BEFORE INSERT ON notes FOR EACH ROW BEGIN SET NEW.id = twice(NEW.id); END")
+		"CREATE TRIGGER doubled BEFORE INSERT ON notes FOR EACH ROW BEGIN SET NEW.id = twice(NEW.id); END", "CREATE TABLE receipts (id INT)",
+		"CREATE TRIGGER paid AFTER DELETE ON orders FOR EACH ROW INSERT INTO receipts VALUES (OLD.id)",
+		"CREATE PROCEDURE pay(n INT) DELETE FROM orders WHERE id = n")
 	original := c.plainTarget(s.servers[0]).run(t, "", dump...)
 	c.dropOracle()
 	g.target().run(t, original, shell...)
 	g.target().run(t, original, shell...)
 	c.plainTarget(s.servers[0]).run(t, g.target().run(t, "", dump...), shell...)
 	for _, session := range []*client{g.connect(), connect(t, c.oracleDSN())} {
-		session.exec("CALL note(4)")
-		session.expect("2 8", "SELECT n, id FROM counted, notes")
+		session.exec("CALL note(4)", "CALL pay(1)")
+		session.expect("2 8 1", "SELECT n, notes.id, receipts.id FROM counted, notes, receipts")
 	}
 }
 
