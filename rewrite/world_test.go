@@ -188,7 +188,8 @@ func (w world) explain(dialect sqltext.Dialect, text string) (rows [][]string, e
 		if expand, ok := b.Plan.Action.(*plan.Expand); ok {
 			return w.explain(dialect, string(b.Query(expand.SQL, 0).SQL))
 		}
-		if rows, err = b.Explain(true); !errors.As(err, new(*plan.GatherNeeded)) {
+		rows, err = b.Explain(true)
+		if !errors.As(err, new(*plan.GatherNeeded)) {
 			break
 		}
 	}

@@ -61,7 +61,8 @@ func (f *cloudFront) logIn(client, server *wire.Conn) bool {
 	binary.LittleEndian.PutUint32(greeting[bytes.IndexByte(greeting, 0)+1:], 4_000_000)
 	pass(client, greeting)
 	answer, err := client.ReadPacket()
-	if answer = bytes.Clone(answer); err == nil && f.wantsToken {
+	answer = bytes.Clone(answer)
+	if err == nil && f.wantsToken {
 		pass(client, []byte("\xfe"+mysql.AUTH_CLEAR_PASSWORD+"\x00"))
 		if _, err = client.ReadPacket(); err == nil {
 			f.tokens.Add(1)

@@ -227,7 +227,8 @@ func (c *chaos) awaitSilentLocks(p *process) {
 	for _, server := range c.servers {
 		eventually(c.T, func() (err error) {
 			var open int
-			if err = server.Root.QueryRow(query).Scan(&open); open > 0 {
+			err = server.Root.QueryRow(query).Scan(&open)
+			if open > 0 {
 				time.Sleep(200 * time.Millisecond) // a server refreshes that table only when nobody has read it for a while
 				return fmt.Errorf("%d silent connections keep their transactions", open)
 			}
@@ -300,7 +301,8 @@ func (c *chaos) audit() {
 	tally := map[string]int{}
 	for _, id := range slices.Sorted(maps.Keys(c.outcomes)) {
 		told := c.told(c.outcomes[id])
-		if tally[told]++; strings.HasSuffix(told, "committed") && entries[id] == 0 || strings.HasSuffix(told, "rolled back") && entries[id] > 0 {
+		tally[told]++
+		if strings.HasSuffix(told, "committed") && entries[id] == 0 || strings.HasSuffix(told, "rolled back") && entries[id] > 0 {
 			c.Errorf("transfer %d has %d entries, but its client was told %s: %v", id, entries[id], told, c.outcomes[id])
 		}
 	}

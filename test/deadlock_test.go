@@ -79,7 +79,8 @@ func (r ring) run(t *testing.T, proxies []*runningProxy) {
 	for range clients {
 		numbers = append(numbers, <-outcomes)
 	}
-	if slices.Sort(numbers); !slices.Equal(numbers, append(make([]uint16, len(clients)-1), 1213)) {
+	slices.Sort(numbers)
+	if !slices.Equal(numbers, append(make([]uint16, len(clients)-1), 1213)) {
 		t.Errorf("%s, through %d proxies: got the errors %d", r.name, len(proxies), numbers)
 	}
 }

@@ -73,7 +73,8 @@ func startDaemon(t *testing.T, command *exec.Cmd, ready string) {
 	daemon, err := sandbox.StartProcess(command)
 	must(t, err)
 	t.Cleanup(func() {
-		if daemon.Kill(); t.Failed() {
+		daemon.Kill()
+		if t.Failed() {
 			t.Logf("%s:\n%s", command.Path, &log)
 		}
 	})

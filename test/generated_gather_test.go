@@ -172,7 +172,8 @@ func (g *worldGenerator) from(tables, depth int) (sql string, aliases []string) 
 	n := 1 + g.IntN(tables-1)
 	left, leftAliases := g.from(n, depth)
 	right, rightAliases := g.from(tables-n, depth)
-	if aliases = slices.Concat(leftAliases, rightAliases); len(rightAliases) > 1 {
+	aliases = slices.Concat(leftAliases, rightAliases)
+	if len(rightAliases) > 1 {
 		right = "(" + right + ")"
 	}
 	one, other := g.pair()
@@ -282,7 +283,8 @@ func TestGeneratedWorlds(t *testing.T) {
 			t.Run(fmt.Sprint(world), func(t *testing.T) {
 				g := &worldGenerator{generator: generator{Rand: rand.New(rand.NewPCG(*seed, world))}}
 				g.keyType = g.pick("INT", "INT", "INT", "DATE", "VARCHAR(8)", "CHAR(4) CHARSET latin1")
-				if g.splits = []string{""}; world%2 == 1 {
+				g.splits = []string{""}
+				if world%2 == 1 {
 					g.splits = []string{"", "split: 2, ", "split: 2, ", g.pick("split: 3, ", "split: {tables: 2, key: id, algorithm: mod}, ", "split: {tables: 3, key: k}, ")}
 					g.splits = append(g.splits, g.splits[3])
 				}
@@ -294,7 +296,8 @@ func TestGeneratedWorlds(t *testing.T) {
 				tables := g.tables()
 				w.verdicts, w.explains = total.verdicts, true
 				w.same(tables...)
-				if w.plainPlans = "SET optimizer_switch = 'derived_merge=off,semijoin=off'"; s.flavor == "mariadb" {
+				w.plainPlans = "SET optimizer_switch = 'derived_merge=off,semijoin=off'"
+				if s.flavor == "mariadb" {
 					w.plainPlans += ", join_cache_level = 0"
 				}
 				for range queries {
@@ -309,7 +312,8 @@ func TestGeneratedWorlds(t *testing.T) {
 				for range writes {
 					table := g.pick(g.relations...)
 					sql, args := g.statement(func() string { return g.write(table) })
-					if w.same("BEGIN"); w.check(sql, false, args) {
+					w.same("BEGIN")
+					if w.check(sql, false, args) {
 						w.same("SELECT * FROM " + table)
 					}
 					w.same("ROLLBACK")

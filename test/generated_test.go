@@ -45,7 +45,8 @@ func (g *generator) param(value any, literal string) string {
 
 // statement runs build, and returns its SQL with the arguments, which are nil for the text protocol.
 func (g *generator) statement(build func() string) (sql string, args []any) {
-	if g.prepared, g.args = g.IntN(3) == 0, nil; g.prepared {
+	g.prepared, g.args = g.IntN(3) == 0, nil
+	if g.prepared {
 		args = []any{}
 	}
 	for i, part := range strings.Split(build(), "\x00") {
@@ -74,7 +75,8 @@ var typedByPlan = regexp.MustCompile(`(MIN|MAX)\(t\.(e|s|tx|bl)\)|t\.dt IS NULL.
 
 // differByTemporaryTable reports whether a grouped query's types differ only as they do on a server with and without one.
 func differByTemporaryTable(sql, detail string) bool {
-	if detail = strings.ReplaceAll(detail, "BIGINT", "INT"); strings.Contains(sql, "ROLLUP") {
+	detail = strings.ReplaceAll(detail, "BIGINT", "INT")
+	if strings.Contains(sql, "ROLLUP") {
 		detail = strings.ReplaceAll(detail, "VARCHAR", "CHAR")
 	}
 	got, want, _ := strings.Cut(strings.TrimPrefix(detail, "got types "), "; want ")
@@ -101,7 +103,8 @@ func (w *twin) check(sql string, ordered bool, args []any) bool {
 		w.verdicts["without an answer from the server"]++
 		return false
 	}
-	if w.verdicts[grade.Verdict]++; oracleErr != nil {
+	w.verdicts[grade.Verdict]++
+	if oracleErr != nil {
 		w.Fatalf("the oracle rejects %s %v: %v", sql, args, oracleErr)
 	}
 	if grade.Verdict == "metadata" && (typedByPlan.MatchString(sql) || differByTemporaryTable(sql, grade.Detail)) {
@@ -112,7 +115,8 @@ func (w *twin) check(sql string, ordered bool, args []any) bool {
 	}
 	if grade.Verdict != "same" && !strings.Contains(grade.Detail, "Error 1235") {
 		w.Errorf("%s: %s %v\n%s", grade.Verdict, sql, args, grade.Detail)
-		if w.failures++; w.failures == 5 {
+		w.failures++
+		if w.failures == 5 {
 			w.FailNow()
 		}
 	}
@@ -138,7 +142,8 @@ func (w *twin) same(statements ...string) {
 
 // answered fails the test if so much was refused that it has shown little.
 func (w *twin) answered(share float64) {
-	if w.Log(w.verdicts); float64(w.verdicts["same"]) < share*float64(w.verdicts["same"]+w.verdicts["refused"]) {
+	w.Log(w.verdicts)
+	if float64(w.verdicts["same"]) < share*float64(w.verdicts["same"]+w.verdicts["refused"]) {
 		w.Fail()
 	}
 }

@@ -236,7 +236,8 @@ func (c *cluster) tryServe(yaml string) (*runningProxy, error) {
 type logWriter struct{ t *testing.T }
 
 func (w logWriter) Write(line []byte) (int, error) {
-	if w.t.Log(strings.ReplaceAll(string(line), `\n`, "\n")); strings.Contains(string(line), "panic=") {
+	w.t.Log(strings.ReplaceAll(string(line), `\n`, "\n"))
+	if strings.Contains(string(line), "panic=") {
 		w.t.Fail()
 	}
 	return len(line), nil
@@ -345,7 +346,8 @@ func textOf(rows *sql.Rows, err error) (string, error) {
 		}
 		err = rows.Scan(targets...)
 		for i, target := range targets {
-			if cells[i] = "NULL"; target.(*sql.NullString).Valid {
+			cells[i] = "NULL"
+			if target.(*sql.NullString).Valid {
 				cells[i] = target.(*sql.NullString).String
 			}
 		}

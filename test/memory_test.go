@@ -117,7 +117,8 @@ func TestACrowdOfLargeStatementsGetsAnswersOrRefusals(t *testing.T) {
 			c := g.connect()
 			crowd.Go(func() {
 				answer, err := c.tryText(sql)
-				if answers[i] = answer; errorNumber(err) == noMemory {
+				answers[i] = answer
+				if errorNumber(err) == noMemory {
 					answers[i] = "refused"
 				} else if err != nil || answer != fmt.Sprint(size) {
 					t.Errorf("got %q, %v", answer, err)

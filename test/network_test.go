@@ -152,7 +152,8 @@ func (n *network) relay(socket net.Conn, address string) {
 	}
 	l := &link{proxy: socket, server: server}
 	n.do(func() {
-		if n.links[l] = true; n.dead {
+		n.links[l] = true
+		if n.dead {
 			l.cut()
 		}
 	})
@@ -192,7 +193,8 @@ func (n *network) relayCommands(l *link) {
 				n.commands = append(n.commands, text)
 			}
 			if t := n.trap; t != nil && (pooled || t.anywhere) && !l.muted.Load() && strings.HasPrefix(text, t.prefix) {
-				if n.trap, l.owed = nil, t; !t.after {
+				n.trap, l.owed = nil, t
+				if !t.after {
 					l.springTrap()
 				}
 			}

@@ -180,7 +180,8 @@ func TestRulesThatWouldStrandRowsAreRefused(t *testing.T) {
 			_, err := c.tryServe(yaml)
 			mentions(t, err, parts...)
 			_, _, err = admin.Check(t.Context(), c.load(yaml))
-			if mentions(t, err, parts...); err != nil && strings.Contains(err.Error(), s.box.Password) {
+			mentions(t, err, parts...)
+			if err != nil && strings.Contains(err.Error(), s.box.Password) {
 				t.Errorf("%v shows the password", err)
 			}
 		}

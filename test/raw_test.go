@@ -138,10 +138,12 @@ func (c *rawClient) result() (columns []wire.Column, rows [][]byte, end wire.OK,
 		if wire.IsError(payload) {
 			return nil, rows, end, wire.ParseError(payload)
 		}
-		switch payload = bytes.Clone(c.read()); {
+		payload = bytes.Clone(c.read())
+		switch {
 		case wire.IsError(payload):
 		case wire.IsEOF(payload):
-			if ends++; ends == 2 {
+			ends++
+			if ends == 2 {
 				return columns, rows, wire.ParseEOF(payload), nil
 			}
 		case ends == 0:

@@ -371,7 +371,8 @@ func TestCheckReportsWhatPutsTransactionsAtRisk(t *testing.T) {
 			operator.exec("REVOKE XA_RECOVER_ADMIN ON *.* FROM shardgate@'127.0.0.1'", "REVOKE SELECT ON performance_schema.* FROM shardgate@'127.0.0.1'")
 		}
 		warnings, err = check()
-		if mentions(t, errors.New(warnings), "GRANT PROCESS"); s.flavor == sandbox.MySQL {
+		mentions(t, errors.New(warnings), "GRANT PROCESS")
+		if s.flavor == sandbox.MySQL {
 			mentions(t, errors.New(warnings), "data_lock_waits")
 			mentions(t, err, "XA_RECOVER_ADMIN")
 		}

@@ -37,12 +37,14 @@ func TestAHundredReloadsUnderLoadFailNoStatement(t *testing.T) {
 				}
 			} else if session == 2 {
 				var sum string
-				if sum, err = c.tryText("SELECT /*+ PRIMARY */ SUM(balance) FROM t"); sum != total {
+				sum, err = c.tryText("SELECT /*+ PRIMARY */ SUM(balance) FROM t")
+				if sum != total {
 					t.Errorf("the sum is %s", sum)
 				}
 			} else if err = c.try("UPDATE own SET n = ?", turn); err == nil {
 				var n string
-				if n, err = c.tryText("SELECT n FROM own"); n != fmt.Sprint(turn) {
+				n, err = c.tryText("SELECT n FROM own")
+				if n != fmt.Sprint(turn) {
 					t.Errorf("wrote %d, read %s", turn, n)
 				}
 			}
@@ -54,7 +56,8 @@ func TestAHundredReloadsUnderLoadFailNoStatement(t *testing.T) {
 		for i := range 100 {
 			c.extra = fmt.Sprintf("pool: {max_connections: %d}\nreplica_reads: {max_lag: %ds}\nlimits: {max_connections: %d}\n"+
 				"users: [{name: app, password: secret}, {name: ops, password: secret, admin: true}, {name: user%d, password: secret}]", 10+i%7, 1+i%3, 100+i, i)
-			if c.replicas = replicas; i%10 == 5 {
+			c.replicas = replicas
+			if i%10 == 5 {
 				c.replicas = nil
 			}
 			if i%10 == 0 {
@@ -191,7 +194,8 @@ func TestATransactionDoesNotWaitForEverOnARemovedReplica(t *testing.T) {
 	g := c.serve()
 	app := g.connect()
 	eventually(t, func() error {
-		if app.exec("START TRANSACTION READ ONLY"); app.text(whoAnswers) != id(servers[1]) {
+		app.exec("START TRANSACTION READ ONLY")
+		if app.text(whoAnswers) != id(servers[1]) {
 			return errors.New("the primary has answered")
 		}
 		return nil

@@ -158,7 +158,8 @@ func TestNoReadIsOlderThanMaxLag(t *testing.T) {
 			for _, client := range clients {
 				equal(t, client.answerers(50, "SELECT balance, @@server_id FROM t WHERE id = 0"), map[string]int{fmt.Sprint(i, " ", id(servers[0])): 50})
 			}
-			if proxies[0].awaitStatus(replica, " no "); i == 0 {
+			proxies[0].awaitStatus(replica, " no ")
+			if i == 0 {
 				proxies[0].awaitStatus(replica, "over max_lag; its replication is stopped")
 				proxies[0].connect("shardgate_max_lag=600").expect("100", "SELECT balance FROM t WHERE id = 0")
 			}
@@ -175,7 +176,8 @@ func writeThenRead(t *testing.T, writer, reader *client, account, n int) map[str
 		read := account + i%2
 		writer.exec(fmt.Sprintf("REPLACE INTO t VALUES (%d, %d)%s", read, i, []string{"", fmt.Sprintf(", (%d, %d)", account, i)}[i%20/19]))
 		balance, server, _ := strings.Cut(reader.text(fmt.Sprint("SELECT balance, @@server_id FROM t WHERE id = ", read)), " ")
-		if counts[server]++; balance != fmt.Sprint(i) {
+		counts[server]++
+		if balance != fmt.Sprint(i) {
 			t.Fatalf("server %s gave %q after %d was written", server, balance, i)
 		}
 	}

@@ -102,7 +102,8 @@ func (l *ledger) transfer(db *sql.DB, random *rand.Rand) error {
 func (l *ledger) total(db *sql.DB) error {
 	return l.timed(func() error {
 		got, err := textOf(db.Query("SELECT COUNT(*), SUM(balance), SUM(balance - (SELECT IFNULL(SUM(amount), 0) FROM entries WHERE account = id)) FROM t"))
-		if l.totals.Add(1); err == nil && got != fmt.Sprint(ledgerAccounts, " 0 0") {
+		l.totals.Add(1)
+		if err == nil && got != fmt.Sprint(ledgerAccounts, " 0 0") {
 			l.Errorf("the totals are %s", got)
 		}
 		return err
@@ -121,7 +122,8 @@ func (l *ledger) edit(p *process, to placement) {
 func (l *ledger) ask(p *process, statement string) (answer string) {
 	l.Helper()
 	eventually(l.T, func() (err error) {
-		if answer, err = textOf(p.db.Query(statement)); err != nil && !l.faulty {
+		answer, err = textOf(p.db.Query(statement))
+		if err != nil && !l.faulty {
 			l.Fatalf("%s: %v", statement, err)
 		} else if err != nil {
 			l.Logf("%s: %v", statement, err)
@@ -147,7 +149,8 @@ func (l *ledger) close() {
 	l.audit()
 	equal(l.T, l.ask(l.proxies[0], "CHECK SHARDS"), "")
 	moved, err := strconv.Atoi(l.shard(4).text("SELECT COUNT(*) FROM t"))
-	if must(l.T, err); moved < ledgerAccounts*17/100 || moved > ledgerAccounts*23/100 {
+	must(l.T, err)
+	if moved < ledgerAccounts*17/100 || moved > ledgerAccounts*23/100 {
 		l.Errorf("%d of %d accounts have moved", moved, ledgerAccounts)
 	}
 	l.Logf("%d of %d accounts moved; %d transfers, %d totals; the slowest statement took %v", moved, ledgerAccounts, l.acked.Load(), l.totals.Load(), time.Duration(l.slowest.Load()))

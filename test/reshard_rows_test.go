@@ -54,7 +54,8 @@ func TestAMoveKeepsValuesAndFollowsKeysOfEveryType(t *testing.T) {
 			var declared, key, rows []string
 			for _, c := range some {
 				declared = append(declared, c.name+" "+strings.TrimSuffix(c.definition, " NULL"))
-				if key = append(key, c.name); c.name == "bl" || c.name == "tx" {
+				key = append(key, c.name)
+				if c.name == "bl" || c.name == "tx" {
 					key[len(key)-1] += "(8)"
 				}
 			}

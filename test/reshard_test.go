@@ -50,8 +50,10 @@ func (g *runningProxy) save(p placement) { must(g.T, os.WriteFile(g.path, []byte
 func (c *client) reaches(state string) (status string) {
 	c.t.Helper()
 	eventually(c.t, func() (err error) {
-		if status, err = c.tryText("SHOW RESHARD"); err == nil && !strings.HasPrefix(status, state+" ") {
-			if err = fmt.Errorf("SHOW RESHARD says %q; want %s", status, state); strings.HasPrefix(status, "failed") {
+		status, err = c.tryText("SHOW RESHARD")
+		if err == nil && !strings.HasPrefix(status, state+" ") {
+			err = fmt.Errorf("SHOW RESHARD says %q; want %s", status, state)
+			if strings.HasPrefix(status, "failed") {
 				c.t.Fatal(err)
 			}
 		}

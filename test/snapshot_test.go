@@ -54,7 +54,8 @@ func readDuringTransfers(t *testing.T, proxies []*runningProxy) {
 		}
 		var b [3]int
 		_, err := fmt.Sscanf(text, "%d; %d; %d", &b[0], &b[1], &b[2])
-		if seen[text] = true; err != nil || b[0]+b[1]+b[2] != 300 {
+		seen[text] = true
+		if err != nil || b[0]+b[1]+b[2] != 300 {
 			t.Errorf("read %s: %v", text, err)
 		}
 	}

@@ -26,13 +26,15 @@ func TestMovesOfSplitTables(t *testing.T) {
 			{"a shard more, with more parts, other numbers, and no split", "0 1 2", last},
 		} {
 			t.Log(p.name)
-			if g.save(p); i == 0 {
+			g.save(p)
+			if i == 0 {
 				mentions(t, ops.try("RESHARD PLAN"), "people", "view of customers")
 				shop.agree("DROP VIEW people")
 			}
 			ops.exec("RESHARD START")
 			for _, step := range [][2]string{{"ready", "RESHARD SWITCH"}, {"switched", "RESHARD FINISH"}} {
-				if ops.reaches(step[0]); i > 0 { // only then are there strays among the rows
+				ops.reaches(step[0])
+				if i > 0 { // only then are there strays among the rows
 					shop.churn()
 				}
 				shop.agree("SHOW TABLES", "SELECT COUNT(*) FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()", "SELECT * FROM customers_1", "SELECT * FROM customers_2")

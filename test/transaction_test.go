@@ -194,11 +194,13 @@ func TestGeneratedTransactions(t *testing.T) {
 			var answers [2]string
 			for i, c := range sides {
 				text, err := c.tryText(statement)
-				if answers[i] = fmt.Sprint(errorNumber(err), " ", text); err != nil && strings.Contains(statement, "missing") {
+				answers[i] = fmt.Sprint(errorNumber(err), " ", text)
+				if err != nil && strings.Contains(statement, "missing") {
 					answers[i] = "an error" // in a read-only session, there are two to choose from
 				}
 			}
-			if history = append(history, statement+" → "+answers[0]); answers[0] != answers[1] {
+			history = append(history, statement+" → "+answers[0])
+			if answers[0] != answers[1] {
 				t.Fatalf("%s\nbut the proxy gave %s", strings.Join(history[max(0, len(history)-15):], "\n"), answers[1])
 			}
 		}

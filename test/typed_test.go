@@ -76,7 +76,8 @@ func typedTwin(t *testing.T, s *site, stream uint64) (*twin, *typedGenerator) {
 	g := &typedGenerator{generator{Rand: rand.New(rand.NewPCG(*seed, stream))}, typedColumns(s.flavor)}
 	definition := "(id INT NOT NULL, k INT NOT NULL, PRIMARY KEY (id, k), KEY (i, d)"
 	for n, column := range g.columns {
-		if definition += ", " + column.name + " " + column.definition; n%2 == 1 && column.name != "bl" && column.name != "tx" {
+		definition += ", " + column.name + " " + column.definition
+		if n%2 == 1 && column.name != "bl" && column.name != "tx" {
 			definition += ", KEY (" + column.name + ")"
 		}
 	}
@@ -210,7 +211,8 @@ func (g *typedGenerator) grouped() string {
 	if keys == nil {
 		return "SELECT " + strings.Join(selected, ", ") + from
 	}
-	if order = append(order, "first"); g.IntN(2) == 0 {
+	order = append(order, "first")
+	if g.IntN(2) == 0 {
 		order = nil
 		for _, i := range g.Perm(len(keys)) {
 			order = append(order, keys[i]+g.direction())

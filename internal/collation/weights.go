@@ -43,7 +43,8 @@ func (w weights) append(dst []byte, r rune) ([]byte, bool) {
 	if i == len(w) || w[i].first > r {
 		return dst, false
 	}
-	if dst = append(dst, w[i].weight...); w[i].step != 0 {
+	dst = append(dst, w[i].weight...)
+	if w[i].step != 0 {
 		dst[len(dst)-1] += w[i].step * byte(r-w[i].first)
 	}
 	return dst, true

@@ -134,7 +134,8 @@ func SharesShard(sites []schema.Site) bool {
 func Rounds(sites []schema.Site) (rounds [][]int) {
 	round := 0
 	for i, site := range sites {
-		if round++; i == 0 || site.Shard != sites[i-1].Shard {
+		round++
+		if i == 0 || site.Shard != sites[i-1].Shard {
 			round = 0
 		}
 		if round == len(rounds) {

@@ -84,7 +84,8 @@ func (s *session) answer(query string) string {
 		return ""
 	}
 	rows, err := s.conn.QueryContext(s.ctx, query)
-	if s.err = err; err != nil {
+	s.err = err
+	if err != nil {
 		return ""
 	}
 	defer rows.Close()

@@ -93,7 +93,8 @@ func (r *rig) sysbench(script string, threads int, options ...string) load {
 			return 0, 0, err
 		}
 		pipe, err := command.StdoutPipe()
-		if command.Stderr = command.Stdout; err == nil {
+		command.Stderr = command.Stdout
+		if err == nil {
 			err = command.Start()
 		}
 		if err != nil {
@@ -101,7 +102,8 @@ func (r *rig) sysbench(script string, threads int, options ...string) load {
 		}
 		var output []byte
 		for lines := bufio.NewScanner(pipe); lines.Scan(); {
-			if output = fmt.Appendln(output, lines.Text()); bytes.HasPrefix(lines.Bytes(), []byte("Threads started")) {
+			output = fmt.Appendln(output, lines.Text())
+			if bytes.HasPrefix(lines.Bytes(), []byte("Threads started")) {
 				begin()
 			}
 		}
@@ -139,7 +141,8 @@ func (r *rig) driven(query func() (text string, args []any)) load {
 		for range manyThreads {
 			s := r.session(ctx, e)
 			defer s.close()
-			if sessions = append(sessions, s); s.err != nil {
+			sessions = append(sessions, s)
+			if s.err != nil {
 				return 0, 0, s.err
 			}
 		}

@@ -81,7 +81,8 @@ func run() error {
 	for _, b := range benchmarks {
 		if *only == "" || slices.Contains(strings.Split(*only, ","), b.name) {
 			err := b.run(ctx, r)
-			if r.cleanUp(); err != nil {
+			r.cleanUp()
+			if err != nil {
 				return fmt.Errorf("%s: %w", b.name, err)
 			}
 		}

@@ -57,7 +57,8 @@ func overload(ctx context.Context, r *rig) error {
 	}
 	time.Sleep(2 * work)
 	afterwards, err := ask()
-	if err = errors.Join(err, clients.Wait()); err != nil || refused == nil {
+	err = errors.Join(err, clients.Wait())
+	if err != nil || refused == nil {
 		return cmp.Or(err, errors.New("nothing was refused"))
 	}
 	slices.Sort(refused)

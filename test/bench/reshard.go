@@ -72,7 +72,8 @@ func (r *rig) move(ctx context.Context, kind moveKind, rows int, s *moveSample) 
 	}
 	defer db.Close()
 	err = fill(ctx, db, "moved", rows)
-	if e.process.Kill(); err == nil { // so that its memory is the move's alone
+	e.process.Kill()
+	if err == nil { // so that its memory is the move's alone
 		err = r.launch(ctx, e)
 	}
 	if err != nil {

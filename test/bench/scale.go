@@ -96,7 +96,8 @@ func flooding(ctx context.Context, r *rig) error {
 	before, err := e.metric(misses)
 	megabytes := make([]float64, phases)
 	for i := 0; err == nil && s.err == nil && i < phases*shapes; i++ {
-		if s.run("SELECT c AS c%d FROM sbtest1 WHERE id = 1", i); (i+1)%hotEvery == 0 {
+		s.run("SELECT c AS c%d FROM sbtest1 WHERE id = 1", i)
+		if (i+1)%hotEvery == 0 {
 			hot()
 			megabytes[i/shapes], err = e.peakMegabytes()
 		}

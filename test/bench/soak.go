@@ -49,7 +49,8 @@ func soak(ctx context.Context, r *rig) error {
 		clients.Go(func() error {
 			for random := rand.New(rand.NewPCG(1, i)); running.Err() == nil; vanished.Add(1) {
 				n, err := r.visit(running, e, random)
-				if statements.Add(n); err != nil {
+				statements.Add(n)
+				if err != nil {
 					return err
 				}
 			}
@@ -89,7 +90,8 @@ func (r *rig) visit(ctx context.Context, e *endpoint, random *rand.Rand) (statem
 			_, s.err = s.conn.ExecContext(ctx, "SELECT balance FROM accounts WHERE id = ?", id)
 		}
 	}
-	if err = s.close(); !time.Now().Before(end) || strings.Contains(err.Error(), "Error 1213") {
+	err = s.close()
+	if !time.Now().Before(end) || strings.Contains(err.Error(), "Error 1213") {
 		return statements, nil
 	}
 	return statements, err
@@ -119,7 +121,8 @@ func (r *rig) leaks(ctx context.Context, e *endpoint, goroutines float64) (leaks
 			"running statements":  ask("SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE INFO IS NOT NULL AND TIME > 1"),
 			"prepared statements": float64(r.preparedStatements(ctx)) - 100*open,
 		}
-		if maps.DeleteFunc(leaks, func(_ string, n float64) bool { return n <= 0 }); len(leaks) == 0 {
+		maps.DeleteFunc(leaks, func(_ string, n float64) bool { return n <= 0 })
+		if len(leaks) == 0 {
 			break
 		}
 	}

@@ -115,7 +115,8 @@ func (r *rig) read(ctx context.Context, e *endpoint, query string, args []any, p
 		if err := rows.Scan(&cell); err != nil {
 			return 0, err
 		}
-		if size += len(cell); n%(wideRows/4) == 0 {
+		size += len(cell)
+		if n%(wideRows/4) == 0 {
 			time.Sleep(pause)
 		}
 	}

@@ -90,7 +90,8 @@ func planWrite(r *route.Routing, write *plan.Write, s *resolve.Block, targets []
 	if r.HasSplit() && slices.ContainsFunc(targets, func(src *resolve.Source) bool { return src.Table != nil && src.Table.Split == nil }) {
 		r.NeedsOneShard("a change of a table that is joined to a split one", "it would be made once for each physical table")
 	}
-	if r.RequireAnchor(s); r.Requalified != nil {
+	r.RequireAnchor(s)
+	if r.Requalified != nil {
 		r.Plan.Direct = syntax.Splice(r.All(), r.Requalified)
 	}
 	write.OneRow = r.LocksOneRow(s) && write.NewIDs == nil
