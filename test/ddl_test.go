@@ -74,7 +74,7 @@ func TestDDLThatWouldStrandRowsIsRefused(t *testing.T) {
 			c.fails(refused, "CREATE TABLE "+create)
 		}
 		equal(t, g.onShards("SHOW TABLES LIKE '_'"), []string{"", "", "", ""})
-		c.exec("CREATE TABLE t (id INT, v INT)", "CREATE TABLE h (k INT)", "ALTER TABLE h MODIFY k VARCHAR(9) COLLATE utf8mb4_bin",
+		c.exec("CREATE TABLE t (id INT NOT NULL UNIQUE, v INT)", "CREATE TABLE h (k INT)", "ALTER TABLE h MODIFY k VARCHAR(9) COLLATE utf8mb4_bin",
 			"INSERT INTO t VALUES (1, 2)", "INSERT INTO h VALUES ('A'), ('b')", "CREATE TABLE plain (id INT)")
 		before := g.onShards("SHOW CREATE TABLE t")
 		for _, ddl := range []string{
