@@ -56,8 +56,16 @@ func upsertTail(g *gatherer, n *ast.InsertStmt, text *dml.InsertText, inserted [
 func (u upsert) replaceSources(assignment sqltext.Span) (edits []syntax.Edit, err error) {
 	equals := u.Find(assignment, "=", ":=")
 	assigned, value := u.target.Definition.Column(u.Name(equals-1)), syntax.Span(equals+1, assignment.To)
+	if err := u.checkInTarget(syntax.Span(assignment.From, equals)); err != nil {
+		return nil, err
+	}
 	for i := value.From; i < value.To; i++ {
 		name := syntax.Span(i, u.EndOfName(i))
+		if u.Is(i-2, "VALUES", "VALUE") && u.Is(i-1, "(") {
+			if err := u.checkInTarget(name); err != nil {
+				return nil, err
+			}
+		}
 		if !u.IsName(i) || u.Is(i-1, ".") || u.Is(name.To, "(") || u.Is(i-2, "VALUES", "VALUE", "DEFAULT") && u.Is(i-1, "(") {
 			continue
 		}
@@ -75,6 +83,15 @@ func (u upsert) replaceSources(assignment sqltext.Span) (edits []syntax.Edit, er
 		edits = append(edits, syntax.Replace(name, u.newValue(place)))
 	}
 	return edits, nil
+}
+
+// checkInTarget rejects a name that is no column of the target. MariaDB would not look at it before there is a row to insert.
+func (u upsert) checkInTarget(name sqltext.Span) error {
+	isOthers := name.To > name.From+1 && !u.IsSameName(u.Name(name.To-3), u.target.Spelled)
+	if u.Dialect.MariaDB && (isOthers || u.target.Definition.Column(u.Name(name.To-1)) == nil) {
+		return wire.Errorf(mysql.ER_BAD_FIELD_ERROR, "Unknown column '%s' in 'field list'", u.Source(name))
+	}
+	return nil
 }
 
 // sourceOf returns the meaning of a name if it is a column of the query's.
