@@ -132,7 +132,7 @@ func TestProceduresRunOnTheShardOfTheirKey(t *testing.T) {
 			"(a INT) BEGIN SELECT 1 INTO a; DELETE FROM accounts WHERE id = a; END", "(a INT) BEGIN CALL deposit(1, a, a); END",
 			"(a INT) BEGIN DECLARE a INT DEFAULT 1; DELETE FROM accounts WHERE id = a; END", "(a TEXT) DELETE FROM accounts WHERE id = a",
 			"(a INT) SELECT * FROM accounts, history WHERE id = a", "(a INT) SELECT * FROM accounts, plain WHERE accounts.id = a",
-			"(a INT) DELETE FROM parts WHERE id = a",
+			"(a INT) DELETE FROM parts WHERE id = a", "(a VARCHAR(9) ASCII) INSERT INTO names VALUES (a, 1)",
 		} {
 			c.fails(refused, "CREATE PROCEDURE p"+definition)
 		}
@@ -162,10 +162,10 @@ func TestWritesThroughAViewOfOneTable(t *testing.T) {
 			"DELETE FROM " + g.name + ".doubled WHERE twice < 17", "DELETE FROM rich WHERE EXISTS (SELECT 1 FROM rates WHERE rate = rich.note)",
 			"UPDATE percent SET p = p + 1",
 			"UPDATE rich SET balance = 0", "UPDATE doubled SET twice = 0", "INSERT INTO doubled (number) VALUES (50)", "DELETE FROM totals",
-			"INSERT INTO amounts VALUES (1)",
+			"INSERT INTO amounts VALUES (1)", "CREATE VIEW turned AS SELECT what, account FROM history", "INSERT INTO turned () VALUES (41, 42)",
 			"UPDATE checked SET note = 'checked'", "CREATE VIEW dated AS SELECT id, balance AS day FROM accounts",
 			"UPDATE dated SET day = EXTRACT(DAY FROM '2024-01-01' + INTERVAL day DAY) WHERE id = 6",
- "UPDATE rates JOIN rich r ON r.number > rates.id SET r.note = r.note + rate",
+			"UPDATE rates JOIN rich r ON r.number > rates.id SET r.note = r.note + rate",
 			"UPDATE rich, everyone e, rates SET rate = e.balance WHERE e.id = rich.number AND e.id = 6", "INSERT INTO history VALUES (26, ''), (1, '')",
 			"DELETE doubled FROM doubled JOIN history ON account = doubled.number",
 			"INSERT INTO some_parts VALUES (1), (2), (3)", "DELETE FROM some_parts WHERE n < 3", "SELECT * FROM parts", "DELETE FROM checked WHERE id < 2",
@@ -179,7 +179,7 @@ func TestWritesThroughAViewOfOneTable(t *testing.T) {
 
 func TestTablesMadeFromWholeOnes(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
-		g := s.cluster(t, "t: {key: id, algorithm: mod}\nu: {key: id, algorithm: mod, split: 2}\nfar: {shard: s2}").serve()
+		g := s.cluster(t, "t: {key: id, algorithm: mod}\nu: {key: id, algorithm: mod, split: 2}\nfar: {shard: s2}\ntexts: {key: id, algorithm: mod}").serve()
 		w := g.twin()
 		w.succeed("CREATE TABLE plain (id INT, note VARCHAR(9) DEFAULT 'it''s')", "INSERT INTO plain (id) VALUES (1), (2), (3)",
 			"CREATE TABLE far (id INT PRIMARY KEY)",
@@ -189,10 +189,38 @@ func TestTablesMadeFromWholeOnes(t *testing.T) {
 			"SHOW WARNINGS", "DROP TABLE v, nothing", "SELECT * FROM v")
 		if s.flavor == sandbox.MariaDB {
 			g.connect().fails(refused, "CREATE OR REPLACE TABLE t (other INT)")
+			w.succeed("CREATE VIEW of_t AS SELECT * FROM t", "CREATE TABLE texts (id INT PRIMARY KEY, note TEXT, FULLTEXT (note))")
+			g.connect().fails(refused, "CREATE OR REPLACE TABLE t SELECT id FROM texts WHERE MATCH (note) AGAINST ('a')", "MATCH")
+			w.alike("CREATE OR REPLACE TABLE t SELECT * FROM of_t", "SELECT * FROM t", "CREATE OR REPLACE TABLE t SELECT 5 AS id",
+				"CREATE OR REPLACE TABLE t SELECT id FROM plain", "CREATE OR REPLACE TABLE plain SELECT MAX(id) AS id FROM t", "SELECT * FROM plain")
 			w.alike("CREATE OR REPLACE TABLE t SELECT * FROM t", "CREATE OR REPLACE TABLE t SELECT * FROM nothing", "SELECT * FROM t",
 				"CREATE OR REPLACE TABLE t SELECT * FROM u", "SELECT * FROM t", "CREATE OR REPLACE TEMPORARY TABLE x (a INT)",
 				"CREATE OR REPLACE TEMPORARY TABLE x (b INT)", "SELECT * FROM x")
 		}
 		g.expectPlaced()
+	})
+}
+
+func TestATableDoesNotSpreadWithoutItsTriggers(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		s.setGlobal(t, "log_bin_trust_function_creators = ON")
+		const create, trigger = "CREATE TABLE t (id INT PRIMARY KEY, n INT)", "CREATE TRIGGER seven BEFORE INSERT ON t FOR EACH ROW SET NEW.n = 7"
+		c := s.cluster(t, "other: {global: true}")
+		before := c.serve()
+		before.connect().exec(create, trigger)
+		before.stop()
+		c.tables += "\nt: {key: id, algorithm: mod}"
+		after := c.serve().connect()
+		after.fails(refused, create, "triggers")
+		after.exec("DROP TRIGGER seven", create, trigger, "INSERT INTO t (id) VALUES (0), (1)")
+		after.expect("7; 7", "SELECT n FROM t")
+	})
+}
+
+func TestAKeyIsComparedWithJSONAsOnOneServer(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		w := s.cluster(t, "t: {key: k, algorithm: hash}").serve().twin()
+		w.succeed("CREATE TABLE t (k VARCHAR(4))", "INSERT INTO t VALUES ('a'), ('b')")
+		w.alike(`SELECT * FROM t WHERE k = JSON_EXTRACT('["a"]', '$[0]')`, `SELECT * FROM t WHERE k = (JSON_EXTRACT('["b"]', '$[0]'))`)
 	})
 }

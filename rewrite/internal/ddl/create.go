@@ -97,8 +97,15 @@ func planReplace(b *draft.Builder, define *plan.Define, rest sqltext.Span) error
 			return wire.Errorf(mysql.ER_UPDATE_TABLE_USED, "Table '%s' is specified twice, both as a target for 'CREATE' and as a separate source for data",
 				define.Name)
 		}
+		if view := b.Plan.Database.Table(b.Name(b.EndOfName(i) - 1)); isBaseOf(b.Plan.Database, define.Table, view) {
+			return wire.Errorf(mysql.ER_VIEW_PREVENT_UPDATE, "The definition of table '%s' prevents operation CREATE on table '%s'", view.Name(), define.Name)
+		}
 	}
 	return nil
+}
+
+func isBaseOf(d *schema.Database, t, view *schema.Table) bool {
+	return !t.Temporary && slices.ContainsFunc(draft.BasesOf(d, view), func(base *schema.Table) bool { return strings.EqualFold(base.Name(), t.Name()) })
 }
 
 // namesCollation reports whether a table's options, which a query may follow, settle its character set.
@@ -160,8 +167,26 @@ func createSelect(b *draft.Builder, define *plan.Define, name draft.TableName, r
 	if name.Definition == nil {
 		head := plan.SQL("%s INTO %s.%s", verb, sqltext.QuoteName(b.Plan.Database.Name), sqltext.QuoteName(name.Spelled))
 		define.Fill = &plan.Fill{Head: head, Query: plan.Source(withoutParentheses(b.SQL, query))}
+	} else if b.HasPhrase(1, "OR", "REPLACE") {
+		if err := checkGatherable(b, withoutParentheses(b.SQL, query)); err != nil {
+			return nil, err
+		}
 	}
 	return []syntax.Edit{syntax.Replace(query, withoutRows(b.SQL, withoutParentheses(b.SQL, query)))}, nil
+}
+
+// checkGatherable returns the refusal that a query may meet, which for OR REPLACE must come before the old table is dropped.
+func checkGatherable(b *draft.Builder, query sqltext.Span) error {
+	var s sqltext.Statement
+	if err := s.Read(b.Source(query), b.Dialect); err != nil {
+		return err
+	}
+	alone := draft.New(&s, b.Catalog, b.Session)
+	alone.Gathers = true
+	if _, err := b.Build(alone); wire.Code(draft.Final(err)) == mysql.ER_NOT_SUPPORTED_YET {
+		return draft.Final(err)
+	}
+	return nil
 }
 
 func withoutParentheses(s *syntax.SQL, query sqltext.Span) sqltext.Span {

@@ -210,7 +210,10 @@ func (w *viewWrite) planInsert() error {
 	}
 	body := w.name.To
 	switch {
-	case w.HasPhrase(body, "(", ")"):
+	case w.HasPhrase(body, "(", ")") && w.HasPhrase(body+3, "(", ")"): // a row of defaults
+	case w.HasPhrase(body, "(", ")"): // which stands for all the columns
+		w.edits = append(w.edits, syntax.Insertion(body+1, plan.SQL(" %s ", sqltext.QuoteNames(all))))
+		body += 2
 	case w.Is(body, "(") && !w.Is(body+1, "SELECT", "WITH", "TABLE", "("):
 		if err := w.translate(w.Inside(body)); err != nil {
 			return err

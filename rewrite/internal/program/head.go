@@ -1,6 +1,7 @@
 package program
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 
@@ -66,9 +67,7 @@ func (p parameter) column(s *syntax.SQL, key *schema.Column, charset string) *sc
 	if s.Is(p.declared.From+1, "(") {
 		c.Length, _ = strconv.Atoi(string(s.Bytes(s.At(p.declared.From + 2)))) // a server checks it
 	}
-	if i := s.Find(p.declared, "CHARSET", "SET"); i < p.declared.To {
-		charset = strings.ToLower(s.Name(i + 1))
-	}
+	charset = cmp.Or(p.charset(s), charset)
 	if key.Collation == "" && c.KeyKind() == schema.IntegerKey {
 		c.Length = 0
 	}
@@ -77,4 +76,21 @@ func (p parameter) column(s *syntax.SQL, key *schema.Column, charset string) *sc
 		return nil
 	}
 	return c
+}
+
+// charset returns the character set that a parameter's type names, in any of the ways to do so, or "".
+func (p parameter) charset(s *syntax.SQL) string {
+	switch i := s.Find(p.declared, "CHARSET", "SET", "COLLATE", "ASCII", "UNICODE", "BYTE"); {
+	case i == p.declared.To:
+		return ""
+	case s.Is(i, "ASCII"):
+		return "latin1"
+	case s.Is(i, "UNICODE"):
+		return "ucs2"
+	case s.Is(i, "BYTE"):
+		return "binary"
+	default:
+		charset, _, _ := strings.Cut(strings.ToLower(s.Name(i+1)), "_")
+		return charset
+	}
 }

@@ -58,6 +58,9 @@ func (r *Routing) value(e ast.ExprNode, key *schema.Column) sqltext.Span {
 	if tokens.To == tokens.From+3 && r.Is(tokens.From, "LAST_INSERT_ID") { // which the session knows
 		return tokens
 	}
+	if r.Is(tokens.From, "JSON_EXTRACT") { // MariaDB compares its strings without the quotes that they have
+		return sqltext.Span{}
+	}
 	computed := plan.Computed{Value: tokens, Key: key}
 	switch {
 	case slices.Contains(r.Route.Computed, computed):
