@@ -19,7 +19,7 @@ func TestAnAliasDoesNotOpenTheSchemaOfItsName(t *testing.T) {
 		c.createDatabase(s.servers[0], other)
 		connect(t, s.servers[0].DSN(other)).exec("CREATE TABLE x (s CHAR(6) PRIMARY KEY)", "INSERT INTO x VALUES ('hidden')", "CREATE PROCEDURE p() SELECT s FROM x")
 
-		const unparsed = " WHERE CAST(1 AS CHAR BYTE)"
+		const unparsed = " WHERE WEIGHT_STRING('a', 1, 1, 0) IS NOT NULL"
 		for _, statement := range []string{
 			"SELECT x.s FROM h other, other.x FOR SHARE OF other FOR UPDATE OF x",
 			"SELECT x.s FROM h other, other.x" + unparsed,
@@ -62,7 +62,7 @@ func TestAReadOnlyUserTakesNoWritersLocks(t *testing.T) {
 		for _, locking := range []string{
 			"SELECT * FROM t WHERE id = 1 FOR UPDATE", "SELECT * FROM t /*!50000 FOR UPDATE */ SKIP LOCKED", "SELECT * FROM t JOIN plain USING (id) FOR UPDATE",
 			"SELECT (SELECT id FROM plain FOR UPDATE)", "SET @id = (SELECT id FROM t WHERE id = 1 FOR UPDATE)", "PREPARE s FROM 'SELECT * FROM t FOR UPDATE'",
-			"SELECT * FROM plain WHERE CAST(1 AS CHAR BYTE) FOR UPDATE", "CALL grab()",
+			"SELECT * FROM plain WHERE WEIGHT_STRING('a', 1, 1, 0) IS NOT NULL FOR UPDATE", "CALL grab()",
 		} {
 			report.fails(1142, locking, "locking clause")
 		}

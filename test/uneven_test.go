@@ -39,6 +39,7 @@ func TestAStarHidesAColumnUntilEveryShardHasIt(t *testing.T) {
 		for _, server := range []*client{g.shard(0), g.shard(1), oracle} {
 			server.exec("ALTER TABLE t ADD last INT")
 		}
+		g.connect().sees("1 2 NULL", reads[0]) // at once, unless the proxy has read the catalog between the two shards
 		w.alike(reads[0])
 	})
 }
