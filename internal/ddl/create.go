@@ -21,7 +21,8 @@ type creation struct{ *change }
 // create makes the physical tables that are missing. If it cannot make all, or not alike, it drops those that it has made.
 func (c creation) create(d *plan.Define, targets []*target) error {
 	if slices.ContainsFunc(targets, (*target).exists) && c.Plan.Database.HasTriggers(d.Table) {
-		return wire.Refuse("making "+d.Name+" on the shards that lack it", "they would not have its triggers", "drop those first, and create them again afterwards")
+		return wire.Refuse("making "+d.Name+" on the shards that lack it", "they would not have its triggers",
+			"drop those first, and create them again afterwards")
 	}
 	targets = withModelFirst(d, targets)
 	err := c.wait.patiently(func(int) error { return c.tryOutNew(d, targets[0]) })
