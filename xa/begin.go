@@ -132,6 +132,7 @@ func (t *Transaction) bufferSavepoint(verb plan.SavepointVerb, name string) erro
 	prepend(connsOf(t.branches), string(verb)+sqltext.QuoteName(name))
 	switch {
 	case verb == plan.RollbackSavepoint:
+		t.early.inserted = 0
 		t.savepoints = t.savepoints[:i+1]
 	case verb == plan.ReleaseSavepoint:
 		t.savepoints = t.savepoints[:i]

@@ -2,14 +2,11 @@ package xa
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
-	"shardgate/internal/catalog"
 	"shardgate/internal/plan"
 	"shardgate/internal/wire"
 )
@@ -158,7 +155,10 @@ func (c *commit) run() error {
 // prepare inserts the decision row, uncommitted, before any branch is prepared. So whoever
 // finds a prepared branch finds that row locked, committed or gone for good, and never guesses.
 func (c *commit) prepare() error {
-	if err := c.insertDecision(); err != nil {
+	if c.of.hasEarlyRow(c.participants) {
+		c.decider.conn.StartLease()
+		c.participants[0].conn.PrependLease()
+	} else if err := c.insertDecision(); err != nil {
 		return err
 	}
 	if c.fence != nil {
@@ -177,11 +177,10 @@ func (c *commit) prepare() error {
 
 // insertDecision is a step under the watch: unlike one server's COMMIT, it can queue behind a lock that waits for this transaction.
 func (c *commit) insertDecision() error {
-	var shards []string
-	for _, b := range c.participants {
-		shards = append(shards, label(b.conn.Shard))
+	insert := decisionRow(c.gtrid, c.participants)
+	if c.of.early.wasTried { // no branch is prepared yet, so only this transaction can have made the row
+		insert += " ON DUPLICATE KEY UPDATE branches = VALUES(branches), decided_at = VALUES(decided_at)"
 	}
-	insert := fmt.Sprintf("INSERT INTO %s VALUES ('%s', TRUE, '%s', UTC_TIMESTAMP(6))", catalog.DecisionTable, c.gtrid, strings.Join(shards, " "))
 	t := c.of
 	outer := t.step
 	defer func() { t.step = outer }()
@@ -276,7 +275,7 @@ func (t *Transaction) release() {
 		b.conn.Release()
 	}
 	clear(t.branches)
-	t.branches, t.gtrid = t.branches[:0], ""
+	t.branches, t.gtrid, t.early = t.branches[:0], "", earlyRow{}
 }
 
 func (t *Transaction) close() {

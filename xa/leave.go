@@ -23,7 +23,8 @@ func (t *Transaction) Leave(err error) error {
 		}
 		conn.StopCharging()
 	}
-	err = t.outcome(err)
+	lostDecider := t.awaitEarlyRow()
+	err = t.outcome(cmp.Or(lostDecider, err))
 	for _, conn := range s.conns {
 		s.restore(conn)
 		if inTransaction && (err == nil || s.keepsPart) && s.use >= Write && !slices.Contains(s.unchanged, conn) {
@@ -39,6 +40,8 @@ func (t *Transaction) Leave(err error) error {
 		t.Rollback()
 	case s.implicit || wire.Code(err) == mysql.ER_LOCK_DEADLOCK && inTransaction:
 		t.Rollback()
+	case lostDecider != nil:
+		t.Doom(err)
 	case err != nil && inTransaction:
 		t.undo(err)
 	}
@@ -149,5 +152,5 @@ func (t *Transaction) Abandon() {
 	for _, conn := range t.pinned {
 		conn.Close()
 	}
-	t.step, t.branches = step{}, nil
+	t.step, t.branches, t.early = step{}, nil, earlyRow{}
 }

@@ -70,6 +70,7 @@ func (t *Transaction) Enter(shards []*backend.Shard, use Use, now time.Time, cat
 		t.Exempt()
 		err = t.CheckTime()
 	} else if err == nil {
+		t.sendEarlyRow()
 		err = t.startWatch(t.forWatch())
 	}
 	if err != nil {
@@ -156,8 +157,12 @@ func (t *Transaction) setClock(now time.Time) error {
 // forWatch describes the step that is about to run.
 func (t *Transaction) forWatch() watchedStep {
 	s := &t.step
+	conns := s.conns
+	if t.early.isDue {
+		conns = connsOf(t.branches)
+	}
 	return watchedStep{
-		use: s.use, conns: s.conns, borrowed: s.borrowed, repeatable: s.repeatable,
+		use: s.use, conns: conns, borrowed: s.borrowed, repeatable: s.repeatable,
 		began: t.attempt.started, branches: t.branches, spread: t.spread, hasPinned: t.pinned != nil, isOneOfSeveral: t.depth > 0,
 	}
 }

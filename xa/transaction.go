@@ -20,6 +20,7 @@ type Transaction struct {
 	branches        []branch             // the decider first
 	gtrid           string               // empty until there is an XA branch
 	spread          time.Time            // when it came to have several branches
+	early           earlyRow
 	savepoints      []string
 	depth           int   // how many calls of Together are under way
 	snapshot        bool  // all its branches were opened at once

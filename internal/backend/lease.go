@@ -15,8 +15,14 @@ var leaseValue = fmt.Sprint(Lease.Seconds())
 
 // StartLease has the server end the connection once it is idle for Lease, without waiting for the reply.
 func (c *channel) StartLease() {
+	c.PrependLease()
+	c.Flush()
+}
+
+// PrependLease is StartLease for a statement that is to travel with the next.
+func (c *channel) PrependLease() {
 	c.leased = true
-	c.PostAndForget(leaseStatement)
+	c.Prepend(leaseStatement)
 }
 
 // PostLeased starts a lease, and sends statements. All must be awaited, and first the lease.
