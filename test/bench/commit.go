@@ -11,7 +11,6 @@ import (
 
 const (
 	maxCommitRatio = 3
-	maxFencedRatio = 5  // under snapshots: cluster, which is not the default
 	repeats        = 30 // of one piece of work in a round
 )
 
