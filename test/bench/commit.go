@@ -122,8 +122,7 @@ func commits(ctx context.Context, r *rig) error {
 		ratio := median(s.spanning) / median(s.local)
 		fmt.Printf("| %s | %.2f | %.2f | %.1f | %.2f | %.0f | %.0f |\n",
 			snapshotModes[i], median(s.local), median(s.spanning), ratio, median(s.sum), median(s.transfers), median(s.sums))
-		r.require(ratio <= maxCommitRatio || snapshotModes[i] == "cluster" &&
-			ratio <= maxFencedRatio, "snapshots %s: a two-shard commit costs %.1f local ones", snapshotModes[i], ratio)
+		r.require(ratio <= maxCommitRatio, "snapshots %s: a two-shard commit costs %.1f local ones", snapshotModes[i], ratio)
 	}
 	return nil
 }
