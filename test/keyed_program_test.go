@@ -224,3 +224,17 @@ func TestAKeyIsComparedWithJSONAsOnOneServer(t *testing.T) {
 		w.alike(`SELECT * FROM t WHERE k = JSON_EXTRACT('["a"]', '$[0]')`, `SELECT * FROM t WHERE k = (JSON_EXTRACT('["b"]', '$[0]'))`)
 	})
 }
+
+func TestATriggerThatAShardLacksStopsTheWritesThatFireIt(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		s.setGlobal(t, "log_bin_trust_function_creators = ON")
+		c := s.cluster(t, bankTable)
+		const trigger = "CREATE TRIGGER seven BEFORE INSERT ON t FOR EACH ROW SET NEW.n = 7"
+		c.serve().connect().exec("CREATE TABLE t (id INT PRIMARY KEY, n INT)", trigger)
+		c.shard(2).exec("DROP TRIGGER seven")
+		app := c.serve().connect()
+		app.fails(refused, "INSERT INTO t (id) VALUES (1), (2)", "missing on shard s2")
+		app.exec("DELETE FROM t", "DROP TRIGGER seven", trigger, "INSERT INTO t (id) VALUES (1), (2)")
+		app.expect("7; 7", "SELECT n FROM t")
+	})
+}

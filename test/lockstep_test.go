@@ -51,7 +51,7 @@ type hop struct {
 }
 
 // forAStatement matches what the proxy asks on its own connections while a statement waits. All else there is background work.
-var forAStatement = regexp.MustCompile("_shardgate_sequences|SELECT holder, posting|FORCE INDEX|SELECT \\(CONCAT\\(@@read_only\\)[^,]*,[^,]*,[^,]*$")
+var forAStatement = regexp.MustCompile(`_shardgate_sequences|SELECT holder, posting|FORCE INDEX|SELECT \(CONCAT\(@@read_only\)[^,]*,[^,]*,[^,]*$`)
 
 // serveInLockstep starts a proxy process, and returns a session on it.
 func (c *cluster) serveInLockstep(program string) (*lockstep, *client) {

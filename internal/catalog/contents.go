@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -61,6 +62,9 @@ func (iv *inventory) readContents(ctx context.Context) error {
 	}
 	err := iv.readOutlines(ctx)
 	if err == nil {
+		err = iv.findMissingTriggers(ctx)
+	}
+	if err == nil {
 		err = iv.readLocks(ctx)
 	}
 	if err == nil {
@@ -77,6 +81,29 @@ func (iv *inventory) readContents(ctx context.Context) error {
 		return err
 	}
 	return iv.readSessionDefaults(ctx)
+}
+
+// findMissingTriggers notes, for each trigger that is known, the shards that lack it.
+func (iv *inventory) findMissingTriggers(ctx context.Context) error {
+	programs := iv.contents.programs
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(programs)), func(name schema.ProgramName) bool { return name.Kind == "TRIGGER" }) {
+		return nil
+	}
+	shards := iv.up()
+	held := make([][]string, len(shards))
+	errs := guard.Each(shards, func(i int, shard *backend.Shard) error {
+		return listAll(ctx, shard, "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ?", []any{shard.Primary().Schema},
+			func(row []string) { held[i] = append(held[i], row[0]) })
+	})
+	for name, program := range programs {
+		for i, shard := range shards {
+			if name.Kind == "TRIGGER" && schema.IndexOf(held[i], name.Name) < 0 {
+				program.MissingOn = append(program.MissingOn, shard.Name)
+			}
+		}
+		programs[name] = program
+	}
+	return cmp.Or(errs...)
 }
 
 // readLocks finds the tables that are locked for writing.

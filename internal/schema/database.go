@@ -41,12 +41,13 @@ type ProgramName struct{ Kind, Name string }
 
 // Program is a stored program.
 type Program struct {
-	Shard   string // the first that was found to have it
-	Text    string // its CREATE statement; empty if that is hidden
-	Mode    sqltext.Mode
-	SQLMode string // the same, in full
-	Table   string // of a trigger, in lower case
-	Charset string // of its strings that name none
+	Shard     string   // the first that was found to have it
+	MissingOn []string // of a trigger: the shards that are up, and lack it
+	Text      string   // its CREATE statement; empty if that is hidden
+	Mode      sqltext.Mode
+	SQLMode   string // the same, in full
+	Table     string // of a trigger, in lower case
+	Charset   string // of its strings that name none
 }
 
 // LockName returns the named lock that a session holds, on the home shard, while it has a table locked for writing.

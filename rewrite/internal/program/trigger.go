@@ -1,6 +1,7 @@
 package program
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -28,9 +29,19 @@ func addTriggers(b *draft.Builder, f *draft.Dependencies, written *schema.Table,
 			if !fires || !t.Whole() && isOfOneShard(stored.SQL, f.Database) {
 				continue
 			}
-			if err := AddStored(b, f, name.Kind, name.Name); err != nil {
+			if err := cmp.Or(AddStored(b, f, name.Kind, name.Name), checkEverywhere(f.Database, t, name)); err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+// checkEverywhere refuses a trigger that one of its table's shards lacks, as after an interrupted CREATE or DROP.
+func checkEverywhere(d *schema.Database, t *schema.Table, name schema.ProgramName) error {
+	for _, shard := range d.Programs[name].MissingOn {
+		if i := slices.Index(d.Shards, shard); i >= 0 && t.Holders.Has(i) {
+			return wire.Refuse("this write to "+t.Name(), "its trigger "+name.Name+" is missing on shard "+shard, "drop the trigger, and create it again")
 		}
 	}
 	return nil
