@@ -23,7 +23,8 @@ LONG := $(LONG)|TestServersWithFiltersAndLimits|TestADemotionThatWaits|TestASpli
 LONG := $(LONG)|TestLoadDataReadsFiles|TestAnotherProxyFinishes|TestGeneratedWorlds|TestGeneratedTransactions|TestSplitTables$$|TestAPlannedSwitch
 LONG := $(LONG)|TestAMoveFindsDirect|TestAnIDStaysUniqueWhen|TestGivenIDsWait|TestGivenIDsHave|TestAnIDIsRefused|TestManyIDsMeet|TestAHomeShardThatTakesNo|TestAnInsertThatCommits
 LONG := $(LONG)|TestADeadlockAcross|TestGatheredWrites$$|TestReadsNeverSeeHalf|TestRowsLandWhere|TestACommitEndsTruthfully|TestAFirewall|TestFinish
-LONG := $(LONG)|TestMoreShardsCost|TestLongValuesAre
+LONG := $(LONG)|TestMoreShardsCost|TestLongValuesAre|TestGeneratedNames|TestTriggersThatStay|TestUpsertFromDerived|TestKeysThatOnlyAServer
+LONG := $(LONG)|TestWritesThroughAView|TestProceduresRunOn|TestTablesMadeFromWhole
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 
