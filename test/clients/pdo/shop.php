@@ -66,8 +66,10 @@ function change(PDO $db): void
 
 function read(PDO $db): void
 {
-    $page = $db->prepare('SELECT name, sku, quantity, quantity * price AS total FROM customers c
-        JOIN orders o ON o.customer_id = c.id JOIN products p ON p.id = o.product_id ORDER BY name LIMIT ? OFFSET ?');
+    // The columns' flags depend on the server's plan, which the hints keep from following its statistics.
+    $page = $db->prepare('SELECT STRAIGHT_JOIN name, sku, quantity, quantity * price AS total FROM customers c
+        JOIN orders o FORCE INDEX (one_each) ON o.customer_id = c.id
+        JOIN products p FORCE INDEX (PRIMARY) ON p.id = o.product_id ORDER BY name LIMIT ? OFFSET ?');
     foreach ([0, 3, 6] as $offset) {
         $page->execute([3, $offset]);
         show($page);
