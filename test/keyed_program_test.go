@@ -238,3 +238,39 @@ func TestATriggerThatAShardLacksStopsTheWritesThatFireIt(t *testing.T) {
 		app.expect("7; 7", "SELECT n FROM t")
 	})
 }
+
+func TestAWriteFiresATriggerForAllItsRowsOrNone(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		s.setGlobal(t, "log_bin_trust_function_creators = ON")
+		c := s.cluster(t, bankTable)
+		g, n := c.serveThrough()
+		admin := g.connect()
+		admin.exec("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t VALUES (0, 0), (1, 0), (2, 0), (3, 0)")
+		far := c.serve()
+		// halfway stops a statement after its first shard, and starts writes through the other proxy.
+		halfway := func(ddl string, writes ...string) (outcomes []uint16) {
+			sprung := n.set(ddl[:len("DROP TRIGGER")], true, func(*link) { n.freeze() })
+			changed := admin.start(ddl)
+			<-sprung
+			var written []<-chan error
+			for i, sql := range writes {
+				written = append(written, far.connect().start(sql))
+				far.isWaiting(sql, written[i])
+			}
+			n.do(n.mend)
+			equal(t, <-changed, nil)
+			for _, done := range written {
+				outcomes = append(outcomes, errorNumber(<-done))
+			}
+			return outcomes
+		}
+		equal(t, halfway("CREATE TRIGGER more BEFORE UPDATE ON t FOR EACH ROW SET NEW.n = NEW.n + 10",
+			"UPDATE t SET n = n + 1", "UPDATE t SET id = 6 WHERE id = 3"), []uint16{0, refused})
+		admin.expect("0 11; 1 11; 2 11; 3 11", "SELECT * FROM t ORDER BY id")
+		equal(t, halfway("DROP TRIGGER more", "UPDATE t SET n = n + 1"), []uint16{0})
+		admin.expect("12; 12; 12; 12", "SELECT n FROM t")
+
+		admin.exec("LOCK TABLES t WRITE", "CREATE TRIGGER less BEFORE UPDATE ON t FOR EACH ROW SET NEW.n = 0", "UPDATE t SET n = 1", "DROP TRIGGER less", "UNLOCK TABLES")
+		admin.expect("0; 0; 0; 0", "SELECT n FROM t")
+	})
+}

@@ -95,14 +95,17 @@ func changeSchema(j *job.Job, s scope, wait *time.Duration, apply func(*change) 
 	}
 	shards.releaseReplacements()
 	err = j.Tx.Leave(err)
-	if c.done == nil && !c.intents.isWatched {
-		return err
-	}
-	unheard := announce(j)
-	if unheard != nil {
-		c.warn(fmt.Sprintf("Other proxies may take some seconds to see this change: %v", unheard))
+	if c.done != nil || c.intents.isWatched {
+		c.announce()
 	}
 	return err
+}
+
+// announce warns if the other proxies could not be told of the change.
+func (c *change) announce() {
+	if err := announce(c.Job); err != nil {
+		c.warn(fmt.Sprintf("Other proxies may take some seconds to see this change: %v", err))
+	}
 }
 
 // announce has every proxy read the catalog again.

@@ -177,17 +177,29 @@ func (h *holder) release() {
 	h.intents.withdrawNotices()
 }
 
+// planHold lists the locks for all the physical tables that there are of some tables.
+func (c *change) planHold(tables ...*schema.Table) (gateSet, error) {
+	var all []*target
+	for _, table := range tables {
+		targets, err := c.targetsOf(table, table.Name())
+		if err != nil {
+			return gateSet{}, err
+		}
+		all = append(all, slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() })...)
+	}
+	return c.hold.plan(all, false), nil
+}
+
 // awaitIdle waits until a table can be held, for a statement that would otherwise queue for it with everybody else behind.
 func awaitIdle(j *job.Job, table *schema.Table) error {
 	shards := table.Holders
 	shards.Add(schema.Home)
 	return changeSchema(j, scope{shards: shards}, nil, func(c *change) error {
-		targets, err := c.targetsOf(table, table.Name())
+		g, err := c.planHold(table)
 		if err != nil {
 			return err
 		}
 		defer c.hold.release()
-		g := c.hold.plan(slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() }), false)
 		g.watched = nil
 		return c.hold.take(g)
 	})

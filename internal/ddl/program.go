@@ -19,24 +19,36 @@ func Program(j *job.Job, p *plan.Program) error {
 	if p.Purges {
 		shards = j.Plan.Database.All
 	}
-	return changeSchema(j, scope{shards: shards}, nil, func(running *change) error {
-		c := programChange{running}
-		steps, earlier, err := c.programSteps(p)
-		if err != nil {
-			return err
-		}
-		for i, s := range steps {
-			err = c.steps.runUnheld(s)
-			if err != nil {
-				return c.restorePrograms(p, steps[:i], earlier, c.steps.explain(err, steps[i:]))
-			}
-		}
-		return nil
-	})
+	return changeSchema(j, scope{shards: shards, takesTurn: p.Tables != nil}, nil, func(c *change) error { return programChange{c}.apply(p) })
 }
 
 // A programChange is the making or dropping of a stored program while it runs.
 type programChange struct{ *change }
+
+// apply holds a trigger's table meanwhile, and until every proxy knows of the change. So a write fires it for all its rows or none.
+func (c programChange) apply(p *plan.Program) error {
+	steps, earlier, err := c.programSteps(p)
+	if err != nil {
+		return err
+	}
+	if p.Tables != nil {
+		gates, err := c.planHold(p.Tables...)
+		if err == nil {
+			err = c.hold.take(gates)
+		}
+		if err != nil {
+			return err
+		}
+		defer c.hold.release()
+		defer c.announce()
+	}
+	for i, s := range steps {
+		if err := c.steps.runUnheld(s); err != nil {
+			return c.restorePrograms(p, steps[:i], earlier, c.steps.explain(err, steps[i:]))
+		}
+	}
+	return nil
+}
 
 // A storedProgram is one as SHOW CREATE gives it.
 type storedProgram struct{ mode, text, charset, collation string }

@@ -48,6 +48,29 @@ type servers struct {
 func (j *Job) Connect(tx *xa.Transaction) { j.Tx, j.Shards = tx, &servers{Transaction: tx, job: j} }
 
 func (s *servers) Enter(d *schema.Database, sites []schema.Site, use xa.Use) ([]*backend.Conn, error) {
+	conns, err := s.enterSites(d, sites, use)
+	if err == nil && use >= xa.Write {
+		if err := s.job.checkTriggers(); err != nil {
+			return nil, s.Leave(err)
+		}
+	}
+	return conns, err
+}
+
+// Together looks at the triggers again when the steps have their locks, since they may have waited for those too.
+func (s *servers) Together(steps func() error) error {
+	if err := s.job.checkTriggers(); err != nil {
+		return err
+	}
+	return s.Transaction.Together(func() error {
+		if err := steps(); err != nil {
+			return err
+		}
+		return s.job.checkTriggers()
+	})
+}
+
+func (s *servers) enterSites(d *schema.Database, sites []schema.Site, use xa.Use) ([]*backend.Conn, error) {
 	s.indexes = s.indexes[:0]
 	for _, site := range sites {
 		s.indexes = append(s.indexes, site.Shard)

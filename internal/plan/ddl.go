@@ -90,6 +90,8 @@ type Program struct {
 	Shards     schema.ShardSet
 	Purges     bool // all other shards must lose theirs of that name
 	HasText    bool // it declares strings, whose character set may be that of its database
+
+	Tables []*schema.Table // that gain or lose the trigger, unless they are whole
 }
 
 // Maintain is ANALYZE, CHECK or OPTIMIZE TABLE.

@@ -109,6 +109,19 @@ func (d *Database) HasTriggers(t *Table) bool {
 	return false
 }
 
+// HasSameTriggers reports whether a table, named in lower case, has the same triggers in another version of the database.
+func (d *Database) HasSameTriggers(other *Database, table string) bool {
+	lacksOne := func(some, all *Database) bool {
+		for name, program := range all.Programs {
+			if program.Table == table && some.Programs[name].Text != program.Text {
+				return true
+			}
+		}
+		return false
+	}
+	return !lacksOne(d, other) && !lacksOne(other, d)
+}
+
 // IsOwn reports whether a table is one of the proxy's own.
 func IsOwn(name string) bool {
 	return len(name) >= len(OwnPrefix) && strings.EqualFold(name[:len(OwnPrefix)], OwnPrefix)

@@ -2,6 +2,8 @@ package ddl
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
@@ -26,45 +28,62 @@ func createProgram(b *draft.Builder, kind int) (plan.Action, error) {
 	}
 	b.Defining = true
 	created := &plan.Program{Kind: name.Kind, Name: b.Name(next - 1)}
-	created.Shards, err = shardsOfProgram(b, d, name, next)
-	if err != nil {
+	if err := placeProgram(b, d, created, next); err != nil {
 		return nil, err
 	}
 	dropDefiner(b, kind)
 	created.HasText = b.Mentions(b.All(), "CHAR", "CHARACTER", "VARCHAR", "TINYTEXT", "TEXT", "MEDIUMTEXT", "LONGTEXT", "ENUM")
 	if _, exists := d.Programs[name]; exists && b.HasPhrase(1, "OR", "REPLACE") {
 		created.Purges = true
+		addTableOfTrigger(created, d, name)
 	} else if exists {
-		created.Shards = schema.Only(draft.ShardOf(d, name))
+		created.Shards, created.Tables = schema.Only(draft.ShardOf(d, name)), nil
 	}
 	return created, nil
 }
 
-// shardsOfProgram checks the definition that follows a program's name at token next, and returns the shards that need it.
-func shardsOfProgram(b *draft.Builder, d *schema.Database, name schema.ProgramName, next int) (shards schema.ShardSet, err error) {
+// placeProgram checks the definition that follows a program's name at token next, and notes the shards that need it.
+func placeProgram(b *draft.Builder, d *schema.Database, p *plan.Program, next int) error {
+	name := schema.ProgramName{Kind: p.Kind, Name: strings.ToLower(p.Name)}
 	f := draft.NewDependencies(d)
 	f.Seen[name] = true
 	if err := program.AddDefined(b, f); err != nil {
-		return shards, err
+		return err
 	}
 	switch name.Kind {
 	case "TRIGGER":
 		on, err := b.TableAt(b.Find(syntax.Span(next, len(b.Tokens)), "ON") + 1)
 		if err != nil {
-			return shards, err
+			return err
 		}
-		return on.Holders, cmp.Or(draft.CheckUsable(d, on.Table, on.Spelled), program.CheckHolders(f, on.Table, "this trigger"))
+		p.Shards = on.Holders
+		addTable(p, on.Table)
+		return cmp.Or(draft.CheckUsable(d, on.Table, on.Spelled), program.CheckHolders(f, on.Table, "this trigger"))
 	case "PROCEDURE":
 		key, err := program.KeyOfDefined(b, d)
 		if err = cmp.Or(err, program.CheckKeyed(f, key, name)); err != nil {
-			return shards, err
+			return err
 		}
 	case "FUNCTION":
 		if f.Writes {
-			return shards, screen.ErrWritingFunction
+			return screen.ErrWritingFunction
 		}
 	}
-	return cmp.Or(f.Shards, d.All), nil
+	p.Shards = cmp.Or(f.Shards, d.All)
+	return nil
+}
+
+func addTable(p *plan.Program, t *schema.Table) {
+	if !t.Whole() && !slices.Contains(p.Tables, t) {
+		p.Tables = append(p.Tables, t)
+	}
+}
+
+// addTableOfTrigger adds the table of an existing program, if that is a trigger.
+func addTableOfTrigger(p *plan.Program, d *schema.Database, name schema.ProgramName) {
+	if table := d.Programs[name].Table; table != "" {
+		addTable(p, d.Table(table))
+	}
 }
 
 // dropDefiner leaves out a DEFINER before token end. The proxy's users are not the servers' accounts.
@@ -94,5 +113,7 @@ func dropProgram(b *draft.Builder) (plan.Action, error) {
 		}
 		return nil, draft.MissingProgram(d, name)
 	}
-	return &plan.Program{Kind: name.Kind, Name: b.Name(next - 1), Shards: schema.Only(draft.ShardOf(d, name)), Purges: true}, nil
+	dropped := &plan.Program{Kind: name.Kind, Name: b.Name(next - 1), Shards: schema.Only(draft.ShardOf(d, name)), Purges: true}
+	addTableOfTrigger(dropped, d, name)
+	return dropped, nil
 }
