@@ -7,6 +7,7 @@ import (
 
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
+	"shardgate/rewrite/internal/resolve"
 	"shardgate/rewrite/internal/syntax"
 )
 
@@ -36,8 +37,7 @@ func (v *simpleView) column(name string) *viewColumn {
 // readSimpleView reads a view's query as a server has written it out. It returns nil for any other kind of view,
 // and for one whose text would mean something else in the given dialect. alias is the one that the table is to have, if any.
 func readSimpleView(d *schema.Database, view *schema.Table, alias string, dialect sqltext.Dialect) *simpleView {
-	s := syntax.New(&sqltext.Statement{})
-	_ = s.Read([]byte(view.Definition.Query), sqltext.Dialect{}) // the catalog has read it
+	s := resolve.ViewQuery(d, view)
 	from := s.Find(s.All(), "FROM")
 	where := s.Find(syntax.Span(from, len(s.Tokens)), "WHERE", "ORDER")
 	items := s.Split(syntax.Span(1, from))

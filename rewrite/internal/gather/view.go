@@ -2,7 +2,6 @@ package gather
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/pingcap/tidb/pkg/parser/ast"
@@ -69,9 +68,7 @@ type viewText struct {
 }
 
 func newViewText(src *resolve.Source) *viewText {
-	var s sqltext.Statement
-	_ = s.Read([]byte(src.Definition().Query), sqltext.Dialect{}) // the catalog has read it
-	return &viewText{SQL: syntax.New(&s), source: src, before: map[int]plan.Template{}, dropped: map[int]bool{}}
+	return &viewText{SQL: resolve.ViewQuery(src.Database, src.Table), source: src, before: map[int]plan.Template{}, dropped: map[int]bool{}}
 }
 
 func (v *viewText) meansTheSameIn(q *resolve.Query) bool {
@@ -146,15 +143,21 @@ func (v *viewText) keepCollations(q *resolve.Query) {
 	if view.Collation == "" || len(items) != len(view.Columns) {
 		return
 	}
-	charset, _, _ := strings.Cut(view.Collation, "_")
+	before, after := resolve.Collate(view.Collation)
+	keys := slices.Concat(v.Items(v.Clause("GROUP")), v.Items(v.Clause("ORDER")))
 	for i, item := range items {
 		column, as := &view.Columns[i], item.To-2
 		isPlain := v.IsName(item.From) && v.EndOfName(item.From) == as
 		if isPlain || !v.Is(as, "AS") || column.Collation != view.Collation || meetsColumn(q, resolve.ColumnRef{Source: v.source, Column: column}) {
 			continue
 		}
-		v.insert(item.From, plan.Template{{Kind: plan.ForView, Table: v.source.Table, Text: "CONVERT("}})
-		v.insert(as, plan.Template{{Kind: plan.ForView, Table: v.source.Table, Text: "USING " + charset + ") COLLATE " + view.Collation + " "}})
+		selected := syntax.Span(item.From, as)
+		for _, e := range append([]sqltext.Span{selected}, keys...) {
+			if slices.Equal(v.Source(e), v.Source(selected)) {
+				v.insert(e.From, plan.Template{{Kind: plan.ForView, Table: v.source.Table, Text: before}})
+				v.insert(e.To, plan.Template{{Kind: plan.ForView, Table: v.source.Table, Text: after}})
+			}
+		}
 	}
 }
 
