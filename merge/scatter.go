@@ -80,7 +80,20 @@ func (s *scatter) run() error {
 	if err := s.send(&window{rows, s.Offset, s.Count}); err != nil {
 		return err
 	}
+	s.freeUnneeded()
 	return s.finish(s.streams...)
+}
+
+// freeUnneeded is for a job queue. Each shard has locked its first rows, and other workers would skip those that are not returned.
+func (s *scatter) freeUnneeded() {
+	if !s.SkipsLocked || s.Strategy != plan.AllAtOnce || s.Order == nil || s.Grouping != nil || !s.IsLimited() {
+		return
+	}
+	for _, conn := range slices.Compact(connsOf(s.streams)) {
+		if !slices.ContainsFunc(s.streams, func(other *stream) bool { return other.conn == conn && other.isNeeded }) {
+			s.Shards.Unneeded(conn)
+		}
+	}
 }
 
 // gatherIfTooLong is for values that overflow a shard's sort buffer in an order that only the proxy has asked for.

@@ -57,7 +57,9 @@ func (m *sortedMerge) next() (*row, error) {
 	if len(m.heads) == 0 {
 		return nil, nil
 	}
-	r := &m.streams[m.heads[0]].row
+	first := m.streams[m.heads[0]]
+	r := &first.row
+	first.isNeeded = true
 	if started && !m.order.surelyFollows(m.last.cells, r.cells, m.sureBytes) {
 		return nil, errOutOfOrder
 	}

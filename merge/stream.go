@@ -32,6 +32,7 @@ type stream struct {
 
 	row       row
 	readAhead bool // row has yet to be returned
+	isNeeded  bool // an ordered merge has come to one of its rows
 
 	sent, finished bool
 	hasReplied     bool // with so many columns as width says

@@ -13,7 +13,7 @@ func TestADeadlockThroughWaitingSchemaChangesHasOneVictim(t *testing.T) {
 		clients := []*client{c.serve().connect(), c.serve().connect()}
 		var changes []<-chan error
 		for i, client := range clients {
-			client.exec("BEGIN", fmt.Sprintf(read, i))
+			client.exec("BEGIN", fmt.Sprintf(read+" FOR UPDATE", i)) // one that has only read would give way unseen
 			changes = append(changes, c.shard(i).start("ALTER TABLE t COMMENT 'waits'"))
 		}
 		c.awaitRunning(2, "COMMENT 'waits'")

@@ -31,10 +31,13 @@ type attempt struct {
 	isFinal  bool   // it has done something that cannot be done again
 
 	untouched             bool // the session had no branch
-	holdsNothing          bool // or only dispensable ones
 	inTransaction         bool
 	next, characteristics plan.Characteristics
 	savepoints            []string
+
+	hasOnlyRead bool                 // its branches could be opened anew, as reread.go tells
+	hasSnapshot bool                 // so that some of them would have to read again
+	reads       []backend.Transcript // of each, from then until it has
 }
 
 // Start precedes each of the client's statements. Rest must follow.
@@ -45,7 +48,7 @@ func (t *Transaction) Start(now backend.Moment, s *sqltext.Statement) {
 		untouched: len(t.branches) == 0 && t.doomed == nil, inTransaction: t.session.InTransaction,
 		next: t.next, characteristics: t.characteristics, savepoints: t.savepoints,
 	}
-	t.attempt.holdsNothing = t.doomed == nil && !slices.ContainsFunc(t.branches, func(b branch) bool { return !t.isDispensable(b) })
+	t.noteReads()
 }
 
 // ForbidRetry notes that the statement is about to do something that must not be done twice.
@@ -82,13 +85,16 @@ func (t *Transaction) Retry(err error) bool {
 	return true
 }
 
-// retryAfterConflict is Retry for a statement whose transaction has been rolled back.
+// retryAfterConflict is Retry for a statement whose branches have been rolled back.
 func (t *Transaction) retryAfterConflict() bool {
 	a := &t.attempt
-	if !a.holdsNothing || a.restarts == maxRestarts {
+	if !a.hasOnlyRead || a.restarts == maxRestarts {
 		return false
 	}
-	a.untouched = true // it has no branches left
+	if a.hasSnapshot && !t.reread() {
+		return false
+	}
+	a.untouched = !a.hasSnapshot // it has no branches left
 	t.Restart()
 	a.restarts++
 	t.coordinator.Counts.Retries.Add(1)

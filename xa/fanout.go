@@ -61,7 +61,7 @@ func (t *Transaction) FanOut(conns []*backend.Conn, order Order, work func(i int
 	default:
 		err = t.takeLocks(lanes, order)
 	}
-	t.step.recallable = slices.DeleteFunc(t.step.recallable, func(conn *backend.Conn) bool { return slices.Contains(conns, conn) })
+	t.step.asked = append(t.step.asked, conns...)
 	return err
 }
 
@@ -108,7 +108,9 @@ func (l *shardLane) run() error {
 	return nil
 }
 
-func (l *shardLane) isRecallable() bool { return slices.Contains(l.of.step.recallable, l.conn) }
+func (l *shardLane) isRecallable() bool {
+	return slices.Contains(l.of.step.recallable, l.conn) && !slices.Contains(l.of.step.asked, l.conn)
+}
 
 func (l *shardLane) mayBeWaiting(isLong bool) bool {
 	return l.backend.MayWaitForRow(l.conn.ID) || isLong && l.backend.WaitsForTable(l.conn.ID)

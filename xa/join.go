@@ -58,6 +58,7 @@ func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) error 
 		if err := b.conn.Adapt(need); err != nil {
 			return err
 		}
+		t.record(b.conn)
 	}
 	t.numberBranches()
 	return nil
@@ -218,6 +219,7 @@ func (t *Transaction) needsPrimary() bool {
 
 func (t *Transaction) addBranch(conn *backend.Conn) {
 	b := branch{conn: conn, replica: t.isReplica(conn)}
+	conn.Transcript.Reset()
 	if len(t.branches) == 1 {
 		t.spread = time.Now()
 	}

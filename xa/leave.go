@@ -22,6 +22,7 @@ func (t *Transaction) Leave(err error) error {
 			conn.Drain()
 		}
 		conn.StopCharging()
+		conn.Record(false)
 	}
 	lostDecider := t.awaitEarlyRow()
 	err = t.outcome(cmp.Or(lostDecider, err))
@@ -38,15 +39,32 @@ func (t *Transaction) Leave(err error) error {
 	case s.opens && wire.Code(err) == mysql.ER_CANT_EXECUTE_IN_READ_ONLY_TRANSACTION: // which on a server comes before the start
 		t.carryOver(t.characteristics)
 		t.Rollback()
+	case wire.Code(err) == mysql.ER_LOCK_DEADLOCK && inTransaction && t.canReread():
+		t.reopen()
 	case s.implicit || wire.Code(err) == mysql.ER_LOCK_DEADLOCK && inTransaction:
 		t.Rollback()
 	case lostDecider != nil:
 		t.Doom(err)
 	case err != nil && inTransaction:
+		t.ForbidReread()
 		t.undo(err)
+	case err == nil && s.unneeded != nil:
+		t.freeUnneeded()
 	}
 	s.conns, s.borrowed, s.opens, s.implicit = s.conns[:0], s.borrowed[:0], false, false
 	return err
+}
+
+// freeUnneeded starts those branches anew. If one is lost over that, it is missed when it is next needed.
+func (t *Transaction) freeUnneeded() {
+	var branches []branch
+	for _, conn := range t.step.unneeded {
+		b := t.branchOn(conn.Shard, true)
+		b.locks, b.numbered = false, false
+		branches = append(branches, *b)
+	}
+	finish(branches, rollBack)
+	_ = t.start(branches)
 }
 
 // restore ends the step's snapshot and its clock on a connection.

@@ -55,6 +55,10 @@ func (t *Transaction) Unpin(clean bool) {
 
 // Rest follows each of the client's statements. A session that merely keeps a connection does not hold up a change of placement.
 func (t *Transaction) Rest() {
+	if t.attempt.reads != nil { // the client gets the deadlock's error
+		t.Rollback()
+		t.attempt.reads = nil
+	}
 	for _, conn := range t.pinned {
 		if !t.Holds(conn.Shard) {
 			conn.Unregister()

@@ -16,6 +16,8 @@ const (
 	openPatience   = 5 * time.Second // then the read fails
 	repeatableRead = "REPEATABLE READ"
 	serializable   = "SERIALIZABLE"
+
+	openSnapshot = "SELECT id FROM " + backend.RecordTable + " LIMIT 1" // as any first read does
 )
 
 var errNoSnapshot = wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "No consistent snapshot could be opened in time, as a shard is slow to finish a commit; try again")
@@ -51,7 +53,7 @@ func (t *Transaction) BeginSnapshot(shards []*backend.Shard, access string, cata
 			if b.xid == "" {
 				return append(t.setCharacteristics(), "START TRANSACTION WITH CONSISTENT SNAPSHOT")
 			}
-			return append(t.opening(b), "SELECT id FROM "+backend.RecordTable+" LIMIT 1") // XA has no such clause, but a first read does the same
+			return append(t.opening(b), openSnapshot) // XA has no such clause
 		})
 	}
 	if err != nil {

@@ -32,8 +32,11 @@ const undoPoint = "_shardgate_statement"
 type step struct {
 	conns      []*backend.Conn
 	unchanged  []*backend.Conn
-	recallable []*backend.Conn // those whose branches have nothing but what this step is about to do
+	unneeded   []*backend.Conn
+	recallable []*backend.Conn // those whose branches have nothing but what this step does
+	asked      []*backend.Conn // those that have had work which cannot be done again
 	use        Use
+	catalog    uint64
 	borrowed   []*backend.Conn // those that belong to no transaction
 	opens      bool            // it has started the transaction
 	implicit   bool            // the transaction is the statement's own
@@ -53,8 +56,8 @@ func (t *Transaction) Enter(shards []*backend.Shard, use Use, now time.Time, cat
 	if scans {
 		use = Read
 	}
-	*s = step{use: use, conns: s.conns[:0], borrowed: s.borrowed[:0], unchanged: s.unchanged[:0], recallable: s.recallable[:0]}
-	s.repeatable = t.attempt.holdsNothing && !t.attempt.isFinal && t.pinned == nil
+	*s = step{use: use, catalog: catalog, conns: s.conns[:0], borrowed: s.borrowed[:0], unchanged: s.unchanged[:0], recallable: s.recallable[:0], asked: s.asked[:0]}
+	s.repeatable = t.attempt.hasOnlyRead && !t.attempt.isFinal && t.pinned == nil
 	t.openIfNeeded(len(shards) > 1)
 	if t.locksReads() && (use == Read || use == Reread) {
 		s.use = Share
@@ -162,7 +165,7 @@ func (t *Transaction) forWatch() watchedStep {
 		conns = connsOf(t.branches)
 	}
 	return watchedStep{
-		use: s.use, conns: conns, borrowed: s.borrowed, repeatable: s.repeatable,
+		use: s.use, conns: conns, borrowed: s.borrowed, repeatable: s.repeatable, rereads: t.canReread(),
 		began: t.attempt.started, branches: t.branches, spread: t.spread, hasPinned: t.pinned != nil, isOneOfSeveral: t.depth > 0,
 	}
 }
@@ -182,6 +185,19 @@ func (t *Transaction) Repeatable() bool {
 // Unchanged notes that a write found no row on a connection, which then need not be prepared.
 func (t *Transaction) Unchanged(conn *backend.Conn) {
 	t.step.unchanged = append(t.step.unchanged, conn)
+}
+
+// Unneeded notes that the step can do without the locks that it has taken on a connection. Leave frees them if it can.
+func (t *Transaction) Unneeded(conn *backend.Conn) {
+	if s := &t.step; !s.implicit && slices.Contains(s.recallable, conn) {
+		s.unneeded = append(s.unneeded, conn)
+	}
+}
+
+// KeepsGapLocks reports whether the next statement would lock the gap where it finds no row, and keep that after it has ended.
+func (t *Transaction) KeepsGapLocks() bool {
+	isolation := cmp.Or(t.characteristics.Isolation, t.next.Isolation, t.session.Settings.Isolation)
+	return !t.session.CommitsByItself() && (isolation == repeatableRead || isolation == serializable)
 }
 
 // KeepsPart notes that the statement may have written even if it fails, as a procedure can.

@@ -45,6 +45,7 @@ type branch struct {
 	locks    bool // it may hold some
 	wrote    bool
 	numbered bool // see numberBranches
+	reads    int  // in its connection's transcript, before the running statement
 }
 
 // NewTransaction returns the transaction state of a new session.

@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -49,6 +50,7 @@ type Clock struct {
 	inspected     uint64
 	lastsSince    backend.Moment
 	interrupted   error
+	givesWay      bool // its step is being cancelled as a deadlock's victim
 	cancelled     backend.Moment
 	cancellations []*cancellation
 }
@@ -60,6 +62,7 @@ type watchedStep struct {
 	workbench       *backend.Conn
 	commits         bool // it is the first step of a commit in two phases
 	repeatable      bool
+	rereads         bool // so it needs its connections to be repeated
 
 	// Of its statement and its transaction:
 	began          backend.Moment
@@ -85,7 +88,10 @@ func (w *Clock) startWatch(step watchedStep) error {
 func (w *Clock) stopWatch() error {
 	w.mu.Lock()
 	cause, cancellations := w.interrupted, w.cancellations
-	w.running, w.step, w.interrupted, w.cancellations = false, watchedStep{}, nil, nil
+	if w.givesWay {
+		cause = cmp.Or(cause, error(errDeadlock))
+	}
+	w.running, w.step, w.interrupted, w.givesWay, w.cancellations = false, watchedStep{}, nil, false, nil
 	w.mu.Unlock()
 	endCancellations(cancellations)
 	return cause
@@ -131,7 +137,7 @@ func (w *Clock) inspect(suspects []suspect) []suspect {
 		c.Counts.AbandonedByTheirClients.Add(1)
 		w.interrupt(errClientLeft)
 	case w.cancellations != nil && now-w.cancelled > cancelPatience:
-		w.interrupt(w.stop.Err())
+		w.interrupt(cmp.Or(w.stop.Err(), error(errDeadlock)))
 	case w.cancellations == nil && w.isSuspect(now-w.lastsSince):
 		return append(suspects, w.asSuspect())
 	}
@@ -189,8 +195,11 @@ func (w *Clock) asSuspect() suspect {
 	s.sacrifice = func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		stillRuns := w.running && w.serial == serial && w.interrupted == nil
-		if stillRuns {
+		stillRuns := w.running && w.serial == serial && w.interrupted == nil && !w.givesWay
+		if stillRuns && w.step.rereads {
+			w.givesWay = true
+			w.cancelStep(errDeadlock)
+		} else if stillRuns {
 			w.interrupt(errDeadlock)
 		}
 		return stillRuns

@@ -24,7 +24,8 @@ type channel struct {
 	// End is the OK or EOF that ended the last reply.
 	End wire.OK
 
-	RowsRead int // over its whole life
+	RowsRead   int // over its whole life
+	Transcript Transcript
 
 	wire    *wire.Conn
 	scratch []byte
@@ -32,6 +33,7 @@ type channel struct {
 
 	due       []dueReply
 	awaited   int // how many of those somebody is to read
+	entry     int // in the transcript, of the reply that is being read; 0 if it has none
 	inResult  bool
 	inColumns bool // of that result
 	outParams bool // that result holds a procedure's OUT parameters
@@ -45,6 +47,7 @@ const codeInnoDBReadOnly = 1874
 type dueReply struct {
 	sequence uint8 // the number of its first packet
 	awaited  bool
+	entry    int
 }
 
 // Lost reports whether the connection has broken or been closed.
@@ -85,7 +88,7 @@ func (c *channel) fail(cause error) error {
 // command buffers a command. A fault shows when its reply is awaited.
 func (c *channel) command(code byte, body []byte) {
 	c.unanswered(code, body)
-	c.due, c.awaited = append(c.due, dueReply{c.wire.Sequence(), true}), c.awaited+1
+	c.due, c.awaited = append(c.due, dueReply{sequence: c.wire.Sequence(), awaited: true}), c.awaited+1
 }
 
 func (c *channel) unanswered(code byte, body []byte) {
@@ -158,6 +161,7 @@ func (c *channel) read() ([]byte, error) {
 func (c *channel) first() ([]byte, error) {
 	failure := c.Settle()
 	sequence := c.due[0].sequence
+	c.entry = c.due[0].entry
 	c.due, c.awaited = c.due[:copy(c.due, c.due[1:])], c.awaited-1
 	if failure != nil {
 		return nil, failure
@@ -229,6 +233,9 @@ func (c *channel) ReadRow() ([]byte, error) {
 	}
 	if !wire.IsEOF(payload) {
 		c.RowsRead++
+		if c.entry > 0 {
+			c.Transcript.addRow(c.entry, payload)
+		}
 		return payload, nil
 	}
 	c.End, c.inResult = wire.ParseEOF(payload), false
@@ -242,6 +249,6 @@ func (c *channel) ReadRow() ([]byte, error) {
 // expectMore makes a procedure's next result the next reply.
 func (c *channel) expectMore() {
 	if c.End.Status&mysql.SERVER_MORE_RESULTS_EXISTS != 0 {
-		c.due, c.awaited = slices.Insert(c.due, 0, dueReply{c.wire.Sequence(), true}), c.awaited+1
+		c.due, c.awaited = slices.Insert(c.due, 0, dueReply{sequence: c.wire.Sequence(), awaited: true}), c.awaited+1
 	}
 }

@@ -41,6 +41,7 @@ type Conn struct {
 	idleManual atomic.Bool                      // whether it was manual when it last became idle
 	listedBy   *Backend
 
+	isRecording bool
 	isWorkbench bool
 	isUnlogged  bool // see IsUnlogged
 
@@ -48,7 +49,6 @@ type Conn struct {
 	systemZone session.Zone
 	unsettable []string // those optional variables of a session that it cannot set
 	spoilt     bool     // it may have variables that settings lacks
-
 }
 
 // IsMariaDB reports whether the server is MariaDB rather than MySQL.
@@ -85,13 +85,18 @@ func (c *Conn) Ask(q wire.Query) (columns int, err error) {
 	return c.ReadReply()
 }
 
-func (c *Conn) buffer(q wire.Query) error {
-	if q.Prepared {
-		return c.execute(q)
+func (c *Conn) buffer(q wire.Query) (err error) {
+	switch {
+	case q.Prepared:
+		err = c.execute(q)
+	case len(q.Params) > 0:
+		c.Transcript.Break()
+		err = c.executeInSQL(q)
+	default:
+		c.command(mysql.COM_QUERY, q.SQL)
 	}
-	if len(q.Params) > 0 {
-		return c.executeInSQL(q)
+	if err == nil && c.isRecording {
+		c.due[len(c.due)-1].entry = c.Transcript.add(q)
 	}
-	c.command(mysql.COM_QUERY, q.SQL)
-	return nil
+	return err
 }

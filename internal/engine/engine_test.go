@@ -12,6 +12,7 @@ import (
 	"shardgate/internal/job/jobtest"
 	"shardgate/internal/madeup"
 	"shardgate/internal/plan"
+	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 	"shardgate/xa"
@@ -208,5 +209,21 @@ func TestExplainWalksTheSameTreeAndRunsNothing(t *testing.T) {
 	err := s.run("explain view", &plan.ExplainRoute{})
 	if err != nil || fmt.Sprint(rows) != "[[direct any gathered]]" || strings.Join(s.Heard(), "") != "" {
 		t.Errorf("got %q, %v; the shards heard %q", rows, err, s.Heard())
+	}
+}
+
+func TestALocatedStatementRunsAgainIfItsRowHasMoved(t *testing.T) {
+	var asked []int
+	s := newScript(t, func(shard int, _ string) madeup.Reply {
+		asked = append(asked, shard)
+		return madeup.Reply{Columns: madeup.Columns("i"), Rows: slices.Repeat([]string{"1"}, shard)} // only the second has a row
+	})
+	table := s.Table("t", "id")
+	table.Definition.Columns[0].AutoIncrement = true
+	tree := &plan.Choose{Route: plan.Route{Tables: []plan.Reach{{Table: table}}}}
+	tree.Several = &plan.Locate{Table: table, IDs: []sqltext.Span{{To: 1}}, One: &plan.Direct{}}
+	s.Shards.Located = [][]schema.Site{{{Shard: 0}}, {{Shard: 1}}, {{Shard: 1}}}
+	if err := s.run("1", tree); err != nil || !slices.Equal(asked, []int{0, 1}) || s.Job.Sent != 1 {
+		t.Errorf("asked shards %v, and sent %d rows: %v", asked, s.Job.Sent, err)
 	}
 }

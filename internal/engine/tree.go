@@ -56,6 +56,8 @@ func (e *Engine) run(n plan.Node, sites []schema.Site) error {
 	case *plan.Choose:
 		sites = j.Sites(&n.Route)
 		return e.run(n.Child(sites), sites)
+	case *plan.Locate:
+		return e.locate(n, sites)
 	case *plan.Direct:
 		return direct(j, n, sites)
 	case *plan.Merge:

@@ -10,6 +10,9 @@ import (
 // enter is Tx.Enter for connections whose large rows count against the session's memory until Tx.Leave.
 func (j *Job) enter(shards []*backend.Shard, use xa.Use) ([]*backend.Conn, error) {
 	conns, err := j.Tx.Enter(shards, use, j.now, j.Snapshot.Version)
+	if err == nil && use > xa.Peek && use < xa.Share && (!j.Plan.IsTree() || j.Plan.Effects != nil || j.Plan.ReadsClock) {
+		j.Tx.ForbidReread()
+	}
 	var meter wire.Meter = j.Memory
 	if use >= xa.Write || use == xa.Define {
 		meter = j.Memory.Overdrawing()

@@ -20,11 +20,15 @@ type Shards interface {
 	Enter(d *schema.Database, sites []schema.Site, use xa.Use) ([]*backend.Conn, error)
 	FanOut(conns []*backend.Conn, order xa.Order, work func(i int) error) error
 	Unchanged(conn *backend.Conn)
+	Unneeded(conn *backend.Conn)
 	Leave(err error) error
 	Together(steps func() error) error
 
 	Repeatable() bool
 	MayLockReads() bool
+	KeepsGapLocks() bool
+	// Locate returns the site of each row of a table that has one of some ids, committed or not. It locks nothing, and leaves out what it cannot find out at once.
+	Locate(t *schema.Table, ids []schema.ID, among []schema.Site) []schema.Site
 	// Padding returns the weight with which a collation fills up the shorter of two texts.
 	Padding(collation string, on *backend.Shard) ([]byte, error)
 

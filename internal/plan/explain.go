@@ -47,6 +47,11 @@ func (e *explanation) node(n Node, sites []schema.Site) error {
 		e.keys(&n.Route)
 		sites = e.Sites(&n.Route)
 		return e.node(n.Child(sites), sites)
+	case *Locate:
+		if e.repeatable && !e.Session.CommitsByItself() && e.IDsOf(n) != nil {
+			e.rows = append(e.rows, []string{"find the shards that have the ids, and leave out the others", "all", ""})
+		}
+		return e.node(n.Several, sites)
 	case *Direct:
 		e.add("direct", sites, e.Plan.Direct)
 	case *Merge:

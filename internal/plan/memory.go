@@ -49,7 +49,11 @@ func (b *Binding) Footprint() int {
 }
 
 func (c *Choose) mergedPart() Template {
-	if m, ok := c.Several.(*Merge); ok {
+	several := c.Several
+	if l, ok := several.(*Locate); ok {
+		several = l.Several
+	}
+	if m, ok := several.(*Merge); ok {
 		return m.Part
 	}
 	return nil

@@ -16,7 +16,8 @@ import (
 type Merge struct {
 	node
 	Access
-	OneRow bool // it locks one row at most, over all shards
+	OneRow      bool // it locks one row at most, over all shards
+	SkipsLocked bool
 
 	Part   Template  // the SQL for each shard
 	Hidden int       // how many columns Part adds after the client's

@@ -1,11 +1,14 @@
 package plan
 
 import (
+	"slices"
+
 	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
-// Node is a part of the tree of a read or a write: a Choose, Direct, Merge, Gather, Mutate, Expand or Replan.
+// Node is a part of the tree of a read or a write: a Choose, Locate, Direct, Merge, Gather, Mutate, Expand or Replan.
 type Node interface {
 	Action
 	isNode()
@@ -29,6 +32,31 @@ func (c *Choose) Child(sites []schema.Site) Node {
 		return c.Several
 	}
 	return c.One
+}
+
+// Locate is for a statement that locks rows by their ids, which do not tell their shards. Where the locks would last, it finds
+// those first, and runs one of its children there. On any other shard, the statement would lock the gap into which new rows go.
+type Locate struct {
+	node
+	Table        *schema.Table
+	IDs          []sqltext.Span
+	One, Several Node
+}
+
+// maxLocated bounds the query that finds them.
+const maxLocated = 1000
+
+// IDsOf returns the distinct ids in order, or nil unless they are a few plain integers.
+func (b *Binding) IDsOf(l *Locate) (ids []schema.ID) {
+	for _, span := range l.IDs {
+		value := b.Constant(span).AsInteger()
+		if value.Kind != schema.Integer || len(ids) == maxLocated {
+			return nil
+		}
+		ids = append(ids, l.Table.Definition.AutoIncrement().ID(value))
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }
 
 // Access is what a read needs of its shards.

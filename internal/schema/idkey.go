@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 
+	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
@@ -59,4 +60,14 @@ func (c *Column) AppendID(sql []byte, id ID) []byte {
 		return strconv.AppendUint(append(sql, '-'), least-uint64(id), 10)
 	}
 	return strconv.AppendUint(sql, uint64(id)-least, 10)
+}
+
+// IsAmong returns the condition that the column has one of some IDs.
+func (c *Column) IsAmong(ids []ID) string {
+	condition := append(sqltext.AppendName(nil, c.Name), " IN "...)
+	separator := byte('(')
+	for _, id := range ids {
+		condition, separator = c.AppendID(append(condition, separator), id), ','
+	}
+	return string(append(condition, ')'))
 }

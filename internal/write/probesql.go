@@ -40,7 +40,7 @@ func (p *probe) from(site schema.Site, condition string) string {
 // fromList is from for a lookup's ids. IN is cheaper, and does until the lookup has met a lock, which may be another row's.
 func (p *probe) fromList(l lookup) string {
 	if !l.hasMetLock {
-		return p.from(l.site, idIn(p.column, l.ids))
+		return p.from(l.site, p.column.IsAmong(l.ids))
 	}
 	return " FROM " + withIDs(p.table, p.nameAt(l.site), l.ids) + " WHERE " + p.table.NotStray(l.site, "")
 }
@@ -96,13 +96,4 @@ func isBusy(err error) bool {
 
 func gaveUpOnLock(code uint16) bool {
 	return code == wire.CodeLockNowait || code == mysql.ER_LOCK_WAIT_TIMEOUT
-}
-
-func idIn(column *schema.Column, ids []schema.ID) string {
-	condition := append(sqltext.AppendName(nil, column.Name), " IN "...)
-	separator := byte('(')
-	for _, id := range ids {
-		condition, separator = column.AppendID(append(condition, separator), id), ','
-	}
-	return string(append(condition, ')'))
 }

@@ -12,9 +12,11 @@ import (
 
 // Shards is a job.Shards without transactions, which notes what it is asked for.
 type Shards struct {
-	Uses        []xa.Use // of each step
-	Outcomes    []error  // that each has been left with
-	Unwritten   []string // the shards that were said to be unchanged
+	Uses        []xa.Use        // of each step
+	Outcomes    []error         // that each has been left with
+	Unwritten   []string        // the shards that were said to be unchanged
+	Unlocked    []string        // and those whose locks were said to be unneeded
+	Located     [][]schema.Site // what Locate returns, call after call
 	FanOuts     int
 	RetriesLeft int
 	Restarts    int
@@ -53,6 +55,18 @@ func (s *Shards) FanOut(conns []*backend.Conn, _ xa.Order, work func(int) error)
 
 // Unchanged notes a shard.
 func (s *Shards) Unchanged(conn *backend.Conn) { s.Unwritten = append(s.Unwritten, conn.Shard.Name) }
+
+// Unneeded notes a shard.
+func (s *Shards) Unneeded(conn *backend.Conn) { s.Unlocked = append(s.Unlocked, conn.Shard.Name) }
+
+// KeepsGapLocks is true.
+func (s *Shards) KeepsGapLocks() bool { return true }
+
+// Locate uses up the first of Located.
+func (s *Shards) Locate(*schema.Table, []schema.ID, []schema.Site) (sites []schema.Site) {
+	sites, s.Located = s.Located[0], s.Located[1:]
+	return sites
+}
 
 // Leave drops what has not been read.
 func (s *Shards) Leave(err error) error {

@@ -96,7 +96,7 @@ func planWrite(r *route.Routing, write *plan.Write, s *resolve.Block, targets []
 	}
 	write.OneRow = r.LocksOneRow(s) && write.NewIDs == nil
 	write.Part = syntax.Splice(r.All(), r.PartEdits(s, nil))
-	return draft.WriteTree(r.Route, write, r.Refusal), nil
+	return r.LocateByID(s, draft.WriteTree(r.Route, write, r.Refusal)), nil
 }
 
 // writeCopies makes a write to a global table do the same on every shard.

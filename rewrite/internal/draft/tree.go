@@ -14,7 +14,7 @@ func OnShard(shard schema.ShardSet, read *plan.Direct) plan.Node {
 }
 
 // WriteTree returns the tree of a write whose rows each shard finds by itself. Unless refusal is nil, it says why only one shard may.
-func WriteTree(r plan.Route, write *plan.Write, refusal error) plan.Node {
+func WriteTree(r plan.Route, write *plan.Write, refusal error) *plan.Choose {
 	mutate := &plan.Mutate{Input: write}
 	if refusal != nil {
 		return &plan.Choose{Route: r, One: mutate, Several: &plan.Replan{Why: refusal}}

@@ -78,6 +78,8 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 		return nil
 	}
 	m.result.OneRow = locks && r.LocksOneRow(m.block)
+	m.result.SkipsLocked = n.LockInfo != nil &&
+		(n.LockInfo.LockType == ast.SelectLockForUpdateSkipLocked || n.LockInfo.LockType == ast.SelectLockForShareSkipLocked)
 	m.result.Part, m.result.Hidden = m.part(), len(m.hidden)
 	return &m.result
 }

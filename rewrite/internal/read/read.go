@@ -37,7 +37,11 @@ func Plan(r *route.Routing) (plan.Action, error) {
 		return &plan.Choose{Route: r.Route, One: read, Several: &plan.Replan{Why: r.Refusal}}, nil
 	}
 	merge.Access = read.Access
-	return &plan.Choose{Route: r.Route, One: read, Several: merge}, nil
+	tree := &plan.Choose{Route: r.Route, One: read, Several: merge}
+	if read.Locks {
+		return r.LocateByID(r.Blocks[r.Tree.(*ast.SelectStmt)], tree), nil
+	}
+	return tree, nil
 }
 
 // noteLocks notes a locking read. Sessions exclude each other from a global table's

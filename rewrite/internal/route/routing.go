@@ -2,8 +2,6 @@
 package route
 
 import (
-	"slices"
-
 	"shardgate/internal/plan"
 	"shardgate/rewrite/internal/resolve"
 	"shardgate/rewrite/internal/syntax"
@@ -53,16 +51,4 @@ func (r *Routing) NeedsOneShard(construct, reason string) {
 	if r.Refusal == nil {
 		r.Refusal = resolve.RefuseSpread(construct, reason)
 	}
-}
-
-// LocksOneRow reports whether a block is the whole statement, and finds at most one row of one table over all shards:
-// its conditions fix the table's AUTO_INCREMENT primary key, which the proxy keeps unique.
-func (r *Routing) LocksOneRow(b *resolve.Block) bool {
-	hasSubquery := len(r.Blocks) > 1 || len(r.Blocks) == 1 && b.Node == nil
-	if hasSubquery || len(b.Sources) != 1 || !b.Sources[0].Sharded() || r.Functions != nil {
-		return false
-	}
-	d := b.Sources[0].Definition()
-	id := d.AutoIncrement()
-	return id != nil && slices.Equal(d.Primary, []string{id.Name}) && slices.Contains(r.Fixed[b.Sources[0]], id.Name)
 }
