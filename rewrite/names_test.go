@@ -126,7 +126,11 @@ func TestStatementsThatLockOneRow(t *testing.T) {
 	} {
 		b, err := examples.bind(mysql84, text, false)
 		check(err)
-		merge, _ := b.Plan.Action.(*plan.Choose).Several.(*plan.Merge)
+		several := b.Plan.Action.(*plan.Choose).Several
+		if locate, ok := several.(*plan.Locate); ok {
+			several = locate.Several
+		}
+		merge, _ := several.(*plan.Merge)
 		write, _ := b.Plan.Input().(*plan.Write)
 		if got := merge != nil && merge.OneRow || write != nil && write.OneRow; got != want {
 			t.Errorf("%s: got %v", text, got)

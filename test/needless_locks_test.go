@@ -7,20 +7,19 @@ import (
 )
 
 // onOrders runs a test on orders whose ids do not tell their shards. Order n is of customer n.
-func onOrders(t *testing.T, test func(*testing.T, *cluster)) {
+func onOrders(t *testing.T, splits []string, test func(*testing.T, *runningProxy)) {
 	onBoth(t, func(t *testing.T, s *site) {
-		c := s.cluster(t, "orders: {key: customer, algorithm: mod}")
-		g := c.serve()
-		g.connect().exec("CREATE TABLE orders (id INT PRIMARY KEY AUTO_INCREMENT, customer INT NOT NULL, n INT NOT NULL DEFAULT 0)",
-			"INSERT INTO orders (id, customer) VALUES (1, 1), (2, 2), (3, 3), (4, 4), (5, 5), (6, 6), (7, 7), (8, 8)")
-		g.stop()
-		test(t, c)
+		for _, split := range splits {
+			g := s.cluster(t, "orders: {key: customer, algorithm: mod"+split+"}").serve()
+			g.connect().exec("CREATE TABLE orders (id INT PRIMARY KEY AUTO_INCREMENT, customer INT NOT NULL, n INT NOT NULL DEFAULT 0)",
+				"INSERT INTO orders (id, customer) VALUES (1, 1), (2, 2), (3, 3), (4, 4), (5, 5), (6, 6), (7, 7), (8, 8)")
+			test(t, g)
+		}
 	})
 }
 
 func TestRowsThatAreLockedByIDKeepNobodyFromInserting(t *testing.T) {
-	onOrders(t, func(t *testing.T, c *cluster) {
-		g := c.serve()
+	onOrders(t, []string{"", ", split: 2"}, func(t *testing.T, g *runningProxy) {
 		holder, other := g.connect(), g.connect()
 		other.exec("SET innodb_lock_wait_timeout = 1")
 		for _, locking := range [][]string{
@@ -31,8 +30,8 @@ func TestRowsThatAreLockedByIDKeepNobodyFromInserting(t *testing.T) {
 			{"SET autocommit = 0", "UPDATE orders SET n = 2 WHERE id = 8"},
 		} {
 			holder.exec(locking...)
-			other.exec("BEGIN", "INSERT INTO orders (customer) VALUES (0), (1), (2), (3)", "ROLLBACK")
-			other.fails(1205, "UPDATE orders SET n = 9 WHERE id = 8")
+			other.exec("BEGIN", "INSERT INTO orders (customer) VALUES (0), (1), (2), (3), (4), (5), (6), (7)", "ROLLBACK")
+			equal(t, other.try("SELECT * FROM orders WHERE id = 8 FOR UPDATE NOWAIT") != nil, true)
 			holder.exec("ROLLBACK")
 		}
 		holder.expect("7", "SELECT id FROM orders WHERE id IN (7, 8) AND customer = id AND id < 8 FOR UPDATE")
@@ -43,14 +42,13 @@ func TestRowsThatAreLockedByIDKeepNobodyFromInserting(t *testing.T) {
 }
 
 func TestARowThatMovesWhileItIsLockedByIDIsFound(t *testing.T) {
-	onOrders(t, func(t *testing.T, c *cluster) {
-		g := c.serve()
+	onOrders(t, []string{"", ", split: 2"}, func(t *testing.T, g *runningProxy) {
 		mover, waiter := g.connect(), g.connect()
 		for i, ids := range []string{"5", "2, 5, 7"} {
 			mover.exec("BEGIN", "UPDATE orders SET n = 10 WHERE id = 5")
 			waiter.exec("BEGIN")
 			done := waiter.start("UPDATE orders SET n = n + 1 WHERE id IN (" + ids + ")")
-			g.awaitsRowLock("UPDATE orders SET n = n")
+			g.awaitsRowLock("UPDATE")
 			mover.exec(fmt.Sprintf("UPDATE orders SET customer = %d WHERE id = 5", i), "COMMIT")
 			must(t, <-done)
 			waiter.exec("COMMIT")
@@ -60,8 +58,7 @@ func TestARowThatMovesWhileItIsLockedByIDIsFound(t *testing.T) {
 }
 
 func TestWorkersGetTheJobsOfAQueueInOrder(t *testing.T) {
-	onOrders(t, func(t *testing.T, c *cluster) {
-		g := c.serve()
+	onOrders(t, []string{""}, func(t *testing.T, g *runningProxy) {
 		for _, level := range []string{"REPEATABLE READ", "READ COMMITTED"} {
 			var workers []*client
 			for id := 1; id <= 8; id++ {

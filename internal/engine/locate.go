@@ -35,9 +35,10 @@ func (e *Engine) locate(n *plan.Locate, all []schema.Site) error {
 
 // runLocated looks again if the statement has found fewer rows than ids, since one may have moved before it was locked.
 func (e *Engine) runLocated(n *plan.Locate, ids []schema.ID, sites, all []schema.Site) error {
-	j, child := e.job, n.One
-	if len(sites) > 1 {
-		child = n.Several
+	j, child := e.job, n.Several
+	if len(sites) == 1 {
+		child = n.One
+		j.KeepTo(n.Table, sites[0])
 	}
 	affected, sent := j.AffectedRows, j.Sent
 	if err := e.run(child, sites); err != nil {

@@ -48,8 +48,8 @@ func (e *explanation) node(n Node, sites []schema.Site) error {
 		sites = e.Sites(&n.Route)
 		return e.node(n.Child(sites), sites)
 	case *Locate:
-		if e.repeatable && !e.Session.CommitsByItself() && e.IDsOf(n) != nil {
-			e.rows = append(e.rows, []string{"find the shards that have the ids, and leave out the others", "all", ""})
+		if ids := e.IDsOf(n); ids != nil && e.repeatable && !e.Session.CommitsByItself() {
+			e.rows = append(e.rows, []string{"find the ids, and leave out the shards without them", "all", n.Table.Definition.AutoIncrement().IsAmong(ids)})
 		}
 		return e.node(n.Several, sites)
 	case *Direct:

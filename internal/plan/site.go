@@ -83,6 +83,13 @@ func (b *Binding) pinParts(r *Route) bool {
 	return true
 }
 
+// KeepTo is for a statement of one table, all of whose rows that matter have been found at one of several Sites.
+func (b *Binding) KeepTo(t *schema.Table, site schema.Site) {
+	if t.Split != nil {
+		b.pinned = append(b.pinned[:0], pinnedPart{t.Split, site.Part})
+	}
+}
+
 // SiteFor returns where a table is when the statement runs at one of its Sites.
 func (b *Binding) SiteFor(t *schema.Table, site schema.Site) schema.Site {
 	if t.Split == nil {

@@ -31,7 +31,7 @@ func (r *Routing) LocksOneRow(b *resolve.Block) bool {
 // LocateByID gives the tree of a block that locks rows a Locate, if the block lists their ids.
 func (r *Routing) LocateByID(b *resolve.Block, tree *plan.Choose) *plan.Choose {
 	id, exists := r.soleID(b)
-	if !exists || id.Table.IsKey(id.Column) || id.Table.Split != nil || b.Aggregates {
+	if !exists || id.Table.IsKey(id.Column) || b.Aggregates {
 		return tree
 	}
 	for _, c := range r.Conditions {
