@@ -12,22 +12,19 @@ import (
 	"shardgate/internal/guard"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
-	"shardgate/internal/wire"
 )
 
 const readTimeout = 30 * time.Second
 
 // contents is what the shards say they hold. Names are in lower case.
 type contents struct {
-	model      string                                   // the shard that stands for all, for tables that all have
-	tables     map[string]map[string]*schema.Definition // by shard, then by name
-	columns    map[string][][]string                    // by table: each list of columns that some shard has
-	views      map[string]string                        // the SQL of the home shard's views
-	viewWrites map[string]schema.ViewWrites
-	collations map[string]string // of the connections that made the views
-	programs   map[schema.ProgramName]schema.Program
-	locked     map[string]bool
-	schemas    map[string]bool
+	model    string                                   // the shard that stands for all, for tables that all have
+	tables   map[string]map[string]*schema.Definition // by shard, then by name
+	columns  map[string][][]string                    // by table: each list of columns that some shard has
+	views    map[string]*storedView
+	programs map[schema.ProgramName]schema.Program
+	locked   map[string]bool
+	schemas  map[string]bool
 }
 
 // An inventory is what a refresh has read of the shards' tables and settings.
@@ -45,7 +42,7 @@ func (iv *inventory) readContents(ctx context.Context) error {
 	defer cancel()
 	c := &contents{
 		model: iv.leader().Name, tables: map[string]map[string]*schema.Definition{},
-		views: map[string]string{}, viewWrites: map[string]schema.ViewWrites{}, collations: map[string]string{},
+		views:    map[string]*storedView{},
 		programs: map[schema.ProgramName]schema.Program{}, locked: map[string]bool{}, schemas: map[string]bool{},
 	}
 	iv.contents = c
@@ -135,7 +132,7 @@ func (c *contents) read(ctx context.Context, shard *backend.Shard) (err error) {
 		return err
 	}
 	maps.DeleteFunc(c.tables[shard.Name], func(name string, _ *schema.Definition) bool { return schema.IsOwn(name) })
-	var programs [][]string
+	var views, programs [][]string
 	addProgram := func(row []string) { programs = append(programs, row) }
 	database := []any{shard.Primary().Schema}
 	for _, list := range []struct { // they are no UNION, since their collations depend on lower_case_table_names
@@ -143,17 +140,20 @@ func (c *contents) read(ctx context.Context, shard *backend.Shard) (err error) {
 		args  []any
 		use   func(row []string)
 	}{
-		{"SELECT TABLE_NAME, VIEW_DEFINITION, IS_UPDATABLE, CHECK_OPTION, COLLATION_CONNECTION " +
-			"FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ?", database, func(row []string) {
-			c.views[strings.ToLower(row[0])] = withoutQualifier(row[1], shard.Primary().Schema)
-			c.viewWrites[strings.ToLower(row[0])] = schema.ViewWrites{Allowed: row[2] == "YES", Checked: row[3] != "NONE"}
-			c.collations[strings.ToLower(row[0])] = row[4]
-		}},
+		{"SELECT TABLE_NAME, IS_UPDATABLE, CHECK_OPTION, CHARACTER_SET_CLIENT, COLLATION_CONNECTION " +
+			"FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ?", database, func(row []string) { views = append(views, row) }},
 		{"SELECT SCHEMA_NAME FROM information_schema.SCHEMATA", nil, func(row []string) { c.schemas[strings.ToLower(row[0])] = true }},
 		{"SELECT ROUTINE_TYPE, ROUTINE_NAME, '' FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ?", database, addProgram},
 		{"SELECT 'TRIGGER', TRIGGER_NAME, EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ?", database, addProgram},
 	} {
 		if err := listAll(ctx, shard, list.query, list.args, list.use); err != nil {
+			return err
+		}
+	}
+	for _, row := range views {
+		v := &storedView{writes: schema.ViewWrites{Allowed: row[1] == "YES", Checked: row[2] != "NONE"}, charset: row[3], collation: row[4]}
+		c.views[strings.ToLower(row[0])] = v
+		if err := v.readQuery(ctx, shard, row[0]); err != nil {
 			return err
 		}
 	}
@@ -197,62 +197,4 @@ func (c *contents) definition(name string, t *schema.Table, d *schema.Database) 
 		return c.splitDefinition(t, slices.Index(d.Shards, c.model))
 	}
 	return c.tables[c.model][name].Narrow(c.columns[name], t.Rule.Key)
-}
-
-// withoutQualifier drops a physical database's name from the SQL of one of its views, where a server has put it before every table.
-func withoutQualifier(text, database string) string {
-	var s sqltext.Statement
-	if s.Read([]byte(text), sqltext.Dialect{}) != nil {
-		return ""
-	}
-	var kept []byte
-	var done int32
-	for i, t := range s.Tokens {
-		if s.IsName(i) && strings.EqualFold(s.Name(i), database) && s.Is(i+1, ".") && !s.Is(i-1, ".") {
-			kept, done = append(kept, text[done:t.Start]...), s.Tokens[i+1].End
-		}
-	}
-	return string(kept) + text[done:]
-}
-
-// disableViews keeps from the shards the views that would see one shard's part of a table there, or write to one copy.
-func (c *contents) disableViews(d *schema.Database) {
-	for name, text := range c.views {
-		c.views[name] = d.LogicalSQL(text, sqltext.Dialect{})
-		if d.Tables[name] != nil {
-			d.Tables[name].ViewText, d.Tables[name].ViewWrites = c.views[name], c.viewWrites[name]
-		}
-	}
-	for again := true; again; {
-		again = false
-		for name, text := range c.views {
-			if view := d.Tables[name]; view != nil && view.Unusable == nil && !c.isLocal(text, view, d) {
-				view.Unusable = wire.Refuse("this use of the view "+view.Name(),
-					"it reads tables that are not whole on its shard, or its SQL is hidden", "name its tables instead")
-				spread := *view.Definition
-				spread.Query, spread.Collation = text, c.collations[name]
-				view.Definition, again = &spread, true
-			}
-		}
-	}
-}
-
-func (c *contents) isLocal(text string, view *schema.Table, d *schema.Database) bool {
-	var s sqltext.Statement
-	if text == "" || s.Read([]byte(text), sqltext.Dialect{}) != nil {
-		return false
-	}
-	for i := range s.Tokens {
-		name := strings.ToLower(s.Name(i))
-		if !s.IsName(i) || s.Is(i-1, "AS") {
-			continue
-		}
-		t := cmp.Or(d.Tables[name], d.SplitTableOf(name))
-		isOutOfReach := t != nil && (t.Holders != view.Holders || !t.Whole() || t.Unusable != nil)
-		isStoredFunction := c.programs[schema.ProgramName{Kind: "FUNCTION", Name: name}].Shard != "" && s.Is(i+1, "(")
-		if isOutOfReach || isStoredFunction {
-			return false
-		}
-	}
-	return true
 }

@@ -147,7 +147,11 @@ func (t *Batch) readRow() error {
 	}
 	t.fills = t.fills[:0]
 	for i := range t.insert.Fields {
-		t.fills = append(t.fills, t.readField(&t.insert.Fields[i]))
+		field := &t.insert.Fields[i]
+		if field.IsDefaultUnsure && (field.Index >= len(t.scanner.Cells) || t.isDefault(t.scanner.Cells[field.Index])) {
+			return wire.Refuse("the default of "+field.Column.Name+" in this INSERT", "the server's catalog may not show it exactly", "write out its value")
+		}
+		t.fills = append(t.fills, t.readField(field))
 	}
 	return nil
 }

@@ -27,6 +27,8 @@ type Field struct {
 	Places  []*schema.Table // the table if it is the shard key, and the split if it is that one's
 	IsID    bool
 	Default Template // nil where the default is NULL, zero or a new id
+
+	IsDefaultUnsure bool // so a row must give a value
 }
 
 // KeyOf returns a unique key of a table, without the parts' places in a row.

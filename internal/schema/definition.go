@@ -12,6 +12,7 @@ type Definition struct {
 	Engine      string // empty for a view
 	Query       string // of a view that no one shard can answer, in logical names
 	Collation   string // of the literals in that
+	Buffered    bool   // that view has ALGORITHM = TEMPTABLE
 	Columns     []Column
 	Primary     []string
 	Uniques     []Unique   // the primary key among them

@@ -58,6 +58,12 @@ func (s *Settings) With(changes map[string]string) *Settings {
 	} else if strings.HasPrefix(next.Charset, "utf8") {
 		next.Mode |= sqltext.UTF8
 	}
+	if next.Charset == "utf8" || next.Charset == "utf8mb3" {
+		next.Mode |= sqltext.UTF8MB3
+	}
+	if !next.KeepsBytes {
+		next.Mode |= sqltext.ConvertsLiterals
+	}
 	for name, value := range next.values {
 		if value == DroppedValue {
 			next.Dropped = append(next.Dropped, name)

@@ -107,5 +107,17 @@ func IsASCII(text []byte) bool {
 	return true
 }
 
+// Misreads reports whether SQL that a server has printed in UTF-8 could mean something else in a statement of this dialect.
+func (d Dialect) Misreads(printed []byte) bool {
+	isWide := func(r rune) bool { return r >= utf8.RuneError } // or no UTF-8 at all
+	switch {
+	case d.Mode&NoBackslashEscapes != 0 && bytes.Contains(printed, []byte(`\`)):
+		return true
+	case d.Mode&UTF8 == 0 || d.Mode&ConvertsLiterals != 0:
+		return !IsASCII(printed)
+	}
+	return d.Mode&UTF8MB3 != 0 && bytes.ContainsFunc(printed, isWide)
+}
+
 // NoLimit is the greatest LIMIT or sql_select_limit, which stands for none.
 const NoLimit = "18446744073709551615"

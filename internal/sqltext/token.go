@@ -58,9 +58,11 @@ const (
 	NoAutoValueOnZero
 	OnlyFullGroupBy
 	Strict
-	IgnoreSpace // a function's name may stand apart from its parenthesis
-	GBK         // the second byte of a character may look like a backslash or a backtick
-	UTF8        // names are in the catalog's character set
+	IgnoreSpace      // a function's name may stand apart from its parenthesis
+	GBK              // the second byte of a character may look like a backslash or a backtick
+	UTF8             // names are in the catalog's character set
+	UTF8MB3          // and that has no characters of four bytes
+	ConvertsLiterals // to another character set than the client's
 	SimultaneousAssignment
 )
 

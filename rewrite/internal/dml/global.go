@@ -74,13 +74,6 @@ func checkIgnore(b *draft.Builder) error {
 	return nil
 }
 
-// ReadDefault returns the tokens of a column's default.
-func ReadDefault(column *schema.Column) *sqltext.Statement {
-	var s sqltext.Statement
-	_ = s.Read([]byte(column.Default), sqltext.Dialect{}) // a server wrote it
-	return &s
-}
-
 func isVolatile(column schema.Column) bool {
 	s := ReadDefault(&column)
 	return s.Calls(s.All(), sqltext.Volatile) || s.Calls(s.All(), sqltext.Session)

@@ -53,7 +53,7 @@ func insertRows(b *draft.Builder, text *InsertText) (plan.Action, error) {
 		Replace: b.Is(0, "REPLACE"), Ignore: b.Mentions(text.Head, "IGNORE"), Upsert: !text.updates.Empty(),
 		Triggered: b.Plan.Database.HasTriggers(t),
 	}
-	columns, err := addFields(insert, text.Columns)
+	columns, err := addFields(insert, text.Columns, b.Dialect)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func insertRows(b *draft.Builder, text *InsertText) (plan.Action, error) {
 }
 
 // addFields notes the columns whose values the proxy must know or make. It returns the client's columns, followed by those of them that it has left out.
-func addFields(insert *plan.Insert, columns []string) ([]string, error) {
+func addFields(insert *plan.Insert, columns []string, dialect sqltext.Dialect) ([]string, error) {
 	all := insert.Table.Definition.Columns
 	for _, column := range all {
 		if insert.Unlisted && !column.Invisible {
@@ -97,6 +97,7 @@ func addFields(insert *plan.Insert, columns []string) ([]string, error) {
 		if !needed {
 			continue
 		}
+		field.IsDefaultUnsure = field.Default != nil && MayMisstateDefault(field.Column, dialect)
 		field.Index = schema.IndexOf(columns, field.Column.Name)
 		if field.Index < 0 {
 			field.Index, columns = len(columns), append(columns, field.Column.Name)

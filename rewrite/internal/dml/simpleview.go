@@ -44,9 +44,7 @@ func readSimpleView(d *schema.Database, view *schema.Table, alias string, dialec
 	v := &simpleView{base: d.Table(s.Name(from + 1))}
 	v.qualifier = cmp.Or(alias, v.base.Name())
 	isOneTable := s.IsName(from+1) && where-from <= 3 && v.base.Definition != nil && !s.HasSubquery(syntax.Span(1, len(s.Tokens)))
-	isReadable := (sqltext.IsASCII(s.Text) || dialect.Mode&sqltext.UTF8 != 0) &&
-		(dialect.Mode&sqltext.NoBackslashEscapes == 0 || !slices.Contains(s.Text, '\\'))
-	if !s.Is(0, "SELECT") || !isOneTable || !isReadable || len(items) != len(view.Definition.Columns) ||
+	if !s.Is(0, "SELECT") || !isOneTable || dialect.Misreads(s.Text) || len(items) != len(view.Definition.Columns) ||
 		s.Find(s.All(), "GROUP", "HAVING", "ORDER", "LIMIT") < len(s.Tokens) {
 		return nil
 	}

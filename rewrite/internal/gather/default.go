@@ -24,7 +24,7 @@ func assignDefault(g *gatherer, src *resolve.Source, column *schema.Column, at i
 		value = syntax.Qualified(src.Alias, column)
 	case column.AutoIncrement:
 		value = "0"
-	case hasExactDefault(column) || !hasConstantDefault(column):
+	case hasExactDefault(column, g.Dialect) || !hasConstantDefault(column):
 		p.defaulted = append(p.defaulted, column)
 		return
 	default:
@@ -57,7 +57,7 @@ func defaultClause(g *gatherer, c *plan.Copy, column *schema.Column, wanted []*s
 		return ""
 	}
 	construct, instead := "the default of "+column.Name+" in this statement over several shards", "write out its value"
-	if !hasExactDefault(column) {
+	if !hasExactDefault(column, g.Dialect) {
 		g.fail(wire.Refuse(construct, "the server's catalog may not show it exactly", instead))
 	}
 	isMissing := func(input *schema.Column) bool { return input.Generated || !slices.Contains(c.Columns, input) }
@@ -79,13 +79,12 @@ func callsDefault(s *syntax.SQL, column *schema.Column) bool {
 	return false
 }
 
-// hasExactDefault reports whether the catalog's text is surely the default. It has six digits
-// of a FLOAT, and a ? for what three bytes of UTF-8 cannot hold. MySQL's ends bytes at the first zero.
-func hasExactDefault(column *schema.Column) bool {
-	switch text := column.Default; {
-	case text == "":
+// hasExactDefault reports whether the catalog's text is surely the default. It has only six digits of a FLOAT.
+func hasExactDefault(column *schema.Column, dialect sqltext.Dialect) bool {
+	switch {
+	case column.Default == "":
 		return true
-	case strings.Contains(text, "?") || strings.HasPrefix(text, "_utf8mb4 X'") || column.Computed && !sqltext.IsASCII([]byte(text)):
+	case dml.MayMisstateDefault(column, dialect):
 		return false
 	case !hasConstantDefault(column):
 		return true

@@ -46,7 +46,7 @@ func (v viewQuery) origin(e ast.ExprNode) textOrigin {
 		return notText
 	case ast.ValueExpr:
 		switch at := v.outline.Start(n); {
-		case v.At(at).Kind == sqltext.String:
+		case v.At(at).Kind == sqltext.String, v.isSpelledOut(at):
 			return ofConnection
 		case v.Is(at, "NULL", "TRUE", "FALSE") || v.At(at).Kind == sqltext.Integer || v.At(at).Kind == sqltext.Number:
 			return notText
@@ -101,4 +101,9 @@ func (v viewQuery) isNumberOrTime(name string) (is bool) {
 		}
 	}
 	return is
+}
+
+// isSpelledOut reports whether a token starts a plain string that the catalog has written in hexadecimal, as it is not UTF-8.
+func (v viewQuery) isSpelledOut(at int) bool {
+	return !strings.HasPrefix(v.charset, "utf8") && v.Name(at) == "_"+v.charset && v.At(at+1).Kind == sqltext.Hex
 }

@@ -24,6 +24,7 @@ func ViewQuery(d *schema.Database, view *schema.Table) *syntax.SQL {
 		return v.SQL
 	}
 	v.outline = outline
+	v.charset, _, _ = strings.Cut(view.Definition.Collation, "_")
 	marks := map[int32]string{} // by offset
 	tree.Accept(syntax.Visitor(func(n ast.Node) bool {
 		if text := v.decidingOperand(n); !text.Empty() {
@@ -57,6 +58,7 @@ type viewQuery struct {
 	*syntax.SQL
 	outline *syntax.Outline
 	bases   []*schema.Table
+	charset string // of the connection that made the view
 }
 
 // decidingOperand returns the tokens of the text that is to give a comparison or a sort its collation. Mostly there are none.
@@ -75,6 +77,9 @@ func (v viewQuery) decidingOperand(n ast.Node) sqltext.Span {
 
 // endOfText returns the token after the literal, call or CASE that starts at a token. No operator makes a text.
 func (v viewQuery) endOfText(from int) int {
+	if v.isSpelledOut(from) {
+		return from + 2
+	}
 	if !v.Is(from, "CASE") {
 		if v.Is(from+1, "(") && v.IsName(from) {
 			return v.After(from + 1)

@@ -1,0 +1,27 @@
+package dml
+
+import (
+	"bytes"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+)
+
+// ReadDefault returns the tokens of a column's default.
+func ReadDefault(column *schema.Column) *sqltext.Statement {
+	var s sqltext.Statement
+	_ = s.Read([]byte(column.Default), sqltext.Dialect{}) // a server wrote it
+	return &s
+}
+
+// MayMisstateDefault reports whether the catalog's text for a default could give another value in a statement. It has a ? for what
+// three bytes of UTF-8 cannot hold. MySQL's ends bytes at the first zero, and garbles an expression beyond ASCII.
+func MayMisstateDefault(column *schema.Column, dialect sqltext.Dialect) bool {
+	s := ReadDefault(column)
+	text := []byte(column.Default)
+	if s.Is(0, "_UTF8MB4") && s.At(1).Kind == sqltext.Hex {
+		text, _ = s.AppendHex(nil, s.At(1)) // the catalog wrote it
+	}
+	mayBeCut := !dialect.MariaDB && !column.Computed && column.KeyKind() == schema.BinaryKey
+	return bytes.Contains(text, []byte("?")) || mayBeCut || column.Computed && !sqltext.IsASCII(text) || dialect.Misreads(s.Text)
+}
