@@ -3,17 +3,23 @@ package gather
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"shardgate/internal/plan"
+	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
+	"shardgate/rewrite/internal/draft"
 	"shardgate/rewrite/internal/resolve"
 	"shardgate/rewrite/internal/syntax"
 )
 
-// expand returns the statement in other words if it has views to write out, or a CTE to repeat.
+// expand returns the statement in other words if it has views to write out, or a CTE to rename or repeat.
 func expand(g *gatherer) (plan.Action, error) {
-	edits, err := expandViews(g)
+	edits, err := renameCapturingCTE(g.Query)
+	if edits == nil && err == nil {
+		edits, err = expandViews(g)
+	}
 	if edits == nil && err == nil && !g.Dialect.MariaDB {
 		edits, err = repeatCTE(g.Query)
 	}
@@ -21,6 +27,42 @@ func expand(g *gatherer) (plan.Action, error) {
 		return nil, err
 	}
 	return &plan.Expand{SQL: syntax.Splice(g.All(), g.Labels(edits...), edits)}, nil
+}
+
+// renameCapturingCTE gives another name to a CTE that would take the place of a view's table, once the view is written out.
+// Qualifying the table would not do, since the shards get it without its database.
+func renameCapturingCTE(q *resolve.Query) (edits []syntax.Edit, err error) {
+	first := slices.IndexFunc(q.CTEs, func(cte *resolve.CTE) bool {
+		return slices.ContainsFunc(q.Sources, func(src *resolve.Source) bool { return isViewOf(src, cte.Name) })
+	})
+	if first < 0 {
+		return nil, nil
+	}
+	old := q.CTEs[first].Name
+	name := fmt.Sprint("shardgate_cte_", len(q.Text), "_", q.CTEs[first].At)
+	for _, cte := range q.CTEs {
+		switch {
+		case cte.Name != old:
+		case !q.MayDefineCTE(cte.At):
+			return nil, draft.RefuseCTEName(old)
+		default:
+			edits = append(edits, syntax.Replace(syntax.Span(cte.At, cte.At+1), plan.SQL(" %s ", name)))
+		}
+	}
+	for _, src := range q.Sources {
+		if src.CTE != nil && src.CTE.Name == old {
+			edits = append(edits, replaceMention(q.SQL, src, aliased(name, src)))
+		}
+	}
+	return edits, nil
+}
+
+// isViewOf reports whether a source is a view that is to be written out, and that reads a table or a view of some name.
+func isViewOf(src *resolve.Source, name string) bool {
+	if view := src.Definition(); view == nil || view.Query == "" {
+		return false
+	}
+	return slices.ContainsFunc(draft.BasesOf(src.Database, src.Table), func(base *schema.Table) bool { return strings.EqualFold(base.Name(), name) })
 }
 
 // repeatCTE gives each use of one CTE a definition of its own. MySQL cannot open a temporary table twice in a statement.

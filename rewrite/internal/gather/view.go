@@ -72,9 +72,8 @@ func newViewText(src *resolve.Source) *viewText {
 }
 
 func (v *viewText) meansTheSameIn(q *resolve.Query) bool {
-	isShadowed := slices.ContainsFunc(q.Sources, func(src *resolve.Source) bool { return src.CTE != nil && v.RefersTo(v.All(), src.CTE.Name) })
 	hasForeignCTE := v.source.Database.Name != q.Session.Database && v.Find(v.All(), "WITH") < len(v.Tokens)
-	return !isShadowed && !hasForeignCTE && !q.Dialect.Misreads(v.Text)
+	return !hasForeignCTE && !q.Dialect.Misreads(v.Text)
 }
 
 // writeOut returns the query in words that mean in a statement what they mean in the view.

@@ -13,6 +13,7 @@ import (
 // A CTE is a query that WITH gives a name.
 type CTE struct {
 	Name  string
+	At    int // the token of that name
 	Open  int // the parenthesis before its query
 	query ast.Node
 	names []string // of its columns, if it lists them
@@ -36,9 +37,14 @@ func (w *walker) with(clause *ast.WithClause) {
 		for _, name := range n.ColNameList {
 			defined.names = append(defined.names, name.O)
 		}
+		defined.At = defined.Open - 2 // before AS
+		if defined.names != nil {
+			defined.At -= 2*len(defined.names) + 1 // each with a comma or a parenthesis
+		}
 		defined.isReadOnce = !clause.IsRecursive && w.countMentions(defined.Name) == 1
 		all = append(all, defined)
 	}
+	w.CTEs = append(w.CTEs, all...)
 	outer := w.ctes
 	for i, defined := range all {
 		visible := i

@@ -31,6 +31,7 @@ type Query struct {
 	Tables     []*schema.Table
 	Blocks     map[*ast.SelectStmt]*Block
 	Sources    []*Source // all that have a name, in the order of the text
+	CTEs       []*CTE    // whether they are read or not
 	Conditions []Condition
 	References []*Reference // in the order of the text
 	Opaque     []int        // the tokens at which a call starts that may depend on other rows
