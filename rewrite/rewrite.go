@@ -38,7 +38,12 @@ func Plan(s *sqltext.Statement, catalog *schema.Catalog, session *session.State,
 	if wire.Code(err) != mysql.ER_NOT_SUPPORTED_YET {
 		return made, err
 	}
-	return screen.Refuse(draft.New(s, catalog, session), err)
+	b := draft.New(s, catalog, session)
+	action, err := screen.LetHomeReject(b, err)
+	if err != nil {
+		return nil, err
+	}
+	return b.Complete(action), nil
 }
 
 func buildOrGather(s *sqltext.Statement, catalog *schema.Catalog, session *session.State, gathered bool) (*plan.Plan, error) {

@@ -33,6 +33,9 @@ func (s *Statement) foldRows(scanner *Scanner, first *Token) bool {
 		if depth > 0 {
 			continue
 		}
+		if rows == 0 && previous == *first { // a row of defaults, which through a view needs another plan
+			break
+		}
 		afterRow := ahead
 		rows++
 		if next := ahead.Next(); !s.IsSymbol(next, ',') {

@@ -5,6 +5,7 @@ import (
 
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
+	"shardgate/rewrite/internal/syntax"
 )
 
 // ReadDefault returns the tokens of a column's default.
@@ -24,4 +25,18 @@ func MayMisstateDefault(column *schema.Column, dialect sqltext.Dialect) bool {
 	}
 	mayBeCut := !dialect.MariaDB && !column.Computed && column.KeyKind() == schema.BinaryKey
 	return bytes.Contains(text, []byte("?")) || mayBeCut || column.Computed && !sqltext.IsASCII(text) || dialect.Misreads(s.Text)
+}
+
+// MissingValue returns a column for whose lack an INSERT of the given ones fails, or nil.
+func MissingValue(insert *syntax.SQL, d *schema.Definition, given []string) *schema.Column {
+	if insert.Dialect.Mode&sqltext.Strict == 0 || insert.Mentions(syntax.Span(0, targetAt(insert)), "IGNORE") {
+		return nil
+	}
+	for i, c := range d.Columns {
+		hasValue := c.Nullable || c.Default != "" || c.AutoIncrement || c.Generated || c.Type == "enum" || schema.IndexOf(given, c.Name) >= 0
+		if !hasValue {
+			return &d.Columns[i]
+		}
+	}
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"shardgate/internal/wire"
 	"shardgate/rewrite/internal/access"
 	"shardgate/rewrite/internal/draft"
+	"shardgate/rewrite/internal/screen"
 	"shardgate/rewrite/internal/syntax"
 )
 
@@ -28,13 +29,20 @@ type viewWrite struct {
 	isJoined bool // the statement has other tables too, so the view's table takes its alias
 }
 
+// mistakes are the errors that each server words in its own way, and that the home shard can give, since it has the view.
+var mistakes = []uint16{mysql.ER_BAD_FIELD_ERROR, mysql.ER_NON_INSERTABLE_TABLE}
+
 // ThroughView plans a write to a view of one table that no one shard has. It returns nil for any other statement,
 // and for a join that cannot be put in the table's terms. That is gathered, which can still read the view.
 func ThroughView(b *draft.Builder) (plan.Action, error) {
 	w := &viewWrite{Builder: b}
 	view := w.viewAt(targetAt(b.SQL))
 	if view != nil && (w.inserts() || w.startsClause(w.name.To)) {
-		return w.plan(view)
+		action, err := w.plan(view)
+		if slices.Contains(mistakes, wire.Code(err)) {
+			return screen.LetHomeReject(b, err)
+		}
+		return action, err
 	}
 	for _, at := range joinedTables(b.SQL) {
 		w := &viewWrite{Builder: b, isJoined: true}
@@ -53,10 +61,14 @@ func ThroughView(b *draft.Builder) (plan.Action, error) {
 // joinedTables returns the tokens at which an UPDATE or a DELETE names its tables, if it has only inner joins with ON or commas.
 func joinedTables(s *syntax.SQL) (tables []int) {
 	list := syntax.Span(0, s.Find(s.All(), "SET", "WHERE"))
-	if !s.Is(0, "UPDATE", "DELETE") || s.Mentions(list, "LEFT", "RIGHT", "NATURAL", "USING", "SELECT", "TABLE") {
+	joined := list
+	if using := s.Find(list, "USING"); s.Is(0, "DELETE") && using < list.To && !s.Is(using+1, "(") { // the targets stand before it
+		joined.From = using + 1
+	}
+	if !s.Is(0, "UPDATE", "DELETE") || s.Mentions(joined, "LEFT", "RIGHT", "NATURAL", "USING", "SELECT", "TABLE") {
 		return nil
 	}
-	return slices.Sorted(maps.Keys(syntax.TableNames(s.Statement, list)))
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(syntax.TableNames(s.Statement, list))), func(at int) bool { return at < joined.From })
 }
 
 func (w *viewWrite) plan(view *schema.Table) (plan.Action, error) {
@@ -142,12 +154,19 @@ func (w *viewWrite) check(view *schema.Table) error {
 	switch {
 	case view.ViewWrites.Checked && w.mayLeaveView():
 		return w.refuse("no shard would apply its CHECK OPTION")
+	case w.Is(0, "REPLACE") && !w.Dialect.MariaDB && w.condition != "" && w.mayClash():
+		return w.refuse("it must not replace a row that the view hides")
 	case w.Find(rest, "RETURNING") < rest.To || w.Is(rest.From, "PARTITION"):
 		return w.refuse("it has RETURNING or PARTITION")
 	case !w.inserts() && (w.namesTable(rest, w.base.Name()) || w.namesTable(rest, w.alias)):
 		return w.refuse("a subquery names the same table")
 	}
 	return w.CheckNotHidden(w.Plan.Database, w.base, "the view "+w.alias)
+}
+
+// mayClash reports whether the table behind the view has a unique key.
+func (w *viewWrite) mayClash() bool {
+	return slices.ContainsFunc(append(draft.BasesOf(w.Plan.Database, w.base), w.base), func(t *schema.Table) bool { return t.Definition.Uniques != nil })
 }
 
 // mayLeaveView reports whether the statement may store a row that the view does not have.
@@ -196,59 +215,4 @@ func (w *viewWrite) planChange() error {
 		w.edits = append(w.edits, syntax.Insertion(where.From+1, plan.SQL(" (%s) AND (", w.condition)), syntax.Insertion(where.To, plan.SQL(") ")))
 	}
 	return cmp.Or(w.translate(syntax.Span(1, w.name.From)), w.translate(syntax.Span(w.name.To, len(w.Tokens))))
-}
-
-func (w *viewWrite) planInsert() error {
-	var all []string
-	for _, column := range w.columns {
-		switch {
-		case column.base != nil && !slices.Contains(all, column.base.Name):
-			all = append(all, column.base.Name)
-		case column.base != nil || !w.Dialect.MariaDB || w.gives(column.name):
-			return w.errNotWritable()
-		}
-	}
-	body := w.name.To
-	switch {
-	case w.HasPhrase(body, "(", ")") && w.HasPhrase(body+3, "(", ")"): // a row of defaults
-	case w.HasPhrase(body, "(", ")"): // which stands for all the columns
-		w.edits = append(w.edits, syntax.Insertion(body+1, plan.SQL(" %s ", sqltext.QuoteNames(all))))
-		body += 2
-	case w.Is(body, "(") && !w.Is(body+1, "SELECT", "WITH", "TABLE", "("):
-		if err := w.translate(w.Inside(body)); err != nil {
-			return err
-		}
-		body = w.After(body)
-	case !w.Is(body, "SET"):
-		w.edits = append(w.edits, syntax.Insertion(body, plan.SQL(" (%s) ", sqltext.QuoteNames(all))))
-	}
-	if err := w.checkDefaults(all); err != nil {
-		return err
-	}
-	if !w.Is(body, "SET", "VALUES", "VALUE") { // a query has names of its own
-		body = w.OnDuplicate()
-	}
-	return w.translate(syntax.Span(body, len(w.Tokens)))
-}
-
-// gives reports whether an INSERT may give a value for one of the view's columns.
-func (w *viewWrite) gives(column string) bool {
-	listed := syntax.Span(w.name.To, len(w.Tokens))
-	if w.Is(listed.From, "(") {
-		listed.To = w.After(listed.From)
-	}
-	return w.RefersTo(listed, column) || !w.Is(listed.From, "(", "SET") || w.HasSubquery(syntax.Span(listed.From, listed.From+2))
-}
-
-// checkDefaults fails as a server does if the view leaves out a column that must be given.
-func (w *viewWrite) checkDefaults(shown []string) error {
-	isLenient := w.Dialect.Mode&sqltext.Strict == 0 || w.Mentions(syntax.Span(0, w.name.From), "IGNORE") || w.Plan.Database.HasTriggers(w.base)
-	for _, c := range w.base.Definition.Columns {
-		hasValue := c.Nullable || c.Default != "" || c.AutoIncrement || c.Generated || c.Type == "enum" || slices.Contains(shown, c.Name)
-		if !hasValue && !isLenient {
-			return wire.Errorf(mysql.ER_NO_DEFAULT_FOR_VIEW_FIELD, "Field of view '%s.%s' underlying table doesn't have a default value",
-				w.Plan.Database.Name, w.alias)
-		}
-	}
-	return nil
 }

@@ -85,14 +85,14 @@ func JudgeTokens(b *draft.Builder, within sqltext.Span, pinned schema.ShardSet, 
 	return pinned, nil
 }
 
-// Refuse returns a refusal, or a plan that first lets the home shard find the statement's mistakes.
-func Refuse(b *draft.Builder, refusal error) (*plan.Plan, error) {
+// LetHomeReject returns an error, or an action that first lets the home shard find the statement's mistakes.
+func LetHomeReject(b *draft.Builder, refusal error) (plan.Action, error) {
 	d := b.Catalog.Database(b.Session.Database)
 	if d == nil || !homeCanJudge(b) || physical.NameFirstParts(b, d, b.All()) != nil {
 		return nil, refusal
 	}
 	b.Plan.Reusable, b.Plan.Database = false, d
-	return b.Complete(&plan.Unparsed{Refusal: refusal, ForHome: syntax.Splice(b.All())}), nil
+	return &plan.Unparsed{Refusal: refusal, ForHome: syntax.Splice(b.All())}, nil
 }
 
 // homeCanJudge reports whether a read or a write can name only the client's lasting tables in the default database.
