@@ -19,6 +19,7 @@ func Changes(b *draft.Builder, d *schema.Database, t *schema.Table) error {
 	}
 	b.Plan.ReadsClock = b.Plan.ReadsClock || f.ReadsClock
 	b.Triggered = b.Triggered || len(f.Seen) > 0
+	b.WrittenByTriggers = append(b.WrittenByTriggers, f.Written...)
 	return Adopt(b, f)
 }
 

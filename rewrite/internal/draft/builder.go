@@ -30,9 +30,10 @@ type Builder struct {
 	Defining  bool               // a view, which may read any table that its shard has a part of
 	Databases []*schema.Database // that it has named so far
 
-	SetsInsertID int           // the first token at which it calls LAST_INSERT_ID(expr), or 0
-	Functions    *Dependencies // of the stored ones that it calls, or nil
-	Triggered    bool
+	SetsInsertID      int           // the first token at which it calls LAST_INSERT_ID(expr), or 0
+	Functions         *Dependencies // of the stored ones that it calls, or nil
+	Triggered         bool
+	WrittenByTriggers []*schema.Table
 
 	// Build plans another statement, such as one in a stored program.
 	Build func(*Builder) (*plan.Plan, error)

@@ -16,6 +16,7 @@ type Dependencies struct {
 	Seen     map[schema.ProgramName]bool
 
 	Tables     []*schema.Table
+	Written    []*schema.Table // those of them that they may change
 	Shards     schema.ShardSet // of those that are whole
 	Variables  []string
 	Writes     bool

@@ -121,7 +121,7 @@ func planChange(g *gatherer, change *plan.Change, assigned map[*resolve.Source][
 			return nil, wire.Refuse("changing "+src.Spelled+" through a view, or under two names, over several shards",
 				"the proxy must know each row by its key", "name the table once")
 		}
-		if err := access.Changes(g.Builder, src.Database, src.Table); err != nil {
+		if err := cmp.Or(access.Changes(g.Builder, src.Database, src.Table), checkViewsSpareTarget(g.Query, src.Table)); err != nil {
 			return nil, err
 		}
 		if g.Triggered {

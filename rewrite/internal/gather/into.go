@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/pingcap/tidb/pkg/parser/ast"
 
 	"shardgate/internal/plan"
@@ -45,7 +46,7 @@ func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete 
 	if err != nil {
 		return nil, err
 	}
-	if err := checkOwnColumns(g.Query, text, into.Columns); err != nil {
+	if err := cmp.Or(checkOwnColumns(g.Query, text, into.Columns), checkSources(g.Query, text)); err != nil {
 		return nil, err
 	}
 	checkMembers(g, into.Columns)
@@ -73,6 +74,18 @@ func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete 
 		into.Tail, err = upsertTail(g, n, text, into.Columns)
 		return err
 	}, nil
+}
+
+// checkSources fails where a server would for the query or the subqueries of an INSERT, which the shards get only the rows of.
+func checkSources(q *resolve.Query, text *dml.InsertText) error {
+	if text.IsListed {
+		return cmp.Or(checkViewsSpareTarget(q, text.Target.Table), checkTriggersSpareSources(q))
+	}
+	missing := dml.MissingValue(q.SQL, text.Target.Definition, text.Columns)
+	if q.Dialect.MariaDB && text.Columns != nil && missing != nil { // even if there is no row, or a trigger would give the value
+		return wire.Errorf(mysql.ER_NO_DEFAULT_FOR_FIELD, "Field '%s' doesn't have a default value", missing.Name)
+	}
+	return checkTriggersSpareSources(q)
 }
 
 // checkOwnColumns refuses listed values that refer to their row's columns in a way that the copy could not follow.

@@ -225,6 +225,7 @@ func (w *programWalk) mention(i int) error {
 		}
 	}
 	if isWritten {
+		w.Written = append(append(w.Written, t), draft.BasesOf(w.Database, t)...)
 		return addTriggers(w.Builder, w.Dependencies, t, w.verb)
 	}
 	return nil
