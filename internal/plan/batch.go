@@ -120,6 +120,16 @@ func (t *Batch) noteGiven(column *schema.Column, id schema.Constant) error {
 	return nil
 }
 
+// GivenID returns the id that the client gives in the last row that has been divided, or 0. A negative one counts as none.
+func (t *Batch) GivenID() uint64 {
+	for i, f := range t.fills {
+		if id := f.value.AsInteger(); t.insert.Fields[i].IsID && f.source != generated && !id.Negative {
+			return id.Magnitude
+		}
+	}
+	return 0
+}
+
 func (t *Batch) rewind() {
 	t.row, t.asked = 0, 0
 	if t.insert.Cells == nil {

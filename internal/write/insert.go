@@ -26,11 +26,12 @@ type insertion struct {
 
 // progress is what the parts so far have come to.
 type progress struct {
-	returned   backend.Result // in the order of the client's rows
-	storedID   uint64         // the least of the generated ids that a row has been given
-	lastRowID  uint64
-	duplicates uint64
-	setID      uint64 // by LAST_INSERT_ID(expr)
+	returned      backend.Result // in the order of the client's rows
+	storedID      uint64         // the least of the generated ids that a row has been given
+	lastRowID     uint64
+	hasReportedID bool // some part has
+	duplicates    uint64
+	setID         uint64 // by LAST_INSERT_ID(expr)
 }
 
 // insert runs an INSERT or REPLACE into a sharded or global table.

@@ -110,6 +110,7 @@ func (in *insertion) take(_ *backend.Conn, i int) error {
 	if int(part.Rows[len(part.Rows)-1]) == in.Batch.Rows {
 		in.lastRowID = r.InsertID
 	}
+	in.hasReportedID = in.hasReportedID || r.InsertID != 0
 	if r.storedID != 0 && (in.storedID == 0 || r.storedID < in.storedID) {
 		in.storedID = r.storedID
 	}
@@ -136,7 +137,7 @@ func (in *insertion) keepReturned(part *plan.Part, result backend.Result) error 
 
 // conclude gives a statement of several parts its outcome.
 func (in *insertion) conclude() error {
-	in.InsertID, in.Info = cmp.Or(in.setID, in.lastRowID), in.Info[:0]
+	in.InsertID, in.Info = cmp.Or(in.setID, in.lastRowID, in.idleLastRowID()), in.Info[:0]
 	switch {
 	case in.Returning:
 		in.returned.Rows = slices.DeleteFunc(in.returned.Rows, func(row []wire.Value) bool { return row == nil })
@@ -145,6 +146,20 @@ func (in *insertion) conclude() error {
 		in.Info = fmt.Appendf(in.Info, "Records: %d  Duplicates: %d  Warnings: %d", in.Batch.Rows, in.duplicates, in.Diagnostics.Count)
 	}
 	return nil
+}
+
+// idleLastRowID returns the id of a last row whose part has changed nothing, and so has reported none. A server reports it if any row
+// has been written. For an upsert it is that of the old row, which is surely the given one only if every unique key has the id.
+func (in *insertion) idleLastRowID() uint64 {
+	if !in.hasReportedID {
+		return 0
+	}
+	d := in.Table.Definition
+	lacksID := func(key schema.Unique) bool { return schema.IndexOf(key.Columns, d.AutoIncrement().Name) < 0 }
+	if d.AutoIncrement() == nil || in.Upsert && slices.ContainsFunc(d.Uniques, lacksID) {
+		return 0
+	}
+	return in.Batch.GivenID()
 }
 
 // findStoredID returns the least of the generated ids that a part has stored, or 0. A row that was ignored, or that updated another, has not used its id.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -117,10 +116,6 @@ func (in *insertion) amongRivals() error {
 			return err
 		}
 		done += len(s.claims)
-	}
-	if claims := in.Batch.Claims; in.lastRowID == 0 && in.AffectedRows > 0 && in.Ignore { // a server reports the last row's id, even if it skips that
-		id := in.Table.Definition.AutoIncrement().AppendID(nil, claims[len(claims)-1].ID)
-		in.lastRowID, _ = strconv.ParseUint(string(id), 10, 64) // a negative one counts as none
 	}
 	return in.conclude()
 }
