@@ -84,7 +84,7 @@ func planWrite(r *route.Routing, write *plan.Write, s *resolve.Block, targets []
 	if global {
 		return &plan.Mutate{Input: write}, writeCopies(r.Query, write, s, limited)
 	}
-	if limited {
+	if limited && !r.LocksOneRow(s) {
 		r.NeedsOneShard("UPDATE or DELETE with LIMIT", "each shard would apply the limit by itself")
 	}
 	if r.HasSplit() && slices.ContainsFunc(targets, func(src *resolve.Source) bool { return src.Table != nil && src.Table.Split == nil }) {
