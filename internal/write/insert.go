@@ -2,6 +2,7 @@ package write
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"shardgate/internal/backend"
@@ -21,6 +22,7 @@ type insertion struct {
 	givesUnused, raisesMeanwhile bool          // see rising.go
 	undoable                     bool          // the mutation that is running, even after it has succeeded
 	replies                      []insertReply // to its parts
+	sources                      []schema.Site
 	progress
 }
 
@@ -34,12 +36,12 @@ type progress struct {
 	setID         uint64 // by LAST_INSERT_ID(expr)
 }
 
-// insert runs an INSERT or REPLACE into a sharded or global table.
-func insert(j *job.Job, p *plan.Insert) error {
+// insert runs an INSERT or REPLACE into a sharded or global table. sources has the site of the rows that its subqueries read, if it matters.
+func insert(j *job.Job, p *plan.Insert, sources []schema.Site) error {
 	if mayUseBulkMode(j.Session) {
 		defer j.Session.Override(uniqueChecks)()
 	}
-	in, streak := &insertion{Job: j, Insert: p}, j.Held.Streak
+	in, streak := &insertion{Job: j, Insert: p, sources: slices.Clone(sources)}, j.Held.Streak
 	j.Held.Streak = job.Streak{}
 	err := in.divide()
 	defer in.returnTicket()
@@ -175,6 +177,9 @@ func (in *insertion) mutation() mutation {
 }
 
 func (in *insertion) run(m mutation) error {
+	if len(in.sources) > 0 && !slices.Equal(m.sites, in.sources) {
+		return plan.ErrUpsertSource
+	}
 	if len(m.sites) > 1 && in.Plan.Effects != nil {
 		return wire.Refuse("LAST_INSERT_ID(expr) or assignments for rows of several shards", "they are not written in the statement's order", "insert the rows one by one")
 	}

@@ -26,7 +26,7 @@ func Run(j *job.Job, m *plan.Mutate, sites []schema.Site) error {
 	case *plan.Write:
 		return inPlace(j, input, sites)
 	case *plan.Insert:
-		return insert(j, input)
+		return insert(j, input, sites)
 	case *plan.Gather:
 		return gathered(j, input)
 	case *plan.Load:

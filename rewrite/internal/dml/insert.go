@@ -34,19 +34,29 @@ func Insert(b *draft.Builder) (plan.Action, error) {
 	switch {
 	case text.Target.Whole():
 		return insertWhole(b, text, body)
+	case text.IsListed && text.Target.Sharded() && b.HasSubquery(text.updates) && !text.hasSubqueryOutsideUpdates(b.SQL):
+		return upsertWithSubqueries(b, text, body)
 	case b.HasSubquery(body):
-		return nil, plan.NeedsGather("INSERT with a SELECT into "+text.Target.Spelled, "the proxy must know each row before it can send it to its shards",
-			"read the rows first, then insert them")
+		return nil, errHasQuery(text)
 	case !text.IsListed:
 		return b.Unsupported("INSERT statements of this form"), nil
 	}
 	if err := screen.Values(b, body); err != nil {
 		return nil, err
 	}
-	return insertRows(b, text)
+	mutate, err := insertRows(b, text)
+	if err != nil {
+		return nil, err
+	}
+	return mutate, nil
 }
 
-func insertRows(b *draft.Builder, text *InsertText) (plan.Action, error) {
+func errHasQuery(text *InsertText) error {
+	return plan.NeedsGather("INSERT with a SELECT into "+text.Target.Spelled, "the proxy must know each row before it can send it to its shards",
+		"read the rows first, then insert them")
+}
+
+func insertRows(b *draft.Builder, text *InsertText) (*plan.Mutate, error) {
 	t := text.Target.Table
 	insert := &plan.Insert{
 		Table: t, Rows: text.rows, Cells: text.Cells, Unlisted: text.Columns == nil, Returning: !text.Returning.Empty(),

@@ -92,6 +92,10 @@ func (t *InsertText) readTail(s *syntax.SQL, tail sqltext.Span) {
 	}
 }
 
+func (t *InsertText) hasSubqueryOutsideUpdates(s *syntax.SQL) bool {
+	return s.HasSubquery(syntax.Span(t.Head.To, t.updates.From)) || s.HasSubquery(t.Returning)
+}
+
 // unfoldedRows returns the values of each listed row. Rows of plain data, which are one token, have none.
 func (t *InsertText) unfoldedRows(s *syntax.SQL) [][]sqltext.Span {
 	if t.Cells != nil {

@@ -1,6 +1,7 @@
 package dml
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -9,6 +10,8 @@ import (
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 	"shardgate/rewrite/internal/draft"
+	"shardgate/rewrite/internal/resolve"
+	"shardgate/rewrite/internal/route"
 	"shardgate/rewrite/internal/syntax"
 )
 
@@ -22,6 +25,28 @@ const (
 	newRow
 	eitherRow // one of those two, by IF, IFNULL or COALESCE
 )
+
+// upsertWithSubqueries plans listed rows whose ON DUPLICATE KEY UPDATE reads tables. Each row's shard must have all that it reads.
+func upsertWithSubqueries(b *draft.Builder, text *InsertText, body sqltext.Span) (plan.Action, error) {
+	q, err := resolve.Statement(b, syntax.Span(0, text.Returning.From), body)
+	if errors.Is(err, syntax.ErrNotParsed) || b.Plan.Splits != nil {
+		return nil, errHasQuery(text)
+	} else if err != nil {
+		return nil, err
+	}
+	r, err := route.Of(q)
+	if err != nil {
+		return nil, err
+	}
+	mutate, err := insertRows(b, text)
+	switch {
+	case err != nil:
+		return nil, err
+	case r.Route.Tables == nil && r.Route.Pinned.Len() == 0: // they are global
+		return mutate, nil
+	}
+	return &plan.Choose{Route: r.Route, One: mutate, Several: &plan.Replan{Why: plan.ErrUpsertSource}}, nil
+}
 
 // planUpsert notes what ON DUPLICATE KEY UPDATE does to the keys and the id. The old row's values and the new row's are
 // on the shard already, and below the counter. Any other is checked when the statement runs.
