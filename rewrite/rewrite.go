@@ -27,6 +27,7 @@ import (
 	"shardgate/rewrite/internal/dml"
 	"shardgate/rewrite/internal/draft"
 	"shardgate/rewrite/internal/gather"
+	"shardgate/rewrite/internal/resolve"
 	"shardgate/rewrite/internal/screen"
 	"shardgate/rewrite/internal/syntax"
 )
@@ -67,7 +68,7 @@ func buildOrGather(s *sqltext.Statement, catalog *schema.Catalog, session *sessi
 
 func build(b *draft.Builder) (*plan.Plan, error) {
 	defer b.ReleaseParsers()
-	b.Build = build
+	b.Build, b.Describe = build, resolve.Selected
 	if err := screen.CheckText(b); err != nil {
 		return nil, err
 	}

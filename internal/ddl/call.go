@@ -18,7 +18,7 @@ var errLeftOpen = wire.Errorf(mysql.ER_XA_RBROLLBACK, "The procedure has left a 
 // Call runs a procedure.
 func Call(j *job.Job, call *plan.Call) error {
 	if call.Controls && (j.Session.InTransaction || !j.Session.Autocommit) {
-		return wire.Refuse("this procedure inside a transaction", "its COMMIT or ROLLBACK would reach one shard only", "call it in autocommit")
+		return wire.Refuse("this procedure inside a transaction", "its COMMIT, ROLLBACK or SAVEPOINT would reach one shard only", "call it in autocommit")
 	}
 	shard, err := shardOf(j, call)
 	if err != nil {

@@ -35,14 +35,21 @@ type Builder struct {
 	Triggered         bool
 	WrittenByTriggers []*schema.Table
 
-	// Build plans another statement, such as one in a stored program.
-	Build func(*Builder) (*plan.Plan, error)
+	// These plan another statement, such as one in a stored program, and describe the columns of such a query.
+	Build    func(*Builder) (*plan.Plan, error)
+	Describe func(*Builder) []Selected
+}
+
+// Selected is a column of a query's result.
+type Selected struct {
+	Tokens sqltext.Span // empty if it comes from a *
+	IsKey  bool         // in every row it is the shard key of a row that the query reads
 }
 
 // For starts an empty plan of another statement, for the same catalog and session.
 func (b *Builder) For(s *sqltext.Statement) *Builder {
 	other := New(s, b.Catalog, b.Session)
-	other.Build = b.Build
+	other.Build, other.Describe = b.Build, b.Describe
 	return other
 }
 

@@ -1,9 +1,11 @@
 package program
 
 import (
+	"slices"
 	"strings"
 
-	"shardgate/internal/schema"
+	"github.com/pingcap/tidb/pkg/parser/ast"
+
 	"shardgate/internal/sqltext"
 	"shardgate/rewrite/internal/syntax"
 )
@@ -14,7 +16,7 @@ type boundStatement struct {
 	variables []string // by marker
 }
 
-// sourceKey stands among the variables for the shard key of the table that an INSERT selects from.
+// sourceKey stands among the variables for the shard key of a table that an INSERT selects from.
 const sourceKey = "the source's key"
 
 // bind returns a statement as a client could send it. Markers also take the place of an INSERT's queries.
@@ -22,17 +24,18 @@ func (p *body) bind(statement sqltext.Span) (*boundStatement, error) {
 	bound := &boundStatement{Statement: &sqltext.Statement{}}
 	var text []byte
 	columns, queries, done := p.assignedColumns(statement), p.queriesOf(statement), p.At(statement.From).Start
+	aliases, rows := p.aliases(statement), p.Find(statement, "VALUES", "VALUE", "SET", "DUPLICATE")
 	for i := statement.From; i < statement.To; i++ {
 		replaced, with := p.into(statement, i), " "
-		switch startsQuery := len(queries) > 0 && queries[0].From == i; {
-		case startsQuery && i == p.Find(statement, "SELECT"):
+		switch {
+		case len(queries) > 0 && queries[0].From < rows && p.parenthesized(queries[0]).From == i:
 			selected := p.selected(queries[0])
-			replaced, with = queries[0], " VALUES (?"+strings.Repeat(", ?", len(selected)-1)+") "
+			replaced, with = p.parenthesized(queries[0]), " VALUES (?"+strings.Repeat(", ?", len(selected)-1)+") "
 			bound.variables, queries = append(bound.variables, selected...), queries[1:]
-		case startsQuery:
+		case len(queries) > 0 && queries[0].From == i:
 			replaced, with = queries[0], " ? "
 			bound.variables, queries = append(bound.variables, ""), queries[1:]
-		case replaced.Empty() && !columns[i] && p.isVariable(i):
+		case replaced.Empty() && !columns[i] && !aliases[i] && p.isVariable(i):
 			replaced, with = syntax.Span(i, max(i+1, p.EndOfName(i))), " ? "
 			bound.variables = append(bound.variables, p.variableAt(i))
 		}
@@ -44,26 +47,28 @@ func (p *body) bind(statement sqltext.Span) (*boundStatement, error) {
 	return bound, bound.Read(append(text, p.Text[done:p.At(statement.To-1).End]...), p.Dialect)
 }
 
+// parenthesized returns a span with the parentheses around it.
+func (p *body) parenthesized(inner sqltext.Span) sqltext.Span {
+	for p.Is(inner.From-1, "(") && p.Is(inner.To, ")") {
+		inner = syntax.Span(inner.From-1, inner.To+1)
+	}
+	return inner
+}
+
 // selected returns, for each column of a query, the variable that it is in every row, or "".
 func (p *body) selected(query sqltext.Span) (variables []string) {
-	from := p.Find(query, "FROM", "WHERE")
-	list := syntax.Span(p.Skip(query.From+1, "DISTINCT"), from)
-	key := p.keyOfSource(query, from)
-	isOneBlock := p.Find(query, "UNION", "INTERSECT", "EXCEPT", "ROLLUP") == query.To
-	for _, item := range p.Split(list) {
-		item.To = p.Find(item, "AS")
-		switch isName := p.IsName(item.From) && p.EndOfName(item.From) == item.To; {
-		case p.Is(item.To-1, "*") && key != nil && isOneBlock:
-			variables = append(variables, visibleColumns(p.database.Table(p.Name(from+1)))...)
-		case p.Is(item.To-1, "*"): // so the places of the others are not known
-			return []string{""}
-		case isName && isOneBlock && p.isVariable(item.From):
-			variables = append(variables, p.variableAt(item.From))
-		case isName && isOneBlock && key != nil && strings.EqualFold(p.Name(item.To-1), key.Name):
-			variables = append(variables, sourceKey)
-		default:
-			variables = append(variables, "")
+	bound, err := p.bind(query)
+	if err != nil {
+		return []string{""}
+	}
+	for _, column := range p.Describe(p.alone(bound.Statement)) {
+		variable := ""
+		if column.IsKey {
+			variable = sourceKey
+		} else if !column.Tokens.Empty() {
+			variable = bound.variableOf(bound.CellOf(column.Tokens))
 		}
+		variables = append(variables, variable)
 	}
 	if variables == nil {
 		return []string{""}
@@ -71,28 +76,12 @@ func (p *body) selected(query sqltext.Span) (variables []string) {
 	return variables
 }
 
-// keyOfSource returns the shard key of a query's only table, whose FROM is at the given token.
-// It returns nil if the query may have a row without one of that table, as an aggregate gives.
-func (p *body) keyOfSource(query sqltext.Span, from int) *schema.Column {
-	where := p.Find(syntax.Span(from, query.To), "WHERE")
-	isOneTable := p.Is(from, "FROM") && p.Skip(from+2, "AS")+1 >= where
-	if !isOneTable || p.Calls(query, sqltext.Aggregate) {
-		return nil
+// variableOf returns the variable whose marker a value is, or "".
+func (s *boundStatement) variableOf(value sqltext.Cell) string {
+	if i := slices.Index(s.Markers, value.Start); i >= 0 && value.Tokens == 1 {
+		return s.variables[i]
 	}
-	return p.database.Table(p.Name(from + 1)).Key
-}
-
-func visibleColumns(t *schema.Table) (variables []string) {
-	for _, column := range t.Definition.Columns {
-		switch {
-		case column.Invisible:
-		case column.Name == t.Key.Name:
-			variables = append(variables, sourceKey)
-		default:
-			variables = append(variables, "")
-		}
-	}
-	return variables
+	return ""
 }
 
 // isVariable reports whether a server would take the name at token i for a variable. It does so even if a column has that name.
@@ -123,4 +112,22 @@ func (p *body) assignedColumns(statement sqltext.Span) map[int]bool {
 		}
 	}
 	return columns
+}
+
+// aliases returns the tokens at which a statement's select lists name their columns. Without AS, only the parser can tell.
+func (p *body) aliases(statement sqltext.Span) map[int]bool {
+	aliases, s := map[int]bool{}, syntax.New(p.Statement)
+	defer s.ReleaseParsers()
+	for i := statement.From; i < statement.To; i++ {
+		if !s.Is(i, "SELECT") {
+			continue
+		}
+		list := syntax.Span(i, s.Find(syntax.Span(i, statement.To), "FROM", "INTO", "WHERE", "UNION", "INTERSECT", "EXCEPT", ")"))
+		tree, _, _ := s.Parse(list) // a list that it rejects has the statement refused
+		query, ok := tree.(*ast.SelectStmt)
+		for n, item := range s.Split(list) {
+			aliases[item.To-1] = ok && n < len(query.Fields.Fields) && query.Fields.Fields[n].AsName.O != ""
+		}
+	}
+	return aliases
 }

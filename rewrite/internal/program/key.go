@@ -159,7 +159,7 @@ func (p *body) needOf(statement sqltext.Span) (need, error) {
 	if err != nil {
 		return need{}, err
 	}
-	planned, err := p.planAlone(bound.Statement)
+	planned, err := p.Build(p.alone(bound.Statement))
 	if _, needsGather := errors.AsType[*plan.GatherNeeded](err); err != nil && !needsGather {
 		return need{}, err
 	}
@@ -176,20 +176,22 @@ func (p *body) needOf(statement sqltext.Span) (need, error) {
 	return need{}, p.refuse("the proxy cannot tell that its statement " + string(start) + " ... stays on one shard")
 }
 
-// planAlone plans a statement in the program's database, without the session's tables and without triggers, which are checked by themselves.
-func (p *body) planAlone(s *sqltext.Statement) (*plan.Plan, error) {
+// alone starts on a statement in the program's database, without the session's tables and without triggers, which are checked by themselves.
+func (p *body) alone(s *sqltext.Statement) *draft.Builder {
 	d, session := *p.database, *p.Session
 	d.Programs, session.Database = maps.Clone(d.Programs), d.Name
 	maps.DeleteFunc(d.Programs, func(name schema.ProgramName, _ schema.Program) bool {
 		return name.Kind != "FUNCTION" || p.kind == "FUNCTION"
 	})
-	return p.Build(draft.New(s, &schema.Catalog{Databases: []*schema.Database{&d}}, &session))
+	b := p.For(s)
+	b.Catalog, b.Session = &schema.Catalog{Databases: []*schema.Database{&d}}, &session
+	return b
 }
 
 // isAmong reports whether a value is the marker of one of some variables.
 func (s *boundStatement) isAmong(value sqltext.Cell, variables []string) bool {
-	i := slices.Index(s.Markers, value.Start)
-	return value.Tokens == 1 && i >= 0 && (s.variables[i] == sourceKey || slices.Contains(variables, s.variables[i]))
+	variable := s.variableOf(value)
+	return variable == sourceKey || slices.Contains(variables, variable)
 }
 
 func (s *boundStatement) assignsOnly(assignments []plan.Assignment, keys []string) bool {
