@@ -43,19 +43,40 @@ func (b *Builder) deniedToReader(command string) error {
 
 // A Qualifiers tells, in SQL that has not been parsed, which names before a dot are sure to be tables' or aliases.
 type Qualifiers struct {
-	Standalone map[string]bool // stand somewhere without a dot after them, as a table's name or its alias must
-	objects    map[int]bool    // the tokens at which the name of a table or routine could start
+	Standalone map[string]bool           // stand somewhere without a dot after them, as a table's name or its alias must
+	objects    map[int]bool              // the tokens at which the name of a table or routine could start
+	cteScopes  map[string][]sqltext.Span // by the names in lower case
 }
 
 // QualifiersIn sorts the names in a span.
 func (b *Builder) QualifiersIn(within sqltext.Span) Qualifiers {
-	q := Qualifiers{Standalone: map[string]bool{}, objects: objectPlaces(b.Statement, within)}
+	q := Qualifiers{Standalone: map[string]bool{}, objects: objectPlaces(b.Statement, within), cteScopes: map[string][]sqltext.Span{}}
+	mayRecurse := b.Mentions(within, "RECURSIVE")
 	for i := within.From; i < within.To; i++ {
 		if b.IsName(i) && !b.Is(i+1, ".") {
 			q.Standalone[b.Name(i)] = true
 		}
+		if b.MayDefineCTE(i) {
+			rest, name := syntax.Span(i, within.To), strings.ToLower(b.Name(i))
+			scope := syntax.Span(b.After(b.Find(rest, "AS")+1), b.Find(rest, ";", ")"))
+			if mayRecurse {
+				scope.From = within.From
+			}
+			q.cteScopes[name] = append(q.cteScopes[name], scope)
+		}
 	}
 	return q
+}
+
+// DropOwnQualifier is DropQualifier for SQL that has not been parsed. It fails if a CTE would then take the table's place.
+func (b *Builder) DropOwnQualifier(i int, q Qualifiers) error {
+	for _, scope := range q.cteScopes[strings.ToLower(b.Name(i+2))] {
+		if scope.Contains(syntax.Span(i, i+1)) {
+			return RefuseCTEName(b.Name(i + 2))
+		}
+	}
+	b.DropQualifier(i)
+	return nil
 }
 
 // MayBeForeign reports whether the name at token i could reach past a logical database.

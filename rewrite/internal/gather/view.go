@@ -23,7 +23,12 @@ func expandViews(g *gatherer) (edits []syntax.Edit, err error) {
 			continue
 		}
 		v := newViewText(src)
-		if g.portion(src).target || !v.meansTheSameIn(g.Query) {
+		if g.Dialect.Misreads(v.Text) {
+			return nil, wire.Refuse("the view "+src.Spelled+" in this session", "its character set or sql_mode would change the view's text",
+				"connect with utf8mb4, and without NO_BACKSLASH_ESCAPES")
+		}
+		hasForeignCTE := src.Database.Name != g.Session.Database && v.Find(v.All(), "WITH") < len(v.Tokens)
+		if g.portion(src).target || hasForeignCTE {
 			return nil, src.Table.Unusable
 		}
 		if err := checkViewUse(g.Builder, src); err != nil {
@@ -69,11 +74,6 @@ type viewText struct {
 
 func newViewText(src *resolve.Source) *viewText {
 	return &viewText{SQL: resolve.ViewQuery(src.Database, src.Table), source: src, before: map[int]plan.Template{}, dropped: map[int]bool{}}
-}
-
-func (v *viewText) meansTheSameIn(q *resolve.Query) bool {
-	hasForeignCTE := v.source.Database.Name != q.Session.Database && v.Find(v.All(), "WITH") < len(v.Tokens)
-	return !hasForeignCTE && !q.Dialect.Misreads(v.Text)
 }
 
 // writeOut returns the query in words that mean in a statement what they mean in the view.

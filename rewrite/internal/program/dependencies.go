@@ -170,8 +170,7 @@ func (w *programWalk) operand(i int) error {
 	case w.Is(i-1, ".") && !w.Is(i-3, "CALL", "INTO") && w.Is(i+1, "(") && sqltext.FunctionOf([]byte(name)) != sqltext.Unknown && w.IsRoutine(name):
 		return w.refuse("a shard would run its built-in function " + name)
 	case w.IsQualifier(i) && name == w.Database.Name && !w.qualifiers.Standalone[name]:
-		w.DropQualifier(i)
-		return nil
+		return w.DropOwnQualifier(i, w.qualifiers)
 	case w.MayBeForeign(i, w.Database, w.qualifiers) || w.IsSequence(i):
 		return w.refuse("it may name another database, or a sequence, at " + name)
 	case w.Is(i-1, "CALL") || w.Is(i-1, ".") && w.Is(i-3, "CALL"):

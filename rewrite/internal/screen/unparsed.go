@@ -49,7 +49,9 @@ func JudgeTokens(b *draft.Builder, within sqltext.Span, pinned schema.ShardSet, 
 		}
 		switch {
 		case b.IsQualifier(i) && name == d.Name && !q.Standalone[name]:
-			b.DropQualifier(i)
+			if err := b.DropOwnQualifier(i, q); err != nil {
+				return pinned, err
+			}
 		case b.MayBeForeign(i, d, q):
 			return pinned, refuse("it may name another database, " + name)
 		case t == nil, b.Defining && (!t.Whole() || t.Holders == pinned):
