@@ -58,3 +58,15 @@ func TestKeysThatAreNoPlainLiteralsReachOneShard(t *testing.T) {
 		app.expect(oracle.text(averages), averages)
 	})
 }
+
+func TestAKeyGetsNoGarbledDefault(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := s.cluster(t, "t: {key: k, algorithm: hash}\nu: {key: k, algorithm: hash}\nv: {key: k, algorithm: hash}").serve()
+		w, c := g.twin(), g.connect()
+		w.succeed("SET NAMES utf8mb4", "CREATE TABLE t (k VARCHAR(9) COLLATE utf8mb4_bin DEFAULT '👍', n INT)",
+			"CREATE TABLE u (k VARBINARY(9) DEFAULT 0xff0061, n INT)", "CREATE TABLE v (k VARCHAR(9) COLLATE utf8mb4_bin DEFAULT 'é', n INT)")
+		c.fails(refused, "INSERT INTO t (n) VALUES (1)", "default")
+		c.fails(refused, "INSERT INTO u VALUES ('a', 1), (DEFAULT, 2)", "default")
+		w.alike("INSERT INTO t VALUES ('👍', 1)", "INSERT INTO v (n) VALUES (1)", "SELECT * FROM t", "SELECT * FROM u", "SELECT * FROM v")
+	})
+}

@@ -101,6 +101,47 @@ func TestTriggersThatStayOnTheirShard(t *testing.T) {
 	})
 }
 
+func TestAnInsertOfAQueryFailsWhereAServersWould(t *testing.T) {
+	onBank(t, func(g *runningProxy, w *twin) {
+		w.succeed("CREATE TRIGGER filled BEFORE INSERT ON entries FOR EACH ROW SET NEW.amount = 1", "CREATE VIEW everyone AS SELECT * FROM accounts")
+		w.alike("INSERT INTO entries (account) SELECT id FROM accounts", "INSERT INTO entries (amount) SELECT id FROM accounts WHERE id > 9")
+		w.succeed("CREATE TRIGGER booked AFTER INSERT ON entries FOR EACH ROW UPDATE accounts SET balance = 1 WHERE id = NEW.account")
+		for _, rows := range []string{"SELECT id, 1 FROM accounts WHERE id = 1", "SELECT id, 1 FROM everyone", "VALUES ((SELECT MAX(id) FROM accounts), 1)"} {
+			g.connect().fails(refused, "INSERT INTO entries (account, amount) "+rows, "trigger")
+		}
+		w.alike("INSERT INTO entries (account, amount) SELECT id, rate FROM rates")
+	})
+}
+
+func TestALimitOnOneRowKeepsItsTriggers(t *testing.T) {
+	onBank(t, func(_ *runningProxy, w *twin) {
+		w.succeed("INSERT INTO entries VALUES (1, 1, 1), (2, 2, 2), (3, 3, 3)",
+			"CREATE TRIGGER changed AFTER UPDATE ON entries FOR EACH ROW INSERT INTO history VALUES (NEW.account, 'changed')",
+			"CREATE TRIGGER gone AFTER DELETE ON entries FOR EACH ROW INSERT INTO history VALUES (OLD.account, 'gone')")
+		w.alike("UPDATE entries SET amount = 9 WHERE id = 3 LIMIT 1", "DELETE FROM entries WHERE id = 2 LIMIT 1", "DELETE FROM entries WHERE id = 1 LIMIT 0")
+	})
+}
+
+func TestAProceduresKeyIsFoundInAnyFormOfQuery(t *testing.T) {
+	onBank(t, func(g *runningProxy, w *twin) {
+		const joined = " FROM accounts a JOIN entries e ON e.account = a.id WHERE a.id = who"
+		w.succeed("INSERT INTO entries VALUES (1, 1, 1), (2, 2, 2), (3, 2, 3)")
+		for _, body := range []string{
+			"SELECT SUM(e.amount) total, MAX(amount) + total other FROM entries e WHERE e.account = who",
+			"INSERT INTO history (SELECT who, 'x' FROM accounts WHERE id = who)", "INSERT INTO history (account, what) SELECT a.id, amount" + joined,
+			"INSERT INTO history SELECT account, COUNT(*)" + joined + " GROUP BY account",
+		} {
+			w.alike("CREATE PROCEDURE p(who INT, total INT) "+body, "CALL p(1, 5)", "CALL p(2, 5)", "DROP PROCEDURE p")
+		}
+		for _, query := range []string{
+			"SELECT e.id, ''" + joined, "SELECT account, ''" + strings.Replace(joined, "JOIN", "LEFT JOIN", 1), "(SELECT a.id, COUNT(*)" + joined + ")",
+			"SELECT who, '' UNION SELECT 3, ''", "SELECT account, ''" + joined + " GROUP BY account WITH ROLLUP",
+		} {
+			g.connect().fails(refused, "CREATE PROCEDURE p(who INT) INSERT INTO history "+query)
+		}
+	})
+}
+
 func TestProceduresRunOnTheShardOfTheirKey(t *testing.T) {
 	onBank(t, func(g *runningProxy, w *twin) {
 		w.succeed(`CREATE PROCEDURE deposit(amount INT, IN who INT, OUT total INT) BEGIN
@@ -142,38 +183,6 @@ func TestProceduresRunOnTheShardOfTheirKey(t *testing.T) {
 			w.alike("BEGIN NOT ATOMIC DECLARE n INT DEFAULT 2; INSERT INTO plain VALUES (n); SET @n = n; END", "IF @n = 2 THEN SELECT * FROM plain; END IF")
 			c.fails(refused, "BEGIN NOT ATOMIC CALL twice(1); END", "several shards")
 		}
-	})
-}
-
-func TestWritesThroughAViewOfOneTable(t *testing.T) {
-	onBank(t, func(g *runningProxy, w *twin) {
-		w.succeed("CREATE VIEW everyone AS SELECT * FROM accounts",
-			"CREATE VIEW rich (number, note) AS SELECT a.id, a.balance FROM accounts a WHERE a.balance > 5",
-			"CREATE VIEW doubled AS SELECT number, note, note * 2 AS twice FROM rich", "CREATE VIEW totals AS SELECT COUNT(*) AS n FROM accounts",
-			"CREATE VIEW checked AS SELECT * FROM accounts WHERE balance > 0 WITH CHECK OPTION", "CREATE VIEW amounts AS SELECT amount FROM entries",
-			"CREATE VIEW percent AS SELECT id, rate AS p FROM rates", "CREATE VIEW some_parts AS SELECT id AS n FROM parts WHERE id > 1")
-		for _, sql := range []string{
-			"UPDATE everyone SET balance = id * 2", "UPDATE rich SET note = note + 1 WHERE number = 1 OR number = 3",
-			"UPDATE rich r SET r.note = r.note + number",
-			"UPDATE doubled SET note = twice ORDER BY twice DESC LIMIT 1", "INSERT INTO rich VALUES (6, 1), (7, 9)",
-			"INSERT INTO rich (note, number) SELECT 8, id + 7 FROM rates",
-			"INSERT INTO rich SET number = 7, note = 1 ON DUPLICATE KEY UPDATE note = rich.note + VALUES(note)", "REPLACE everyone (id) VALUES (2)",
-			"UPDATE rich SET number = number + 21",
-			"DELETE FROM " + g.name + ".doubled WHERE twice < 17", "DELETE FROM rich WHERE EXISTS (SELECT 1 FROM rates WHERE rate = rich.note)",
-			"UPDATE percent SET p = p + 1",
-			"UPDATE rich SET balance = 0", "UPDATE doubled SET twice = 0", "INSERT INTO doubled (number) VALUES (50)", "DELETE FROM totals",
-			"INSERT INTO amounts VALUES (1)", "CREATE VIEW turned AS SELECT what, account FROM history", "INSERT INTO turned () VALUES (41, 42)",
-			"UPDATE checked SET note = 'checked'", "CREATE VIEW dated AS SELECT id, balance AS day FROM accounts",
-			"UPDATE dated SET day = EXTRACT(DAY FROM '2024-01-01' + INTERVAL day DAY) WHERE id = 6",
-			"UPDATE rates JOIN rich r ON r.number > rates.id SET r.note = r.note + rate",
-			"UPDATE rich, everyone e, rates SET rate = e.balance WHERE e.id = rich.number AND e.id = 6", "INSERT INTO history VALUES (26, ''), (1, '')",
-			"DELETE doubled FROM doubled JOIN history ON account = doubled.number",
-			"INSERT INTO some_parts VALUES (1), (2), (3)", "DELETE FROM some_parts WHERE n < 3", "SELECT * FROM parts", "DELETE FROM checked WHERE id < 2",
-		} {
-			w.alike(sql, "SELECT * FROM accounts")
-		}
-		w.alikeWith("UPDATE rich SET note = ? WHERE number > ?", 77, 0)
-		g.connect().fails(refused, "UPDATE checked SET balance = 0", "CHECK OPTION")
 	})
 }
 

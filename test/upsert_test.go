@@ -109,3 +109,35 @@ func TestKeysThatOnlyAServerCanConvert(t *testing.T) {
 		g.expectPlaced()
 	})
 }
+
+func TestAnUpsertsSubqueryRunsOnItsRowsShard(t *testing.T) {
+	onBank(t, func(g *runningProxy, w *twin) {
+		const counted = " ON DUPLICATE KEY UPDATE balance = (SELECT COUNT(*) FROM entries WHERE account = 1)"
+		w.succeed("INSERT INTO entries VALUES (1, 1, 1), (2, 1, 2), (3, 2, 3)")
+		w.alike("INSERT INTO accounts (id) VALUES (1)"+counted,
+			"INSERT INTO accounts (id) VALUES (2), (3), (9) ON DUPLICATE KEY UPDATE balance = (SELECT rate + accounts.id FROM rates)")
+		w.alikeWith("INSERT INTO accounts SET id = ? ON DUPLICATE KEY UPDATE note = (SELECT MAX(amount) FROM entries WHERE account = ?)", 2, 2)
+		for _, sql := range []string{
+			"INSERT INTO accounts (id) VALUES (2)" + counted, "INSERT INTO accounts (id) VALUES (1), (2)" + counted,
+			"INSERT INTO accounts (id) VALUES (1) ON DUPLICATE KEY UPDATE balance = (SELECT COUNT(*) FROM entries)",
+			"INSERT INTO entries VALUES (3, 1, 0) ON DUPLICATE KEY UPDATE amount = (SELECT balance FROM accounts WHERE id = 1)", // whose old row is elsewhere
+		} {
+			g.connect().fails(refused, sql, "subquery")
+		}
+	})
+}
+
+func TestAnInsertReportsTheIDOfALastRowThatChangesNothing(t *testing.T) {
+	onBank(t, func(g *runningProxy, w *twin) {
+		const update = " ON DUPLICATE KEY UPDATE amount = VALUES(amount)"
+		w.succeed("INSERT INTO entries VALUES (2, 1, 7), (3, 2, 3)")
+		proxied, direct := g.connect(), connect(t, g.oracleDSN())
+		for _, sql := range []string{
+			"INSERT INTO entries VALUES (2, 1, 1), (3, 2, 3)" + update, "INSERT INTO entries VALUES (2, 1, 1), (3, 2, 3)" + update,
+			"INSERT INTO entries VALUES (2, 1, 2), (3, 3, 3)" + update,
+			"INSERT IGNORE INTO entries VALUES (4, 1, 1), (3, 2, 1)", "INSERT IGNORE INTO entries VALUES (5, 1, 1), (3, 3, 1)",
+		} {
+			equal(t, proxied.insert(sql), direct.insert(sql))
+		}
+	})
+}
