@@ -13,6 +13,7 @@ import (
 
 	"github.com/pingcap/tidb/pkg/parser"
 	"github.com/pingcap/tidb/pkg/parser/ast"
+	"github.com/pingcap/tidb/pkg/parser/format"
 
 	"shardgate/conf"
 	"shardgate/internal/plan"
@@ -158,6 +159,12 @@ func columnOf(c *ast.ColumnDef) schema.Column {
 			column.Collation = option.StrValue
 		case ast.ColumnOptionGenerated:
 			column.Generated = true
+		case ast.ColumnOptionDefaultValue:
+			var text strings.Builder
+			_ = option.Expr.Restore(format.NewRestoreCtx(format.RestoreStringSingleQuotes|format.RestoreStringWithoutCharset, &text)) // a Builder cannot fail
+			if !strings.EqualFold(text.String(), "NULL") {
+				column.Default = text.String()
+			}
 		}
 	}
 	return column

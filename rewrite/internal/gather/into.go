@@ -82,7 +82,8 @@ func checkSources(q *resolve.Query, text *dml.InsertText) error {
 		return cmp.Or(checkViewsSpareTarget(q, text.Target.Table), checkTriggersSpareSources(q))
 	}
 	missing := dml.MissingValue(q.SQL, text.Target.Definition, text.Columns)
-	if q.Dialect.MariaDB && text.Columns != nil && missing != nil { // even if there is no row, or a trigger would give the value
+	isTable := text.Target.Definition.Engine != ""                             // the catalog has no defaults for a view's computed columns
+	if q.Dialect.MariaDB && isTable && text.Columns != nil && missing != nil { // even if there is no row, or a trigger would give the value
 		return wire.Errorf(mysql.ER_NO_DEFAULT_FOR_FIELD, "Field '%s' doesn't have a default value", missing.Name)
 	}
 	return checkTriggersSpareSources(q)
