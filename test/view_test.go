@@ -90,7 +90,7 @@ func TestACTEDoesNotCaptureAViewsTable(t *testing.T) {
 		c := g.connect()
 		c.fails(refused, "CREATE VIEW v AS WITH accounts AS (SELECT 1 AS id) SELECT id FROM "+g.name+".accounts")
 		c.fails(refused, "CREATE PROCEDURE p() WITH plain AS (SELECT 1 AS id) SELECT id FROM "+g.name+".plain", "CTE")
-		w.alike("CREATE VIEW v AS WITH accounts AS (SELECT id FROM "+g.name+".accounts) SELECT COUNT(*) AS n FROM history")
+		w.alike("CREATE VIEW v AS WITH accounts AS (SELECT id FROM " + g.name + ".accounts) SELECT COUNT(*) AS n FROM history")
 	})
 }
 

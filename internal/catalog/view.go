@@ -34,17 +34,22 @@ func (v *storedView) readQuery(ctx context.Context, shard *backend.Shard, name s
 	} else if err != nil {
 		return err
 	}
+	v.takeQuery(v.withExactLiterals(text, raw), shard.Primary().Schema)
+	return nil
+}
+
+// takeQuery finds the query in a CREATE VIEW of a physical database.
+func (v *storedView) takeQuery(create, database string) {
 	var s sqltext.Statement
-	if s.Read([]byte(v.withExactLiterals(text, raw)), sqltext.Dialect{}) != nil || len(s.Tokens) == 0 {
-		return nil
+	if create == "" || s.Read([]byte(create), sqltext.Dialect{}) != nil {
+		return
 	}
 	first, last := s.Find(s.All(), "AS")+1, len(s.Tokens)-1
 	if s.HasPhrase(last-1, "CHECK", "OPTION") {
 		last -= 4 // WITH, and LOCAL or CASCADED, too
 	}
-	v.query = withoutQualifier(string(s.Source(sqltext.Span{From: first, To: last + 1})), shard.Primary().Schema)
+	v.query = withoutQualifier(string(s.Source(sqltext.Span{From: first, To: last + 1})), database)
 	v.isBuffered = s.HasPhrase(1, "ALGORITHM", "=", "TEMPTABLE")
-	return nil
 }
 
 // showUnconverted returns a view's definition in the character set that it was sent in. Only there are the bytes after an introducer intact.

@@ -37,7 +37,7 @@ func (w *viewWrite) planInsert() error {
 	if isQuery && !w.Dialect.MariaDB { // MySQL misses a value only once there is a row
 		stored, _ = basesOf(w.columns)
 	}
-	mayBeFilled := w.Plan.Database.HasTriggers(w.base) && !(isQuery && w.Dialect.MariaDB)
+	mayBeFilled := w.Plan.Database.HasTriggers(w.base) && (!isQuery || !w.Dialect.MariaDB)
 	if !mayBeFilled && MissingValue(w.SQL, w.base.Definition, stored) != nil {
 		return wire.Errorf(mysql.ER_NO_DEFAULT_FOR_VIEW_FIELD, "Field of view '%s.%s' underlying table doesn't have a default value",
 			w.Plan.Database.Name, w.alias)
