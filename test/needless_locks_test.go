@@ -90,7 +90,9 @@ func TestAWaiterThatHasOnlyReadGivesWayUnseen(t *testing.T) {
 			done := waiter.start("UPDATE t SET n = n + 10 WHERE id IN (3, 8)")
 			g.awaitsRowLock("UPDATE t SET n = n")
 			errHolder := holder.try("UPDATE t SET n = 1 WHERE id = 8")
-			eventually(t, func() error { return errorUnless(len(done) > 0 || errHolder != nil || g.metric("statement_retries_total") > retries) })
+			eventually(t, func() error {
+				return errorUnless(len(done) > 0 || errHolder != nil || g.metric("statement_retries_total") > retries)
+			})
 			holder.exec("COMMIT")
 			return errors.Join(errHolder, <-done)
 		}

@@ -136,6 +136,7 @@ func TestAnInsertReportsTheIDOfALastRowThatChangesNothing(t *testing.T) {
 			"INSERT INTO entries VALUES (2, 1, 1), (3, 2, 3)" + update, "INSERT INTO entries VALUES (2, 1, 1), (3, 2, 3)" + update,
 			"INSERT INTO entries VALUES (2, 1, 2), (3, 3, 3)" + update,
 			"INSERT IGNORE INTO entries VALUES (4, 1, 1), (3, 2, 1)", "INSERT IGNORE INTO entries VALUES (5, 1, 1), (3, 3, 1)",
+			"INSERT INTO entries SELECT id + 10, id, 1 FROM accounts" + update, "INSERT INTO entries SELECT id + 20, id, 1 FROM accounts ORDER BY id",
 		} {
 			equal(t, proxied.insert(sql), direct.insert(sql))
 		}

@@ -112,3 +112,14 @@ func TestAViewKeepsTheBytesOfItsLiterals(t *testing.T) {
 		g.connect("charset=utf8mb3").fails(refused, "SELECT id FROM liked", "utf8mb4")
 	})
 }
+
+func TestASeparatorThatAViewHasInLatin1IsRightOrRefused(t *testing.T) {
+	onBank(t, func(g *runningProxy, w *twin) {
+		w.succeed("SET NAMES latin1", "CREATE VIEW listed AS SELECT GROUP_CONCAT(id ORDER BY id SEPARATOR '\xe9') AS ids FROM accounts", "SET NAMES utf8mb4")
+		if g.flavor == sandbox.MariaDB {
+			w.alike("SELECT * FROM listed")
+		} else {
+			g.connect().fails(refused, "SELECT * FROM listed", "SEPARATOR")
+		}
+	})
+}

@@ -151,6 +151,9 @@ func showCreate(ctx context.Context, conn *sql.Conn, shard *backend.Shard, d *sc
 	if _, err = conn.ExecContext(ctx, exactDefinitions); err == nil {
 		err = conn.QueryRowContext(ctx, "SHOW CREATE TABLE "+shard.Table(table)).Scan(new(string), &create)
 	}
+	if err == nil {
+		create, err = ExactCreate(AskerOf(ctx, conn), shard, table, create)
+	}
 	create, _ = sqltext.CutCounter(create)
 	return d.LogicalSQL(create, sqltext.Dialect{}), err
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/catalog"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
@@ -102,6 +103,9 @@ func (c creation) copyDefinition(t, model *target) (isMade bool, err error) {
 		return false, err
 	}
 	text, err := showCreate(model.on.Conn, model.name)
+	if err == nil {
+		text, err = catalog.ExactCreate(model.on.ask, model.on.Shard, model.name, text)
+	}
 	if err != nil {
 		return false, err
 	}

@@ -106,6 +106,7 @@ type Target struct {
 type Into struct {
 	Ignores  bool
 	IsListed bool     // the statement has VALUES or SET, and no SELECT
+	HidesID  bool     // the OK packet has no id but a generated one, as a server forgets the row before it looks
 	NoRows   Template // with RETURNING: a query for its result if there are no rows
 
 	*Copy

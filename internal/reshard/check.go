@@ -138,7 +138,7 @@ func (sc *scope) checkTargets(ctx context.Context, made bool) error {
 				return cmp.Or(err, failf("%s has a table %s already; drop or rename it", sc.Shards[p.shard], p.name))
 			}
 		}
-		if definition, _, err := sc.showCreate(ctx, t.own.places[0]); err != nil {
+		if definition, err := sc.exactCreate(ctx, t.own.places[0]); err != nil {
 			return err
 		} else if strings.Contains(definition, " WITH SYSTEM VERSIONING") {
 			return failf("table %s is system-versioned, and its history cannot be copied", t.own.Name())

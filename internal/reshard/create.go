@@ -10,6 +10,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/catalog"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -25,11 +26,20 @@ func (sc *scope) showCreate(ctx context.Context, p place) (definition string, ne
 	return definition, nextID, err
 }
 
+// exactCreate returns the SQL that makes a physical table again.
+func (sc *scope) exactCreate(ctx context.Context, p place) (string, error) {
+	definition, _, err := sc.showCreate(ctx, p)
+	if err != nil || definition == "" {
+		return "", err
+	}
+	return catalog.ExactCreate(catalog.AskerOf(ctx, sc.links[p.shard].reader), sc.Shards[p.shard], p.name, definition)
+}
+
 // createTables replaces any tables at the new places, which an earlier mover has made and left empty.
 func (sc *scope) createTables(ctx context.Context, dialect sqltext.Dialect) error {
 	for _, name := range sc.Tables {
 		t := sc.tables[name]
-		definition, _, err := sc.showCreate(ctx, t.own.places[0])
+		definition, err := sc.exactCreate(ctx, t.own.places[0])
 		definition = sc.From.LogicalSQL(definition, sqltext.Dialect{})
 		for _, site := range t.other.Sites() {
 			if p := t.other.placeAt(site); err == nil && !t.isShared(p) {

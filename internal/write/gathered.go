@@ -128,6 +128,8 @@ func insertBatches(j *job.Job, into *plan.Into, batches [][]byte, records int) e
 	j.AffectedRows, j.InsertID = affected, insertID
 	if generatedID != 0 {
 		earlierID = generatedID
+	} else if into.HidesID {
+		j.InsertID = 0
 	}
 	if into.IsListed && records == 1 { // of which a server says nothing
 		j.Info = j.Info[:0]

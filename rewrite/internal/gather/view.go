@@ -2,12 +2,14 @@ package gather
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/pingcap/tidb/pkg/parser/ast"
 	"github.com/pingcap/tidb/pkg/parser/opcode"
 
 	"shardgate/internal/plan"
+	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 	"shardgate/rewrite/internal/draft"
@@ -26,6 +28,10 @@ func expandViews(g *gatherer) (edits []syntax.Edit, err error) {
 		if g.Dialect.Misreads(v.Text) {
 			return nil, wire.Refuse("the view "+src.Spelled+" in this session", "its character set or sql_mode would change the view's text",
 				"connect with utf8mb4, and without NO_BACKSLASH_ESCAPES")
+		}
+		if !g.Dialect.MariaDB && v.wouldGarbleSeparator() {
+			return nil, wire.Refuse("the view "+src.Spelled, "its SEPARATOR has no exact form in the character set that it was made with",
+				"create it again with utf8mb4")
 		}
 		hasForeignCTE := src.Database.Name != g.Session.Database && v.Find(v.All(), "WITH") < len(v.Tokens)
 		if g.portion(src).target || hasForeignCTE {
@@ -74,6 +80,18 @@ type viewText struct {
 
 func newViewText(src *resolve.Source) *viewText {
 	return &viewText{SQL: resolve.ViewQuery(src.Database, src.Table), source: src, before: map[int]plan.Template{}, dropped: map[int]bool{}}
+}
+
+// wouldGarbleSeparator reports whether GROUP_CONCAT may have a separator beyond ASCII that keepCollations would have MySQL misread.
+func (v *viewText) wouldGarbleSeparator() bool {
+	view := v.source.Definition()
+	isConverted := func(c schema.Column) bool { return c.Collation == view.Collation && !strings.HasPrefix(c.Collation, "utf8") }
+	for i, t := range v.Tokens {
+		if v.Is(i-1, "SEPARATOR") && !sqltext.IsASCII(v.Bytes(t)) {
+			return slices.ContainsFunc(view.Columns, isConverted)
+		}
+	}
+	return false
 }
 
 // writeOut returns the query in words that mean in a statement what they mean in the view.
