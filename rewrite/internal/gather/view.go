@@ -85,7 +85,9 @@ func newViewText(src *resolve.Source) *viewText {
 // wouldGarbleSeparator reports whether GROUP_CONCAT may have a separator beyond ASCII that keepCollations would have MySQL misread.
 func (v *viewText) wouldGarbleSeparator() bool {
 	view := v.source.Definition()
-	isConverted := func(c schema.Column) bool { return c.Collation == view.Collation && !strings.HasPrefix(c.Collation, "utf8") }
+	isConverted := func(c schema.Column) bool {
+		return c.Collation == view.Collation && !strings.HasPrefix(c.Collation, "utf8")
+	}
 	for i, t := range v.Tokens {
 		if v.Is(i-1, "SEPARATOR") && !sqltext.IsASCII(v.Bytes(t)) {
 			return slices.ContainsFunc(view.Columns, isConverted)
