@@ -77,16 +77,19 @@ func (s *scatter) run() error {
 	if rows == nil { // every shard is without rows, so any of them has the whole answer
 		return s.Relay(s.streams[0].conn, s.QueryAt(s.Plan.Direct, s.streams[0].site))
 	}
-	if err := s.send(&window{rows, s.Offset, s.Count}); err != nil {
+	page := &window{rows, s.Offset, s.Count}
+	if err := s.send(page); err != nil {
 		return err
 	}
-	s.freeUnneeded()
+	if page.isFull() && s.SkipsLocked {
+		s.freeUnneeded()
+	}
 	return s.finish(s.streams...)
 }
 
 // freeUnneeded is for a job queue. Each shard has locked its first rows, and other workers would skip those that are not returned.
 func (s *scatter) freeUnneeded() {
-	if !s.SkipsLocked || s.Strategy != plan.AllAtOnce || s.Order == nil || s.Grouping != nil || !s.IsLimited() {
+	if s.Strategy != plan.AllAtOnce || s.Order == nil || s.Grouping != nil || s.Shards.MayLockReads() {
 		return
 	}
 	for _, conn := range slices.Compact(connsOf(s.streams)) {

@@ -238,6 +238,12 @@ func (w *window) next() (*row, error) {
 			return nil, err
 		}
 	}
-	w.count--
-	return w.rows.next()
+	r, err := w.rows.next()
+	if r != nil {
+		w.count--
+	}
+	return r, err
 }
+
+// isFull reports whether it has yielded all the rows that it may.
+func (w *window) isFull() bool { return w.count == 0 }

@@ -111,3 +111,35 @@ func TestAWaiterThatHasOnlyReadGivesWayUnseen(t *testing.T) {
 		waiter.expect("1", "SELECT @n")
 	})
 }
+
+func TestAQueueThatRunsShortKeepsItsGaps(t *testing.T) {
+	onOrders(t, []string{""}, func(t *testing.T, g *runningProxy) {
+		worker, other := g.connect(), g.connect()
+		worker.exec("BEGIN")
+		worker.expect("8", "SELECT id FROM orders WHERE id > 7 ORDER BY id LIMIT 2 FOR UPDATE SKIP LOCKED")
+		other.exec("SET innodb_lock_wait_timeout = 1")
+		other.fails(1205, "INSERT INTO orders (customer) VALUES (1)")
+	})
+}
+
+func TestAStatementByIDTakesEffectOnceIfItsRowsCannotBeFoundAgain(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		s.setGlobal(t, "log_bin_trust_function_creators = ON")
+		c := s.cluster(t, "orders: {key: customer, algorithm: mod}\nlog: {key: customer, algorithm: mod}")
+		g := c.serve()
+		holder, waiter := g.connect(), g.connect()
+		holder.exec("CREATE TABLE orders (id INT PRIMARY KEY AUTO_INCREMENT, customer INT NOT NULL, n INT)", "CREATE TABLE log (customer INT)",
+			"INSERT INTO orders VALUES (1, 1, 0)", "CREATE TRIGGER logged AFTER UPDATE ON orders FOR EACH ROW INSERT INTO log VALUES (NEW.customer)",
+			"BEGIN", "SELECT * FROM orders WHERE id = 1 FOR UPDATE")
+		waiter.exec("BEGIN")
+		done := waiter.start("UPDATE orders SET n = n WHERE id = 1")
+		g.awaitsRowLock("UPDATE")
+		altered := c.shard(1).start("ALTER TABLE orders COMMENT 'waits'") // and the second look behind it
+		c.shard(1).sees("1", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE db = DATABASE() AND state LIKE '%metadata lock'")
+		holder.exec("COMMIT")
+		must(t, <-done)
+		waiter.exec("COMMIT")
+		must(t, <-altered)
+		waiter.expect("1", "SELECT COUNT(*) FROM log")
+	})
+}

@@ -58,7 +58,9 @@ func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) error 
 		if err := b.conn.Adapt(need); err != nil {
 			return err
 		}
-		t.record(b.conn)
+	}
+	for _, conn := range s.conns {
+		t.record(conn)
 	}
 	t.numberBranches()
 	return nil

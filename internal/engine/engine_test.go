@@ -212,7 +212,7 @@ func TestExplainWalksTheSameTreeAndRunsNothing(t *testing.T) {
 	}
 }
 
-func TestALocatedStatementRunsAgainIfItsRowHasMoved(t *testing.T) {
+func TestALocatedStatementRunsOnAllShardsIfItsRowHasMoved(t *testing.T) {
 	var asked []int
 	s := newScript(t, func(shard int, _ string) madeup.Reply {
 		asked = append(asked, shard)
@@ -221,9 +221,21 @@ func TestALocatedStatementRunsAgainIfItsRowHasMoved(t *testing.T) {
 	table := s.Table("t", "id")
 	table.Definition.Columns[0].AutoIncrement = true
 	tree := &plan.Choose{Route: plan.Route{Tables: []plan.Reach{{Table: table}}}}
-	tree.Several = &plan.Locate{Table: table, IDs: []sqltext.Span{{To: 1}}, One: &plan.Direct{}}
-	s.Shards.Located = [][]schema.Site{{{Shard: 0}}, {{Shard: 1}}, {{Shard: 1}}}
-	if err := s.run("1", tree); err != nil || !slices.Equal(asked, []int{0, 1}) || s.Job.Sent != 1 {
+	tree.Several = &plan.Locate{Table: table, IDs: []sqltext.Span{{To: 1}}, One: &plan.Direct{}, Several: &plan.Merge{}}
+	s.Shards.Located = [][]schema.Site{{{Shard: 0}}, nil}
+	if err := s.run("1", tree); err != nil || len(asked) != 3 || asked[0] != 0 || s.Job.Sent != 1 {
 		t.Errorf("asked shards %v, and sent %d rows: %v", asked, s.Job.Sent, err)
+	}
+}
+
+func TestARowThatIsFoundStandsForNoOtherThatIsMissing(t *testing.T) {
+	s := newScript(t, func(int, string) madeup.Reply { return madeup.Reply{Columns: madeup.Columns("i"), Rows: []string{"1"}} })
+	table := s.Table("t", "id")
+	table.Definition.Columns[0].AutoIncrement = true
+	tree := &plan.Choose{Route: plan.Route{Tables: []plan.Reach{{Table: table}}}}
+	tree.Several = &plan.Locate{Table: table, IDs: []sqltext.Span{{To: 1}, {From: 1, To: 2}}, One: &plan.Direct{}, Several: &plan.Merge{}}
+	s.Shards.Located = [][]schema.Site{{{Shard: 0}, {Shard: 0}}, {{Shard: 0}}}
+	if err := s.run("1 2", tree); err != nil || s.Job.Sent != 2 {
+		t.Errorf("sent %d rows; want those of both shards: %v", s.Job.Sent, err)
 	}
 }

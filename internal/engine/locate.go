@@ -13,28 +13,23 @@ import (
 
 var errRowMoved = &job.Race{Final: wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "A row has moved to another shard meanwhile; run the statement again")}
 
-// locate asks every site if some id has no row, as the statement must then keep others from inserting one.
+// locate asks every site if some id has no row, as the statement must then keep others from inserting one. So it does after any race.
 func (e *Engine) locate(n *plan.Locate, all []schema.Site) error {
 	j := e.job
 	ids := j.IDsOf(n)
-	if ids == nil || !j.Shards.KeepsGapLocks() {
+	if ids == nil || j.Races > 0 || !j.Shards.KeepsGapLocks() {
 		return e.run(n.Several, all)
 	}
-	all = slices.Clone(all)
 	sites := j.Shards.Locate(n.Table, ids, all)
 	if len(sites) != len(ids) {
 		return e.run(n.Several, all)
 	}
-	sites = slices.Compact(sites)
-	run := func() error { return e.runLocated(n, ids, sites, all) }
-	if len(ids) == 1 { // if it misses that, it has nothing to undo
-		return run()
-	}
-	return j.Shards.Together(run)
+	return j.Shards.Together(func() error { return e.runLocated(n, ids, slices.Compact(sites)) })
 }
 
 // runLocated looks again if the statement has found fewer rows than ids, since one may have moved before it was locked.
-func (e *Engine) runLocated(n *plan.Locate, ids []schema.ID, sites, all []schema.Site) error {
+// None can have arrived since, as the statement has locked the gap where it found no row.
+func (e *Engine) runLocated(n *plan.Locate, ids []schema.ID, sites []schema.Site) error {
 	j, child := e.job, n.Several
 	if len(sites) == 1 {
 		child = n.One
@@ -44,12 +39,11 @@ func (e *Engine) runLocated(n *plan.Locate, ids []schema.ID, sites, all []schema
 	if err := e.run(child, sites); err != nil {
 		return err
 	}
-	found := int(max(j.AffectedRows-affected, j.Sent-sent))
-	if found >= len(ids) {
-		return nil
+	found, remaining := int(max(j.AffectedRows-affected, j.Sent-sent)), len(ids)
+	if n.Deletes {
+		remaining -= found
 	}
-	now := j.Shards.Locate(n.Table, ids, all)
-	if len(now)+found < len(ids) || slices.ContainsFunc(now, func(site schema.Site) bool { return !slices.Contains(sites, site) }) {
+	if found < len(ids) && len(j.Shards.Locate(n.Table, ids, sites)) != remaining {
 		return errRowMoved
 	}
 	return nil

@@ -40,6 +40,7 @@ type Locate struct {
 	node
 	Table        *schema.Table
 	IDs          []sqltext.Span
+	Deletes      bool
 	One, Several Node
 }
 

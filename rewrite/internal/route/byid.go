@@ -37,7 +37,7 @@ func (r *Routing) LocateByID(b *resolve.Block, tree *plan.Choose) *plan.Choose {
 	for _, c := range r.Conditions {
 		for _, term := range syntax.Terms(c.Expr, opcode.LogicAnd, nil) {
 			if ids := r.listed(term, id); ids != nil {
-				tree.Several = &plan.Locate{Table: id.Table, IDs: ids, One: tree.One, Several: tree.Several}
+				tree.Several = &plan.Locate{Table: id.Table, IDs: ids, Deletes: r.Targets != nil, One: tree.One, Several: tree.Several}
 				return tree
 			}
 		}
