@@ -24,7 +24,8 @@ LONG := $(LONG)|TestLoadDataReadsFiles|TestAnotherProxyFinishes|TestGeneratedWor
 LONG := $(LONG)|TestAMoveFindsDirect|TestAnIDStaysUniqueWhen|TestGivenIDsWait|TestGivenIDsHave|TestAnIDIsRefused|TestManyIDsMeet|TestAHomeShardThatTakesNo|TestAnInsertThatCommits
 LONG := $(LONG)|TestADeadlockAcross|TestGatheredWrites$$|TestReadsNeverSeeHalf|TestRowsLandWhere|TestACommitEndsTruthfully|TestAFirewall|TestFinish
 LONG := $(LONG)|TestMoreShardsCost|TestLongValuesAre|TestGeneratedNames|TestTriggersThatStay|TestUpsertFromDerived|TestKeysThatOnlyAServer
-LONG := $(LONG)|TestWritesThroughAView|TestProceduresRunOn|TestTablesMadeFromWhole
+LONG := $(LONG)|TestWritesThroughAView|TestProceduresRunOn|TestTablesMadeFromWhole|TestACopiedDefinition|TestANewMonthKeeps
+LONG := $(LONG)|TestARowThatMovesWhile|TestAStatementByID
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 

@@ -58,7 +58,7 @@ func TestARowThatMovesWhileItIsLockedByIDIsFound(t *testing.T) {
 }
 
 func TestWorkersGetTheJobsOfAQueueInOrder(t *testing.T) {
-	onOrders(t, []string{""}, func(t *testing.T, g *runningProxy) {
+	onOrders(t, []string{""}, func(_ *testing.T, g *runningProxy) {
 		for _, level := range []string{"REPEATABLE READ", "READ COMMITTED"} {
 			var workers []*client
 			for id := 1; id <= 8; id++ {
@@ -113,7 +113,7 @@ func TestAWaiterThatHasOnlyReadGivesWayUnseen(t *testing.T) {
 }
 
 func TestAQueueThatRunsShortKeepsItsGaps(t *testing.T) {
-	onOrders(t, []string{""}, func(t *testing.T, g *runningProxy) {
+	onOrders(t, []string{""}, func(_ *testing.T, g *runningProxy) {
 		worker, other := g.connect(), g.connect()
 		worker.exec("BEGIN")
 		worker.expect("8", "SELECT id FROM orders WHERE id > 7 ORDER BY id LIMIT 2 FOR UPDATE SKIP LOCKED")
