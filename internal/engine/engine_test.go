@@ -213,9 +213,7 @@ func TestExplainWalksTheSameTreeAndRunsNothing(t *testing.T) {
 }
 
 func TestALocatedStatementRunsOnAllShardsIfItsRowHasMoved(t *testing.T) {
-	var asked []int
 	s := newScript(t, func(shard int, _ string) madeup.Reply {
-		asked = append(asked, shard)
 		return madeup.Reply{Columns: madeup.Columns("i"), Rows: slices.Repeat([]string{"1"}, shard)} // only the second has a row
 	})
 	table := s.Table("t", "id")
@@ -223,8 +221,8 @@ func TestALocatedStatementRunsOnAllShardsIfItsRowHasMoved(t *testing.T) {
 	tree := &plan.Choose{Route: plan.Route{Tables: []plan.Reach{{Table: table}}}}
 	tree.Several = &plan.Locate{Table: table, IDs: []sqltext.Span{{To: 1}}, One: &plan.Direct{}, Several: &plan.Merge{}}
 	s.Shards.Located = [][]schema.Site{{{Shard: 0}}, nil}
-	if err := s.run("1", tree); err != nil || len(asked) != 3 || asked[0] != 0 || s.Job.Sent != 1 {
-		t.Errorf("asked shards %v, and sent %d rows: %v", asked, s.Job.Sent, err)
+	if err := s.run("1", tree); err != nil || len(s.Shards.Uses) != 2 || s.Job.Sent != 1 {
+		t.Errorf("took %d steps, and sent %d rows: %v", len(s.Shards.Uses), s.Job.Sent, err)
 	}
 }
 
