@@ -52,9 +52,7 @@ func (v viewQuery) origin(e ast.ExprNode) textOrigin {
 			return notText
 		}
 	case *ast.ColumnNameExpr:
-		if v.isNumberOrTime(n.Name.Name.O) {
-			return notText
-		}
+		return v.originOfColumn(n.Name.Name.L)
 	case *ast.CaseExpr:
 		results := []ast.ExprNode{n.ElseClause}
 		for _, when := range n.WhenClauses {
@@ -85,22 +83,31 @@ func (v viewQuery) originOfCall(name string, args []ast.ExprNode) textOrigin {
 	return ofItsOwn
 }
 
-// isNumberOrTime reports whether every column of some name that the query could mean is one.
-func (v viewQuery) isNumberOrTime(name string) (is bool) {
-	for i := range v.Tokens {
-		if v.Is(i, "AS") && strings.EqualFold(v.Name(i+1), name) && !strings.EqualFold(v.Name(i-1), name) {
-			return false
-		}
+// originOfColumn returns the origin that all the columns of some name share, whichever of them the query means.
+func (v viewQuery) originOfColumn(name string) textOrigin {
+	var origins []textOrigin
+	definitions := v.computed[name]
+	if definitions != nil && v.Mentions(v.All(), "UNION", "INTERSECT", "EXCEPT") { // another block has a say too
+		return ofItsOwn
 	}
+	v.computed[name] = nil // they may use the name themselves
+	for _, e := range definitions {
+		origins = append(origins, v.origin(e))
+	}
+	v.computed[name] = definitions
 	for _, base := range v.bases {
-		if column := base.Definition.Column(name); column != nil {
-			if !slices.Contains([]Family{ExactNumbers, Floats, Dates, Durations, Timestamps}, FamilyOf(column)) {
-				return false
-			}
-			is = true
+		switch column := base.Definition.Column(name); {
+		case column == nil:
+		case slices.Contains([]Family{ExactNumbers, Floats, Dates, Durations, Timestamps}, FamilyOf(column)):
+			origins = append(origins, notText)
+		default:
+			return ofItsOwn
 		}
 	}
-	return is
+	if len(slices.Compact(origins)) != 1 {
+		return ofItsOwn
+	}
+	return origins[0]
 }
 
 // isSpelledOut reports whether a token starts a plain string that the catalog has written in hexadecimal, as it is not UTF-8.

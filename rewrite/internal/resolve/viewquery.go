@@ -23,7 +23,7 @@ func ViewQuery(d *schema.Database, view *schema.Table) *syntax.SQL {
 	if err != nil || view.Definition.Collation == "" { // nor will the statement be understood
 		return v.SQL
 	}
-	v.outline = outline
+	v.outline, v.computed = outline, computedColumns(tree)
 	v.charset, _, _ = strings.Cut(view.Definition.Collation, "_")
 	marks := map[int32]string{} // by offset
 	tree.Accept(syntax.Visitor(func(n ast.Node) bool {
@@ -56,15 +56,31 @@ func readView(query string) *syntax.SQL {
 
 type viewQuery struct {
 	*syntax.SQL
-	outline *syntax.Outline
-	bases   []*schema.Table
-	charset string // of the connection that made the view
+	outline  *syntax.Outline
+	bases    []*schema.Table
+	charset  string                    // of the connection that made the view
+	computed map[string][]ast.ExprNode // by name, in lower case
+}
+
+// computedColumns returns the expressions that the select lists of a query, and of those inside it, give a name.
+func computedColumns(tree ast.Node) map[string][]ast.ExprNode {
+	computed := map[string][]ast.ExprNode{}
+	tree.Accept(syntax.Visitor(func(n ast.Node) bool {
+		if field, ok := n.(*ast.SelectField); ok && field.Expr != nil {
+			if column, isPlain := field.Expr.(*ast.ColumnNameExpr); !isPlain || column.Name.Name.L != field.AsName.L {
+				computed[field.AsName.L] = append(computed[field.AsName.L], field.Expr)
+			}
+		}
+		return true
+	}))
+	return computed
 }
 
 // decidingOperand returns the tokens of the text that is to give a comparison or a sort its collation. Mostly there are none.
 func (v viewQuery) decidingOperand(n ast.Node) sqltext.Span {
 	operands := comparedBy(n)
-	if operands == nil || slices.ContainsFunc(operands, syntax.IsColumn) || v.origin(operands[0]) != ofConnection || v.strongest(operands) != ofConnection {
+	isStored := func(e ast.ExprNode) bool { return syntax.IsColumn(e) && v.origin(e) != ofConnection }
+	if operands == nil || slices.ContainsFunc(operands, isStored) || v.origin(operands[0]) != ofConnection || v.strongest(operands) != ofConnection {
 		return sqltext.Span{}
 	}
 	from := v.outline.Start(syntax.Bare(operands[0]))
@@ -75,7 +91,7 @@ func (v viewQuery) decidingOperand(n ast.Node) sqltext.Span {
 	return text
 }
 
-// endOfText returns the token after the literal, call or CASE that starts at a token. No operator makes a text.
+// endOfText returns the token after the literal, name, call or CASE that starts at a token. No operator makes a text.
 func (v viewQuery) endOfText(from int) int {
 	if v.isSpelledOut(from) {
 		return from + 2
@@ -83,6 +99,9 @@ func (v viewQuery) endOfText(from int) int {
 	if !v.Is(from, "CASE") {
 		if v.Is(from+1, "(") && v.IsName(from) {
 			return v.After(from + 1)
+		}
+		if v.At(from).Kind == sqltext.QuotedName {
+			return v.EndOfName(from)
 		}
 		return from + 1
 	}
