@@ -94,7 +94,7 @@ func (t *Transaction) retryAfterConflict() bool {
 	if a.hasSnapshot && !t.reread() {
 		return false
 	}
-	a.untouched = !a.hasSnapshot // it has no branches left
+	a.untouched = !a.hasSnapshot // only reread leaves it branches
 	t.Restart()
 	a.restarts++
 	t.coordinator.Counts.Retries.Add(1)

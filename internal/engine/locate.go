@@ -16,8 +16,11 @@ var errRowMoved = &job.Race{Final: wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT, "A ro
 // locate asks every site if some id has no row, as the statement must then keep others from inserting one. So it does after any race.
 func (e *Engine) locate(n *plan.Locate, all []schema.Site) error {
 	j := e.job
-	ids := j.IDsOf(n)
-	if ids == nil || j.Races > 0 || !j.Shards.KeepsGapLocks() {
+	var ids []schema.ID
+	if j.Races == 0 && j.Shards.KeepsGapLocks() {
+		ids = j.IDsOf(n)
+	}
+	if ids == nil {
 		return e.run(n.Several, all)
 	}
 	sites := j.Shards.Locate(n.Table, ids, all)

@@ -15,7 +15,6 @@ type Shards struct {
 	Uses        []xa.Use        // of each step
 	Outcomes    []error         // that each has been left with
 	Unwritten   []string        // the shards that were said to be unchanged
-	Unlocked    []string        // and those whose locks were said to be unneeded
 	Located     [][]schema.Site // what Locate returns, call after call
 	FanOuts     int
 	RetriesLeft int
@@ -56,8 +55,8 @@ func (s *Shards) FanOut(conns []*backend.Conn, _ xa.Order, work func(int) error)
 // Unchanged notes a shard.
 func (s *Shards) Unchanged(conn *backend.Conn) { s.Unwritten = append(s.Unwritten, conn.Shard.Name) }
 
-// Unneeded notes a shard.
-func (s *Shards) Unneeded(conn *backend.Conn) { s.Unlocked = append(s.Unlocked, conn.Shard.Name) }
+// Unneeded does nothing, as there are no locks.
+func (s *Shards) Unneeded(*backend.Conn) {}
 
 // KeepsGapLocks is true.
 func (s *Shards) KeepsGapLocks() bool { return true }
