@@ -95,7 +95,7 @@ type ReplicaReads struct {
 
 // Transactions configures work that spans shards.
 type Transactions struct {
-	Snapshots        string // "proxy", "cluster" or "off"
+	Snapshots        string // "cluster", "proxy" or "off"
 	MultiShardWrites bool
 	KeepDecisions    time.Duration
 }

@@ -69,7 +69,7 @@ func (r *reader) config(node *yaml.Node) *Config {
 
 	transactions := r.section(s.values["transactions"], "transactions", "snapshots", "multi_shard_writes", "keep_decisions")
 	c.Transactions = Transactions{
-		Snapshots:        transactions.choice("snapshots", "proxy", "proxy", "cluster", "off"),
+		Snapshots:        transactions.choice("snapshots", "cluster", "cluster", "proxy", "off"),
 		MultiShardWrites: transactions.flag("multi_shard_writes", true),
 		KeepDecisions:    transactions.duration("keep_decisions", time.Hour),
 	}

@@ -33,7 +33,7 @@ type scatter struct {
 }
 
 func (s *scatter) enterAndRun(sites []schema.Site, use xa.Use) error {
-	conns, err := s.Shards.Enter(s.Plan.Database, sites, use)
+	conns, err := s.Shards.Search(s.Plan.Database, sites, use, xa.OrderFor(s.OneRow && s.Grouping == nil))
 	if err != nil {
 		return err
 	}

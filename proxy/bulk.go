@@ -178,7 +178,7 @@ func (b *bulk) addStep(q wire.Query, rows uint64) (err error) {
 
 // continueResult runs a step with RETURNING. All steps make one result, so only the first passes its columns on.
 func (b *bulk) continueResult(q wire.Query) error {
-	spool, err := b.newSpool()
+	spool, err := b.job.NewSpool()
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ func (c *client) openCursor(s *preparedStatement) {
 		c.conclude(wire.Errorf(mysql.ER_OUT_OF_RESOURCES, "A session can have %d open cursors; close some", maxCursors))
 		return
 	}
-	spool, err := c.newSpool()
+	spool, err := j.NewSpool()
 	if err != nil {
 		c.conclude(err)
 		return

@@ -56,6 +56,8 @@ func (e exporter) transactions(s series) {
 	}
 	s.count("statement_retries_total", "Statements that were run again, after a replica had failed or a primary had changed.", &c.Retries)
 	s.count("deadlocks_total", "Transactions that were rolled back to end a deadlock across shards.", &c.Deadlocks)
+	s.count("half_commits_met_total", "Times that a statement found that it would see half of a commit, and did not.", &c.HalvesMet)
+	s.count("half_commit_rollbacks_total", "Transactions that got error 1213, since they could not go on without seeing half of a commit.", &c.HalvesRefused)
 	s.count("abandoned_statements_total", "Statements that were stopped because their client had gone.", &c.AbandonedByTheirClients)
 	s.add("xa_oldest_unresolved_seconds", "For how long the oldest XA branch is known to have been prepared.", e.coordinator.OldestUnresolved().Seconds())
 }

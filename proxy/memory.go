@@ -6,7 +6,6 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"shardgate/internal/memory"
 	"shardgate/internal/wire"
 )
 
@@ -87,24 +86,4 @@ const bytesPerStatement, bytesPerParam, bytesPerColumn = 400, 32, 200
 
 func (s *preparedStatement) size() int {
 	return bytesPerStatement + s.text.Size() + len(s.text.Markers)*bytesPerParam + len(s.columns)*bytesPerColumn
-}
-
-// newSpool returns a place for a reply that is to be sent later. It must be closed.
-func (c *client) newSpool() (*wire.Conn, error) {
-	const inMemory = 256 << 10
-	account := c.job.Memory
-	if err := account.Keep(wire.SpoolBuffer); err != nil {
-		return nil, err
-	}
-	return wire.NewSpool(spoolStore{account.NewSpill(inMemory), account}), nil
-}
-
-type spoolStore struct {
-	*memory.Spill
-	account *memory.Account
-}
-
-func (s spoolStore) Close() error {
-	s.account.Drop(wire.SpoolBuffer)
-	return s.Spill.Close()
 }

@@ -16,7 +16,7 @@ const (
 	Fresh Reason = iota
 	noReplicas
 	Unavailable
-	lagging
+	Lagging
 	ownWrite
 	Requested
 	Locking
@@ -177,13 +177,13 @@ func (m *member) obstacle(now backend.Moment, maxLag time.Duration) (reason Reas
 	case m.lacksTables.Load():
 		return Unavailable, "a replication filter may leave out some of its tables"
 	case h.outOfOrder:
-		return lagging, "replica_preserve_commit_order is off, so its lag cannot be known"
+		return Lagging, "replica_preserve_commit_order is off, so its lag cannot be known"
 	case !known:
-		return lagging, "no heartbeat has reached it"
+		return Lagging, "no heartbeat has reached it"
 	case lag > maxLag:
-		return lagging, "its lag is over max_lag"
+		return Lagging, "its lag is over max_lag"
 	case maxLag <= configured && now < backend.Moment(m.benchedUntil.Load()):
-		return lagging, "it has lagged or failed in the last 2 s"
+		return Lagging, "it has lagged or failed in the last 2 s"
 	}
 	return Fresh, ""
 }

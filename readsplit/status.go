@@ -40,7 +40,7 @@ func (s *Splitter) Status(b *backend.Backend) Status {
 	status.Lag, status.LagKnown = m.lag(now)
 	status.Follows = h.fault == nil && h.source != sourceStopped && !m.monitor.disabled.Load()
 	status.Reads, status.Note = reason == Fresh, why
-	if reason == lagging && h.source == sourceStopped {
+	if reason == Lagging && h.source == sourceStopped {
 		status.Note += "; its replication is stopped"
 	}
 	return status

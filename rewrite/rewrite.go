@@ -22,6 +22,7 @@ import (
 	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
+	"shardgate/rewrite/internal/access"
 	"shardgate/rewrite/internal/command"
 	"shardgate/rewrite/internal/ddl"
 	"shardgate/rewrite/internal/dml"
@@ -79,6 +80,7 @@ func build(b *draft.Builder) (*plan.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	access.NoteSearch(b)
 	return b.Complete(action), nil
 }
 

@@ -69,6 +69,9 @@ func Text(collationName string, text []byte) (Key, error) {
 }
 
 // hash is the first 48 bits of SHA-256: few enough for a server to hold exactly in a DOUBLE.
+// Digest returns a number that is the same for equal keys, in every release. Unequal ones rarely share it.
+func (k Key) Digest() uint32 { return uint32(k.value^k.value>>32) + 1 }
+
 func hash(b []byte) uint64 {
 	sum := sha256.Sum256(b)
 	return binary.BigEndian.Uint64(sum[:]) >> 16

@@ -111,7 +111,7 @@ func checkFilteredReplica(t *testing.T, s *site, primary, replica *sandbox.Serve
 		if err != nil {
 			return "", err
 		}
-		for _, table := range []string{"t", "g", "_shardgate_record", "_shardgate_gate", "_shardgate_decisions"} {
+		for _, table := range []string{"t", "g", "_shardgate_record", "_shardgate_marks", "_shardgate_decisions"} {
 			rows, err := textOf(server.Root.Query("SELECT * FROM filtered_1." + table))
 			if err != nil {
 				return "", err

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -15,21 +14,9 @@ import (
 	"shardgate/internal/sqldiff"
 )
 
-// firstRelease is the commit that stores format 1. What it has stored must open whole in every later one.
-const firstRelease = "6643474"
-
-func buildRelease(t *testing.T, commit string) (program string) {
-	dir := t.TempDir()
-	program, archive := filepath.Join(dir, "shardgate"), filepath.Join(dir, "source.tar")
-	for _, words := range [][]string{
-		{"git", "-C", "..", "archive", "--output", archive, commit},
-		{"tar", "-C", dir, "-xf", archive},
-		{"go", "-C", dir, "build", "-trimpath", "-buildvcs=false", "-o", program, "./cmd/shardgate"},
-	} {
-		if output, err := exec.CommandContext(t.Context(), words[0], words[1:]...).CombinedOutput(); err != nil {
-			t.Fatalf("%s: %v: %s\nThis test needs the commit %s; in a shallow clone, run git fetch --unshallow.", words, err, output, commit)
-		}
-	}
+func buildFirstRelease(t *testing.T) (program string) {
+	program, err := sandbox.BuildFirstRelease(t.Context(), t.TempDir())
+	must(t, err)
 	return program
 }
 
@@ -130,7 +117,7 @@ func (w *twin) compareKinds(kinds []storedKind, oracle *client) {
 }
 
 func TestWhatTheFirstReleaseStoredOpensWhole(t *testing.T) {
-	program := buildRelease(t, firstRelease)
+	program := buildFirstRelease(t)
 	decided, undecided := step{"COMMIT", true, true}, step{"COMMIT", false, false}
 	onBoth(t, func(t *testing.T, s *site) {
 		for state, commitStopsAt := range map[string]step{"copying": decided, "ready": undecided, "paused": decided, "switched": undecided} {

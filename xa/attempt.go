@@ -21,14 +21,17 @@ const maxRestarts = 100
 
 // An attempt is one run of a client's statement, and what it must go back to if there is to be another.
 type attempt struct {
-	number       int
-	started      backend.Moment
-	wantsPrimary bool
-	replicas     []*backend.Backend // that it has used as replicas; one may since have become the primary
+	number        int
+	started       backend.Moment
+	wantsPrimary  bool
+	shunsReplicas bool               // as they have not come to one state
+	replicas      []*backend.Backend // that it has used as replicas; one may since have become the primary
 
 	shape    []byte // of the statement
 	restarts int    // after deadlocks
 	isFinal  bool   // it has done something that cannot be done again
+
+	runs runs
 
 	untouched             bool // the session had no branch
 	inTransaction         bool
@@ -59,7 +62,7 @@ func (t *Transaction) ForbidRetry() { t.attempt.isFinal = true }
 func (t *Transaction) Retry(err error) bool {
 	a, blamed := &t.attempt, backend.Blame(err)
 	switch code := wire.Code(err); {
-	case a.isFinal || t.stop.Err() != nil:
+	case a.isFinal || errors.Is(err, ErrHalf) || t.stop.Err() != nil:
 		return false
 	case code == mysql.ER_LOCK_DEADLOCK || code == mysql.ER_CHECKREAD:
 		return t.retryAfterConflict()
@@ -122,6 +125,8 @@ func (t *Transaction) objection(shards int) readsplit.Reason {
 		return readsplit.InTransaction
 	case t.attempt.number == maxAttempts:
 		return readsplit.Unavailable
+	case t.attempt.shunsReplicas:
+		return readsplit.Lagging
 	}
 	return t.reader.Objection(shards)
 }
@@ -158,7 +163,7 @@ func (t *Transaction) isReplica(conn *backend.Conn) bool {
 // markConflict marks, for Retry, a conflict that one server might not have had, as it runs a statement in one piece.
 func (t *Transaction) markConflict(err error) error {
 	s, code := &t.step, wire.Code(err)
-	isVictim := errors.Is(err, errDeadlock) || code == mysql.ER_LOCK_DEADLOCK && len(s.conns) > 1
+	isVictim := errors.Is(err, errDeadlock) || code == mysql.ER_LOCK_DEADLOCK && len(s.conns) > 1 && !errors.Is(err, ErrHalf)
 	isOutdated := code == mysql.ER_CHECKREAD && !t.attempt.inTransaction && t.session.Autocommit
 	if isVictim && s.repeatable || isOutdated {
 		return s.conns[0].Backend.Conflict(err)

@@ -10,9 +10,12 @@ import (
 	"shardgate/internal/backend"
 )
 
-const commitPatience = time.Second // then the commit goes ahead, and the reads in its way fail
+const (
+	commitPatience = time.Second // then the commit goes ahead, and the reads in its way are not protected
+	tryPatience    = 100 * time.Millisecond
+)
 
-// A barrier is the fence of one proxy. It keeps openings apart from the last two steps of commits.
+// A barrier keeps the opening of snapshots apart from the last two steps of this proxy's commits.
 // Many of either may pass at once, in the order of arrival; those that share fewer
 // than two shards ignore each other, since nothing can be torn there.
 type barrier struct {
@@ -32,15 +35,29 @@ func (p *pass) conflictsWith(other *pass) bool {
 	return p.commits != other.commits && shareTwo(p.shards, other.shards)
 }
 
-func (*barrier) announceCommit(string, []branch) error { return nil }
+func shareTwo(some, others []*backend.Shard) bool {
+	i := slices.IndexFunc(some, func(s *backend.Shard) bool { return slices.Contains(others, s) })
+	return i >= 0 && slices.ContainsFunc(some[i+1:], func(s *backend.Shard) bool { return slices.Contains(others, s) })
+}
 
+// admitCommit is called before the decision, and leave after the last branch has committed.
 func (b *barrier) admitCommit(shards []*backend.Shard) (leave func()) {
-	p := b.admit(context.Background(), shards, true)
+	p := b.admit(context.Background(), shards, true, commitPatience)
 	return func() { b.leave(p) }
 }
 
+// tryOpening is admitOpening for snapshots that the marks will judge, and which can therefore do without.
+func (b *barrier) tryOpening(ctx context.Context, shards []*backend.Shard) (leave func()) {
+	p := b.admit(ctx, shards, false, tryPatience)
+	if p == nil {
+		return func() {}
+	}
+	return func() { b.leave(p) }
+}
+
+// admitOpening is called before snapshots are opened. leave then reports whether commits were kept out throughout.
 func (b *barrier) admitOpening(ctx context.Context, shards []*backend.Shard) (leave func() bool, err error) {
-	p := b.admit(ctx, shards, false)
+	p := b.admit(ctx, shards, false, openPatience)
 	if p == nil {
 		return nil, cmp.Or(context.Cause(ctx), error(errNoSnapshot))
 	}
@@ -48,7 +65,7 @@ func (b *barrier) admitOpening(ctx context.Context, shards []*backend.Shard) (le
 }
 
 // admit returns nil if an opener's turn does not come in time, or ctx ends first.
-func (b *barrier) admit(ctx context.Context, shards []*backend.Shard, commits bool) *pass {
+func (b *barrier) admit(ctx context.Context, shards []*backend.Shard, commits bool, patience time.Duration) *pass {
 	p := &pass{shards: shards, commits: commits, admitted: make(chan struct{})}
 	b.mu.Lock()
 	b.passes = append(b.passes, p)
@@ -57,10 +74,6 @@ func (b *barrier) admit(ctx context.Context, shards []*backend.Shard, commits bo
 	b.mu.Unlock()
 	if inside {
 		return p
-	}
-	patience := openPatience
-	if commits {
-		patience = commitPatience
 	}
 	select {
 	case <-p.admitted:

@@ -24,7 +24,7 @@ func TestTheBarrier(t *testing.T) {
 		waits := func(want time.Duration, some []*backend.Shard, commits bool) *pass {
 			t.Helper()
 			start := time.Now()
-			p := b.admit(t.Context(), some, commits)
+			p := b.admit(t.Context(), some, commits, map[bool]time.Duration{false: openPatience, true: commitPatience}[commits])
 			if waited := time.Since(start); waited != want {
 				t.Errorf("waited %v; want %v", waited, want)
 			}

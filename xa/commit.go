@@ -22,7 +22,7 @@ func (t *Transaction) commit() error {
 		ended, err = t.commitWriters(writers)
 	}
 	// Branches that only read keep their locks until the outcome is settled.
-	rest := only(t.branches, func(b branch) bool { return !slices.Contains(ended, b) })
+	rest := only(t.branches, func(b branch) bool { return !slices.Contains(connsOf(ended), b.conn) })
 	if err == nil {
 		finish(rest, inOnePhase)
 	} else {
@@ -123,6 +123,7 @@ type commit struct {
 	decider      branch
 	participants []branch
 	readers      []branch // which the caller finishes
+	marking      *marking
 }
 
 func (c *commit) all() []branch { return append([]branch{c.decider}, c.participants...) }
@@ -137,8 +138,8 @@ func (c *commit) run() error {
 		c.leaveToRecovery(finish(all, unlessDemoted(rollBack)))
 		return err
 	}
-	if c.fence != nil {
-		defer c.fence.admitCommit(shardsOf(all))()
+	if c.barrier != nil {
+		defer c.barrier.admitCommit(shardsOf(all))()
 	}
 	if err := c.decide(); err != nil {
 		c.leaveToRecovery(finish(c.participants, unlessDemoted(rollBack))) // it reaches none if the outcome is unknown
@@ -147,6 +148,9 @@ func (c *commit) run() error {
 	c.Counts.TwoPhase.Add(1)
 	startFinishing(c.readers, inOnePhase)
 	unfinished := finish(c.participants, unlessDemoted(func(b branch) []string { return []string{"XA COMMIT " + b.xid} }))
+	if unfinished == nil {
+		c.lanes.Give(c.marking.lane)
+	}
 	c.owe(unfinished, true)
 	c.leaveToRecovery(unfinished)
 	return nil
@@ -154,47 +158,63 @@ func (c *commit) run() error {
 
 // prepare inserts the decision row, uncommitted, before any branch is prepared. So whoever
 // finds a prepared branch finds that row locked, committed or gone for good, and never guesses.
-func (c *commit) prepare() error {
+func (c *commit) prepare() (err error) {
 	if c.of.hasEarlyRow(c.participants) {
-		c.decider.conn.StartLease()
+		c.decider.conn.PrependLease()
 		c.participants[0].conn.PrependLease()
 	} else if err := c.insertDecision(); err != nil {
 		return err
 	}
-	if c.fence != nil {
-		if err := c.fence.announceCommit(c.gtrid, c.all()); err != nil {
-			return err
-		}
+	if c.marking, err = newMarking(c.lanes, c.gtrid, c.all()); err != nil {
+		return err
 	}
-	err := keepingAlive([]branch{c.decider}, func() error {
-		return broadcast(c.participants, func(b branch) []string { return []string{"XA END " + b.xid, "XA PREPARE " + b.xid} })
-	})
-	if err != nil {
+	if err := c.watched(c.all(), c.markAndPrepare); err != nil {
 		return err
 	}
 	return confirmWritable(connsOf(c.participants))
 }
 
-// insertDecision is a step under the watch: unlike one server's COMMIT, it can queue behind a lock that waits for this transaction.
-func (c *commit) insertDecision() error {
-	insert := decisionRow(c.gtrid, c.participants)
-	if c.of.early.wasTried { // no branch is prepared yet, so only this transaction can have made the row
-		insert += " ON DUPLICATE KEY UPDATE branches = VALUES(branches), decided_at = VALUES(decided_at)"
+func (c *commit) markAndPrepare() error {
+	for _, b := range c.participants {
+		b.conn.Post(append(c.marking.statements(b), "XA END "+b.xid, "XA PREPARE "+b.xid)...)
 	}
+	c.decider.conn.Post(c.marking.statements(c.decider)...)
+	first := c.marking.await(c.decider)
+	return keepingAlive([]branch{c.decider}, func() error {
+		for _, b := range c.participants {
+			first = cmp.Or(first, c.marking.await(b))
+		}
+		return first
+	})
+}
+
+// watched runs work as a step under the watch: unlike one server's COMMIT, a write can queue behind a lock that waits for this transaction.
+func (c *commit) watched(on []branch, work func() error) error {
 	t := c.of
 	outer := t.step
 	defer func() { t.step = outer }()
-	t.step = step{use: Write, conns: []*backend.Conn{c.decider.conn}, repeatable: outer.repeatable && !t.attempt.inTransaction && t.session.Autocommit}
+	t.step = step{use: Write, conns: connsOf(on), repeatable: outer.repeatable && !t.attempt.inTransaction && t.session.Autocommit}
 	watched := t.forWatch()
 	watched.commits = true
 	if err := t.startWatch(watched); err != nil {
 		return err
 	}
-	c.decider.conn.PostLeased(insert)
-	for _, b := range c.participants {
-		b.conn.StartLease()
+	return t.outcome(work())
+}
+
+func (c *commit) insertDecision() error {
+	insert := decisionRow(c.gtrid, c.participants)
+	if c.of.early.wasTried { // no branch is prepared yet, so only this transaction can have made the row
+		insert += " ON DUPLICATE KEY UPDATE branches = VALUES(branches), decided_at = VALUES(decided_at)"
 	}
-	if err := t.outcome(keepingAlive(c.participants, c.awaitDecisionRow)); err != nil {
+	err := c.watched([]branch{c.decider}, func() error {
+		c.decider.conn.PostLeased(insert)
+		for _, b := range c.participants {
+			b.conn.StartLease()
+		}
+		return keepingAlive(c.participants, c.awaitDecisionRow)
+	})
+	if err != nil {
 		return err
 	}
 	return confirmSent(connsOf(c.participants)) // so that none is prepared before all have a lease
@@ -215,6 +235,7 @@ func (c *commit) awaitDecisionRow() error {
 // decide commits the decider. If it cannot tell whether that has happened, it closes the participants' connections.
 func (c *commit) decide() error {
 	decider := c.decider.conn
+	decider.Prepend(passDoor(decider.Shard))
 	decider.PostLast("COMMIT")
 	_, failure := decider.Await()
 	if failure == nil {
@@ -275,7 +296,8 @@ func (t *Transaction) release() {
 		b.conn.Release()
 	}
 	clear(t.branches)
-	t.branches, t.gtrid, t.early = t.branches[:0], "", earlyRow{}
+	t.branches, t.gtrid, t.early, t.skews, t.attempt.runs.answers = t.branches[:0], "", earlyRow{}, nil, nil
+	t.wariness.end()
 }
 
 func (t *Transaction) close() {

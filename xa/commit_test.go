@@ -12,12 +12,13 @@ import (
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
 	"shardgate/internal/madeup"
+	"shardgate/internal/marks"
 	"shardgate/internal/session"
 	"shardgate/internal/wire"
 )
 
 var (
-	quoted  = regexp.MustCompile(`( X?'| VALUES).*?(;|$| ONE PHASE)`)
+	quoted  = regexp.MustCompile(`( X?'| VALUES| \(gtrid|\('shardgate:door).*?(;|$| ONE PHASE)`)
 	leasing = regexp.MustCompile(`SET wait_timeout = \d+(; |$)`)
 )
 
@@ -27,12 +28,13 @@ func commitOn(t *testing.T, faultyShard int, faultyStart string, fault madeup.Re
 		if shard == faultyShard && strings.HasPrefix(sql, faultyStart) {
 			return fault
 		}
-		return madeup.Reply{OK: wire.OK{Status: mysql.SERVER_STATUS_IN_TRANS}}
+		return madeup.Reply{OK: wire.OK{Status: mysql.SERVER_STATUS_IN_TRANS, AffectedRows: 2}}
 	})
-	coordinator := &Coordinator{log: slog.New(slog.DiscardHandler)}
+	coordinator := &Coordinator{log: slog.New(slog.DiscardHandler), lanes: marks.NewLanes()}
 	tx := &Transaction{coordinator: coordinator, session: &session.State{}, Clock: Clock{stop: backend.NewStop()}}
-	for _, conn := range servers.Conns {
+	for i, conn := range servers.Conns {
 		tx.addBranch(conn)
+		tx.branches[i].wrote = true
 	}
 	c := commit{Coordinator: coordinator, of: tx, gtrid: tx.gtrid, decider: tx.branches[0], participants: tx.branches[1:]}
 	err = c.run()
@@ -44,7 +46,9 @@ func commitOn(t *testing.T, faultyShard int, faultyStart string, fault madeup.Re
 }
 
 func TestACommitThatFailsAtEachStep(t *testing.T) {
-	const decision, prepared = "INSERT INTO " + catalog.DecisionTable, "XA END; XA PREPARE; "
+	const decision, mark = "INSERT INTO " + catalog.DecisionTable, "INSERT INTO " + marks.Table
+	const prepared, decided = mark + "; XA END; XA PREPARE; ", decision + "; " + mark + "; DO IS_FREE_LOCK; COMMIT"
+	const undecided = decision + "; " + mark + "; ROLLBACK"
 	const committed, rolledBack = prepared + "XA COMMIT", "XA END; XA ROLLBACK"
 	refusal := madeup.Reply{Err: wire.Errorf(1114, "The table is full")}
 	for _, c := range []struct {
@@ -56,16 +60,21 @@ func TestACommitThatFailsAtEachStep(t *testing.T) {
 		heard   []string
 		inDoubt bool // the last shard's branch is left to recovery
 	}{
-		{name: "nowhere", shard: -1, heard: []string{decision + "; COMMIT", committed, committed}},
+		{name: "nowhere", shard: -1, heard: []string{decided, committed, committed}},
 		{name: "the decision row", start: "INSERT", fault: refusal, code: 1114, heard: []string{decision + "; ROLLBACK", rolledBack, rolledBack}},
 		{name: "the decider had lost its transaction", start: "SET", code: 1402, heard: []string{decision + "; ROLLBACK", rolledBack, rolledBack}},
 		{
 			name: "a prepare", shard: 2, start: "XA PREPARE", fault: refusal, code: 1114,
-			heard: []string{decision + "; ROLLBACK", prepared + rolledBack, prepared + rolledBack},
+			heard: []string{undecided, prepared + rolledBack, prepared + rolledBack},
+		},
+		{
+			name: "a shard lacks the head that the lane has left", shard: 1, start: mark, code: 1213,
+			fault: madeup.Reply{OK: wire.OK{Status: mysql.SERVER_STATUS_IN_TRANS, AffectedRows: 1}},
+			heard: []string{undecided, prepared + rolledBack, prepared + rolledBack},
 		},
 		{
 			name: "after the decision", shard: 2, start: "XA COMMIT", fault: madeup.Reply{HangsUp: true}, inDoubt: true,
-			heard: []string{decision + "; COMMIT", committed, committed},
+			heard: []string{decided, committed, committed},
 		},
 	} {
 		heard, inDoubt, err := commitOn(t, c.shard, c.start, c.fault)

@@ -20,6 +20,8 @@ const (
 	outcomeTimeout = 5 * time.Second // for which a client waits to hear what became of its commit
 	retryInterval  = 100 * time.Millisecond
 
+	decisionColumns = "(gtrid, committed, branches, decided_at)"
+
 	// forgottenRow is the gtrid of the row whose branches hold the greatest gtrid that has been deleted.
 	forgottenRow = ""
 )
@@ -84,7 +86,7 @@ func settle(ctx context.Context, decider *backend.Shard, gtrid string) (outcome,
 		if o, err := p.outcomeOf(ctx, gtrid); err != nil || o == committed || o == undecided {
 			return o, err
 		}
-		if _, err := p.ExecContext(ctx, "INSERT IGNORE INTO "+p.Table(catalog.DecisionTable)+" VALUES (?, FALSE, '', UTC_TIMESTAMP(6))", gtrid); err != nil {
+		if _, err := p.ExecContext(ctx, "INSERT IGNORE INTO "+p.Table(catalog.DecisionTable)+" "+decisionColumns+" VALUES (?, FALSE, '', UTC_TIMESTAMP(6))", gtrid); err != nil {
 			return unknown, err
 		}
 		return p.outcomeOf(ctx, gtrid)

@@ -28,7 +28,7 @@ func decisionRow(gtrid string, participants []branch) string {
 	for _, b := range participants {
 		shards = append(shards, label(b.conn.Shard))
 	}
-	return fmt.Sprintf("INSERT INTO %s VALUES ('%s', TRUE, '%s', UTC_TIMESTAMP(6))", catalog.DecisionTable, gtrid, strings.Join(shards, " "))
+	return fmt.Sprintf("INSERT INTO %s "+decisionColumns+" VALUES ('%s', TRUE, '%s', UTC_TIMESTAMP(6))", catalog.DecisionTable, gtrid, strings.Join(shards, " "))
 }
 
 // sendEarlyRow sends the row if the step is such a write.

@@ -80,12 +80,12 @@ func (t *Transaction) takeLocks(lanes []lane, order Order) error {
 // contentionMemory is how long statements go through their shards in order, after one of their shape has had to.
 const contentionMemory = time.Second
 
-// contention has, by a hash of statements' shapes, the Moment until which they are contended.
-type contention [1024]atomic.Int64
+// byShape has a number for each hash of statements' shapes.
+type byShape [1024]atomic.Int64
 
 var shapeSeed = maphash.MakeSeed()
 
-func (c *contention) of(shape []byte) *atomic.Int64 {
+func (c *byShape) of(shape []byte) *atomic.Int64 {
 	const telling = 128 // bytes, after which INSERTs into one table differ only in their number of rows
 	return &c[maphash.Bytes(shapeSeed, shape[:min(len(shape), telling)])%uint64(len(c))]
 }
@@ -136,6 +136,10 @@ func (l *shardLane) recall() error {
 	}
 	if t.step.use == Share && t.needsNumbers() && conn.IsMariaDB() {
 		conn.Prepend(takeNumber)
+	}
+	if t.step.bracket != nil {
+		conn.Prepend(openSnapshot) // see openBracket
+		conn.Digest.Sum = 0
 	}
 	if t.step.undoable {
 		conn.Prepend(string(plan.SetSavepoint) + undoPoint)

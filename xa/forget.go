@@ -90,7 +90,7 @@ func mayHoldBranch(ctx context.Context, shard *backend.Shard) func(gtrid string)
 // forget takes gtrids in their order.
 func (p primary) forget(ctx context.Context, gtrids []any) error {
 	table, greatest := p.Table(catalog.DecisionTable), gtrids[len(gtrids)-1]
-	_, err := p.ExecContext(ctx, "INSERT INTO "+table+" VALUES (?, FALSE, ?, UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE branches = GREATEST(branches, ?)",
+	_, err := p.ExecContext(ctx, "INSERT INTO "+table+" "+decisionColumns+" VALUES (?, FALSE, ?, UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE branches = GREATEST(branches, ?)",
 		forgottenRow, greatest, greatest)
 	if err == nil {
 		err = deleteByKey(ctx, p.Conn, table, "gtrid", gtrids)

@@ -54,15 +54,10 @@ func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) error 
 		if isNew := slices.Contains(opened, shard); !b.conn.Pinned && (isNew || t.isDispensable(*b)) {
 			s.recallable = append(s.recallable, b.conn)
 		}
-		b.locks, b.numbered = b.locks || s.use >= Share, b.numbered || s.use >= Lock
 		if err := b.conn.Adapt(need); err != nil {
 			return err
 		}
 	}
-	for _, conn := range s.conns {
-		t.record(conn)
-	}
-	t.numberBranches()
 	return nil
 }
 
@@ -73,7 +68,7 @@ func (t *Transaction) staysOutside(shards []*backend.Shard) bool {
 		return true
 	}
 	if t.step.use > Peek {
-		return false
+		return t.canStepAside(shards)
 	}
 	held := 0
 	for _, shard := range shards {

@@ -17,6 +17,7 @@ func (t *Transaction) Leave(err error) error {
 	s := &t.step
 	err = cmp.Or(err, t.confirmSnapshots())
 	inTransaction := len(s.borrowed) == 0 && len(s.conns) > 0
+	hasSteppedAside := len(s.borrowed) > 0 && s.use > Peek && t.session.InTransaction
 	for _, conn := range s.conns {
 		if inTransaction || conn.Pinned {
 			conn.Drain()
@@ -24,6 +25,7 @@ func (t *Transaction) Leave(err error) error {
 		conn.StopCharging()
 		conn.Record(false)
 	}
+	err = t.closeBracket(err)
 	lostDecider := t.awaitEarlyRow()
 	err = t.outcome(cmp.Or(lostDecider, err))
 	for _, conn := range s.conns {
@@ -36,12 +38,17 @@ func (t *Transaction) Leave(err error) error {
 	switch {
 	case s.implicit && err == nil:
 		err = t.commit()
+	case errors.Is(err, ErrAgain):
+		t.standBy(inTransaction)
+	case errors.Is(err, ErrHalf):
+		t.coordinator.Counts.HalvesRefused.Add(1)
+		t.Rollback()
 	case s.opens && wire.Code(err) == mysql.ER_CANT_EXECUTE_IN_READ_ONLY_TRANSACTION: // which on a server comes before the start
 		t.carryOver(t.characteristics)
 		t.Rollback()
 	case wire.Code(err) == mysql.ER_LOCK_DEADLOCK && inTransaction && t.canReread():
 		t.reopen()
-	case s.implicit || wire.Code(err) == mysql.ER_LOCK_DEADLOCK && inTransaction:
+	case s.implicit || wire.Code(err) == mysql.ER_LOCK_DEADLOCK && (inTransaction || hasSteppedAside):
 		t.Rollback()
 	case lostDecider != nil:
 		t.Doom(err)
@@ -160,8 +167,8 @@ func (t *Transaction) Abandon() {
 	}
 	_ = t.stopWatch() // nobody is left to tell
 	t.stopClock()
-	if leave := t.step.leaveFence; leave != nil {
-		leave()
+	if confirm := t.step.confirm; confirm != nil {
+		_ = confirm(errClientLeft) // which leaves the barrier
 	}
 	for _, b := range append(plain(t.step.borrowed), t.branches...) {
 		b.conn.Close()

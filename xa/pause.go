@@ -27,7 +27,7 @@ const (
 //
 // Such a commit first inserts its decision, and so holds the table of decisions until it is decided. The pause
 // locks that table on every shard, and then waits for the decided branches to finish. Its connections are on
-// the lease. The cluster fence would not do: only proxies with "snapshots: cluster" pass through it.
+// the lease. The doors would not do: a commit waits there for a second at most.
 type pause struct {
 	shards []*backend.Shard
 	holds  []*hold // in the order of locking

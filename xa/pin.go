@@ -6,6 +6,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/plan"
 	"shardgate/internal/wire"
 )
 
@@ -58,6 +59,10 @@ func (t *Transaction) Rest() {
 	if t.attempt.reads != nil { // the client gets the deadlock's error
 		t.Rollback()
 		t.attempt.reads = nil
+	}
+	if t.HasBranches() && !t.session.InTransaction { // see suspend
+		t.next = plan.Characteristics{}
+		t.Rollback()
 	}
 	for _, conn := range t.pinned {
 		if !t.Holds(conn.Shard) {

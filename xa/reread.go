@@ -25,13 +25,13 @@ func (t *Transaction) noteReads() {
 }
 
 // record has a connection keep a transcript, if the step reads from a snapshot.
-func (t *Transaction) record(conn *backend.Conn) {
-	switch isPlain := t.step.use == Read || t.step.use == Reread; {
-	case !isPlain || t.characteristics.Isolation != repeatableRead:
-	case t.attempt.hasOnlyRead:
-		conn.Record(true)
+func (t *Transaction) record(b *branch) {
+	switch {
+	case !t.step.use.isPlainRead() || t.characteristics.Isolation != repeatableRead:
+	case b.locks || t.snapshot:
+		b.conn.Transcript.Break()
 	default:
-		conn.Transcript.Break()
+		b.conn.Record(true)
 	}
 }
 
@@ -49,7 +49,7 @@ func (t *Transaction) canReread() bool { return t.step.repeatable && t.attempt.h
 // to be older than the commit of whoever has waited for the locks. Unless reread follows and succeeds, Rest ends the transaction.
 func (t *Transaction) reopen() {
 	startFinishing(t.branches, rollBack)
-	t.attempt.reads, t.early = nil, earlyRow{}
+	t.attempt.reads, t.early, t.skews = nil, earlyRow{}, nil
 	for i := range t.branches {
 		b := &t.branches[i]
 		// With autocommit off, no BEGIN is needed. After a rollback that had failed, one would commit.
@@ -59,6 +59,9 @@ func (t *Transaction) reopen() {
 		}
 		t.attempt.reads = append(t.attempt.reads, b.conn.Transcript.Take(b.reads))
 		b.locks, b.wrote, b.numbered = false, false, false
+		if b.view != nil {
+			b.view.heads = nil
+		}
 	}
 	finish(t.branches, rollBack)
 }
@@ -70,7 +73,7 @@ func (t *Transaction) reread() bool {
 	if reads == nil || slices.ContainsFunc(reads, isForeign) {
 		return false
 	}
-	conns, err := t.Enter(shardsOf(t.branches), Reread, time.Time{}, t.step.catalog)
+	conns, err := t.Enter(shardsOf(t.branches), Reread, Search{}, time.Time{}, t.step.catalog)
 	if err != nil {
 		return false
 	}

@@ -26,6 +26,8 @@ const (
 	Atomic            // it changes rows, and may be undone after it has succeeded, even on one shard
 )
 
+func (u Use) isPlainRead() bool { return u >= Read && u <= Reread }
+
 const undoPoint = "_shardgate_statement"
 
 // A step is what lies between Enter and Leave. Most statements have one.
@@ -46,17 +48,22 @@ type step struct {
 	clock      bool
 	repeatable bool // its statement could be rolled back and run again unseen
 
-	leaveFence func() bool // while its snapshots have yet to be confirmed
+	search  Search
+	bracket *bracket
+	confirm func(error) error // while its snapshots have yet to be confirmed; it takes the outcome of opening them
 }
 
 // Enter returns a connection for each shard, valid until Leave, which must follow unless there is an error.
 // Unless now is zero, it is the NOW() of all the shards.
-func (t *Transaction) Enter(shards []*backend.Shard, use Use, now time.Time, catalog uint64) ([]*backend.Conn, error) {
+func (t *Transaction) Enter(shards []*backend.Shard, use Use, search Search, now time.Time, catalog uint64) ([]*backend.Conn, error) {
 	s, scans := &t.step, use == Scan
 	if scans {
 		use = Read
 	}
-	*s = step{use: use, catalog: catalog, conns: s.conns[:0], borrowed: s.borrowed[:0], unchanged: s.unchanged[:0], recallable: s.recallable[:0], asked: s.asked[:0]}
+	*s = step{use: use, search: search, catalog: catalog, conns: s.conns[:0], borrowed: s.borrowed[:0], unchanged: s.unchanged[:0], recallable: s.recallable[:0], asked: s.asked[:0]}
+	if err := t.refuseLost(shards); err != nil {
+		return nil, err
+	}
 	s.repeatable = t.attempt.hasOnlyRead && !t.attempt.isFinal && t.pinned == nil
 	t.openIfNeeded(len(shards) > 1)
 	if t.locksReads() && (use == Read || use == Reread) {
@@ -64,7 +71,13 @@ func (t *Transaction) Enter(shards []*backend.Shard, use Use, now time.Time, cat
 	}
 	err := t.connect(shards, t.need(catalog))
 	if err == nil {
-		err = t.ready(scans)
+		err = t.guardReads(scans)
+	}
+	if err == nil {
+		t.noteUse()
+	}
+	if err == nil && (s.use >= Write || s.use == Define) {
+		err = t.readyToWrite()
 	}
 	if err == nil {
 		err = t.setClock(now)
@@ -91,7 +104,7 @@ func (t *Transaction) openIfNeeded(spansShards bool) {
 	if t.session.Autocommit && spansShards && s.use < Share { // it gets a snapshot, which suits any characteristics
 		t.next = plan.Characteristics{}
 	}
-	needsOwn := t.next != plan.Characteristics{} || spansShards && s.use >= Share || s.use == Atomic
+	needsOwn := t.next != plan.Characteristics{} || spansShards && s.use >= Share || s.use == Atomic || t.HasBranches()
 	s.implicit = t.session.Autocommit && needsOwn
 	s.opens = s.implicit || !t.session.Autocommit
 	if s.opens {
@@ -111,32 +124,55 @@ func (t *Transaction) MayLockReads() bool {
 	return cmp.Or(t.next.Isolation, t.session.Settings.Isolation) == serializable
 }
 
-// ready gives the step's connections what its use needs: a snapshot, a savepoint, or word that they take writes.
-func (t *Transaction) ready(scans bool) error {
+// refuseLost returns an error if the step could touch what a commit has written of which a shard has lost its part.
+func (t *Transaction) refuseLost(shards []*backend.Shard) (err error) {
+	lost := t.coordinator.losses.Load()
+	for i := 0; lost != nil && err == nil && t.step.use != Peek && i < len(shards); i++ {
+		err = lost.refuse(shards[i], t.readsOn(shards[i]))
+	}
+	return err
+}
+
+// guardReads keeps the step from seeing half of a commit; see snapshot.go.
+func (t *Transaction) guardReads(scans bool) error {
 	s := &t.step
 	switch {
-	case s.use >= Write || s.use == Define:
-		return t.readyToWrite()
-	case t.session.InTransaction || s.use != Read && s.use != Reread:
-	case len(s.conns) > 1 && t.coordinator.fence != nil && !slices.ContainsFunc(s.conns, t.isReplica):
-		s.snapshot = true
-		if err := t.startSnapshots(); err != nil || scans {
-			return err
-		}
-		return t.confirmSnapshots()
-	case s.use == Reread:
-		s.snapshot = true
-		prepend(s.conns, t.ownSnapshot()...)
+	case len(s.borrowed) > 0 && s.use.isPlainRead():
+		return ownSnapshots{t}.open(scans)
+	case len(s.borrowed) > 0 || !t.coordinator.checksMarks:
+	case t.characteristics.Isolation == repeatableRead && (s.use.isPlainRead() || s.search.Unlocked):
+		return t.alignBranches()
+	case t.needsBracket():
+		t.openBracket()
 	}
 	return nil
 }
 
+// noteUse notes on the step's branches what it is about to do there.
+func (t *Transaction) noteUse() {
+	s := &t.step
+	if len(s.borrowed) > 0 {
+		return
+	}
+	for _, conn := range s.conns {
+		b := t.branchOf(conn)
+		t.record(b)
+		b.locks, b.numbered = b.locks || s.use >= Share, b.numbered || s.use >= Lock
+		if s.use >= Write {
+			t.Statement.AddTouches(&b.writes, conn.Shard, true)
+		}
+	}
+	t.numberBranches()
+}
+
+// readyToWrite gives the step's connections a savepoint, or gets word that they take writes.
 func (t *Transaction) readyToWrite() error {
 	s := &t.step
 	if err := t.checkWritable(s.conns...); err != nil {
 		return err
 	}
-	s.undoable = s.use >= Write && (len(s.conns) > 1 || s.use == Atomic) && !s.implicit
+	mayKeepLocks := s.bracket != nil && (t.attempt.runs.count > 0 || s.search.Several) // for another run
+	s.undoable = s.use >= Write && (len(s.conns) > 1 || s.use == Atomic) && (!s.implicit || mayKeepLocks)
 	if s.undoable {
 		prepend(s.conns, string(plan.SetSavepoint)+undoPoint)
 	}

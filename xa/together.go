@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"errors"
 	"slices"
 	"strconv"
 
@@ -19,7 +20,10 @@ func (t *Transaction) Together(steps func() error) error {
 	if !own {
 		return t.underSavepoint("_shardgate_whole_"+strconv.Itoa(t.depth), steps)
 	}
-	if err := steps(); err != nil {
+	if err := steps(); errors.Is(err, ErrAgain) { // of a search, which nothing but locks can have preceded
+		t.suspend(t.doomed == nil)
+		return err
+	} else if err != nil {
 		t.Rollback()
 		return err
 	}
@@ -36,7 +40,7 @@ func (t *Transaction) underSavepoint(name string, steps func() error) error {
 		return err
 	}
 	err := steps()
-	if err != nil && t.doomed == nil && slices.Contains(t.savepoints, name) {
+	if err != nil && !errors.Is(err, ErrAgain) && t.doomed == nil && slices.Contains(t.savepoints, name) {
 		_ = t.Savepoint(plan.RollbackSavepoint, name) // if it fails, the transaction is doomed
 	}
 	t.savepoints = slices.DeleteFunc(t.savepoints, func(other string) bool { return other == name })

@@ -1,9 +1,13 @@
 package xa
 
 import (
+	"cmp"
+	"slices"
+	"strings"
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/marks"
 	"shardgate/internal/plan"
 	"shardgate/internal/session"
 	"shardgate/readsplit"
@@ -14,6 +18,7 @@ type Transaction struct {
 	Clock
 	coordinator *Coordinator
 	session     *session.State
+	Statement   Statement
 
 	next            plan.Characteristics // for the next transaction only
 	characteristics plan.Characteristics // of the open one
@@ -22,8 +27,10 @@ type Transaction struct {
 	spread          time.Time            // when it came to have several branches
 	early           earlyRow
 	savepoints      []string
-	depth           int   // how many calls of Together are under way
-	snapshot        bool  // all its branches were opened at once
+	depth           int    // how many calls of Together are under way
+	snapshot        bool   // all its branches were opened at once
+	skews           []skew // between its snapshots
+	wariness        wariness
 	doomed          error // it has been rolled back, but the client has yet to say so
 
 	pinned pins
@@ -46,6 +53,9 @@ type branch struct {
 	wrote    bool
 	numbered bool // see numberBranches
 	reads    int  // in its connection's transcript, before the running statement
+
+	view   *view // nil unless it has a snapshot that must fit the others
+	writes marks.Footprint
 }
 
 // NewTransaction returns the transaction state of a new session.
@@ -65,6 +75,10 @@ func (t *Transaction) branchOn(shard *backend.Shard, needsPrimary bool) *branch 
 		}
 	}
 	return nil
+}
+
+func (t *Transaction) branchOf(conn *backend.Conn) *branch {
+	return &t.branches[slices.IndexFunc(t.branches, func(b branch) bool { return b.conn == conn })]
 }
 
 // HasBranches reports whether the transaction has touched any shard.
@@ -106,4 +120,11 @@ func shardsOf(branches []branch) []*backend.Shard {
 		shards[i] = b.conn.Shard
 	}
 	return shards
+}
+
+func inLockOrder(shards []*backend.Shard) []*backend.Shard {
+	return slices.SortedFunc(slices.Values(shards), func(a, b *backend.Shard) int {
+		x, y := a.Identity(), b.Identity()
+		return cmp.Or(strings.Compare(x.Cluster, y.Cluster), x.Number-y.Number)
+	})
 }

@@ -60,7 +60,7 @@ type watchedStep struct {
 	use             Use
 	conns, borrowed []*backend.Conn
 	workbench       *backend.Conn
-	commits         bool // it is the first step of a commit in two phases
+	commits         bool // it is a step of a commit in two phases, before the decision
 	repeatable      bool
 	rereads         bool // so it needs its connections to be repeated
 

@@ -4,6 +4,7 @@
 // transaction; the others are XA branches. A commit with several writers is decided by
 // a row that the decider commits together with its own changes; see commit.go.
 // A branch's name leads to that row, so any proxy can finish any commit; see recovery.go.
+// Such a commit leaves marks on its shards, by which no reader sees half of it; see snapshot.go.
 //
 // Each step of a statement calls [Transaction.Enter] for its connections, uses them through
 // [Transaction.FanOut], and calls [Transaction.Leave] with its outcome. Between the two it is
@@ -18,9 +19,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"shardgate/conf"
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
+	"shardgate/internal/marks"
 	"shardgate/readsplit"
 )
 
@@ -34,10 +38,19 @@ type Coordinator struct {
 	splitter *readsplit.Splitter
 	log      *slog.Logger
 
-	fence      fence // nil if snapshots are off
+	barrier     *barrier // nil if snapshots are off
+	checksMarks bool
+	lanes       *marks.Lanes
+	losses      atomic.Pointer[losses]
+	hushes      *semaphore.Weighted
+	waryCredits byShape // see wary.go
+
+	// What has happened lately tells readers how much care is worth its cost.
+	foreignCommits, skewedReads, slowReplicas recency
+
 	watch      watch
 	inDoubt    inDoubtSet
-	contention contention
+	contention byShape      // the Moment until which statements go through their shards in order
 	kills      atomic.Int32 // on their way to the servers
 	recoverers sync.Map     // *backend.Server → *recoverer
 }
@@ -47,6 +60,7 @@ type Counts struct {
 	OnePhase, TwoPhase, Unknown                           atomic.Uint64 // commits of transactions that wrote
 	RecoveredCommits, RecoveredAborts                     atomic.Uint64 // branches
 	Deadlocks, AbandonedByTheirClients, Retries, Timeouts atomic.Uint64 // statements
+	HalvesMet, HalvesRefused                              atomic.Uint64 // tries that were repeated for half of a commit, and transactions that got ErrHalf
 }
 
 // NewCoordinator returns a coordinator for a fleet's shards. Run must follow.
@@ -55,11 +69,9 @@ func NewCoordinator(config *conf.Config, fleet *backend.Fleet, splitter *readspl
 	c.watch.suspicion = make(chan struct{}, 1)
 	c.watch.queued.Store(new(map[*backend.Server]bool))
 	c.config.Store(config)
-	switch config.Transactions.Snapshots {
-	case "proxy":
-		c.fence = &barrier{}
-	case "cluster":
-		c.fence = newClusterFence()
+	c.lanes, c.hushes, c.checksMarks = marks.NewLanes(), semaphore.NewWeighted(maxHushes), config.Transactions.Snapshots == "cluster"
+	if config.Transactions.Snapshots != "off" {
+		c.barrier = &barrier{}
 	}
 	return c
 }

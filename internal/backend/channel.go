@@ -26,6 +26,7 @@ type channel struct {
 
 	RowsRead   int // over its whole life
 	Transcript Transcript
+	Digest     Digest
 
 	wire    *wire.Conn
 	scratch []byte
@@ -48,6 +49,7 @@ type dueReply struct {
 	sequence uint8 // the number of its first packet
 	awaited  bool
 	entry    int
+	use      func(row []string) error // see PrependQuery
 }
 
 // Lost reports whether the connection has broken or been closed.
@@ -180,6 +182,7 @@ func (c *channel) ReadReply() (columns int, err error) {
 	}
 	if wire.IsOK(payload) {
 		c.End, err = wire.ParseOK(payload)
+		c.Digest.addOK(c.End)
 		c.expectMore()
 	} else {
 		c.inResult, c.inColumns = true, true
@@ -233,6 +236,9 @@ func (c *channel) ReadRow() ([]byte, error) {
 	}
 	if !wire.IsEOF(payload) {
 		c.RowsRead++
+		if c.Digest.IsOn {
+			c.Digest.add(payload)
+		}
 		if c.entry > 0 {
 			c.Transcript.addRow(c.entry, payload)
 		}

@@ -27,7 +27,12 @@ func (c *channel) Settle() (failure error) {
 	for len(c.due) > 0 && !c.due[0].awaited && !c.inResult {
 		c.due[0].awaited = true
 		c.awaited++
-		_, err := c.Await()
+		var err error
+		if use := c.due[0].use; use != nil {
+			err = c.visitRows(use)
+		} else {
+			_, err = c.Await()
+		}
 		if err != nil && failure == nil {
 			failure = err
 			_ = c.fail(err) // later calls get that

@@ -104,5 +104,16 @@ func (s *Server) Lent() int { return int(s.lent.Load()) }
 // IsFull reports whether a borrower would have to wait.
 func (s *Server) IsFull() bool { return s.Lent() >= s.slots.Size() }
 
+// HasRoomFor reports whether a connection for each of those shards that are on the server could be lent at once.
+func (s *Server) HasRoomFor(shards []*Shard) bool {
+	wanted := s.Lent()
+	for _, shard := range shards {
+		if shard.Primary().Server == s {
+			wanted++
+		}
+	}
+	return wanted <= s.slots.Size()
+}
+
 // SetDown says whether the server could be reached when that was last tried.
 func (s *Server) SetDown(down bool) { s.down.Store(down) }

@@ -87,7 +87,26 @@ func (t *Transcript) addRow(number int, payload []byte) {
 	}
 	if !t.isBroken {
 		digest := &t.entries[number-1].digest
-		*digest = maphash.Comparable(transcriptSeed, [2]uint64{*digest, maphash.Bytes(transcriptSeed, payload)})
+		*digest = extend(*digest, maphash.Bytes(transcriptSeed, payload))
+	}
+}
+
+func extend(digest, by uint64) uint64 {
+	return maphash.Comparable(transcriptSeed, [2]uint64{digest, by})
+}
+
+// Digest stands for all the rows and counts of rows that a connection gets while it is on. Its Sum is 0 if there are none.
+type Digest struct {
+	IsOn bool
+	Sum  uint64
+}
+
+func (d *Digest) add(data []byte) { d.Sum = extend(d.Sum, maphash.Bytes(transcriptSeed, data)) }
+
+func (d *Digest) addOK(ok wire.OK) {
+	if d.IsOn && (ok.AffectedRows > 0 || len(ok.Info) > 0) {
+		d.Sum = extend(d.Sum, ok.AffectedRows)
+		d.add(ok.Info)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/marks"
 	"shardgate/internal/schema"
 	"shardgate/internal/sequence"
 	"shardgate/internal/sqltext"
@@ -26,7 +27,6 @@ const format = 1
 const (
 	DecisionTable  = schema.OwnPrefix + "decisions"
 	LockTable      = schema.OwnPrefix + "locks"
-	FenceTable     = schema.OwnPrefix + "gate"
 	HeartbeatTable = schema.OwnPrefix + "heartbeats"
 	WaitTable      = schema.OwnPrefix + "waits"
 	MoveTable      = schema.OwnPrefix + "move"
@@ -48,8 +48,7 @@ var ownTables = map[string]string{
 		committed  BOOLEAN NOT NULL,
 		branches   BLOB NOT NULL,
 		decided_at DATETIME(6) NOT NULL COMMENT 'UTC')`,
-	LockTable:  `(name VARBINARY(256) NOT NULL PRIMARY KEY)`,
-	FenceTable: `(name VARBINARY(64) NOT NULL PRIMARY KEY)`,
+	LockTable: `(name VARBINARY(256) NOT NULL PRIMARY KEY)`,
 	HeartbeatTable: `(
 		proxy      VARBINARY(32) NOT NULL PRIMARY KEY,
 		sent       BIGINT NOT NULL COMMENT 'nanoseconds since the proxy started',
@@ -65,6 +64,7 @@ var ownTables = map[string]string{
 		maker  VARBINARY(32) NOT NULL,
 		intent LONGBLOB NULL COMMENT 'JSON; NULL for the notice that a change is coming',
 		PRIMARY KEY (name, maker))`,
+	marks.Table:           marks.Definition,
 	sequence.Table:        sequence.Definition,
 	sequence.PendingTable: sequence.PendingDefinition,
 }
@@ -159,8 +159,7 @@ func createOwnTables(ctx context.Context, shard *backend.Shard) error {
 			return err
 		}
 	}
-	_, err := shard.Control().ExecContext(ctx, "INSERT IGNORE INTO "+shard.Table(FenceTable)+" VALUES ('')")
-	return err
+	return nil
 }
 
 func createOwnTable(ctx context.Context, shard *backend.Shard, name string) error {

@@ -138,11 +138,11 @@ func (tp *tablePlanner) checkEmptyPart(ctx context.Context, old, next *schema.Ta
 	return nil, nil
 }
 
-var marks = regexp.MustCompile(`\\\{\w+\\\}`)
+var placeholders = regexp.MustCompile(`\\\{\w+\\\}`)
 
 // checkLookalikes finds rows in unlisted tables that are named like a split table or its parts, and which its rule would leave out.
 func (rc *rowChecker) checkLookalikes(ctx context.Context, t *schema.Table) (refusal, err error) {
-	pattern := regexp.MustCompile("^" + marks.ReplaceAllString(regexp.QuoteMeta(strings.ToLower(t.Rule.Split.Name)), `\d+`) + "$")
+	pattern := regexp.MustCompile("^" + placeholders.ReplaceAllString(regexp.QuoteMeta(strings.ToLower(t.Rule.Split.Name)), `\d+`) + "$")
 	for _, shard := range rc.up() {
 		all, err := rc.tableNames(ctx, shard)
 		if err != nil {

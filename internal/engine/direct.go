@@ -9,11 +9,12 @@ import (
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
 // direct has one site answer a read, or any shard if there is none.
 func direct(j *job.Job, d *plan.Direct, sites []schema.Site) error {
-	conns, err := j.Shards.Enter(j.Plan.Database, sites, job.UseFor(d.Access))
+	conns, err := j.Shards.Search(j.Plan.Database, sites, job.UseFor(d.Access), xa.LockOrder)
 	switch {
 	case err != nil:
 		return err

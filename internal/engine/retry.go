@@ -14,6 +14,7 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/session"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
 const (
@@ -64,7 +65,7 @@ func (e *Engine) untilSettled(statement Statement, v visit) error {
 		if !s.recovers(err) {
 			return cmp.Or(s.stoppedInRace(err), final(err))
 		}
-		s.restore()
+		s.restore(errors.Is(err, xa.ErrAgain))
 	}
 }
 
@@ -95,6 +96,8 @@ func (s *scope) recovers(err error) bool {
 		return s.afterRace()
 	}
 	switch {
+	case errors.Is(err, xa.ErrAgain): // which comes before any row, and not for ever
+		return true
 	case s.depth > 1 || s.job.Plan == nil:
 		return false
 	case backend.IsRerouted(err):
@@ -131,9 +134,10 @@ func (s *scope) startOver() bool {
 	return true
 }
 
-func (s *scope) restore() {
+// restore keeps the statement's clock for an attempt that must be compared with the last.
+func (s *scope) restore(keepsClock bool) {
 	j := s.job
-	if s.depth == 1 {
+	if s.depth == 1 && !keepsClock {
 		j.Reset()
 	}
 	j.Batch.Release()

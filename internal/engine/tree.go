@@ -41,7 +41,7 @@ func (e *Engine) dispatch() error {
 		if err := computeKeys(e.job); err != nil {
 			return err
 		}
-		return e.run(action, nil)
+		return e.job.Deliver(e.run(action, nil))
 	case *plan.Execute, *plan.SetForStatement: // which do nothing that lasts, but run another statement
 	default:
 		e.job.Shards.ForbidRetry()

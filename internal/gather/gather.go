@@ -98,7 +98,10 @@ func (r *Run) enter() error {
 			all = append(all, r.Snapshot.Cluster(f.Database).Shards[site.Shard])
 		}
 	}
-	all = append(all, r.judge())
+	queries, judge := len(all), r.judge()
+	if !slices.Contains(all, judge) {
+		all, queries = append(all, judge), queries+1
+	}
 	slices.SortFunc(all, func(a, b *backend.Shard) int { return a.Index - b.Index })
 	all, use := slices.Compact(all), xa.Reread
 	if r.Locks {
@@ -107,7 +110,7 @@ func (r *Run) enter() error {
 		use = xa.Peek
 	}
 	r.FixClock()
-	conns, err := r.EnterShards(all, use)
+	conns, err := r.Searching(queries > len(all), false, func() ([]*backend.Conn, error) { return r.EnterShards(all, use) })
 	r.conns = map[*backend.Shard]*backend.Conn{}
 	for _, conn := range conns {
 		r.conns[conn.Shard] = conn
@@ -147,6 +150,9 @@ func (r *Run) fill() error {
 		if err := r.load(r.cheapest()); err != nil {
 			return err
 		}
+	}
+	if err := r.Tx.EndSearch(); err != nil {
+		return err
 	}
 	if r.Into != nil {
 		if err := r.create(r.Into.Copy, ""); err != nil {

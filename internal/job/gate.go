@@ -58,17 +58,20 @@ func mayBeLocked(s *catalog.Snapshot, name schema.TableName) bool {
 
 // AwaitTables waits until the gates of the plan's tables are open. It precedes a statement.
 func (j *Job) AwaitTables() error {
-	changing := j.Snapshot.Changing()
 	if !j.Tx.HasBranches() {
-		j.Gates.began, j.Gates.changing, j.Gates.passed = j.Snapshot, changing, j.Gates.passed[:0]
+		j.Gates.began, j.Gates.changing, j.Gates.passed = j.Snapshot, j.Snapshot.Changing(), j.Gates.passed[:0]
 	}
-	mayBeClosed := func(table plan.LockedName) bool {
-		return table.MayBeLocked() || changing != nil && changing[table.Name()]
-	}
-	if !slices.ContainsFunc(j.Plan.Awaits, mayBeClosed) {
+	if !j.mayMeetGate() {
 		return nil
 	}
 	return j.Patiently(GatePause, j.PassGates)
+}
+
+func (j *Job) mayMeetGate() bool {
+	changing := j.Snapshot.Changing()
+	return slices.ContainsFunc(j.Plan.Awaits, func(table plan.LockedName) bool {
+		return table.MayBeLocked() || changing != nil && changing[table.Name()]
+	})
 }
 
 // enterPastGates is Tx.Enter for a statement that may have been slow to get here, so that a gate has closed behind it.

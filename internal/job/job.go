@@ -55,6 +55,8 @@ type Job struct {
 
 	settingsBytes int // that Memory keeps for the session's variables
 
+	search     xa.Search // of the step that is being entered
+	withheld   withheld
 	scattering bool
 	now        time.Time
 	shards     []*backend.Shard

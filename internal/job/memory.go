@@ -2,6 +2,7 @@ package job
 
 import (
 	"shardgate/internal/backend"
+	"shardgate/internal/memory"
 	"shardgate/internal/session"
 	"shardgate/internal/wire"
 	"shardgate/xa"
@@ -9,7 +10,7 @@ import (
 
 // enter is Tx.Enter for connections whose large rows count against the session's memory until Tx.Leave.
 func (j *Job) enter(shards []*backend.Shard, use xa.Use) ([]*backend.Conn, error) {
-	conns, err := j.Tx.Enter(shards, use, j.now, j.Snapshot.Version)
+	conns, err := j.Tx.Enter(shards, use, j.search, j.now, j.Snapshot.Version)
 	if err == nil && use > xa.Peek && use < xa.Share && (!j.Plan.IsTree() || j.Plan.Effects != nil || j.Plan.ReadsClock) {
 		j.Tx.ForbidReread()
 	}
@@ -47,3 +48,23 @@ func (j *Job) EndCommand() {
 
 // bytesOf counts each value twice, as it is also a part of the settings' id.
 func bytesOf(settings *session.Settings) int { return 2 * len(settings.ID().Value()) }
+
+// NewSpool returns a place for a reply that is to be sent later. It must be closed.
+func (j *Job) NewSpool() (*wire.Conn, error) {
+	const inMemory = 256 << 10
+	account := j.Memory
+	if err := account.Keep(wire.SpoolBuffer); err != nil {
+		return nil, err
+	}
+	return wire.NewSpool(spoolStore{account.NewSpill(inMemory), account}), nil
+}
+
+type spoolStore struct {
+	*memory.Spill
+	account *memory.Account
+}
+
+func (s spoolStore) Close() error {
+	s.account.Drop(wire.SpoolBuffer)
+	return s.Spill.Close()
+}

@@ -18,6 +18,9 @@ type Shards interface {
 	// returns one for any shard. Sites of one shard get the same connection, on which their queries see one snapshot
 	// and one NOW(), and their writes are atomic. Unless it fails, the step's outcome must pass through Leave.
 	Enter(d *schema.Database, sites []schema.Site, use xa.Use) ([]*backend.Conn, error)
+	// Search is Enter for the step in which a statement finds its rows by conditions. That may end in xa.ErrAgain, so its rows are
+	// withheld from the sink until [Job.Deliver], if need be. OneRow says that a row in a reply is one that it has locked.
+	Search(d *schema.Database, sites []schema.Site, use xa.Use, order xa.Order) ([]*backend.Conn, error)
 	FanOut(conns []*backend.Conn, order xa.Order, work func(i int) error) error
 	Unchanged(conn *backend.Conn)
 	Unneeded(conn *backend.Conn)
@@ -49,7 +52,9 @@ type servers struct {
 }
 
 // Connect gives a new job its session's transaction.
-func (j *Job) Connect(tx *xa.Transaction) { j.Tx, j.Shards = tx, &servers{Transaction: tx, job: j} }
+func (j *Job) Connect(tx *xa.Transaction) {
+	j.Tx, j.Shards, tx.Statement = tx, &servers{Transaction: tx, job: j}, j
+}
 
 func (s *servers) Enter(d *schema.Database, sites []schema.Site, use xa.Use) ([]*backend.Conn, error) {
 	conns, err := s.enterSites(d, sites, use)

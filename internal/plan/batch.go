@@ -39,6 +39,7 @@ type Batch struct {
 	row     int
 	fills   []fill // for the current row, by field
 	idBytes [8]byte
+	keys    []schema.Constant // of the rows that have been divided, unless there are more than maxKeys
 }
 
 const bytesPerQuestion = 256
@@ -241,7 +242,7 @@ func (t *Batch) Divide(firstID, step uint64) error {
 // Restart has DivideUpTo go on from the first row.
 func (t *Batch) Restart() {
 	t.rewind()
-	t.nextID = t.firstID
+	t.nextID, t.keys = t.firstID, t.keys[:0]
 }
 
 // DivideUpTo makes the Parts of the next rows, up to and with the given one. A row that has a detour goes there, and not to its own site.
@@ -291,6 +292,8 @@ func (t *Batch) placeRow() (site schema.Site, err error) {
 			place := &site.Shard
 			if level.IsSplit {
 				place = &site.Part
+			} else if t.Rows <= maxKeys {
+				t.keys = append(t.keys, t.fills[i].value)
 			}
 			*place, err = level.Place(t.fills[i].value)
 			if errors.Is(err, schema.ErrUnsure) {
@@ -401,6 +404,7 @@ func (t *Batch) Release() {
 		t.Parts = nil
 	}
 	clear(t.fills)
+	clear(t.keys)
 	t.scanner = sqltext.RowScanner{Cells: t.scanner.Cells}
 	t.insert, t.answers, t.Questions, t.Claims = nil, nil, nil, nil
 }

@@ -25,6 +25,8 @@ type Plan struct {
 	Offset  sqltext.Span    // of a query's LIMIT, which FOUND_ROWS() counts in
 	Awaits  []LockedName    // the tables that it needs, but for those that the session has locked
 	Width   int             // the columns of a query that has a *, if the catalog tells, and otherwise 0
+	Tables  []TableUse
+	Search  Search
 
 	Guards   []Guard
 	Reusable bool

@@ -36,6 +36,19 @@ func (t *Table) AddEqual(shards *ShardSet, c Constant) bool {
 	return true
 }
 
+// KeyDigest returns the shard of the rows whose key equals c, and a number that is the same for equal keys. That is 0 if it cannot tell.
+func (t *Table) KeyDigest(c Constant) (shard int, digest uint32) {
+	low, high, ok := t.keys(c)
+	if !ok || low != high {
+		return 0, 0
+	}
+	index, exists := t.router.Shard(low)
+	if !exists {
+		return 0, 0
+	}
+	return t.shards[index], max(1, low.Digest())
+}
+
 // Bound is one end of a range of keys. An Unknown value leaves that end open.
 type Bound struct {
 	Value     Constant

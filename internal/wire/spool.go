@@ -47,7 +47,7 @@ type spool struct {
 func (s *spool) Write(p []byte) (n int, err error) {
 	s.size += len(p)
 	if s.size > spoolLimit {
-		return 0, Errorf(mysql.ER_TOO_BIG_SELECT, "A cursor can hold %d bytes; read a larger result without one", spoolLimit)
+		return 0, Errorf(mysql.ER_TOO_BIG_SELECT, "A result that the proxy must hold whole, such as a cursor's, can have %d bytes; read it in parts", spoolLimit)
 	}
 	if s.fault == nil {
 		_, s.fault = s.store.Write(p)

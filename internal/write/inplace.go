@@ -28,6 +28,7 @@ func inPlace(j *job.Job, w *plan.Write, sites []schema.Site) error {
 	if w.Global != nil {
 		m.toEveryCopy(w.Global, &copies{job: j, query: j.Query(j.Plan.Direct, schema.Home)})
 	} else {
+		m.searches = true
 		m.parts = &filteredParts{job: j, write: w, sites: sites, stays: stays, replies: make([]reply, len(sites))}
 	}
 	m.add(late.duties(j)...)

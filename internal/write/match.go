@@ -3,19 +3,12 @@ package write
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
+	"shardgate/internal/backend"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
-
-// unguarded exempts a statement of the proxy's from the session's guards against large ones, which would count its list of ids.
-func unguarded(statement string) string {
-	verb, rest, _ := strings.Cut(statement, " ")
-	return "/*M! SET STATEMENT sql_safe_updates = 0, sql_big_selects = 1 FOR */ " + verb +
-		" /*+ SET_VAR(sql_safe_updates = 0) SET_VAR(sql_big_selects = 1) */ " + rest
-}
 
 // A match is the rows that have one of some ids, and meet a condition. One of the two may be left out.
 type match struct {
@@ -27,7 +20,7 @@ type match struct {
 func about(verb string, t *schema.Table, site schema.Site, m match, belonging, tail string) wire.Query {
 	from := sqltext.QuoteName(t.NameAt(site))
 	if m.ids != nil {
-		verb, from = unguarded(verb), withIDs(t, from, m.ids)
+		verb, from = backend.Unguarded(verb), withIDs(t, from, m.ids)
 	}
 	return wire.Query{
 		SQL:    fmt.Appendf(nil, "%s FROM %s WHERE (%s) AND %s %s", verb, from, cmp.Or(string(m.condition.SQL), "TRUE"), belonging, tail),

@@ -45,6 +45,7 @@ type mutation struct {
 
 	global   []string // the global tables that it changes, in lower case and in order
 	order    xa.Order
+	searches bool // each site finds its rows by the statement's conditions
 	streams  bool // the parts return rows, which take relays
 	isPiece  bool // its statement has other mutations, so that no part's reply is the whole outcome
 	undoable bool // it must be possible to undo it after it has succeeded
@@ -94,7 +95,7 @@ func (m *mutation) run() error {
 			return err
 		}
 	}
-	conns, err := m.job.Shards.Enter(m.database, m.sites, m.use())
+	conns, err := m.enter()
 	if err != nil {
 		return err
 	}
@@ -105,6 +106,13 @@ func (m *mutation) run() error {
 		}
 	}
 	return m.job.Shards.Leave(err)
+}
+
+func (m *mutation) enter() ([]*backend.Conn, error) {
+	if m.searches {
+		return m.job.Shards.Search(m.database, m.sites, m.use(), m.order)
+	}
+	return m.job.Shards.Enter(m.database, m.sites, m.use())
 }
 
 func (m *mutation) apply(conns []*backend.Conn) error {

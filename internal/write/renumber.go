@@ -122,7 +122,7 @@ func (in *insertion) changeOwn(conns []*backend.Conn, claims []plan.Claim, state
 		}
 		table := sqltext.QuoteName(in.Table.NameAt(part.Site))
 		for chunk := range slices.Chunk(ids, idsPerQuery) {
-			if err := conns[i].Exec(unguarded(statement(table, withIDs(in.Table, table, chunk)))); err != nil {
+			if err := conns[i].Exec(backend.Unguarded(statement(table, withIDs(in.Table, table, chunk)))); err != nil {
 				return err
 			}
 		}

@@ -11,9 +11,12 @@ const maxCostOverBuild = 1.05
 var against = flag.String("against", "", "another build of shardgate, with which the benchmarks builds and ids compare")
 
 // serveBuilds starts this build of shardgate and any other, each on databases of its own.
-func (r *rig) serveBuilds(ctx context.Context, name string, tables ...string) (endpoints []*endpoint, err error) {
-	defer func(usual string) { *binary = usual }(*binary)
-	for i, program := range []string{*binary, *against} {
+func (r *rig) serveBuilds(ctx context.Context, name string, tables ...string) ([]*endpoint, error) {
+	return r.servePrograms(ctx, []string{*binary, *against}, name, tables...)
+}
+
+func (r *rig) servePrograms(ctx context.Context, programs []string, name string, tables ...string) (endpoints []*endpoint, err error) {
+	for i, program := range programs {
 		if program == "" {
 			continue
 		}
@@ -21,8 +24,7 @@ func (r *rig) serveBuilds(ctx context.Context, name string, tables ...string) (e
 		if err := r.recreate(ctx, prefix, shards); err != nil {
 			return nil, err
 		}
-		*binary = program
-		e, err := r.serve(ctx, "", r.layout(prefix, shards, tables...))
+		e, err := r.serveProgram(ctx, program, "", r.layout(prefix, shards, tables...))
 		if err != nil {
 			return nil, err
 		}
@@ -36,7 +38,11 @@ func againstBuild(ctx context.Context, r *rig) error {
 	if *against == "" {
 		return nil
 	}
-	builds, err := r.serveBuilds(ctx, "build", benchTables...)
+	return r.comparePointSelects(ctx, *against)
+}
+
+func (r *rig) comparePointSelects(ctx context.Context, other string) error {
+	builds, err := r.servePrograms(ctx, []string{*binary, other}, "build", benchTables...)
 	if err == nil {
 		err = r.loadSysbench(ctx, builds...)
 	}

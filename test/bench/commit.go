@@ -12,15 +12,17 @@ import (
 const (
 	maxCommitRatio = 3
 	repeats        = 30 // of one piece of work in a round
+
+	writers, readers = 8, 2
 )
 
 var snapshotModes = []string{"off", "proxy", "cluster"}
 
-func (r *rig) openAccounts(ctx context.Context) error {
+func (r *rig) openAccounts(ctx context.Context, prefix string) error {
 	for i := range shards {
-		if _, err := r.server.Root.ExecContext(ctx, fmt.Sprintf(`USE bench_%[1]d; DROP TABLE IF EXISTS accounts;
+		if _, err := r.serverOf(i).Root.ExecContext(ctx, fmt.Sprintf(`USE %[3]s_%[1]d; DROP TABLE IF EXISTS accounts;
 			CREATE TABLE accounts (id INT PRIMARY KEY, balance INT NOT NULL)
-			WITH RECURSIVE d (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM d WHERE n < 99) SELECT %[2]d * n + %[1]d AS id, 0 AS balance FROM d`, i, shards)); err != nil {
+			WITH RECURSIVE d (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM d WHERE n < 99) SELECT %[2]d * n + %[1]d AS id, 0 AS balance FROM d`, i, shards, prefix)); err != nil {
 			return err
 		}
 	}
@@ -88,7 +90,7 @@ func (s *session) questions() (n int) {
 
 // commits compares commits over one shard and two, and the modes of snapshots. The server is fully durable.
 func commits(ctx context.Context, r *rig) error {
-	if err := r.openAccounts(ctx); err != nil {
+	if err := r.openAccounts(ctx, "bench"); err != nil {
 		return err
 	}
 	type samples struct{ local, spanning, sum, transfers, sums []float64 }
@@ -110,7 +112,7 @@ func commits(ctx context.Context, r *rig) error {
 				result.local, result.spanning = append(result.local, s.transfer(0, shards)), append(result.spanning, s.transfer(0, 1))
 				result.sum = append(result.sum, s.run("SELECT SUM(balance) FROM accounts"))
 			}
-			transfers, sums, err := r.mixedLoad(ctx, e)
+			transfers, sums, err := r.mixedLoad(ctx, writers, readers, e)
 			if err := errors.Join(err, s.close()); err != nil {
 				return err
 			}
@@ -140,16 +142,14 @@ func (r *rig) countStatements(ctx context.Context, e *endpoint) error {
 	return s.close()
 }
 
-// mixedLoad returns the rates of two-shard transfers and of sums over all shards, which run together.
-func (r *rig) mixedLoad(ctx context.Context, e *endpoint) (transfers, sums float64, err error) {
-	const writers, readers = 8, 2
-	var counts [writers + readers]float64
-	var errs [writers + readers]error
+// mixedLoad returns the rates of two-shard transfers and of sums over all shards, which run together. The clients take the proxies in turn.
+func (r *rig) mixedLoad(ctx context.Context, writers, readers int, proxies ...*endpoint) (transfers, sums float64, err error) {
+	counts, errs := make([]float64, writers+readers), make([]error, writers+readers)
 	var clients sync.WaitGroup
 	end := time.Now().Add(time.Duration(*seconds) * time.Second)
 	for i := range counts {
 		clients.Go(func() {
-			s := r.session(ctx, e)
+			s := r.session(ctx, proxies[i%len(proxies)])
 			for ; time.Now().Before(end); counts[i]++ {
 				if i < writers {
 					s.transfer(5*i, 5*i+1)
@@ -168,5 +168,5 @@ func (r *rig) mixedLoad(ctx context.Context, e *endpoint) (transfers, sums float
 			sums += n / float64(*seconds)
 		}
 	}
-	return transfers, sums, errors.Join(errs[:]...)
+	return transfers, sums, errors.Join(errs...)
 }

@@ -16,7 +16,7 @@ import (
 
 // faults measures how long it takes to get over each kind.
 func faults(ctx context.Context, r *rig) error {
-	if err := r.openAccounts(ctx); err != nil {
+	if err := r.openAccounts(ctx, "bench"); err != nil {
 		return err
 	}
 	fmt.Println("\n| Time until | Median, ms | Worst, ms |\n|---|---|---|")
@@ -80,7 +80,7 @@ func (r *rig) recovery(ctx context.Context, stop func(*sandbox.Process)) (float6
 	var load sync.WaitGroup
 	defer load.Wait()
 	defer doomed.process.Kill()
-	load.Go(func() { _, _, _ = r.mixedLoad(ctx, doomed) }) // which is meant to fail
+	load.Go(func() { _, _, _ = r.mixedLoad(ctx, writers, readers, doomed) }) // which is meant to fail
 	time.Sleep(time.Duration(*seconds) * time.Second / 2)
 	stop(doomed.process)
 	start := time.Now()

@@ -8,7 +8,7 @@ import (
 
 func idleClients(ctx context.Context, r *rig) error {
 	const clients, targetKB = 10_000, 30
-	if err := r.openAccounts(ctx); err != nil {
+	if err := r.openAccounts(ctx, "bench"); err != nil {
 		return err
 	}
 	e, err := r.shardgate(ctx, "")

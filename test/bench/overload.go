@@ -17,7 +17,7 @@ import (
 func overload(ctx context.Context, r *rig) error {
 	const pool, work, length = 16, 100 * time.Millisecond, 15 * time.Second
 	const capacity = pool * time.Second / work // statements per second
-	if err := r.openAccounts(ctx); err != nil {
+	if err := r.openAccounts(ctx, "bench"); err != nil {
 		return err
 	}
 	e, err := r.shardgate(ctx, fmt.Sprintf("pool: {max_connections: %d}\n", pool))

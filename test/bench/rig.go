@@ -23,6 +23,7 @@ type rig struct {
 	server   *sandbox.Server
 	replica  *sandbox.Server   // nil in most
 	apart    []*sandbox.Server // if not nil, a server for each shard
+	replicas []*sandbox.Server // if not nil, a replica for each shard
 	version  string
 	cleanups []func() // for the end of the benchmark at hand
 	missed   []error
@@ -124,6 +125,8 @@ func (r *rig) layout(prefix string, shards int, tables ...string) string {
 		database, replicas := fmt.Sprint(prefix, "_", i), ""
 		if r.replica != nil {
 			replicas = strconv.Quote(r.replica.DSN(database))
+		} else if r.replicas != nil {
+			replicas = strconv.Quote(r.replicas[i].DSN(database))
 		}
 		text += fmt.Sprintf("      - {name: s%d, primary: %q, replicas: [%s]}\n", i, r.serverOf(i).DSN(database), replicas)
 	}
@@ -152,8 +155,12 @@ func (r *rig) shardgate(ctx context.Context, settings string) (*endpoint, error)
 	return r.serve(ctx, settings, r.layout("bench", shards, benchTables...))
 }
 
-func (r *rig) serve(ctx context.Context, settings, layout string) (e *endpoint, err error) {
-	e = &endpoint{name: "shardgate", command: []string{*binary, "serve", "--config"}}
+func (r *rig) serve(ctx context.Context, settings, layout string) (*endpoint, error) {
+	return r.serveProgram(ctx, *binary, settings, layout)
+}
+
+func (r *rig) serveProgram(ctx context.Context, program, settings, layout string) (e *endpoint, err error) {
+	e = &endpoint{name: "shardgate", command: []string{program, "serve", "--config"}}
 	for _, port := range []*int{&e.port, &e.httpPort} {
 		if *port, err = sandbox.FreePort(); err != nil {
 			return nil, err

@@ -29,7 +29,7 @@ var soakWork = [][]string{
 }
 
 func soak(ctx context.Context, r *rig) error {
-	if err := r.openAccounts(ctx); err != nil {
+	if err := r.openAccounts(ctx, "bench"); err != nil {
 		return err
 	}
 	e, err := r.shardgate(ctx, "")

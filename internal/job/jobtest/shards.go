@@ -37,6 +37,11 @@ func (s *Shards) Enter(_ *schema.Database, sites []schema.Site, use xa.Use) (con
 	return conns, nil
 }
 
+// Search is Enter.
+func (s *Shards) Search(d *schema.Database, sites []schema.Site, use xa.Use, _ xa.Order) ([]*backend.Conn, error) {
+	return s.Enter(d, sites, use)
+}
+
 // FanOut does the shards' work from the last to the first, as nothing may rest on their order.
 func (s *Shards) FanOut(conns []*backend.Conn, _ xa.Order, work func(int) error) (first error) {
 	s.FanOuts++

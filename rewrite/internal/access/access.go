@@ -30,11 +30,19 @@ func Uses(b *draft.Builder, d *schema.Database, t *schema.Table, writes bool) er
 			writes = writes || b.HasPhrase(i, "FOR", "UPDATE")
 		}
 	}
-	return Reaches(b, d, t, writes)
+	touchesNamed(b, d, t, writes)
+	return reaches(b, d, t, writes)
 }
 
 // Reaches notes that the statement needs a table, if only through a stored program.
 func Reaches(b *draft.Builder, d *schema.Database, t *schema.Table, writes bool) error {
+	for _, reached := range append(draft.BasesOf(d, t), t) {
+		touchesHidden(b, d, reached, writes)
+	}
+	return reaches(b, d, t, writes)
+}
+
+func reaches(b *draft.Builder, d *schema.Database, t *schema.Table, writes bool) error {
 	err := cmp.Or(reachesOne(b, d, t, writes), program.CheckUnseenEffects(b, d, t, writes))
 	for _, base := range draft.BasesOf(d, t) {
 		err = cmp.Or(err, reachesOne(b, d, base, writes && !b.Is(0, "CREATE", "ALTER", "DROP", "RENAME")))

@@ -94,6 +94,7 @@ func planWrite(r *route.Routing, write *plan.Write, s *resolve.Block, targets []
 	if r.Requalified != nil {
 		r.Plan.Direct = syntax.Splice(r.All(), r.Requalified)
 	}
+	r.Plan.Search.Blurs = len(r.Tables) > 1 // a shard only counts the rows of its targets
 	write.OneRow = r.LocksOneRow(s) && write.NewIDs == nil
 	write.Part = syntax.Splice(r.All(), r.PartEdits(s, nil))
 	return r.LocateByID(s, draft.WriteTree(r.Route, write, r.Refusal)), nil

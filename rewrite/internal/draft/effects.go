@@ -24,6 +24,8 @@ type Dependencies struct {
 	InsertID   bool // it mentions LAST_INSERT_ID
 	ReadsClock bool
 	Varies     bool // it may do otherwise on another server, even with the same rows and the same clock
+
+	ReadsUnlocked bool // it has a query that reads from the snapshot
 }
 
 // NewDependencies returns those of no program.

@@ -43,6 +43,7 @@ func (g *gatherer) lock(writes bool) error {
 			p.lock = plan.SQL(" LOCK IN SHARE MODE")
 		}
 		g.result.Locks = g.result.Locks || p.lock != nil
+		g.Plan.Search.Unlocked = g.Plan.Search.Unlocked || p.lock == nil
 	}
 	return nil
 }

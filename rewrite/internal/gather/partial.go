@@ -211,6 +211,7 @@ func (g *gatherer) addPartial(p *partial) {
 	f.SQL = plan.Join(syntax.List("SELECT ", selected), plan.Wrap(" FROM ", plan.Source(syntax.Span(p.rows.From, p.where.From)), " WHERE "),
 		outer, route.OwnedAnd(p.lead), plan.Template{{Kind: plan.Bounds}},
 		syntax.List(" GROUP BY ", p.keys), plan.Template{{Text: " HAVING COUNT(*) > 0 LIMIT "}, {Kind: plan.RowLimit}}, g.portion(p.lead).lock)
+	g.Plan.Search.Blurs = true // further rows may cancel out
 	f.Partials, f.Guess = p.types, min(guessGroups, g.guess(p.lead))
 	f.Hidden = isStarred(g.SQL, p.sources[0])
 	g.result.Fragments = append(g.result.Fragments, f)

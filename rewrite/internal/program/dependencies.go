@@ -79,6 +79,7 @@ func AddDefined(b *draft.Builder, f *draft.Dependencies) error {
 		if i == next {
 			err, next = w.statementPart(i), b.After(i)
 		}
+		f.ReadsUnlocked = f.ReadsUnlocked || w.startsUnlockedQuery(i)
 		if err = cmp.Or(err, w.operand(i), b.CheckLocking(i)); err != nil {
 			return err
 		}
@@ -93,6 +94,21 @@ func AddDefined(b *draft.Builder, f *draft.Dependencies) error {
 		return checkTrigger(b, f.Database)
 	}
 	return checkUnsharded(b, f.Database)
+}
+
+// startsUnlockedQuery is false for a query inside a write, which locks what it reads.
+func (w *programWalk) startsUnlockedQuery(i int) bool {
+	if !w.Is(i, "SELECT") || w.verb != 0 {
+		return false
+	}
+	hasTables := false
+	for ; i < len(w.Tokens) && !w.Is(i, ";", ")"); i = w.After(i) {
+		if w.Is(i, "FOR", "IN") && w.Is(i+1, "UPDATE", "SHARE") {
+			return false
+		}
+		hasTables = hasTables || w.Is(i, "FROM")
+	}
+	return hasTables
 }
 
 func (w *programWalk) declare(tokens ...int) {

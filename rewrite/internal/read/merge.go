@@ -77,6 +77,9 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 	if r.Refusal != nil {
 		return nil
 	}
+	if locks && m.block.Aggregates && !n.Distinct { // by which a second run tells whether it has found further rows, even if they cancel out
+		m.hide(plan.SQL("COUNT(*)"))
+	}
 	m.result.OneRow = locks && r.LocksOneRow(m.block)
 	m.result.SkipsLocked = n.LockInfo != nil &&
 		(n.LockInfo.LockType == ast.SelectLockForUpdateSkipLocked || n.LockInfo.LockType == ast.SelectLockForShareSkipLocked)

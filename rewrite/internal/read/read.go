@@ -48,8 +48,13 @@ func Plan(r *route.Routing) (plan.Action, error) {
 // row only if they lock the same copy, which is the home shard's.
 func noteLocks(r *route.Routing, read *plan.Access) error {
 	exclusive := false
-	for n := range r.Blocks {
-		if lock := n.LockInfo; lock != nil && lock.LockType != ast.SelectLockNone {
+	for n, block := range r.Blocks {
+		lock := n.LockInfo
+		locks := lock != nil && lock.LockType != ast.SelectLockNone
+		if locks && len(lock.Tables) > 0 && len(lock.Tables) < len(block.Sources) || !locks && len(block.Sources) > 0 {
+			r.Plan.Search.Unlocked = true
+		}
+		if locks {
 			read.Locks = true
 			shared := slices.Contains([]ast.SelectLockType{
 				ast.SelectLockForShare, ast.SelectLockForShareNoWait, ast.SelectLockForShareSkipLocked,

@@ -38,5 +38,6 @@ func storedFunction(b *draft.Builder, i int) error {
 	if b.Functions.Writes {
 		return ErrWritingFunction
 	}
+	b.Plan.Search.Unlocked = b.Functions.Tables != nil && !b.Is(0, "INSERT", "REPLACE", "UPDATE", "DELETE")
 	return access.Adopt(b, b.Functions)
 }

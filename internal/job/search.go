@@ -1,0 +1,96 @@
+package job
+
+import (
+	"errors"
+	"io"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/marks"
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+	"shardgate/xa"
+)
+
+// AddTouches makes a job an xa.Statement.
+func (j *Job) AddTouches(to *marks.Footprint, shard *backend.Shard, onlyWrites bool) {
+	var buffer [8]plan.TouchedKey
+	for i := range j.Plan.Tables {
+		use := &j.Plan.Tables[i]
+		if use.Database.Name != shard.Database || onlyWrites && use.Changes == 0 {
+			continue
+		}
+		keys, areKnown := j.KeysOf(buffer[:0], use, &j.Batch)
+		if !areKnown {
+			to.Add(marks.Touch{Table: use.Name, Changes: use.Changes})
+			continue
+		}
+		for _, key := range keys {
+			if use.Database.Shards[key.Shard] == shard.Name {
+				to.Add(marks.Touch{Table: use.Name, Key: key.Digest, Changes: use.Changes})
+			}
+		}
+	}
+}
+
+// Searching calls enter, whose step is the one in which the statement finds its rows. several says that it has more than one query for some shard.
+func (j *Job) Searching(several, oneRow bool, enter func() ([]*backend.Conn, error)) ([]*backend.Conn, error) {
+	j.search = xa.Search{Search: j.Plan.Search, IsOn: true, Several: several, OneRow: oneRow}
+	j.search.Varies = several && !j.Gathered && j.Statement.Calls(j.Statement.All(), sqltext.Volatile)
+	j.search.StaysInside = j.Tx.HasBranches() && j.mayMeetGate()
+	conns, err := enter()
+	j.search = xa.Search{}
+	return conns, err
+}
+
+func (s *servers) Search(d *schema.Database, sites []schema.Site, use xa.Use, order xa.Order) ([]*backend.Conn, error) {
+	j := s.job
+	conns, err := j.Searching(plan.SharesShard(sites), order == xa.OneRow, func() ([]*backend.Conn, error) { return s.Enter(d, sites, use) })
+	if err != nil || !s.IsProvisional() {
+		return conns, err
+	}
+	held, err := j.NewSpool()
+	if err != nil {
+		return nil, s.Leave(err)
+	}
+	j.withheld = withheld{spool: held, sink: j.Sink}
+	j.Sink = held
+	return conns, nil
+}
+
+// withheld is the result of a step that may have to run again.
+type withheld struct {
+	spool *wire.Conn
+	sink  Sink
+}
+
+// Deliver follows the run of a tree, and returns its outcome. It hands on a result that has been withheld, or drops it after an error.
+func (j *Job) Deliver(outcome error) error {
+	w := j.withheld
+	if w.spool == nil {
+		return outcome
+	}
+	j.Sink, j.withheld = w.sink, withheld{}
+	defer w.spool.Close()
+	if outcome == nil && j.HasRows {
+		outcome = w.spool.Replay()
+	}
+	if outcome != nil || !j.HasRows {
+		j.HasRows = false
+		return outcome
+	}
+	w.spool.ChargeTo(j.Memory)
+	defer w.spool.ChargeTo(nil)
+	for {
+		packet, err := w.spool.ReadPacket()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil {
+			err = j.Sink.WriteRow(packet)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}

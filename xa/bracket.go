@@ -1,0 +1,244 @@
+package xa
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+)
+
+// Under READ COMMITTED, a step on the transaction's own connections sees the commits that a shard had when it began, and none that
+// the shard lacks when it ends. So the heads are read before and after it. It may have seen half of any commit that is
+// after on one shard, and not before on another. If that could matter, it is undone and run again, and keeps its locks.
+//
+// A step that locks all the rows which it finds can only miss those that such a commit has brought into its reach. Its next
+// run finds them, and the others cannot have changed. If that run gets the same answers, there were none, so it stands, however
+// many commits it has met in its turn: unless one could have taken a row out of its reach before it was ever found.
+//
+// The marks say nothing of a commit on one shard, which a step can see in part if it has several queries there.
+// Such a step stands when two runs in a row get the same answers.
+
+// Search describes a step that finds rows by conditions. The zero value is for any other, such as an INSERT.
+type Search struct {
+	plan.Search
+	IsOn    bool
+	Several bool // it has more than one query for some shard
+	Varies  bool // so two runs would differ in any case
+	OneRow  bool // it locks one row at most, which is all the answer if it is found
+
+	StaysInside bool // another connection might queue behind someone who waits for this transaction
+}
+
+// minRuns is how often a step is run before its time counts.
+const minRuns = 3
+
+// runs are the earlier ones of a statement's search.
+type runs struct {
+	count    int
+	began    backend.Moment
+	shortest time.Duration
+
+	answers   map[*backend.Conn]uint64 // of the last, if its locks are still held
+	wasJudged bool                     // by the marks, and the shards have finished the commits that it has met
+	needsHush bool
+}
+
+// A bracket is the run that is under way.
+type bracket struct {
+	*Transaction
+	before []*view // nil if it is not judged by the marks
+	skews  []skew
+	hush   *hush
+	began  backend.Moment
+}
+
+// needsBracket reports whether the step has connections of its transaction, and can be misled by a commit.
+func (t *Transaction) needsBracket() bool {
+	s := &t.step
+	return t.characteristics.Isolation == readCommitted && len(s.borrowed) == 0 && s.search.IsOn && !s.search.IsLoose &&
+		(len(s.conns) > 1 || s.search.Several)
+}
+
+// canStepAside reports whether a plain read of a READ COMMITTED transaction can have snapshots of its own, on borrowed connections.
+// It then needs no bracket, but cannot see the transaction's writes.
+func (t *Transaction) canStepAside(shards []*backend.Shard) bool {
+	s := &t.step
+	isNeeded := t.coordinator.checksMarks && t.characteristics.Isolation == readCommitted && s.use.isPlainRead() && (len(shards) > 1 || s.search.Several)
+	return isNeeded && t.pinned == nil && !slices.ContainsFunc(t.branches, func(b branch) bool {
+		if s.search.StaysInside || !b.conn.Backend.Server.HasRoomFor(shards) {
+			return true
+		}
+		return slices.Contains(shards, b.conn.Shard) && b.writes.ChangesTo(t.readsOn(b.conn.Shard)) != 0
+	})
+}
+
+// openBracket must precede the step's savepoint. A rollback to one that InnoDB has not heard of would free all locks.
+func (t *Transaction) openBracket() {
+	s, last := &t.step, &t.attempt.runs
+	b := &bracket{Transaction: t}
+	s.bracket = b
+	if last.count > 0 || !s.search.OneRow {
+		b.before = t.viewsOfStep()
+	}
+	if last.needsHush {
+		b.hush = t.coordinator.startHush(t.stop.Context(), shardsOfViews(b.before), true, min(20*time.Millisecond+2*last.shortest, commitPatience))
+		for began := backend.Now(); b.hush.isOn() && readHeads(b.before) == nil && t.coordinator.skewsBetween(b.before, b.before) != nil; {
+			pauseAfter(began)
+		}
+	}
+	for _, v := range b.before {
+		v.askHeads()
+	}
+	for _, conn := range s.conns {
+		conn.Digest = backend.Digest{IsOn: true}
+	}
+	b.began = backend.Now()
+}
+
+// IsProvisional reports whether the step may turn out to need another run, after it has given rows.
+func (t *Transaction) IsProvisional() bool { return t.step.bracket != nil }
+
+// EndSearch is for a step that has read all its rows, and has more to do. Leave does it otherwise.
+func (t *Transaction) EndSearch() error { return t.closeBracket(nil) }
+
+// closeBracket returns the outcome of the step's search.
+func (t *Transaction) closeBracket(err error) error {
+	s := &t.step
+	b, answers := s.bracket, map[*backend.Conn]uint64{}
+	if b == nil {
+		return err
+	}
+	s.bracket = nil
+	defer b.hush.end()
+	for _, conn := range s.conns {
+		answers[conn], conn.Digest = conn.Digest.Sum, backend.Digest{}
+	}
+	if err != nil {
+		return err
+	}
+	return b.judge(answers)
+}
+
+func (b *bracket) judge(answers map[*backend.Conn]uint64) error {
+	search, last, took := &b.step.search, &b.attempt.runs, backend.Now()-b.began
+	if search.OneRow && b.hasFound(answers) {
+		return nil
+	}
+	after, err := b.look()
+	b.hush.end()
+	if err != nil {
+		return err
+	}
+	misleads, escapes := b.harms()
+	torn, isSame := doing(b.skews, misleads), maps.Equal(answers, last.answers)
+	switch {
+	case b.before == nil:
+	case torn == nil && (isSame || !search.Several || search.Varies):
+		return nil
+	case torn != nil && isSame && last.wasJudged && doing(torn, escapes) == nil:
+		return nil
+	}
+	if last.count == 0 {
+		last.began, last.shortest = backend.Now(), took
+	}
+	if torn != nil {
+		b.coordinator.Counts.HalvesMet.Add(1)
+	}
+	last.count, last.shortest, last.answers, last.wasJudged = last.count+1, min(last.shortest, took), answers, b.before != nil
+	last.needsHush = doing(torn, escapes) != nil && (b.step.use < Share || last.count > 1)
+	return b.awaitWhole(after, torn, misleads)
+}
+
+func (b *bracket) hasFound(answers map[*backend.Conn]uint64) bool {
+	s := &b.step
+	if s.use >= Write {
+		return len(s.unchanged) < len(s.conns)
+	}
+	return slices.ContainsFunc(s.conns, func(conn *backend.Conn) bool { return answers[conn] != 0 })
+}
+
+// harms returns when a commit can have misled the step, and when it can have done so even though two runs agree.
+func (b *bracket) harms() (misleads, escapes harm) {
+	s := &b.step
+	if s.use < Share || s.search.Unlocked || s.search.Blurs {
+		return anyHalf, anyHalf
+	}
+	brings, takes := ^(s.search.Ignores | schema.RemovesRows), ^(s.search.Ignores | schema.AddsRows)
+	return func(seen, missed schema.Changes) bool { return seen != 0 && missed&brings != 0 },
+		func(seen, missed schema.Changes) bool { return seen&takes != 0 && missed&brings != 0 }
+}
+
+// look reads the heads after the step, and finds the commits that it may have seen in part.
+func (b *bracket) look() (after []*view, err error) {
+	if len(b.before) < 2 {
+		return nil, nil
+	}
+	after = anew(b.before)
+	if err := readHeads(after); err != nil {
+		return nil, err
+	}
+	b.skews = b.coordinator.skewsBetween(after, b.before)
+	return after, explain(b.skews, nil)
+}
+
+// anew returns views for a later state on the same connections.
+func anew(views []*view) []*view {
+	later := make([]*view, len(views))
+	for i, v := range views {
+		later[i] = &view{conn: v.conn, reads: v.reads}
+	}
+	return later
+}
+
+// awaitWhole waits until every shard has the commits that the step has met, and returns ErrAgain.
+// An UPDATE would pass over the rows of one that is still prepared.
+func (b *bracket) awaitWhole(after []*view, torn []skew, misleads harm) error {
+	c, last := b.coordinator, &b.attempt.runs
+	for began := backend.Now(); ; pauseAfter(began) {
+		if err := b.CheckTime(); err != nil {
+			return err
+		}
+		if last.count >= minRuns && backend.Now()-last.began > openPatience || backend.Now()-began > openPatience {
+			return ErrHalf
+		}
+		if torn == nil {
+			return ErrAgain
+		}
+		now := anew(after)
+		if err := readHeads(now); err != nil {
+			return err
+		}
+		skews := c.skewsBetween(after, now)
+		if err := explain(skews, b.skews); err != nil {
+			return err
+		}
+		if torn = doing(skews, misleads); torn == nil {
+			return ErrAgain
+		}
+		c.urgeIfStranded(torn, backend.Now()-began)
+	}
+}
+
+// standBy undoes a step that is to run again, and keeps its locks if it can.
+func (t *Transaction) standBy(inTransaction bool) {
+	s := &t.step
+	if s.undoable && inTransaction {
+		t.undo(ErrAgain)
+	}
+	if s.implicit {
+		t.suspend(t.doomed == nil && (s.undoable || s.use < Write))
+	}
+}
+
+// suspend leaves a statement's own transaction. If it keeps the branches, the next run takes them up, or Rest ends them.
+func (t *Transaction) suspend(keepsBranches bool) {
+	t.carryOver(t.characteristics)
+	if !keepsBranches {
+		t.Rollback()
+	}
+	t.characteristics = plan.Characteristics{}
+	t.session.InTransaction, t.session.ReadOnly = false, false
+}

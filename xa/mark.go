@@ -1,0 +1,69 @@
+package xa
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/marks"
+	"shardgate/internal/wire"
+)
+
+// Statement is what a transaction must know of the one that its session is running.
+type Statement interface {
+	// AddTouches adds the rows of a shard that the statement may read or write, or only those that it may write.
+	AddTouches(to *marks.Footprint, shard *backend.Shard, onlyWrites bool)
+}
+
+// A marking is the marks of one commit.
+type marking struct {
+	lanes *marks.Lanes
+	lane  *marks.Lane
+	marks map[marks.Peer]marks.Mark
+	peers map[*backend.Conn]marks.Peer
+}
+
+// newMarking takes a lane for a commit's branches. If it ends well, the lane must be given back.
+func newMarking(lanes *marks.Lanes, gtrid string, branches []branch) (*marking, error) {
+	m, writes := &marking{lanes: lanes, peers: map[*backend.Conn]marks.Peer{}}, marks.Writes{}
+	for _, b := range only(branches, func(b branch) bool { return b.wrote }) {
+		peer := marks.PeerOf(b.conn.Shard)
+		if peer.Cluster == "" {
+			return nil, b.conn.Backend.Unavailable(errBarred)
+		}
+		m.peers[b.conn], writes[peer] = peer, b.writes
+	}
+	m.lane = lanes.Take(writes)
+	m.marks = m.lane.Mark(gtrid, writes)
+	return m, nil
+}
+
+var errBarred = errors.New("it has been taken out of use")
+
+// statements returns a branch's mark, or nothing if it has not written.
+func (m *marking) statements(b branch) []string {
+	if !b.wrote {
+		return nil
+	}
+	return []string{b.conn.PastSnapshot(m.marks[m.peers[b.conn]].SQL)}
+}
+
+// await reads the replies to a branch's mark, and to all that has been sent after it.
+func (m *marking) await(b branch) (first error) {
+	if b.wrote {
+		var reply wire.OK
+		reply, first = b.conn.Await()
+		if first == nil && reply.AffectedRows != m.marks[m.peers[b.conn]].Rows {
+			m.lanes.Retire()
+			first = wire.Errorf(mysql.ER_LOCK_DEADLOCK,
+				"The transaction has been rolled back, as shard %s has lost earlier commits; try restarting transaction", b.conn.Shard.Name)
+		}
+	}
+	for b.conn.Busy() {
+		_, err := b.conn.Await()
+		first = cmp.Or(first, err)
+	}
+	return first
+}

@@ -1,0 +1,61 @@
+package xa
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"shardgate/internal/backend"
+)
+
+// A transaction that has got ErrHalf would get it again in the same circumstances. So its session's next one is wary: it opens
+// the snapshots of all its shards with its first read. As a pool may run the retry on any session, so are some further
+// transactions whose first read has the same shape.
+const (
+	waryCredit = 256 // how many, which keeps the errors of one kind of transaction under 0.4%
+	vainDebit  = 64  // what one counts for that has then read only one shard
+)
+
+// wariness is one session's part in that.
+type wariness struct {
+	credit    *atomic.Int64 // of the open transaction's shape; nil before its first read
+	isWary    bool
+	hasFailed bool // the last transaction has
+
+	firstShard *backend.Shard
+	hasSpread  bool
+}
+
+// begin reports whether a read is a transaction's first, and is to be wary.
+func (w *wariness) begin(c *Coordinator, shape []byte) bool {
+	if w.credit != nil {
+		return false
+	}
+	w.credit = c.waryCredits.of(shape)
+	w.isWary, w.hasFailed = w.hasFailed || w.credit.Load() > 0, false
+	return w.isWary
+}
+
+func (w *wariness) noteRead(conns []*backend.Conn) {
+	if w.firstShard == nil {
+		w.firstShard = conns[0].Shard
+	}
+	w.hasSpread = w.hasSpread || slices.ContainsFunc(conns, func(conn *backend.Conn) bool { return conn.Shard != w.firstShard })
+}
+
+func (w *wariness) noteFailure() {
+	if w.credit != nil {
+		w.credit.Store(waryCredit)
+		w.hasFailed = true
+	}
+}
+
+// end follows each transaction.
+func (w *wariness) end() {
+	switch {
+	case w.isWary && w.hasSpread:
+		w.credit.Add(-1)
+	case w.isWary:
+		w.credit.Add(-vainDebit)
+	}
+	*w = wariness{hasFailed: w.hasFailed}
+}
