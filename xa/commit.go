@@ -161,9 +161,7 @@ func (c *commit) run() error {
 func (c *commit) prepare() (err error) {
 	if c.of.hasEarlyRow(c.participants) {
 		c.decider.conn.PrependLease()
-		if only := c.participants[0].conn; !only.DetachesPrepared() {
-			only.PrependLease()
-		}
+		c.participants[0].conn.PrependLease()
 	} else if err := c.insertDecision(); err != nil {
 		return err
 	}
@@ -237,7 +235,8 @@ func (c *commit) awaitDecisionRow() error {
 // decide commits the decider. If it cannot tell whether that has happened, it closes the participants' connections.
 func (c *commit) decide() error {
 	decider := c.decider.conn
-	decider.PostLastAfter(passDoor(decider.Shard), "COMMIT")
+	decider.Prepend(passDoor(decider.Shard))
+	decider.PostLast("COMMIT")
 	_, failure := decider.Await()
 	if failure == nil {
 		failure = decider.ConfirmWritable() // if it has been demoted, only its successor knows

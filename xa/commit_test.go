@@ -18,8 +18,8 @@ import (
 )
 
 var (
-	quoted  = regexp.MustCompile(`( X?'| VALUES| \(gtrid).*?(;|$| ONE PHASE)`)
-	leasing = regexp.MustCompile(`SET wait_timeout = [^;]+(; |$)`)
+	quoted  = regexp.MustCompile(`( X?'| VALUES| \(gtrid|\('shardgate:door).*?(;|$| ONE PHASE)`)
+	leasing = regexp.MustCompile(`SET wait_timeout = \d+(; |$)`)
 )
 
 // commitOn runs a commit in two phases on made-up shards: a decider, and two participants. One statement on one shard fails.
@@ -47,7 +47,7 @@ func commitOn(t *testing.T, faultyShard int, faultyStart string, fault madeup.Re
 
 func TestACommitThatFailsAtEachStep(t *testing.T) {
 	const decision, mark = "INSERT INTO " + catalog.DecisionTable, "INSERT INTO " + marks.Table
-	const prepared, decided = mark + "; XA END; XA PREPARE; ", decision + "; " + mark + "; COMMIT"
+	const prepared, decided = mark + "; XA END; XA PREPARE; ", decision + "; " + mark + "; DO IS_FREE_LOCK; COMMIT"
 	const undecided = decision + "; " + mark + "; ROLLBACK"
 	const committed, rolledBack = prepared + "XA COMMIT", "XA END; XA ROLLBACK"
 	refusal := madeup.Reply{Err: wire.Errorf(1114, "The table is full")}

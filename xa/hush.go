@@ -22,10 +22,10 @@ const (
 
 func doorOf(shard *backend.Shard) string { return "'shardgate:door:" + shard.Identity().Cluster + "'" }
 
-// passDoor returns the expression by which a commit waits at its decider's door.
+// passDoor returns the statement by which a commit waits at its decider's door.
 func passDoor(decider *backend.Shard) string {
 	door := doorOf(decider)
-	return "IS_FREE_LOCK(" + door + ") OR GET_LOCK(" + door + ", 1) AND RELEASE_LOCK(" + door + ")"
+	return "DO IS_FREE_LOCK(" + door + ") OR GET_LOCK(" + door + ", 1) AND RELEASE_LOCK(" + door + ")"
 }
 
 // A hush holds back the commits on some shards: this proxy's at its barrier, and those of others at the doors. A nil one is over.

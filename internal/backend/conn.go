@@ -46,7 +46,6 @@ type Conn struct {
 	isUnlogged  bool // see IsUnlogged
 
 	isMariaDB  bool
-	detaches   bool
 	systemZone session.Zone
 	unsettable []string // those optional variables of a session that it cannot set
 	spoilt     bool     // it may have variables that settings lacks
@@ -54,11 +53,6 @@ type Conn struct {
 
 // IsMariaDB reports whether the server is MariaDB rather than MySQL.
 func (c *Conn) IsMariaDB() bool { return c.isMariaDB }
-
-const detachVariable = "xa_detach_on_prepare"
-
-// DetachesPrepared reports whether the connection lets go of an XA branch when it has prepared it, so that any other can finish that.
-func (c *Conn) DetachesPrepared() bool { return c.detaches && !c.settings.Has(detachVariable) }
 
 // IsAlive does not look at a connection that has only just answered: it could as well break right after the look.
 func (c *Conn) IsAlive() bool {

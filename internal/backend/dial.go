@@ -46,14 +46,13 @@ func (c *Conn) learnServer() error {
 	if c.isMariaDB {
 		identity = "CONCAT_WS(' ', @@server_id, @@hostname, @@port), (" + BootQuery + ")"
 	}
-	result, err := c.Fetch(wire.Query{SQL: []byte("SELECT " + identity + ", CONNECTION_ID(), " + session.ZoneSQL + " AS zone, 0 /*!80029 + @@" + detachVariable + " */")})
+	result, err := c.Fetch(wire.Query{SQL: []byte("SELECT " + identity + ", CONNECTION_ID(), " + session.ZoneSQL + " AS zone")})
 	if err != nil {
 		return err
 	}
 	row := result.Rows[0]
 	_, id := row[2].Integer()
 	c.Identity, c.Boot, c.ID, c.systemZone = string(row[0].Data), string(row[1].Data), uint32(id), session.Zone(row[3].Data)
-	c.detaches = string(row[4].Data) == "1"
 	c.Backend.Server.identify(c.socket, c.Identity)
 	return nil
 }

@@ -41,11 +41,3 @@ func (c *channel) PostLast(statements ...string) {
 	}
 	c.Flush()
 }
-
-// PostLastAfter is PostLast for a statement that must wait until an expression has been evaluated. The end of the lease does that, which saves
-// a statement. It may come first, since the server gets both at once.
-func (c *channel) PostLastAfter(expression, statement string) {
-	c.leased = false
-	c.Prepend("SET wait_timeout = " + neutral["wait_timeout"] + " - ISNULL(" + expression + ")")
-	c.Post(statement)
-}
