@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -44,6 +45,7 @@ type runs struct {
 	answers   map[*backend.Conn]uint64 // of the last, if its locks are still held
 	wasJudged bool                     // by the marks, and the shards have finished the commits that it has met
 	needsHush bool
+	hush      *hush // which may last for the next run too, so that the two can agree
 }
 
 // A bracket is the run that is under way.
@@ -51,7 +53,6 @@ type bracket struct {
 	*Transaction
 	before []*view // nil if it is not judged by the marks
 	skews  []skew
-	hush   *hush
 	began  backend.Moment
 }
 
@@ -83,11 +84,8 @@ func (t *Transaction) openBracket() {
 	if last.count > 0 || !s.search.OneRow {
 		b.before = t.viewsOfStep()
 	}
-	if last.needsHush {
-		b.hush = t.coordinator.startHush(t.stop.Context(), shardsOfViews(b.before), true, min(20*time.Millisecond+2*last.shortest, commitPatience))
-		for began := backend.Now(); b.hush.isOn() && readHeads(b.before) == nil && t.coordinator.skewsBetween(b.before, b.before) != nil; {
-			pauseAfter(began)
-		}
+	if last.needsHush && !last.hush.isOn() {
+		b.hushCommits()
 	}
 	for _, v := range b.before {
 		v.askHeads()
@@ -96,6 +94,22 @@ func (t *Transaction) openBracket() {
 		conn.Digest = backend.Digest{IsOn: true}
 	}
 	b.began = backend.Now()
+}
+
+// hushCommits holds back further commits, and waits for those that are under way. A step that locks rows
+// may come to wait for one that it holds back, so that lasts only for about as long as it needs otherwise.
+func (b *bracket) hushCommits() {
+	c, last := b.coordinator, &b.attempt.runs
+	limit := hushLimit
+	if b.step.use >= Share {
+		limit /= 8
+	}
+	last.hush = c.startHush(b.stop.Context(), shardsOfViews(b.before), true, min(limit+3*last.shortest, commitPatience))
+	for began := backend.Now(); backend.Now()-began < limit/2; pauseAfter(began) {
+		if readHeads(b.before) != nil || c.skewsBetween(b.before, b.before) == nil { // a fault shows again
+			return
+		}
+	}
 }
 
 // IsProvisional reports whether the step may turn out to need another run, after it has given rows.
@@ -112,14 +126,17 @@ func (t *Transaction) closeBracket(err error) error {
 		return err
 	}
 	s.bracket = nil
-	defer b.hush.end()
 	for _, conn := range s.conns {
 		answers[conn], conn.Digest = conn.Digest.Sum, backend.Digest{}
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = b.judge(answers)
 	}
-	return b.judge(answers)
+	if !errors.Is(err, ErrAgain) {
+		t.attempt.runs.hush.end()
+		t.attempt.runs = runs{} // a statement may have further searches
+	}
+	return err
 }
 
 func (b *bracket) judge(answers map[*backend.Conn]uint64) error {
@@ -128,7 +145,6 @@ func (b *bracket) judge(answers map[*backend.Conn]uint64) error {
 		return nil
 	}
 	after, err := b.look()
-	b.hush.end()
 	if err != nil {
 		return err
 	}
@@ -146,9 +162,14 @@ func (b *bracket) judge(answers map[*backend.Conn]uint64) error {
 	}
 	if torn != nil {
 		b.coordinator.Counts.HalvesMet.Add(1)
+		last.hush.end() // it has been in vain, and the commits must finish
 	}
 	last.count, last.shortest, last.answers, last.wasJudged = last.count+1, min(last.shortest, took), answers, b.before != nil
-	last.needsHush = doing(torn, escapes) != nil && (b.step.use < Share || last.count > 1)
+	if b.step.use < Share {
+		last.needsHush = torn != nil || last.count > 1
+	} else {
+		last.needsHush = doing(torn, escapes) != nil && last.count > 1
+	}
 	return b.awaitWhole(after, torn, misleads)
 }
 

@@ -60,6 +60,7 @@ func (t *Transaction) Rest() {
 		t.Rollback()
 		t.attempt.reads = nil
 	}
+	t.attempt.runs.hush.end()
 	if t.HasBranches() && !t.session.InTransaction { // see suspend
 		t.next = plan.Characteristics{}
 		t.Rollback()

@@ -1,0 +1,166 @@
+package test
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"shardgate/internal/sandbox"
+)
+
+const committedReads = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
+
+// A forest has trees whose rows are on any shard. Tree 7 has one row, of 10, on the last.
+func forest(s *site, t *testing.T, rule string) (g *runningProxy, writer *client) {
+	c := s.cluster(t, "leaves: {key: k, algorithm: mod"+rule+"}\nnames: {key: tree, algorithm: hash}")
+	writer = c.serve().connect()
+	writer.exec(committedReads, "CREATE TABLE leaves (k INT PRIMARY KEY, id INT, tree INT, n INT, seen INT DEFAULT 0, KEY (tree))", "CREATE TABLE names (tree INT PRIMARY KEY)",
+		"INSERT INTO names VALUES (7)")
+	return c.serve(), writer
+}
+
+// meetsCommit runs a statement that has to wait for the row with one key, while its writer gives 4 of its 10 to a new row with another.
+func meetsCommit(g *runningProxy, writer, c *client, old, added int, statement string) string {
+	g.Helper()
+	writer.exec("DELETE FROM leaves", fmt.Sprintf("INSERT INTO leaves (k, tree, n) VALUES (%d, 7, 10)", old),
+		"BEGIN", fmt.Sprintf("UPDATE leaves SET n = 6 WHERE k = %d", old))
+	answer := make(chan string)
+	go func() {
+		text, err := c.tryText(statement)
+		if err != nil {
+			text = err.Error()
+		}
+		answer <- text
+	}()
+	g.awaitLockWait()
+	writer.exec(fmt.Sprintf("INSERT INTO leaves (k, tree, n) VALUES (%d, 7, 4)", added), "COMMIT")
+	return <-answer
+}
+
+// awaitLockWait waits until one statement is left running on the shards, and waits for a row.
+func (c *cluster) awaitLockWait() {
+	c.Helper()
+	onServers := []*client{root(c.T, c.servers[0]), root(c.T, c.servers[1])}
+	running := "FROM information_schema.PROCESSLIST WHERE db LIKE '" + c.name + `\_%' AND info LIKE '%leaves%'`
+	waiting := "SELECT COUNT(*) FROM performance_schema.data_lock_waits JOIN performance_schema.threads ON thread_id = requesting_thread_id " +
+		"WHERE processlist_id IN (SELECT id " + running + ")"
+	eventually(c.T, func() error {
+		var counts []string
+		for _, server := range onServers {
+			counts = append(counts, server.text("SELECT COUNT(*) "+running))
+		}
+		i := slices.Index(counts, "1")
+		if i < 0 || counts[1-i] != "0" {
+			return fmt.Errorf("%v statements run", counts)
+		}
+		if c.flavor == sandbox.MySQL { // whose status leaves out a transaction that has only shared locks
+			return errorUnless(onServers[i].text(waiting) != "0")
+		}
+		status := onServers[i].text("SHOW ENGINE INNODB STATUS")
+		return errorUnless(regexp.MustCompile("TRX HAS BEEN WAITING.*\n.*`" + c.name + "_").MatchString(status))
+	})
+	onServers[0].close()
+	onServers[1].close()
+}
+
+func TestALockingStatementThatMeetsACommitRunsAgain(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		for _, layout := range []struct {
+			rule       string
+			old, added int
+		}{{"", 3, 0}, {", split: {tables: 2, algorithm: quotient}", 7, 0}, {", split: {tables: 2, algorithm: quotient}", 7, 3}} {
+			g, writer := forest(s, t, layout.rule)
+			c := g.connect()
+			c.exec(committedReads)
+			for _, begin := range []string{"BEGIN", "DO 0"} {
+				for _, test := range [][3]string{
+					{"SELECT SUM(n) FROM leaves WHERE tree = 7 FOR UPDATE", "10", "4 0; 6 0"},
+					{"SELECT n FROM leaves WHERE tree = 7 ORDER BY n LOCK IN SHARE MODE", "4; 6", "4 0; 6 0"},
+					{"SELECT SUM(n) FROM leaves JOIN names USING (tree) WHERE tree = 7 FOR UPDATE", "10", "4 0; 6 0"},
+					{"UPDATE leaves SET seen = seen + 1 WHERE tree = 7", "", "4 1; 6 1"},
+					{"UPDATE leaves JOIN names USING (tree) SET seen = seen + 1 WHERE tree = 7", "", "4 1; 6 1"},
+					{"DELETE FROM leaves WHERE tree = 7", "", ""},
+				} {
+					c.exec(begin)
+					got := meetsCommit(g, writer, c, layout.old, layout.added, test[0])
+					c.exec("COMMIT")
+					if rows := writer.text("SELECT n, seen FROM leaves ORDER BY n"); got != test[1] || rows != test[2] {
+						t.Errorf("%v, %s; %s: got %q, and then the rows %q", layout, begin, test[0], got, rows)
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestAStatementByIDFindsARowThatMovesPastIt(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, "leaves: {key: k, algorithm: mod}")
+		g := c.serve()
+		writer, other := g.connect(), g.connect()
+		writer.exec(committedReads, "CREATE TABLE leaves (id INT PRIMARY KEY AUTO_INCREMENT, k INT, n INT)", "INSERT INTO leaves VALUES (1, 3, 0)",
+			"BEGIN", "UPDATE leaves SET n = 1 WHERE k = 3")
+		other.exec(committedReads)
+		done := other.start("UPDATE leaves SET n = n + 10 WHERE id = 1")
+		c.awaitLockWait()
+		writer.exec("UPDATE leaves SET k = 0 WHERE k = 3", "COMMIT")
+		must(t, <-done)
+		writer.expect("0 11", "SELECT k, n FROM leaves")
+	})
+}
+
+// The commit comes just before the statement's second query to a shard.
+func TestAReadCommittedStatementSeesOneStateOfAllItsTables(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		cluster := s.cluster(t, "t: {key: id, algorithm: mod, split: {tables: 2, algorithm: quotient, name: 't{n}'}}", s.servers[0])
+		writer := cluster.serve().connect()
+		writer.exec("CREATE TABLE t (id INT PRIMARY KEY, balance INT)", "INSERT INTO t VALUES (0, 100), (1, 100), (2, 0)")
+		g, n := cluster.serveThrough()
+		c := g.connect()
+		c.exec(committedReads)
+		for _, first := range []string{"DO 0", "UPDATE t SET balance = 7 WHERE id = 2"} {
+			for _, query := range []string{sumOfAll, "SELECT SUM(DISTINCT balance + id * 1000) - 3000 FROM t HAVING RAND() < 2"} {
+				c.exec("BEGIN", first)
+				want := c.text(query)
+				queries := only(n.sent(func() { c.exec(query) }), func(sql string) bool { return strings.Contains(sql, "`t1`") })
+				sprung := n.set(queries[0], false, func(*link) { writer.transfer("0", "1") })
+				c.expect(want, query)
+				<-sprung
+				c.exec("ROLLBACK")
+			}
+		}
+	})
+}
+
+func only(all []string, keep func(string) bool) []string {
+	return slices.DeleteFunc(all, func(s string) bool { return !keep(s) })
+}
+
+func TestALargeResultIsWithheldUntilItStands(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g, writer := forest(s, t, "")
+		c := g.connect()
+		c.exec(committedReads, "BEGIN")
+		got := meetsCommit(g, writer, c, 3, 0, "SELECT n, REPEAT('x', 1000000) FROM leaves WHERE tree = 7 ORDER BY n FOR UPDATE")
+		equal(t, strings.ReplaceAll(got, strings.Repeat("x", 1_000_000), "x"), "4 x; 6 x")
+	})
+}
+
+func TestAnUpdateOfOtherColumnsDoesNotRepeatALockingStatement(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g, writer := forest(s, t, "")
+		c := g.connect()
+		c.exec(committedReads)
+		for matches, assignment := range []string{"n = 1", "tree = 7"} {
+			writer.exec("DELETE FROM leaves", "INSERT INTO leaves (k, tree, n) VALUES (0, 8, 0), (3, 7, 0)", "BEGIN", "UPDATE leaves SET n = 1 WHERE k = 3")
+			done := c.start("UPDATE leaves SET seen = 1 WHERE tree = 7")
+			g.awaitLockWait()
+			writer.exec("UPDATE leaves SET "+assignment+" WHERE k = 0", "COMMIT")
+			must(t, <-done)
+			writer.expect(fmt.Sprint(1+matches), "SELECT SUM(seen) FROM leaves")
+			equal(t, g.metric("half_commits_met_total"), float64(matches))
+		}
+	})
+}
