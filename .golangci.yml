@@ -77,7 +77,7 @@ linters:
           files: ["$all", "!**/proxy/*.go", "!**/internal/engine/*.go"]
           deny: [{pkg: shardgate/internal/engine, desc: only package proxy runs the engine}]
         backends:
-          files: ["**/internal/{backend,sequence,catalog}/*.go", "!$test"]
+          files: ["**/internal/{backend,sequence,marks,catalog}/*.go", "!$test"]
           deny: [{pkg: shardgate/readsplit}, &xa {pkg: shardgate/xa}, &job {pkg: shardgate/internal/job}, &merge {pkg: shardgate/merge}, &gather {pkg: shardgate/internal/gather},
             &write {pkg: shardgate/internal/write}, &ddl {pkg: shardgate/internal/ddl},
             &admin {pkg: shardgate/internal/admin}, &rewrite {pkg: shardgate/rewrite}, &proxy {pkg: shardgate/proxy}]

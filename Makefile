@@ -26,6 +26,7 @@ LONG := $(LONG)|TestADeadlockAcross|TestGatheredWrites$$|TestReadsNeverSeeHalf|T
 LONG := $(LONG)|TestMoreShardsCost|TestLongValuesAre|TestGeneratedNames|TestTriggersThatStay|TestUpsertFromDerived|TestKeysThatOnlyAServer
 LONG := $(LONG)|TestWritesThroughAView|TestProceduresRunOn|TestTablesMadeFromWhole|TestACopiedDefinition|TestANewMonthKeeps
 LONG := $(LONG)|TestARowThatMovesWhile|TestAStatementByID
+LONG := $(LONG)|TestEveryKindOfWriteLeaves|TestReadsLeaveAReplica|TestALockingStatementThatMeets
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 
