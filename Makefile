@@ -96,4 +96,5 @@ fuzz:
 	go test ./internal/wire -run '^$$' -fuzz FuzzDecoders -fuzztime 1m
 	go test ./rewrite -run '^$$' -fuzz FuzzPlan -fuzztime 1m
 	go test ./internal/write -run '^$$' -fuzz FuzzDelimited -fuzztime 1m
+	go test ./internal/marks -run '^$$' -fuzz FuzzParsers -fuzztime 1m
 	go test ./conf -run '^$$' -fuzz FuzzLoad -fuzztime 1m

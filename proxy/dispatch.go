@@ -64,12 +64,14 @@ func (c *client) RunCommand(command plan.Action) error {
 		return admin.ShowXA(j, c.coordinator, action)
 	case *plan.ResolveXA:
 		return admin.ResolveXA(j, c.coordinator, action)
+	case *plan.AcceptLoss:
+		return admin.AcceptLoss(j, c.coordinator, action)
 	case *plan.ShowQueries:
 		return admin.ShowQueries(j, c.shapes)
 	case *plan.Reload:
 		return c.reload()
 	case *plan.Reshard:
-		return admin.Reshard(j, c.resharder, action, c.propose)
+		return admin.Reshard(j, c.resharder, c.coordinator, action, c.propose)
 	case *plan.ShowShards:
 		return admin.ShowShards(j, c.splitter, c.fleet)
 	case *plan.ShowRules:

@@ -60,6 +60,7 @@ func (e exporter) transactions(s series) {
 	s.count("half_commit_rollbacks_total", "Transactions that got error 1213, since they could not go on without seeing half of a commit.", &c.HalvesRefused)
 	s.count("abandoned_statements_total", "Statements that were stopped because their client had gone.", &c.AbandonedByTheirClients)
 	s.add("xa_oldest_unresolved_seconds", "For how long the oldest XA branch is known to have been prepared.", e.coordinator.OldestUnresolved().Seconds())
+	s.add("xa_torn_transactions", "Transactions of which a shard has lost its part, and whose rows are refused.", float64(e.coordinator.TornCount()))
 }
 
 func (e exporter) pools(s series) {

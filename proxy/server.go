@@ -37,6 +37,7 @@ const (
 	// shutdownPatience is how long Serve waits for commits under way, once it has closed the clients' connections.
 	shutdownPatience = 10 * time.Second
 	farewellTimeout  = 10 * time.Second
+	auditPatience    = 5 * time.Second
 )
 
 // Server is a proxy whose ports are open. [Listen] makes one.
@@ -86,13 +87,21 @@ func Listen(ctx context.Context, config *conf.Config, log *slog.Logger) (*Server
 	}
 	s.started = time.Now()
 	s.lastID.Store(rand.Uint32N(1 << 30)) // so that a KILL which reaches another proxy finds no session there
-	s.coordinator = xa.NewCoordinator(config, fleet, s.splitter, log)
+	s.coordinator = xa.NewCoordinator(config, fleet, s.splitter, s.catalog.HasLeft, log)
+	s.auditFirst(ctx)
 	maxLag := func() time.Duration { return s.config.Load().ReplicaReads.MaxLag }
 	s.resharder = &reshard.Resharder{Catalog: s.catalog, Splitter: splitter, Log: log, MaxLag: maxLag}
 	s.metrics = newMetrics(s)
 	s.page = &status.Page{Fleet: fleet, Splitter: s.splitter, Catalog: s.catalog, Coordinator: s.coordinator,
 		Resharder: s.resharder, Shapes: s.shapes, Clients: &s.census.sockets, Totals: s.metrics.totals}
 	return s, nil
+}
+
+// auditFirst keeps a proxy that starts from serving the rows of a torn transaction.
+func (s *Server) auditFirst(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, auditPatience)
+	defer cancel()
+	s.coordinator.Audit(ctx)
 }
 
 // open records the placement last, so that a start which fails has changed nothing.

@@ -250,7 +250,7 @@ func TestAShardThatCrashesDuringACommit(t *testing.T) {
 			must(t, fragile.Restart(t.Context()))
 			g.awaitPrepared(0)
 			client.sees(want[1], balances)
-			operator.sees(fmt.Sprintf("%s 0 %s.s0  %s ", id, g.name, want[0]), "SHOW XA TRANSACTIONS '"+id+"'")
+			operator.sees(fmt.Sprintf("%s 0 %s.s0  %s  ", id, g.name, want[0]), "SHOW XA TRANSACTIONS '"+id+"'")
 			operator.expect("", "SHOW XA TRANSACTIONS")
 			operator.fails(1399, "RESOLVE XA '"+id+"' "+map[bool]string{true: "ROLLBACK", false: "COMMIT"}[committed], want[0])
 			eventually(t, func() error { return errorUnless(g.metric("xa_oldest_unresolved_seconds") == 0) })
@@ -346,7 +346,7 @@ func TestDecisionsAreKeptWhileABranchMayNeedThem(t *testing.T) {
 		must(t, fragile.Restart(t.Context()))
 		client.sees("83; 113; 110; 100", balances)
 		decider.sees("", kept)
-		g.admin().expect(fmt.Sprintf("%s 0 %s.s0  forgotten ", id, c.name), "SHOW XA TRANSACTIONS '"+id+"'")
+		g.admin().expect(fmt.Sprintf("%s 0 %s.s0  forgotten  ", id, c.name), "SHOW XA TRANSACTIONS '"+id+"'")
 	})
 }
 

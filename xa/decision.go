@@ -54,17 +54,24 @@ func onPrimary(ctx context.Context, shard *backend.Shard, work func(context.Cont
 		return err
 	}
 	defer p.Close()
+	if err := p.confirm(ctx); err != nil {
+		return err
+	}
+	return work(ctx, p)
+}
+
+func (p primary) confirm(ctx context.Context) error {
 	var cluster, name string
 	var writable bool
 	switch err := p.QueryRowContext(ctx, "SELECT cluster, shard, "+backend.Writable+" FROM "+p.Table(backend.RecordTable)).Scan(&cluster, &name, &writable); {
 	case err != nil:
 		return err
-	case cluster != shard.Identity().Cluster || name != shard.Name:
+	case cluster != p.Shard.Identity().Cluster || name != p.Shard.Name:
 		return fmt.Errorf("the DSN of %s leads to another shard", p.Backend)
 	case !writable:
 		return fmt.Errorf("%s %w", p.Backend, errReadOnly)
 	}
-	return work(ctx, p)
+	return nil
 }
 
 // lookUp reads a transaction's outcome, and changes nothing. A commit row is final on whichever backend it is found.

@@ -24,7 +24,11 @@ type prepared struct {
 func listPrepared(ctx context.Context, shards []*backend.Shard) (ours []prepared, total int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
-	err = backend.EachRow(ctx, shards[0].Control(), "XA RECOVER", nil, func(row []string) {
+	return listPreparedOn(ctx, shards[0].Control(), shards)
+}
+
+func listPreparedOn(ctx context.Context, on backend.Querier, shards []*backend.Shard) (ours []prepared, total int, err error) {
+	err = backend.EachRow(ctx, on, "XA RECOVER", nil, func(row []string) {
 		total++
 		length, _ := strconv.Atoi(row[1]) // a server wrote it
 		x := xid{row[3][:length], row[3][length:]}

@@ -12,30 +12,44 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
+	"shardgate/internal/marks"
 	"shardgate/internal/wire"
 )
+
+// Torn is the Outcome of a transaction that some shards have committed, and another has lost.
+const Torn = "torn"
 
 // Report describes a transaction over several shards to an operator.
 type Report struct {
 	ID       string
-	Age      time.Duration    // since this proxy first found a branch of it prepared
+	Age      time.Duration    // since this proxy first found a branch of it prepared, or found it torn
 	Decider  *backend.Shard   // nil if this proxy does not have it
 	Prepared []*backend.Shard // those that have yet to finish it
 	Outcome  string
-	Obstacle error // why the outcome is unknown
+	Note     string   // why the outcome is unknown, or which shards lack it
+	Tables   []string // that it has written, if it is torn
 }
 
-// Unresolved describes the transactions that have prepared branches. unasked says which servers did not answer.
+// Unresolved describes the transactions that have prepared branches or are torn. unasked says which servers did not answer.
 func (c *Coordinator) Unresolved(ctx context.Context) (reports []Report, unasked []error) {
 	branches, unasked := c.allPrepared(ctx)
 	byID := map[string][]prepared{}
 	for _, b := range branches {
 		byID[b.gtrid] = append(byID[b.gtrid], b)
 	}
-	reports = make([]Report, len(byID))
+	torn, shards := c.losses.Load().unaccepted(), c.shardsByPeer()
+	ids := slices.AppendSeq(slices.Collect(maps.Keys(byID)), maps.Keys(torn))
+	slices.Sort(ids)
+	ids = slices.Compact(ids)
+	reports = make([]Report, len(ids))
 	var work guard.Group
-	for i, id := range slices.Sorted(maps.Keys(byID)) {
-		work.Go(func() { reports[i] = c.describe(ctx, id, byID[id]) })
+	for i, id := range ids {
+		reports[i] = c.outline(id, byID[id])
+		if torn[id] != nil {
+			torn[id].annotate(&reports[i], shards)
+		} else {
+			work.Go(func() { c.addOutcome(ctx, &reports[i]) })
+		}
 	}
 	work.Wait()
 	return reports, unasked
@@ -44,20 +58,40 @@ func (c *Coordinator) Unresolved(ctx context.Context) (reports []Report, unasked
 // Describe describes one transaction, which may be long finished.
 func (c *Coordinator) Describe(ctx context.Context, id string) (r Report, unasked []error, err error) {
 	branches, unasked, err := c.branchesOf(ctx, id)
-	if err != nil {
-		return r, nil, err
+	r = c.outline(id, branches)
+	if torn := c.losses.Load().unaccepted()[id]; torn != nil {
+		torn.annotate(&r, c.shardsByPeer())
+		return r, unasked, nil
 	}
-	return c.describe(ctx, id, branches), unasked, nil
+	if err == nil {
+		c.addOutcome(ctx, &r)
+	}
+	return r, unasked, err
 }
 
-func (c *Coordinator) describe(ctx context.Context, id string, branches []prepared) Report {
+func (c *Coordinator) outline(id string, branches []prepared) Report {
 	r := Report{ID: id, Decider: c.shardAt(id)}
 	for _, b := range branches {
 		r.Age, r.Prepared = max(r.Age, c.recovererOf(b.shard).age(b.xid)), append(r.Prepared, b.shard)
 	}
-	o, err := lookUp(ctx, r.Decider, id)
-	r.Outcome, r.Obstacle, r.Prepared = string(o), err, inLockOrder(r.Prepared)
+	r.Prepared = inLockOrder(r.Prepared)
 	return r
+}
+
+func (c *Coordinator) addOutcome(ctx context.Context, r *Report) {
+	o, err := lookUp(ctx, r.Decider, r.ID)
+	r.Outcome = string(o)
+	if err != nil {
+		r.Note = err.Error()
+	}
+}
+
+func (c *Coordinator) shardsByPeer() map[marks.Peer]*backend.Shard {
+	shards := map[marks.Peer]*backend.Shard{}
+	for _, shard := range c.fleet.Shards() {
+		shards[marks.PeerOf(shard)] = shard
+	}
+	return shards
 }
 
 // Resolve finishes a transaction's prepared branches as it is told, unless the decider can say otherwise.
@@ -102,7 +136,11 @@ func (c *Coordinator) branchesOf(ctx context.Context, id string) (branches []pre
 			return branches, unasked, nil
 		}
 	}
-	return nil, nil, wire.Errorf(mysql.ER_XAER_NOTA, "Unknown XID: '%.80s' is not the id of a transaction of these shards", id)
+	return nil, nil, unknownID(id)
+}
+
+func unknownID(id string) error {
+	return wire.Errorf(mysql.ER_XAER_NOTA, "Unknown XID: '%.80s' is not the id of a transaction of these shards", id)
 }
 
 func (c *Coordinator) allPrepared(ctx context.Context) (branches []prepared, unasked []error) {

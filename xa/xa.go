@@ -36,6 +36,7 @@ type Coordinator struct {
 	config   atomic.Pointer[conf.Config]
 	fleet    *backend.Fleet
 	splitter *readsplit.Splitter
+	hasLeft  func(marks.Peer) bool
 	log      *slog.Logger
 
 	barrier     *barrier // nil if snapshots are off
@@ -48,6 +49,7 @@ type Coordinator struct {
 	// What has happened lately tells readers how much care is worth its cost.
 	foreignCommits, skewedReads, slowReplicas recency
 
+	auditor    auditor
 	watch      watch
 	inDoubt    inDoubtSet
 	contention byShape      // the Moment until which statements go through their shards in order
@@ -63,9 +65,10 @@ type Counts struct {
 	HalvesMet, HalvesRefused                              atomic.Uint64 // tries that were repeated for half of a commit, and transactions that got ErrHalf
 }
 
-// NewCoordinator returns a coordinator for a fleet's shards. Run must follow.
-func NewCoordinator(config *conf.Config, fleet *backend.Fleet, splitter *readsplit.Splitter, log *slog.Logger) *Coordinator {
-	c := &Coordinator{id: rand.Text()[:16], fleet: fleet, splitter: splitter, log: log}
+// NewCoordinator returns a coordinator for a fleet's shards. hasLeft reports whether another shard is gone for good. Run must follow.
+func NewCoordinator(config *conf.Config, fleet *backend.Fleet, splitter *readsplit.Splitter, hasLeft func(marks.Peer) bool, log *slog.Logger) *Coordinator {
+	c := &Coordinator{id: rand.Text()[:16], fleet: fleet, splitter: splitter, hasLeft: hasLeft, log: log}
+	c.auditor.last, c.auditor.logs.used = map[*backend.Shard]reading{}, map[gapQuery]*gapLog{}
 	c.watch.suspicion = make(chan struct{}, 1)
 	c.watch.queued.Store(new(map[*backend.Server]bool))
 	c.config.Store(config)
@@ -79,7 +82,7 @@ func NewCoordinator(config *conf.Config, fleet *backend.Fleet, splitter *readspl
 // Update takes up a new configuration, with the same transactions.snapshots.
 func (c *Coordinator) Update(config *conf.Config) { c.config.Store(config) }
 
-// Run recovers branches, clears away old decisions and watches statements, until ctx ends.
+// Run recovers branches, looks for lost commits, clears away old decisions and marks, and watches statements, until ctx ends.
 func (c *Coordinator) Run(ctx context.Context) {
 	crew := guard.NewCrew(ctx)
 	crew.Go(c.runRecoverers)
@@ -87,6 +90,10 @@ func (c *Coordinator) Run(ctx context.Context) {
 	crew.Go(func(ctx context.Context) { every(ctx, watchInterval, c.inspect) })
 	crew.Go(func(ctx context.Context) {
 		every(ctx, min(c.config.Load().Transactions.KeepDecisions, time.Minute), func() { c.forgetDecisions(ctx) })
+	})
+	crew.Go(func(ctx context.Context) { every(ctx, auditInterval, func() { c.Audit(ctx) }) })
+	crew.Go(func(ctx context.Context) {
+		every(ctx, min(c.config.Load().Transactions.KeepDecisions, sweepInterval), func() { c.sweepMarks(ctx) })
 	})
 	crew.Go(func(ctx context.Context) { every(ctx, metadataPatience/2, func() { c.findQueues(ctx) }) })
 	<-ctx.Done()

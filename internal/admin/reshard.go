@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -10,6 +11,7 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/reshard"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
 var (
@@ -20,9 +22,11 @@ var (
 	}
 )
 
-// Reshard runs SHOW RESHARD and the RESHARD statements. propose compares the file with the cluster, and starts the moves if told to.
-// All but PLAN answer as SHOW does.
-func Reshard(j *job.Job, r *reshard.Resharder, action *plan.Reshard, propose func(ctx context.Context, start bool) ([]reshard.Flow, error)) error {
+// A proposer compares the file with the cluster, and starts the moves if told to.
+type proposer func(ctx context.Context, start bool) ([]reshard.Flow, error)
+
+// Reshard runs SHOW RESHARD and the RESHARD statements. All but PLAN answer as SHOW does.
+func Reshard(j *job.Job, r *reshard.Resharder, c *xa.Coordinator, action *plan.Reshard, propose proposer) error {
 	if action.Verb != "SHOW" && action.Verb != "PLAN" && j.Tx.HasBranches() {
 		return wire.Errorf(mysql.ER_LOCK_OR_ACTIVE_TRANSACTION, "RESHARD %s cannot run inside a transaction, which it would wait for", action.Verb)
 	}
@@ -31,6 +35,10 @@ func Reshard(j *job.Job, r *reshard.Resharder, action *plan.Reshard, propose fun
 		if j.Session.MayUse(d.Name) {
 			databases = append(databases, d.Name)
 		}
+	}
+	if i := slices.IndexFunc(databases, c.IsTorn); i >= 0 && (action.Verb == "SWITCH" || action.Verb == "FINISH") {
+		return wire.Refuse("RESHARD "+action.Verb+" for now", "database "+databases[i]+" has torn transactions, whose rows are known only by their shards",
+			"see SHOW XA TRANSACTIONS, and restore the shard or run RESOLVE XA ALL ACCEPT")
 	}
 	var flows []reshard.Flow
 	var statuses []reshard.Status

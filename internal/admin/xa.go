@@ -30,19 +30,16 @@ func ShowXA(j *job.Job, c *xa.Coordinator, show *plan.ShowXA) error {
 	}
 	var rows [][]string
 	for _, r := range reports {
-		decider, note := "", ""
+		decider := ""
 		if r.Decider != nil {
 			decider = names([]*backend.Shard{r.Decider})
 		}
-		if r.Obstacle != nil {
-			note = r.Obstacle.Error()
-		}
-		rows = append(rows, []string{r.ID, fmt.Sprint(int(r.Age.Seconds())), decider, names(r.Prepared), r.Outcome, note})
+		rows = append(rows, []string{r.ID, fmt.Sprint(int(r.Age.Seconds())), decider, names(r.Prepared), r.Outcome, r.Note, strings.Join(r.Tables, ", ")})
 	}
 	warn(j, unasked)
 	return j.WriteTable([]wire.Column{
 		wire.TextColumn("id"), wire.CountColumn("age_seconds"), wire.TextColumn("decider"), wire.TextColumn("prepared_on"),
-		wire.TextColumn("decision"), wire.TextColumn("note"),
+		wire.TextColumn("decision"), wire.TextColumn("note"), wire.TextColumn("tables"),
 	}, rows)
 }
 
@@ -56,11 +53,29 @@ func ResolveXA(j *job.Job, c *xa.Coordinator, resolve *plan.ResolveXA) error {
 	if resolve.Commit {
 		outcome = "committed"
 	}
-	var rows [][]string
-	for i := range finished {
-		rows = append(rows, []string{names(finished[i : i+1]), outcome})
-	}
 	warn(j, unasked)
+	return writeOutcome(j, finished, outcome)
+}
+
+// AcceptLoss gives up the lost parts of torn transactions, and lists the shards that lack them.
+func AcceptLoss(j *job.Job, c *xa.Coordinator, accept *plan.AcceptLoss) (err error) {
+	var lacking []*backend.Shard
+	if accept.All {
+		lacking, err = c.AcceptAll(context.Background())
+	} else {
+		lacking, err = c.Accept(context.Background(), accept.ID)
+	}
+	if err != nil {
+		return err
+	}
+	return writeOutcome(j, lacking, "accepted")
+}
+
+func writeOutcome(j *job.Job, shards []*backend.Shard, outcome string) error {
+	var rows [][]string
+	for i := range shards {
+		rows = append(rows, []string{names(shards[i : i+1]), outcome})
+	}
 	return j.WriteTable([]wire.Column{wire.TextColumn("shard"), wire.TextColumn("outcome")}, rows)
 }
 

@@ -74,6 +74,7 @@ type Cluster struct {
 	Move     *Move            // nil unless one is under way
 
 	tracker   *schemaTracker
+	record    *record  // nil if the database is unavailable
 	sequences sync.Map // table name → *sequence.Sequence
 }
 

@@ -10,6 +10,7 @@ import (
 	"shardgate/conf"
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
+	"shardgate/internal/marks"
 )
 
 // WithLeaving returns the configuration with the shards that a move under way is removing, which its file need not list.
@@ -76,6 +77,15 @@ func withPassword(address string, shards []conf.Shard) conf.Secret {
 		}
 	}
 	return conf.Secret(dsn.FormatDSN())
+}
+
+// HasLeft reports whether one of the clusters has had a shard, and has it no longer.
+func (c *Catalog) HasLeft(shard marks.Peer) bool {
+	return slices.ContainsFunc(c.all(), func(k *schemaTracker) bool {
+		r := k.cluster.Load().record
+		return r != nil && r.Cluster == shard.Cluster && shard.Number < r.Numbered &&
+			!slices.ContainsFunc(r.members().Shards, func(m member) bool { return m.Number == shard.Number })
+	})
 }
 
 // IsLeaving reports whether a shard is still in use, and a move under way is removing it.

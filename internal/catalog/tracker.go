@@ -203,7 +203,7 @@ func (k *schemaTracker) adopt(s *refresh) {
 	if k.catalog.profile.Load() == nil {
 		k.catalog.profile.Store(s.profile)
 	}
-	cluster := &Cluster{tracker: k, Database: s.tables.database, Move: s.move}
+	cluster := &Cluster{tracker: k, Database: s.tables.database, Move: s.move, record: s.next}
 	for _, m := range s.next.Shards {
 		cluster.Shards = append(cluster.Shards, k.shards[m.Name])
 	}

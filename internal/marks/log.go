@@ -32,6 +32,17 @@ func (w Writes) Text(on Peer) string {
 	return string(text)
 }
 
+// AddTables adds the whole tables that other writes have on some shards.
+func (w Writes) AddTables(other Writes, on ...Peer) {
+	for _, peer := range on {
+		tables := w[peer]
+		for _, t := range other[peer] {
+			tables.Add(Touch{Table: t.Table, Changes: t.Changes})
+		}
+		w[peer] = tables
+	}
+}
+
 // ParseWrites is the reverse of Text.
 func ParseWrites(text string, on Peer) (Writes, error) {
 	writes := Writes{}

@@ -24,7 +24,7 @@ import (
 const (
 	Table      = schema.OwnPrefix + "marks"
 	Definition = `(
-		kind   TINYINT NOT NULL COMMENT '0 for a head, 1 for the log',
+		kind   TINYINT NOT NULL COMMENT '0 for a head, 1 for the log, 2 for an accepted loss',
 		lane   VARBINARY(32) NOT NULL,
 		number BIGINT NOT NULL COMMENT 'of a commit: Unix time in microseconds; 0 in a head',
 		latest BIGINT NOT NULL,
@@ -36,8 +36,9 @@ const (
 
 // The kinds of row.
 const (
-	HeadKind = "0"
-	LogKind  = "1"
+	HeadKind     = "0"
+	LogKind      = "1"
+	AcceptedKind = "2" // of a commit that the shard has lost, and that an admin has given up
 )
 
 var errDamaged = errors.New("a row of " + Table + " is damaged")

@@ -16,6 +16,13 @@ type ResolveXA struct {
 	Commit bool
 }
 
+// AcceptLoss is RESOLVE XA ... ACCEPT, for all torn transactions or that with ID.
+type AcceptLoss struct {
+	action
+	All bool
+	ID  string
+}
+
 // ShowShards lists the backends.
 type ShowShards struct{ action }
 

@@ -25,6 +25,7 @@ import (
 const (
 	surveyTimeout = 2 * time.Second
 	shownShapes   = 12
+	shownReports  = 50
 )
 
 //go:embed page.html
@@ -53,6 +54,7 @@ type Page struct {
 type survey struct {
 	Tables     []balance
 	Unresolved []xa.Report
+	Unshown    int
 	Unasked    []error
 	Moves      []reshard.Status
 	taken      time.Time
@@ -71,11 +73,12 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 		Now      string
 		Clients  int64
 		Troubles int
+		Torn     int
 		Plots    []plot
 		Backends []backendRow
 		Shapes   []shapes.Cost
 	}{
-		survey: p.look(), Now: time.Now().UTC().Format(time.DateTime), Clients: p.Clients.Load(),
+		survey: p.look(), Now: time.Now().UTC().Format(time.DateTime), Clients: p.Clients.Load(), Torn: p.Coordinator.TornCount(),
 		Plots: p.history.plots(), Shapes: costliest[:min(len(costliest), shownShapes)],
 	}
 	for _, shard := range p.Fleet.Shards() {
@@ -112,6 +115,8 @@ func (p *Page) look() survey {
 	})
 	work.Wait()
 	s.Unresolved = slices.DeleteFunc(s.Unresolved, func(r xa.Report) bool { return r.Age == 0 }) // a commit under way
+	s.Unshown = max(0, len(s.Unresolved)-shownReports)
+	s.Unresolved = s.Unresolved[:len(s.Unresolved)-s.Unshown]
 	s.taken = time.Now()
 	p.survey = s
 	return s

@@ -14,7 +14,7 @@ import (
 // adminForms gives the syntax of the proxy's own statements, by their first two words.
 var adminForms = map[string]string{
 	"SHOW XA":         "SHOW XA TRANSACTIONS ['id']",
-	"RESOLVE XA":      "RESOLVE XA 'id' COMMIT, or ROLLBACK",
+	"RESOLVE XA":      "RESOLVE XA 'id' COMMIT, ROLLBACK or ACCEPT, or RESOLVE XA ALL ACCEPT",
 	"SHOW SHARDS":     "SHOW SHARDS",
 	"SHOW SHARD":      "SHOW SHARD RULES, QUERIES or POSITIONS",
 	"CHECK SHARDS":    "CHECK SHARDS [table]",
@@ -49,6 +49,10 @@ func Admin(b *draft.Builder) (plan.Action, error) {
 		return &plan.ShowXA{One: true, ID: b.Name(3)}, nil
 	case b.IsExactly("RESOLVE", "XA", syntax.AnyString, "COMMIT"), b.IsExactly("RESOLVE", "XA", syntax.AnyString, "ROLLBACK"):
 		return &plan.ResolveXA{ID: b.Name(2), Commit: b.Is(3, "COMMIT")}, nil
+	case b.IsExactly("RESOLVE", "XA", syntax.AnyString, "ACCEPT"):
+		return &plan.AcceptLoss{ID: b.Name(2)}, nil
+	case b.IsExactly("RESOLVE", "XA", "ALL", "ACCEPT"):
+		return &plan.AcceptLoss{All: true}, nil
 	case b.IsExactly("SHOW", "SHARDS"):
 		return &plan.ShowShards{}, nil
 	case b.IsExactly("SHOW", "SHARD", "RULES"):
