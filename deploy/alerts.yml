@@ -39,6 +39,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} finds a prepared transaction that recovery cannot finish"
 
+      - alert: ShardgateTransactionTorn
+        expr: shardgate_xa_torn_transactions > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} finds that a shard has lost its part of a transaction, and refuses those rows"
+
       - alert: ShardgateCommitOutcomeUnknown
         expr: increase(shardgate_commits_total{kind="unknown"}[15m]) > 0
         labels: {severity: warning}

@@ -76,6 +76,18 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'shardgate_xa_torn_transactions{instance="p"}', values: 0 0 3 1 0}
+    alert_rule_test:
+      - {alertname: ShardgateTransactionTorn, eval_time: 1m}
+      - {alertname: ShardgateTransactionTorn, eval_time: 4m}
+      - alertname: ShardgateTransactionTorn
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: p}
+            exp_annotations: {summary: "p finds that a shard has lost its part of a transaction, and refuses those rows"}
+
+  - interval: 1m
+    input_series:
       - {series: 'shardgate_commits_total{instance="p", kind="unknown"}', values: 0x4 1x30}
       - {series: 'shardgate_commits_total{instance="p", kind="two_phase"}', values: 0+9x35}
     alert_rule_test:

@@ -358,3 +358,19 @@ func TestAMoveWaitsForTornTransactionsAndLeavesNoMarks(t *testing.T) {
 		c.awaitOnShards("0", rowsOfLanes)
 	})
 }
+
+func TestAReadThatMeetsALossFirstIsRefusedToo(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.twoBanks(t)
+		g, shard := c.serve(), c.shard(1)
+		client, operator := g.connect(), g.admin()
+		for _, opening := range [][]string{nil, {"BEGIN"}, {"SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "BEGIN", "UPDATE t SET balance = 0 WHERE id = 11"}} {
+			client.pay(0, 1)
+			client.exec(opening...)
+			shard.exec("DELETE FROM _shardgate_marks")
+			client.fails(refused, sumOfT, "torn")
+			client.exec("ROLLBACK")
+			operator.exec("RESOLVE XA ALL ACCEPT")
+		}
+	})
+}

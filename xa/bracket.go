@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -202,7 +203,7 @@ func (b *bracket) look() (after []*view, err error) {
 		return nil, err
 	}
 	b.skews = b.coordinator.skewsBetween(after, b.before)
-	return after, explain(b.skews, nil)
+	return after, cmp.Or(explain(b.skews, nil), b.refuseLost(shardsOfViews(after)))
 }
 
 // anew returns views for a later state on the same connections.

@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -160,7 +161,7 @@ func (o ownSnapshots) hopeful(usesReplicas bool) (confirm func(error) error) {
 			c.skewedReads.note()
 			return ErrAgain
 		}
-		return err
+		return cmp.Or(err, o.refuseLost(shardsOfViews(views)))
 	}
 }
 

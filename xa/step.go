@@ -74,6 +74,9 @@ func (t *Transaction) Enter(shards []*backend.Shard, use Use, search Search, now
 		err = t.guardReads(scans)
 	}
 	if err == nil {
+		err = t.refuseLost(shards)
+	}
+	if err == nil {
 		t.noteUse()
 	}
 	if err == nil && (s.use >= Write || s.use == Define) {
@@ -125,6 +128,7 @@ func (t *Transaction) MayLockReads() bool {
 }
 
 // refuseLost returns an error if the step could touch what a commit has written of which a shard has lost its part.
+// It must also follow each comparison of heads that lets a step pass, since that leaves out a loss which was found meanwhile.
 func (t *Transaction) refuseLost(shards []*backend.Shard) (err error) {
 	lost := t.coordinator.losses.Load()
 	for i := 0; lost != nil && err == nil && t.step.use != Peek && i < len(shards); i++ {

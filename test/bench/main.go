@@ -25,7 +25,7 @@ var (
 	flavor  = flag.String("server", "mysql", "mysql or mariadb")
 	only    = flag.String("only", "", "comma-separated `names` of the benchmarks to run")
 	rounds  = flag.Int("rounds", 21, "how many interleaved runs each median is of")
-	soakFor = flag.Duration("soak", 10*time.Minute, "length of the mixed run")
+	soakFor = flag.Duration("soak", 10*time.Minute, "length of the mixed run, and of that with proxies that restart")
 	seconds = flag.Int("seconds", 1, "length of one run")
 )
 
@@ -59,6 +59,7 @@ var benchmarks = []struct {
 	{"idle", idleClients},
 	{"overload", overload},
 	{"soak", soak},
+	{"marks", boundedMarks},
 	{"scale", scaling},
 }
 
