@@ -66,13 +66,11 @@ func idOf(line string) string { return strings.Fields(line)[0] }
 
 func acceptance(id string) string { return "RESOLVE XA '" + id + "' ACCEPT" }
 
-func balanceOf(id int) string { return fmt.Sprint("SELECT balance FROM t WHERE id = ", id) }
-
 // tornID returns the id that the refusal of an account's row names.
 func (c *client) tornID(account int) string {
 	c.t.Helper()
-	c.fails(refused, balanceOf(account), "statement on t", "ACCEPT")
-	_, id, _ := strings.Cut(fmt.Sprint(c.try(balanceOf(account))), "RESOLVE XA '")
+	c.fails(refused, fmt.Sprint(balanceOf, account), "statement on t", "ACCEPT")
+	_, id, _ := strings.Cut(fmt.Sprint(c.try(fmt.Sprint(balanceOf, account))), "RESOLVE XA '")
 	id, _, _ = strings.Cut(id, "'")
 	return id
 }
@@ -116,7 +114,7 @@ func TestARestoredShardsLostHalvesAreRefusedUntilAccepted(t *testing.T) {
 		for _, proxy := range []*runningProxy{g, other} {
 			session := proxy.connect()
 			for _, query := range []string{
-				sumOfT, balanceOf(0), balanceOf(1), balanceOf(5), "SELECT id FROM t WHERE id IN (2, 7) FOR UPDATE", "UPDATE t SET balance = 0 WHERE id = 4",
+				sumOfT, balanceOf + "0", balanceOf + "1", balanceOf + "5", "SELECT id FROM t WHERE id IN (2, 7) FOR UPDATE", "UPDATE t SET balance = 0 WHERE id = 4",
 				"DELETE FROM t WHERE balance = 0", "REPLACE INTO t VALUES (7, 0)", "SELECT COUNT(*) FROM t JOIN u ON t.balance = u.id",
 			} {
 				session.fails(refused, query, "torn", "ACCEPT")
@@ -153,7 +151,7 @@ func TestARestoredShardsLostHalvesAreRefusedUntilAccepted(t *testing.T) {
 		g = c.serve()
 		client = g.connect()
 		equal(t, client.tornID(1), first)
-		client.expect("101", balanceOf(5))
+		client.expect("101", balanceOf+"5")
 		done := []<-chan error{g.admin().start(acceptance(third)), other.admin().start(acceptance(first)), other.admin().start(acceptance(third))}
 		for _, reply := range done {
 			must(t, <-reply)
@@ -192,7 +190,7 @@ func TestAPromotedReplicasLostHalvesAreNoticed(t *testing.T) {
 		// A shard that cannot be read keeps its losses.
 		must(t, heir.Demote(t.Context()))
 		g.admin().fails(1401, "RESOLVE XA ALL ACCEPT", "still torn")
-		client.fails(refused, balanceOf(0))
+		client.fails(refused, balanceOf+"0")
 		must(t, heir.Promote(t.Context()))
 
 		g.admin().sees(c.name+".s1 accepted", "RESOLVE XA ALL ACCEPT")
@@ -240,7 +238,7 @@ func TestLossesFromBeforeTheLogAreOneEntry(t *testing.T) {
 		equal(t, idOf(operator.text("SHOW XA TRANSACTIONS '"+idOf(line)+"'")), idOf(line))
 		equal(t, client.tornID(9), idOf(line))
 		client.expect("1200", sumOfU)
-		client.expect("101", balanceOf(2))
+		client.expect("101", balanceOf+"2")
 		client.exec("UPDATE u SET balance = balance + 1")
 
 		operator.expect(c.name+".s1 accepted", acceptance(idOf(line)))
@@ -315,9 +313,9 @@ func TestMarksAreFoldedUnderReadersAndCommits(t *testing.T) {
 		advance, stop := g.keepBusy(3, func(c *client, session, turn int) {
 			if session == 0 {
 				c.expect("1200", sumOfT)
-			} else if err := c.try(fmt.Sprintf("UPDATE t SET balance = balance + IF(id = %[1]d, 1, -1) WHERE id IN (%[1]d, %[1]d + 1)", 4*session+turn%3)); err != nil {
-				t.Error(err)
+				return
 			}
+			equal(t, c.try(fmt.Sprintf("UPDATE t SET balance = balance + IF(id = %[1]d, 1, -1) WHERE id IN (%[1]d, %[1]d + 1)", 4*session+turn%3)), nil)
 		})
 		advance()
 		c.extra = sweepsOften
@@ -364,7 +362,8 @@ func TestAReadThatMeetsALossFirstIsRefusedToo(t *testing.T) {
 		c := s.twoBanks(t)
 		g, shard := c.serve(), c.shard(1)
 		client, operator := g.connect(), g.admin()
-		for _, opening := range [][]string{nil, {"BEGIN"}, {"SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "BEGIN", "UPDATE t SET balance = 0 WHERE id = 11"}} {
+		afterAWrite := []string{"SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "BEGIN", "UPDATE t SET balance = 0 WHERE id = 11"}
+		for _, opening := range [][]string{nil, {"BEGIN"}, afterAWrite} {
 			client.pay(0, 1)
 			client.exec(opening...)
 			shard.exec("DELETE FROM _shardgate_marks")
@@ -372,5 +371,31 @@ func TestAReadThatMeetsALossFirstIsRefusedToo(t *testing.T) {
 			client.exec("ROLLBACK")
 			operator.exec("RESOLVE XA ALL ACCEPT")
 		}
+	})
+}
+
+func TestVeryManyLossesAreListedInPart(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.twoBanks(t)
+		c.extra = sweepsOften
+		c.serve().stop()
+		shard := c.shard(0)
+		for lane, commits := range map[string]int{"a": 9000, "b": 3000} {
+			var rows []string
+			for n := 1; n <= commits; n++ {
+				rows = append(rows, fmt.Sprintf("(1, '%[1]s', %[2]d, %[2]d, ' 1=%[2]d', '%[1]s%[2]d', ' 0,%[1]s/%[2]x/1 1,%[1]s/%[2]x/1')", lane, n))
+			}
+			shard.exec(fmt.Sprintf("INSERT INTO _shardgate_marks VALUES (0, '%s', 0, %[2]d, ' 1=%[2]d', NULL, NULL), %s", lane, commits, strings.Join(rows, ", ")))
+		}
+		g := c.serve()
+		lines := g.awaitTorn(9001)
+		equal(t, strings.HasSuffix(lines[9000], "too many to list "+c.name+".b"), true)
+		equal(t, strings.Contains(g.get("/"), "lists 8951 more"), true)
+		g.connect().expect("1200", sumOfT)
+		g.admin().exec(acceptance("a17"), acceptance(idOf(lines[9000])))
+		g.awaitTorn(8999)
+		g.admin().exec("RESOLVE XA ALL ACCEPT")
+		c.awaitOnShards("0", rowsOfLanes)
+		g.admin().expect("", "RESOLVE XA ALL ACCEPT")
 	})
 }

@@ -99,7 +99,7 @@ func (r *rig) sampleMarks(running context.Context, commits *atomic.Int64) (count
 		count := markCount{commits: float64(commits.Load())}
 		for i := range shards {
 			var heads, log float64
-			query := fmt.Sprintf("SELECT COUNT(IF(kind = %s, 1, NULL)), COUNT(IF(kind = %s, 1, NULL)) FROM bench_%d.%s", marks.HeadKind, marks.LogKind, i, marks.Table)
+			query := fmt.Sprintf("SELECT COUNT(NULLIF(kind, %s)), COUNT(NULLIF(kind, %s)) FROM bench_%d.%s", marks.LogKind, marks.HeadKind, i, marks.Table)
 			if err := r.serverOf(i).Root.QueryRowContext(context.WithoutCancel(running), query).Scan(&heads, &log); err != nil {
 				return nil, err
 			}
