@@ -20,17 +20,24 @@ x-mysql: &mysql
 x-init: &init ./deploy/compose/mysql-init.sh:/docker-entrypoint-initdb.d/mysql-init.sh:ro
 x-health: &health ./deploy/compose/mysql-health.sh:/usr/local/bin/mysql-health.sh:ro
 
+# Replication is semi-synchronous: a primary commits only what its replica has received, and waits for that up to the
+# longest time allowed, 49 days. The options are "loose", since the setup script installs their plugin only as its last step.
+x-waits: &waits --loose-rpl-semi-sync-source-enabled=ON
+x-wait-point: &wait-point --loose-rpl-semi-sync-source-wait-point=AFTER_SYNC
+x-patience: &patience --loose-rpl-semi-sync-source-timeout=4294967295
+x-acknowledges: &acknowledges --loose-rpl-semi-sync-replica-enabled=ON
+
 services:
   s0:
     <<: *mysql
-    command: [--server-id=10, --gtid-mode=ON, --enforce-gtid-consistency=ON]
+    command: [--server-id=10, --gtid-mode=ON, --enforce-gtid-consistency=ON, *waits, *wait-point, *patience]
     environment: {<<: *mysql-environment, SHARD_DATABASE: shop_0}
     volumes: [*init, *health, "s0:/var/lib/mysql"]
 
   # The relay log's default name has the host's in it, which changes with the container.
   s0-replica:
     <<: *mysql
-    command: [--server-id=11, --gtid-mode=ON, --enforce-gtid-consistency=ON, --read-only=ON, --relay-log=relay]
+    command: [--server-id=11, --gtid-mode=ON, --enforce-gtid-consistency=ON, --read-only=ON, --relay-log=relay, *acknowledges]
     environment: {<<: *mysql-environment, SHARD_DATABASE: shop_0, REPLICA_OF: "s0:3306"}
     volumes: [*init, *health, "s0-replica:/var/lib/mysql"]
     depends_on:
@@ -38,13 +45,13 @@ services:
 
   s1:
     <<: *mysql
-    command: [--server-id=20, --gtid-mode=ON, --enforce-gtid-consistency=ON]
+    command: [--server-id=20, --gtid-mode=ON, --enforce-gtid-consistency=ON, *waits, *wait-point, *patience]
     environment: {<<: *mysql-environment, SHARD_DATABASE: shop_1}
     volumes: [*init, *health, "s1:/var/lib/mysql"]
 
   s1-replica:
     <<: *mysql
-    command: [--server-id=21, --gtid-mode=ON, --enforce-gtid-consistency=ON, --read-only=ON, --relay-log=relay]
+    command: [--server-id=21, --gtid-mode=ON, --enforce-gtid-consistency=ON, --read-only=ON, --relay-log=relay, *acknowledges]
     environment: {<<: *mysql-environment, SHARD_DATABASE: shop_1, REPLICA_OF: "s1:3306"}
     volumes: [*init, *health, "s1-replica:/var/lib/mysql"]
     depends_on:

@@ -187,12 +187,29 @@ func (s *stack) connect(user string) *client {
 	return connect(s.T, user+":"+password+"@tcp("+s.listen+")/shop")
 }
 
+// checkLosesNothing holds back a shard's replica, and sees that a write then waits for it, unseen.
+func (s *stack) checkLosesNothing(shard string, app *client, customer int) {
+	primary, replica := root(s.T, s.servers[shard]), root(s.T, s.servers[shard+"-replica"])
+	primary.expect("AFTER_SYNC 4294967295 1", "SELECT @@rpl_semi_sync_source_wait_point, @@rpl_semi_sync_source_timeout, @@rpl_semi_sync_source_wait_no_replica")
+	visits := fmt.Sprintf("SELECT visits FROM %s.customers WHERE id = %d", s.services[shard].Environment["SHARD_DATABASE"], customer)
+	replica.exec("STOP REPLICA IO_THREAD")
+	reply := app.start(fmt.Sprint("UPDATE customers SET visits = 7 WHERE id = ", customer))
+	primary.sees("1", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE INFO LIKE 'UPDATE%visits%' AND TIME >= 2")
+	primary.expect("0", visits)
+	equal(s.T, len(reply), 0)
+	replica.exec("START REPLICA IO_THREAD")
+	must(s.T, <-reply)
+	replica.sees("7", visits)
+	primary.expect("Rpl_semi_sync_source_no_tx 0", "SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_source_no_tx'")
+}
+
 func TestDeployStack(t *testing.T) {
 	t.Parallel()
 	program, err := sandbox.MySQL.Find()
 	must(t, err)
 	s := &stack{T: t, services: composeServices(t), servers: map[string]*sandbox.Server{}, clientDir: filepath.Join(filepath.Dir(program), "../bin")}
-	s.startMySQL(sites[0].start(t).box, "s0", "s1", "s0-replica", "s1-replica")
+	s.startMySQL(sites[0].start(t).box, "s0", "s1") // which must be healthy before their replicas start
+	s.startMySQL(sites[0].start(t).box, "s0-replica", "s1-replica")
 	s.startProxy()
 
 	app := s.connect("app")
@@ -203,6 +220,8 @@ func TestDeployStack(t *testing.T) {
 	app.sees("11", "SELECT @@server_id FROM customers WHERE id = 2")
 	app.sees("21", "SELECT @@server_id FROM customers WHERE id = 3")
 	equal(t, len(strings.Split(s.connect("ops").text("SHOW SHARDS"), "; ")), 4)
+	s.checkLosesNothing("s0", app, 2)
+	s.checkLosesNothing("s1", app, 3)
 
 	prometheus := s.startPrometheus()
 	traffic := func() {

@@ -31,3 +31,9 @@ CHANGE REPLICATION SOURCE TO SOURCE_HOST = '${REPLICA_OF%:*}', SOURCE_PORT = ${R
   SOURCE_AUTO_POSITION = 1, SOURCE_SSL = 1, SOURCE_CONNECT_RETRY = 2, SOURCE_RETRY_COUNT = 86400;
 SQL
 fi
+
+# This comes last, since from here on a primary's commits wait for its replica, which starts later.
+as_root <<SQL
+INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so';
+INSTALL PLUGIN rpl_semi_sync_replica SONAME 'semisync_replica.so';
+SQL
