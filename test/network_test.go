@@ -33,6 +33,8 @@ type link struct {
 	owed          *trap // springs when the server next answers
 	muted         atomic.Bool
 	garbles       bool // its next statement, so that the server rejects it
+
+	isAtDoor atomic.Bool // the next answer is to the statement in front of a decider's COMMIT
 }
 
 // A trap springs once, at the first statement with a prefix: before the server gets it, or before the proxy gets its answer.
@@ -205,6 +207,9 @@ func (n *network) relayCommands(l *link) {
 		if l.muted.Load() {
 			continue
 		}
+		if strings.HasPrefix(text, "DO IS_FREE_LOCK(") {
+			l.isAtDoor.Store(true)
+		}
 		if _, err := l.server.Write(append(header, payload.Bytes()...)); err != nil {
 			return
 		}
@@ -218,7 +223,11 @@ func (n *network) relayAnswers(l *link) {
 		if err != nil {
 			return
 		}
-		n.pass(l.springTrap)
+		if isOnePacket := size == 4+int(buffer[0]); l.isAtDoor.Swap(false) && isOnePacket {
+			n.pass(func() {})
+		} else {
+			n.pass(l.springTrap)
+		}
 		if l.muted.Load() {
 			continue
 		}

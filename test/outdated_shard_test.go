@@ -19,6 +19,7 @@ func (c *cluster) dumpShard(i int) (restore func()) {
 		}
 	}
 	return func() {
+		shard := c.shard(i) // its server may have restarted
 		shard.exec("DROP TABLE " + strings.ReplaceAll(shard.text("SHOW TABLES"), ";", ","))
 		shard.exec(script...)
 	}

@@ -34,7 +34,7 @@ func (c *cluster) holdUpWhenBusy(generator *client) (h holdup) {
 			generator.exec("INSERT INTO t (k) VALUES (3)")
 		}
 		h = c.holdUp(generator)
-		if home.text("SHOW TABLES LIKE '%pending_ids'") != "" && strings.Contains(home.text("SELECT posting FROM _shardgate_pending_ids"), `"last":`+h.id+"}") {
+		if strings.Contains(home.text("SELECT posting FROM _shardgate_pending_ids"), `"last":`+h.id+"}") {
 			return nil
 		}
 		h.blocker.exec("COMMIT")
@@ -125,7 +125,6 @@ func TestAnInsertThatCommitsByItselfMakesWayWithManyOthers(t *testing.T) {
 func TestAnInsertThatCommitsByItselfMakesWayThoughAKillIsLost(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c, giver := s.ownedTickets(t)
-		c.shard(0).exec("DROP TABLE _shardgate_pending_ids") // as in a cluster of the first release
 		g, network := c.serveThrough()
 		h := c.holdUpWhenBusy(g.connect())
 		lost := network.setAnywhere("KILL QUERY", false, func(l *link) { _ = l.server.Close() })

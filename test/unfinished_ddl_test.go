@@ -132,9 +132,6 @@ func deathsInTruncate(t *testing.T, s *site, program string) {
 	m := s.twoShards(t, tByMod).mortal(program)
 	c := m.connect()
 	c.exec("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY)", "CREATE TABLE other (id INT)", fillsBoth)
-	for i := range m.shards { // as the first release has left them
-		m.shard(i).exec("DROP TABLE IF EXISTS _shardgate_intents")
-	}
 	m.diesIn(moment{"LOCK TABLES", 1, true}, "TRUNCATE t")
 	c.expect("4", "SELECT COUNT(*) FROM t")
 

@@ -68,6 +68,7 @@ type release struct {
 	*sandbox.Process
 	network   *network
 	path, dsn string
+	output    *os.File
 }
 
 func (c *cluster) serveRelease(program string, p placement) *release {
@@ -75,7 +76,12 @@ func (c *cluster) serveRelease(program string, p placement) *release {
 	must(c.T, err)
 	r := &release{cluster: c, network: newNetwork(c.T), path: c.file(""), dsn: fmt.Sprintf("ops:secret@tcp(127.0.0.1:%d)/%s", port, c.name)}
 	r.save(p)
-	r.Process, err = sandbox.StartProcess(exec.Command(program, "serve", "--config", r.path))
+	r.output, err = os.Create(r.path + ".log")
+	must(c.T, err)
+	defer r.output.Close()
+	command := exec.Command(program, "serve", "--config", r.path)
+	command.Stderr = r.output
+	r.Process, err = sandbox.StartProcess(command)
 	must(c.T, err)
 	c.Cleanup(r.Kill)
 	db, err := sql.Open("mysql", r.dsn)

@@ -245,7 +245,7 @@ func (c *commit) decide() error {
 		return nil
 	}
 	decider.Close()
-	switch awaitOutcome(c.of.stop.Context(), decider.Shard, c.gtrid) {
+	switch c.awaitOutcome(c.of.stop.Context(), c.gtrid, c.participants[0].conn.Shard) {
 	case committed:
 		return nil
 	case rolledBack:

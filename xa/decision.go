@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
+	"shardgate/internal/marks"
 	"shardgate/internal/wire"
 )
 
@@ -28,7 +30,7 @@ const (
 
 var errReadOnly = errors.New("is read-only")
 
-// An outcome is what a decider says of a transaction.
+// An outcome is what the shards say of a transaction.
 type outcome string
 
 const (
@@ -36,7 +38,7 @@ const (
 	rolledBack outcome = "rolled back"
 	undecided  outcome = "undecided" // its coordinator is still at work
 	forgotten  outcome = "forgotten" // it has no commit row, but may have had one
-	unknown    outcome = "unknown"   // the decider cannot be asked
+	unknown    outcome = "unknown"   // a shard that may have committed it cannot be asked
 )
 
 // A primary is a control connection on which a server has just confirmed that it is a shard's primary.
@@ -74,9 +76,33 @@ func (p primary) confirm(ctx context.Context) error {
 	return nil
 }
 
-// lookUp reads a transaction's outcome, and changes nothing. A commit row is final on whichever backend it is found.
-func lookUp(ctx context.Context, decider *backend.Shard, gtrid string) (outcome, error) {
-	o, err := askDecider(ctx, decider, func(ctx context.Context, p primary) (outcome, error) { return p.outcomeOf(ctx, gtrid) })
+// An inquiry finds out what has become of transactions. It is for one goroutine and a short time, as it tries no shard again that has failed.
+type inquiry struct {
+	*Coordinator
+	down map[*backend.Shard]error
+}
+
+func (c *Coordinator) newInquiry() *inquiry { return &inquiry{c, map[*backend.Shard]error{}} }
+
+func (q *inquiry) unlessDown(shard *backend.Shard, work func() error) error {
+	if q.down[shard] == nil {
+		q.down[shard] = work()
+	}
+	return q.down[shard]
+}
+
+func (q *inquiry) onPrimary(ctx context.Context, shard *backend.Shard, work func(context.Context, primary) error) error {
+	return q.unlessDown(shard, func() error { return onPrimary(ctx, shard, work) })
+}
+
+// lookUp reads the outcome of a transaction that is prepared on the given shards, and changes nothing.
+// A commit row is final on whichever backend it is found.
+func (c *Coordinator) lookUp(ctx context.Context, gtrid string, holders []*backend.Shard) (outcome, error) {
+	q, decider := c.newInquiry(), c.shardAt(gtrid)
+	o, err := q.askDecider(ctx, gtrid, primary.outcomeOf)
+	if o != committed && o != undecided && len(holders) > 0 {
+		o, err = q.askPeers(ctx, gtrid, holders[0]).weigh(o, err)
+	}
 	if o == unknown && decider != nil && slices.ContainsFunc(decider.Backends(), func(b *backend.Backend) (found bool) {
 		ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 		defer cancel()
@@ -87,25 +113,66 @@ func lookUp(ctx context.Context, decider *backend.Shard, gtrid string) (outcome,
 	return o, err
 }
 
-// settle is lookUp for one who will act on the answer. It records a rollback, which only a server that still is the primary can do.
-func settle(ctx context.Context, decider *backend.Shard, gtrid string) (outcome, error) {
-	return askDecider(ctx, decider, func(ctx context.Context, p primary) (outcome, error) {
-		if o, err := p.outcomeOf(ctx, gtrid); err != nil || o == committed || o == undecided {
-			return o, err
-		}
-		if _, err := p.ExecContext(ctx, "INSERT IGNORE INTO "+p.Table(catalog.DecisionTable)+" "+decisionColumns+" VALUES (?, FALSE, '', UTC_TIMESTAMP(6))", gtrid); err != nil {
-			return unknown, err
-		}
-		return p.outcomeOf(ctx, gtrid)
+// weigh returns the outcome of a transaction whose decider has shown no commit.
+func (t testimony) weigh(ofDecider outcome, obstacle error) (outcome, error) {
+	switch {
+	case t.hasCommitted:
+		return committed, nil
+	case obstacle == nil && t.obstacle != nil:
+		return unknown, t.obstacle
+	}
+	return ofDecider, obstacle
+}
+
+// settle is lookUp for one who will act on the answer. holder is a shard with a branch of the transaction.
+// It records a rollback, which only a server that still is the decider's primary can do.
+func (q *inquiry) settle(ctx context.Context, gtrid string, holder *backend.Shard) (outcome, error) {
+	o, err := q.askDecider(ctx, gtrid, primary.outcomeOf)
+	if o == committed || o == undecided {
+		return o, nil
+	}
+	t := q.askPeers(ctx, gtrid, holder)
+	switch o, err = t.weigh(o, err); o {
+	case committed:
+		q.restoreDecision(ctx, gtrid, t.writers)
+	case rolledBack, forgotten:
+		return q.askDecider(ctx, gtrid, primary.recordRollback)
+	}
+	return o, err
+}
+
+func (p primary) recordRollback(ctx context.Context, gtrid string) (outcome, error) {
+	_, err := p.ExecContext(ctx, "INSERT IGNORE INTO "+p.Table(catalog.DecisionTable)+" "+decisionColumns+" VALUES (?, FALSE, '', UTC_TIMESTAMP(6))", gtrid)
+	if err != nil {
+		return unknown, err
+	}
+	return p.outcomeOf(ctx, gtrid)
+}
+
+// restoreDecision gives a decider the row that it has lost, so that it tells the truth once no branch is left.
+func (q *inquiry) restoreDecision(ctx context.Context, gtrid string, writers []marks.Peer) {
+	var labels []string
+	for _, peer := range writers {
+		labels = append(labels, labelOf(peer))
+	}
+	decider := q.shardAt(gtrid)
+	if decider == nil {
+		return
+	}
+	_ = q.onPrimary(ctx, decider, func(ctx context.Context, p primary) error { // the peers go on telling if this fails
+		_, err := p.ExecContext(ctx, "REPLACE INTO "+p.Table(catalog.DecisionTable)+" "+decisionColumns+" VALUES (?, TRUE, ?, UTC_TIMESTAMP(6))",
+			gtrid, strings.Join(labels, " "))
+		return err
 	})
 }
 
-func askDecider(ctx context.Context, decider *backend.Shard, ask func(context.Context, primary) (outcome, error)) (o outcome, err error) {
+func (q *inquiry) askDecider(ctx context.Context, gtrid string, ask func(primary, context.Context, string) (outcome, error)) (o outcome, err error) {
+	decider := q.shardAt(gtrid)
 	if decider == nil {
 		return unknown, errors.New("its deciding shard is not one that this proxy has reached")
 	}
-	if err = onPrimary(ctx, decider, func(ctx context.Context, p primary) error {
-		o, err = ask(ctx, p)
+	if err = q.onPrimary(ctx, decider, func(ctx context.Context, p primary) error {
+		o, err = ask(p, ctx, gtrid)
 		return err
 	}); err != nil {
 		return unknown, fmt.Errorf("shard %s decides it: %w", decider.Name, err)
@@ -132,12 +199,12 @@ func (p primary) outcomeOf(ctx context.Context, gtrid string) (outcome, error) {
 	return rolledBack, err
 }
 
-// awaitOutcome is for a coordinator that has lost its decider's reply.
-func awaitOutcome(ctx context.Context, decider *backend.Shard, gtrid string) outcome {
+// awaitOutcome is for a coordinator that has lost its decider's reply. Another proxy may have committed a branch since, on the word of a lost decider.
+func (c *Coordinator) awaitOutcome(ctx context.Context, gtrid string, participant *backend.Shard) outcome {
 	ctx, cancel := context.WithTimeout(ctx, outcomeTimeout)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(retryInterval) {
-		if o, _ := settle(ctx, decider, gtrid); o != undecided && o != unknown { // recovery reports what is in the way
+		if o, _ := c.newInquiry().settle(ctx, gtrid, participant); o != undecided && o != unknown { // recovery reports what is in the way
 			return o
 		}
 	}

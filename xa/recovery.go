@@ -165,10 +165,11 @@ func (r *recoverer) decide(ctx context.Context, branches []prepared, inDoubt []*
 	}
 	var mu sync.Mutex
 	var work guard.Group
-	for decider, branches := range byDecider {
+	for _, branches := range byDecider {
 		work.Go(func() {
+			q := r.newInquiry()
 			for _, b := range branches {
-				o, err := settle(ctx, decider, b.gtrid)
+				o, err := q.settle(ctx, b.gtrid, b.shard)
 				mu.Lock()
 				if err != nil {
 					fault = err
@@ -176,9 +177,6 @@ func (r *recoverer) decide(ctx context.Context, branches []prepared, inDoubt []*
 					decided, commit = append(decided, b), append(commit, o == committed)
 				}
 				mu.Unlock()
-				if err != nil {
-					return
-				}
 			}
 		})
 	}

@@ -79,7 +79,7 @@ func (c *Coordinator) outline(id string, branches []prepared) Report {
 }
 
 func (c *Coordinator) addOutcome(ctx context.Context, r *Report) {
-	o, err := lookUp(ctx, r.Decider, r.ID)
+	o, err := c.lookUp(ctx, r.ID, r.Prepared)
 	r.Outcome = string(o)
 	if err != nil {
 		r.Note = err.Error()
@@ -102,13 +102,17 @@ func (c *Coordinator) Resolve(ctx context.Context, id string, commit bool) (fini
 		return nil, nil, err
 	}
 	decider := c.shardAt(id)
-	switch o, obstacle := lookUp(ctx, decider, id); {
+	var holders []*backend.Shard
+	for _, b := range branches {
+		holders = append(holders, b.shard)
+	}
+	switch o, obstacle := c.lookUp(ctx, id, holders); {
 	case errors.Is(obstacle, errReadOnly) || errors.Is(obstacle, context.DeadlineExceeded) && c.splitter.Status(decider.Primary()).Fault == nil:
 		return nil, nil, wire.Errorf(mysql.ER_XAER_RMFAIL, "The decider of transaction '%s' is not lost, so nothing was changed: %v", id, obstacle)
 	case o == undecided:
 		return nil, nil, wire.Errorf(mysql.ER_XAER_RMFAIL, "Transaction '%s' is still being committed; nothing was changed", id)
 	case o != unknown && (o == committed) != commit:
-		return nil, nil, wire.Errorf(mysql.ER_XAER_RMFAIL, "Transaction '%s' is %s, says its deciding shard; nothing was changed", id, o)
+		return nil, nil, wire.Errorf(mysql.ER_XAER_RMFAIL, "Transaction '%s' is %s, say its shards; nothing was changed", id, o)
 	case o == unknown && branches == nil && unasked == nil:
 		return nil, nil, wire.Errorf(mysql.ER_XAER_NOTA, "Transaction '%s' has no prepared branch", id)
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/marks"
 )
 
 // formatID marks the XA branches that are shardgate's: "SG" and a version. docs/transactions.md describes their names.
@@ -23,10 +24,9 @@ var (
 // An xid names a branch. Both parts start with the label of a shard: the decider, and the branch's own.
 type xid struct{ gtrid, bqual string }
 
-func label(shard *backend.Shard) string {
-	id := shard.Identity()
-	return fmt.Sprintf("%s:%d", id.Cluster, id.Number)
-}
+func label(shard *backend.Shard) string { return labelOf(marks.PeerOf(shard)) }
+
+func labelOf(peer marks.Peer) string { return fmt.Sprintf("%s:%d", peer.Cluster, peer.Number) }
 
 // gtridsUpTo sorts after a decider's gtrids from before a time, and before the others.
 func gtridsUpTo(decider *backend.Shard, t time.Time) string {

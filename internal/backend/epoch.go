@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -30,6 +31,13 @@ func (b *Backend) rerouted() error {
 
 // LockPrefix is followed by a connection's id in the name of its lock.
 func (id Identity) LockPrefix() string { return fmt.Sprintf("shardgate:%s:%d:", id.Cluster, id.Epoch) }
+
+// Registered returns the ids of the server's connections whose locks have a prefix.
+func (b *Backend) Registered(ctx context.Context, lockPrefix string) (ids []string, err error) {
+	err = EachRow(ctx, b.Control, "SELECT ID FROM information_schema.PROCESSLIST WHERE IS_USED_LOCK(CONCAT(?, ID)) = ID",
+		[]any{lockPrefix}, func(row []string) { ids = append(ids, row[0]) })
+	return ids, err
+}
 
 func (s *socket) lockName() string {
 	name, _ := s.lock.Load().(string)
@@ -66,7 +74,10 @@ func (c *Conn) attach(b *Backend, standing *standing) error {
 	if len(result.Rows) == 0 || string(result.Rows[0][0].Data) != standing.Cluster || string(result.Rows[0][1].Data) != b.Shard.Name {
 		return b.Unavailable(errors.New("its DSN leads to another shard"))
 	}
-	if _, epoch := result.Rows[0][2].Integer(); int64(epoch) != standing.Epoch {
+	switch _, epoch := result.Rows[0][2].Integer(); {
+	case epoch != 0 && int64(epoch) < standing.Epoch && b != b.Shard.Primary():
+		return b.Unavailable(errors.New("its replica has yet to receive the latest record"))
+	case int64(epoch) != standing.Epoch:
 		return b.rerouted()
 	}
 	if c.confirmed == nil {

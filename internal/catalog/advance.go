@@ -66,7 +66,7 @@ func (m *Move) CheckPrimary(ctx context.Context, on Session, shard *backend.Shar
 // Begin records a proposed move. In the same transaction on the home shard, it calls also.
 func (m *Move) Begin(ctx context.Context, also func(Session) error) error {
 	for _, shard := range m.Newcomers() {
-		err := createOwnTables(ctx, shard)
+		err := createOwnTables(ctx, shard.Control(), shard)
 		if err == nil { // it can say who it is, and is behind the others until it serves
 			err = (&record{Cluster: m.record.Cluster, layout: m.record.layout}).write(ctx, shard.Control(), shard)
 		}
@@ -145,7 +145,7 @@ func (m *Move) IsCurrent(ctx context.Context, on Session) (bool, error) {
 
 // DropOwnTables makes a shard that is not in the cluster a plain database again.
 func DropOwnTables(ctx context.Context, on Session, shard *backend.Shard) error {
-	var names []string
+	names := []string{shard.Table(gateTable)}
 	for name := range ownTables {
 		names = append(names, shard.Table(name))
 	}

@@ -43,7 +43,7 @@ func (cs *census) isReadyForEpoch(ctx context.Context, shard *backend.Shard) (bo
 	defer cancel()
 	var epoch, latch int64
 	var seal string
-	err := shard.Control().QueryRowContext(ctx, "SELECT epoch, gate, IFNULL((SELECT value FROM "+shard.Table(MoveTable)+" WHERE name = ?), '') FROM "+
+	err := shard.Control().QueryRowContext(ctx, "SELECT "+presentEpoch+", gate, IFNULL((SELECT value FROM "+shard.Table(MoveTable)+" WHERE name = ?), '') FROM "+
 		shard.Table(backend.RecordTable), sealRow).Scan(&epoch, &latch, &seal)
 	hasCaughtUp := epoch >= cs.next.Epoch // through another proxy
 	isShut := latch > 0 && epoch == cs.next.Epoch-1
@@ -112,7 +112,11 @@ func (cs *census) postpone(shard *backend.Shard, err error) {
 }
 
 func (cs *census) barOutdated(shard *backend.Shard, flaw string) {
+	own, latest := cs.copies[shard.Name].Epoch, cs.next.Epoch
+	if cs.copies[shard.Name].Format == firstFormat { // as it stores them, since an operator may put the second there
+		own, latest = own-1, latest-1
+	}
 	cs.bar(shard, fmt.Errorf("%s %s, as after a restore from an old backup: its record has epoch %d, and the cluster's has %d; "+
 		"restore it from a newer backup, or restore every shard to one moment and restart the proxies; see docs/placement.md",
-		shard, flaw, cs.copies[shard.Name].Epoch, cs.next.Epoch))
+		shard, flaw, own, latest))
 }

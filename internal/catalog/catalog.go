@@ -96,10 +96,7 @@ func (c *Cluster) Announce(ctx context.Context) error {
 }
 
 func newCatalog(config *conf.Config, fleet *backend.Fleet, log *slog.Logger) *Catalog {
-	c := &Catalog{log: log, recording: semaphore.NewWeighted(1)}
-	c.poster = sequence.NewPoster(log, func(ctx context.Context, home *backend.Shard) error {
-		return createOwnTable(ctx, home, sequence.PendingTable)
-	})
+	c := &Catalog{log: log, recording: semaphore.NewWeighted(1), poster: sequence.NewPoster(log)}
 	var trackers []*schemaTracker
 	for _, d := range config.Databases {
 		trackers = append(trackers, newSchemaTracker(c, d, fleet))

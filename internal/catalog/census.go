@@ -29,6 +29,9 @@ type census struct {
 	doubted []*backend.Shard   // an epoch behind, though they took no part in its change
 	lacks   string             // a shard that the record has, and the file does not
 
+	migrated, unmigrated []*backend.Shard
+	unfinished           []error // why some could not be migrated
+
 	stored *record // the latest
 	next   *record // as it should be
 
@@ -134,6 +137,7 @@ func (cs *census) planShards(ctx context.Context) error {
 			cs.next.Numbered++
 		}
 	}
+	cs.sortByFormat()
 	maps.DeleteFunc(cs.copies, func(name string, _ *record) bool { return cs.next.index(name) < 0 })
 	maps.DeleteFunc(cs.down, func(name string, _ error) bool { return cs.next.index(name) < 0 })
 	cs.findUnlike()

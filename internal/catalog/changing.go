@@ -129,10 +129,7 @@ func (iv *inventory) readIntents(ctx context.Context) error {
 				iv.intents.notices[row[1]] = row[0]
 			}
 		})
-		if backend.LacksTable(err) {
-			return nil
-		}
-		return err
+		return backend.UnlessAbsent(err) // as in format 1
 	})
 	slices.Sort(iv.intents.tables)
 	iv.intents.tables = slices.Compact(iv.intents.tables)

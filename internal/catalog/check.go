@@ -59,6 +59,9 @@ func (k *schemaTracker) checkReplicas(ctx context.Context) (problems []error) {
 }
 
 func (s *refresh) notes(ctx context.Context) (notes []string) {
+	for _, shard := range s.unmigrated {
+		notes = append(notes, fmt.Sprintf("%s has format %d; serve migrates it to format %d, which earlier versions cannot use", shard, firstFormat, format))
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.next.Tables)) {
 		if t := s.tables.database.Tables[name]; t != nil && t.Definition == nil {
 			notes = append(notes, fmt.Sprintf("table %s.%s does not exist yet; CREATE TABLE through the proxy makes it", s.file.Name, name))

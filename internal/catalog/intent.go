@@ -45,7 +45,7 @@ func (i *Intent) Explanation() string {
 		"Run that statement again to complete it; CHECK SHARDS has its text", i.Table, i.Verb)
 }
 
-// Intents is access to the rows of IntentTable, which a cluster lacks until it first needs one.
+// Intents is access to the rows of IntentTable.
 //
 // An intent is on the home shard and on each that holds the table, so that no lost shard hides it, and counts while any has it.
 // A row without an intent is a notice: it has the proxies watch a table before it gets one.
@@ -117,7 +117,7 @@ func deleteIntents(shard *backend.Shard, condition string, args ...any) error {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	_, err := shard.Control().ExecContext(ctx, "DELETE FROM "+shard.Table(IntentTable)+" WHERE "+condition, args...)
-	if err != nil && !backend.LacksTable(err) {
+	if err != nil {
 		return shard.Unavailable(err)
 	}
 	return nil
@@ -134,12 +134,6 @@ func storeIntent(shard *backend.Shard, table, maker string, body []byte) error {
 	defer cancel()
 	insert := "INSERT INTO " + shard.Table(IntentTable) + " VALUES (?, ?, ?) ON DUPLICATE KEY UPDATE intent = VALUES(intent)"
 	_, err := shard.Control().ExecContext(ctx, insert, table, maker, body)
-	if backend.LacksTable(err) {
-		err = createOwnTable(ctx, shard, IntentTable)
-		if err == nil {
-			_, err = shard.Control().ExecContext(ctx, insert, table, maker, body)
-		}
-	}
 	if err != nil {
 		return shard.Unavailable(err)
 	}
@@ -175,7 +169,7 @@ func readIntent(ctx context.Context, shard *backend.Shard, table, maker string, 
 	err = backend.EachRow(ctx, shard.Control(), query, []any{table, maker}, func(row []string) {
 		intent, body = &Intent{Table: table, Maker: row[0]}, row[1]
 	})
-	if err != nil && !backend.LacksTable(err) {
+	if backend.UnlessAbsent(err) != nil { // a refresh reads shards of format 1 too
 		return nil, shard.Unavailable(err)
 	}
 	if intent != nil && json.Unmarshal([]byte(body), intent) != nil {

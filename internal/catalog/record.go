@@ -21,7 +21,9 @@ import (
 )
 
 // format is the version of all the _shardgate_ tables. docs/placement.md describes them.
-const format = 1
+const format = 2
+
+const decisionFormatColumn = "format TINYINT NOT NULL DEFAULT 2"
 
 // The proxy's tables that other packages use.
 const (
@@ -47,7 +49,8 @@ var ownTables = map[string]string{
 		gtrid      VARBINARY(64) NOT NULL PRIMARY KEY,
 		committed  BOOLEAN NOT NULL,
 		branches   BLOB NOT NULL,
-		decided_at DATETIME(6) NOT NULL COMMENT 'UTC')`,
+		decided_at DATETIME(6) NOT NULL COMMENT 'UTC',
+		` + decisionFormatColumn + `)`,
 	LockTable: `(name VARBINARY(256) NOT NULL PRIMARY KEY)`,
 	HeartbeatTable: `(
 		proxy      VARBINARY(32) NOT NULL PRIMARY KEY,
@@ -71,6 +74,7 @@ var ownTables = map[string]string{
 
 // A record is what every shard stores about its cluster.
 type record struct {
+	Format   int    `json:"-"` // of the shard that it was read from
 	Cluster  string `json:"-"`
 	Epoch    int64  `json:"-"` // rises when rows move
 	Revision int64  `json:"-"` // rises with every change, also of the schema
@@ -93,7 +97,7 @@ type member struct {
 }
 
 func newRecord() *record {
-	return &record{Cluster: strings.ToLower(rand.Text()[:16]), Epoch: 1, layout: layout{Tables: map[string]placement{}}}
+	return &record{Format: format, Cluster: strings.ToLower(rand.Text()[:16]), Epoch: 1, layout: layout{Tables: map[string]placement{}}}
 }
 
 func (r *record) clone() *record {
@@ -127,10 +131,9 @@ type Session interface {
 
 func readRecordOn(ctx context.Context, on Session, b *backend.Backend) (r *record, name string, err error) {
 	r = &record{}
-	var version int
 	var body []byte
-	err = on.QueryRowContext(ctx, "SELECT format, cluster, shard, epoch, revision, placement FROM "+b.Table(backend.RecordTable)).
-		Scan(&version, &r.Cluster, &name, &r.Epoch, &r.Revision, &body)
+	err = on.QueryRowContext(ctx, "SELECT format, cluster, shard, "+presentEpoch+", revision, placement FROM "+b.Table(backend.RecordTable)).
+		Scan(&r.Format, &r.Cluster, &name, &r.Epoch, &r.Revision, &body)
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
 		return nil, "", nil
@@ -138,8 +141,8 @@ func readRecordOn(ctx context.Context, on Session, b *backend.Backend) (r *recor
 		return nil, "", on.QueryRowContext(ctx, "SHOW CREATE DATABASE "+sqltext.QuoteName(b.Schema)).Scan(new(string), new(string))
 	case err != nil:
 		return nil, "", err
-	case version != format:
-		return nil, "", fault{fmt.Errorf("%s was set up by a newer shardgate: its format is %d, and this one reads %d", b, version, format)}
+	case r.Format != format && r.Format != firstFormat:
+		return nil, "", fault{fmt.Errorf("%s was set up by a newer shardgate: its format is %d, and this one reads %d", b, r.Format, format)}
 	}
 	if err := json.Unmarshal(body, r); err != nil || len(r.Shards) == 0 || r.Tables == nil {
 		return nil, "", fault{fmt.Errorf("the record of %s is damaged; copy the placement column of %s from another shard", b, backend.RecordTable)}
@@ -152,23 +155,18 @@ type fault struct{ error }
 
 func (f fault) Unwrap() error { return f.error }
 
-func createOwnTables(ctx context.Context, shard *backend.Shard) error {
-	for name := range ownTables {
-		err := createOwnTable(ctx, shard, name)
+// createOwnTables gives a shard today's tables, whichever it has.
+func createOwnTables(ctx context.Context, on Session, shard *backend.Shard) error {
+	for name, definition := range ownTables {
+		_, err := on.ExecContext(ctx, fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s %s ENGINE=InnoDB COMMENT='shardgate'", shard.Table(name), definition))
 		if err != nil {
 			return err
 		}
 	}
-	return nil
+	return widenDecisions(ctx, on, shard)
 }
 
-func createOwnTable(ctx context.Context, shard *backend.Shard, name string) error {
-	_, err := shard.Control().ExecContext(ctx,
-		fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s %s ENGINE=InnoDB COMMENT='shardgate format %d'", shard.Table(name), ownTables[name], format))
-	return err
-}
-
-// write stores the record on a shard, unless that has a later one.
+// write stores the record on a shard, unless that has a later one or has yet to be migrated.
 func (r *record) write(ctx context.Context, on Session, shard *backend.Shard) error {
 	body, err := json.Marshal(r)
 	if err != nil {
@@ -189,10 +187,10 @@ func (r *record) write(ctx context.Context, on Session, shard *backend.Shard) er
 			}
 		}
 	}
-	const isLatest = "(VALUES(epoch), VALUES(revision)) >= (epoch, revision)"
+	const isLatest = "format = VALUES(format) AND (VALUES(epoch), VALUES(revision)) >= (epoch, revision)"
 	_, err = on.ExecContext(ctx, "INSERT INTO "+shard.Table(backend.RecordTable)+` VALUES (1, ?, ?, ?, ?, ?, ?, 0) ON DUPLICATE KEY UPDATE
-		gate = IF(VALUES(epoch) > epoch, 0, gate), placement = IF(`+isLatest+`, VALUES(placement), placement),
-		revision = IF(`+isLatest+`, VALUES(revision), revision), epoch = GREATEST(epoch, VALUES(epoch))`,
+		gate = IF(`+isLatest+` AND VALUES(epoch) > epoch, 0, gate), placement = IF(`+isLatest+`, VALUES(placement), placement),
+		revision = IF(`+isLatest+`, VALUES(revision), revision), epoch = IF(`+isLatest+`, VALUES(epoch), epoch)`,
 		format, r.Cluster, shard.Name, r.Epoch, r.Revision, body)
 	return err
 }

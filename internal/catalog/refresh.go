@@ -36,9 +36,14 @@ func (k *schemaTracker) refresh(ctx context.Context) *refresh {
 	return s
 }
 
-func (s *refresh) needsRecording(mode syncMode) bool {
+// mayChangeShards reports whether the refresh may be acted on.
+func (s *refresh) mayChangeShards(mode syncMode) bool {
 	isBarredByMode := mode == dryRun || mode == start && s.faults != nil
-	if s.err != nil || isBarredByMode || !s.mayRecord() {
+	return s.err == nil && !isBarredByMode
+}
+
+func (s *refresh) needsRecording(mode syncMode) bool {
+	if !s.mayChangeShards(mode) || !s.mayRecord() {
 		return false
 	}
 	behind := func(r *record) bool { return r == nil || r.Revision < s.next.Revision }
@@ -59,7 +64,7 @@ func (s *refresh) store(ctx context.Context) error {
 		}
 	}
 	for _, shard := range joining {
-		if err := createOwnTables(ctx, shard); err != nil {
+		if err := createOwnTables(ctx, shard.Control(), shard); err != nil {
 			return fmt.Errorf("creating the proxy's tables on %s: %w", shard, err)
 		}
 	}
@@ -80,7 +85,7 @@ func (s *refresh) store(ctx context.Context) error {
 }
 
 func (s *refresh) problems() []error {
-	all := slices.Concat(s.faults, s.intents.abandoned)
+	all := slices.Concat(s.faults, s.unfinished, s.intents.abandoned)
 	for _, member := range s.file.Shards {
 		if err := s.down[member.Name]; err != nil && !slices.Contains(all, err) {
 			all = append(all, fmt.Errorf("%s cannot be reached: %w", s.shards[member.Name], err))

@@ -39,6 +39,7 @@ type schemaTracker struct {
 	routers    map[string]*schema.Table // by location, since a ring takes a while to build
 	collations []string                 // that the server has been found to weigh rightly
 	logged     map[string]bool
+	cleared    map[string]bool // the shards that have nothing left of format 1
 
 	// What the last refresh found, for shards that are down at the next.
 	knownBarred map[string]bool
@@ -55,7 +56,7 @@ const (
 )
 
 func newSchemaTracker(c *Catalog, file conf.Database, fleet *backend.Fleet) *schemaTracker {
-	k := &schemaTracker{catalog: c, turn: semaphore.NewWeighted(1), routers: map[string]*schema.Table{}}
+	k := &schemaTracker{catalog: c, turn: semaphore.NewWeighted(1), routers: map[string]*schema.Table{}, cleared: map[string]bool{}}
 	k.take(file, fleet)
 	k.announced.Store(&time.Time{})
 	k.lacks.Store(new(""))
@@ -111,6 +112,12 @@ func (k *schemaTracker) sync(ctx context.Context, mode syncMode) error {
 func (k *schemaTracker) syncInTurn(ctx context.Context, mode syncMode) error {
 	began := time.Now()
 	s := k.refresh(ctx)
+	if s.mayChangeShards(mode) {
+		s = k.migrate(ctx, s)
+	}
+	if s.mayChangeShards(mode) {
+		s.clearFirstFormat(ctx)
+	}
 	if s.needsRecording(mode) {
 		s = k.record(ctx, s, mode)
 	}

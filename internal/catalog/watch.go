@@ -93,7 +93,7 @@ func (c *Cluster) poll(ctx context.Context) (revision int64, latch Latch) {
 	}
 	record := home.Table(backend.RecordTable)
 	err := listAll(ctx, home, "SELECT revision, gate, name FROM "+record+" LEFT JOIN "+home.Table(IntentTable)+" ON TRUE", nil, read)
-	if backend.LacksTable(err) {
+	if backend.LacksTable(err) { // it has been restored to format 1
 		_ = listAll(ctx, home, "SELECT revision, gate, '' FROM "+record, nil, read) // the next may do better
 	}
 	c.tracker.catalog.sightings.add(c.Database.Name, changing, began)

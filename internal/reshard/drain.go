@@ -110,11 +110,13 @@ func (dr *drainer) registered(ctx context.Context) (all []connection, err error)
 			}
 			asked[b.Server] = true
 			ctx, cancel := context.WithTimeout(ctx, time.Second)
-			err := backend.EachRow(ctx, b.Control, "SELECT ID FROM information_schema.PROCESSLIST WHERE IS_USED_LOCK(CONCAT(?, ID)) = ID",
-				[]any{dr.LockPrefix()}, func(row []string) { all = append(all, connection{b, row[0]}) })
+			ids, err := b.Registered(ctx, dr.LockPrefix())
 			cancel()
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", b, err)
+			}
+			for _, id := range ids {
+				all = append(all, connection{b, id})
 			}
 		}
 	}

@@ -137,7 +137,7 @@ func (s *Sequence) readPostings(ctx context.Context, last view) (all []foreign, 
 			}
 			all = append(all, p)
 		})
-	return all, cmp.Or(backend.UnlessAbsent(err), damage)
+	return all, cmp.Or(err, damage)
 }
 
 // insist asks a posting's proxy to recall some tickets. If that proxy is silent, though the home shard takes writes, it takes the posting down.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"log/slog"
 	"math"
 	"slices"
@@ -45,15 +44,14 @@ const (
 
 // A Poster is what the sequences of one proxy share.
 type Poster struct {
-	name      string // in the tags of its connections
-	crew      *guard.Crew
-	log       *slog.Logger
-	makeTable func(context.Context, *backend.Shard) error
+	name string // in the tags of its connections
+	crew *guard.Crew
+	log  *slog.Logger
 }
 
-// NewPoster returns one that calls makeTable for a home shard which lacks PendingTable. Stop must follow.
-func NewPoster(log *slog.Logger, makeTable func(context.Context, *backend.Shard) error) *Poster {
-	return &Poster{name: rand.Text()[:20], crew: guard.NewCrew(context.Background()), log: log, makeTable: makeTable}
+// NewPoster returns that of a proxy that starts. Stop must follow.
+func NewPoster(log *slog.Logger) *Poster {
+	return &Poster{name: rand.Text()[:20], crew: guard.NewCrew(context.Background()), log: log}
 }
 
 // Stop takes the postings down, so that nobody has to wait for them.
@@ -159,7 +157,7 @@ func (s *Sequence) post(ctx context.Context, p posting) error {
 	if p.Spans == nil {
 		_, err := primary.Leased.ExecContext(ctx, "DELETE FROM "+primary.Table(PendingTable)+
 			" WHERE name = ? AND (holder = ? OR written_at < UTC_TIMESTAMP() - INTERVAL 1 DAY) AND "+backend.Writable, s.stored.Name(), s.holder)
-		return backend.UnlessAbsent(err)
+		return err
 	}
 	body, err := json.Marshal(p)
 	if err != nil {
@@ -168,9 +166,6 @@ func (s *Sequence) post(ctx context.Context, p posting) error {
 	_, err = primary.Leased.ExecContext(ctx, "INSERT INTO "+primary.Table(PendingTable)+
 		" VALUES (IF("+backend.Writable+", ?, NULL), ?, ?, UTC_TIMESTAMP(), NULL)"+
 		" ON DUPLICATE KEY UPDATE posting = VALUES(posting), written_at = VALUES(written_at)", s.stored.Name(), s.holder, body)
-	if backend.LacksTable(err) { // as in a cluster of the first release
-		return errors.Join(err, s.poster.makeTable(ctx, home))
-	}
 	return err
 }
 
