@@ -28,6 +28,7 @@ LONG := $(LONG)|TestWritesThroughAView|TestProceduresRunOn|TestTablesMadeFromWho
 LONG := $(LONG)|TestARowThatMovesWhile|TestAStatementByID
 LONG := $(LONG)|TestEveryKindOfWriteLeaves|TestReadsLeaveAReplica|TestALockingStatementThatMeets
 LONG := $(LONG)|TestAPromotedReplicasLost|TestLossesFromBefore|TestAPreparedBranchIsNoLoss|TestAMoveWaitsForTorn|TestEvidenceOutlasts|TestVeryManyLosses
+LONG := $(LONG)|TestNoKindOfReadIsTorn|TestEveryKindOfReadIsTorn|TestFewReadersOfTwo|TestFewOrdersAndPayments
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 
@@ -82,10 +83,10 @@ lint-clients:
 	cd test/clients/activerecord && rubocop --format quiet
 	javac -Xlint:all -Werror -d bin/jdbc test/clients/jdbc/Shop.java
 
-# For example: make chaos FLAGS='-seed 7 -snapshots cluster'
+# For example: make chaos FLAGS='-seed 7 -faults 21 -reads 10000'
 chaos:
 	@scripts/install.sh mysql mariadb
-	go test ./test -run 'Chaos|$(HUGE)' -v -count 1 -timeout 1h -parallel 2 -faults 210 $(FLAGS)
+	go test ./test -run 'Chaos|TornInAMove|$(HUGE)' -v -count 1 -timeout 2h -parallel 2 -faults 210 -reads 100000 $(FLAGS)
 
 # For example: make bench FLAGS='-server mariadb -only point'
 bench: build

@@ -19,13 +19,11 @@ import (
 	"time"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/marks"
 	"shardgate/internal/sandbox"
 )
 
-var (
-	faults    = flag.Int("faults", 8, "how many faults the chaos test causes on each server")
-	snapshots = flag.String("snapshots", "proxy", "the mode in the chaos test; with cluster, it also checks sums all the while")
-)
+var faults = flag.Int("faults", 8, "how many faults the chaos test causes on each server")
 
 const (
 	accounts = 40
@@ -35,13 +33,14 @@ const (
 	chaosGrace = time.Second
 )
 
-// A chaos is transfers through two proxy processes, while they, their shards and their connections fail.
+// A chaos is transfers and reads through two proxy processes, while they, their shards and their connections fail.
 type chaos struct {
 	*cluster
 	random  *rand.Rand
 	servers []*sandbox.Server
 	proxies []*process
 
+	recess       sync.RWMutex // keeps new transfers from starting
 	lastID       atomic.Int64
 	mu           sync.Mutex
 	outcomes     map[int64]error // of COMMIT, by transfer
@@ -53,12 +52,12 @@ type chaos struct {
 // A process is a proxy that runs as its users run it.
 type process struct {
 	*sandbox.Process
-	command   []string
-	network   *network
-	dsn       string
-	db        *sql.DB
-	transfers sync.Map     // the ids of those under way
-	stops     atomic.Int64 // counts each SIGSTOP and each SIGCONT
+	command []string
+	network *network
+	dsn     string
+	db      *sql.DB
+	running sync.Map     // the ids of the transfers and reads that are under way
+	stops   atomic.Int64 // counts each SIGSTOP and each SIGCONT
 }
 
 func build(t *testing.T) (program string) {
@@ -72,11 +71,12 @@ func build(t *testing.T) (program string) {
 func TestChaos(t *testing.T) {
 	program := build(t)
 	onBoth(t, func(t *testing.T, s *site) {
-		c := &chaos{random: rand.New(rand.NewPCG(*seed, 0)), servers: s.spares(t, 2), outcomes: map[int64]error{}}
-		c.cluster = s.cluster(t, bankTable+"\nentries: {key: account, algorithm: mod}", c.servers[0], c.servers[1], c.servers[0], c.servers[1])
-		c.extra = "transactions: {snapshots: " + *snapshots + "}\nlimits: {statement_timeout: " + chaosTimeout.String() + "}"
+		c := &chaos{random: rand.New(rand.NewPCG(*seed, 0)), outcomes: map[int64]error{}}
+		c.cluster = s.replicatedCluster(t, bankTable+"\nentries: {key: account, algorithm: mod}"+vaultTables)
+		c.servers, c.extra = c.shards[:2], "limits: {statement_timeout: "+chaosTimeout.String()+"}"
 		c.proxies = []*process{c.spawn(program), c.spawn(program)}
 		c.openAccounts(accounts)
+		load := c.startVaultLoad()
 
 		ctx, stop := context.WithCancel(t.Context())
 		var clients sync.WaitGroup
@@ -85,20 +85,45 @@ func TestChaos(t *testing.T) {
 		for i := range uint64(8) {
 			clients.Go(func() { c.keepTransferring(ctx, c.proxies[i%2].db, rand.New(rand.NewPCG(*seed, i+1))) })
 		}
-		if *snapshots == "cluster" {
-			clients.Go(func() { c.keepSumming(ctx) })
-		}
 		caused := map[string]int{}
 		for i := range *faults {
 			c.awaitProgress()
 			caused[c.causeFault(i)]++
+			c.awaitReads(load, *reads*(i+1) / *faults)
 		}
 		c.awaitProgress()
 		stop()
 		clients.Wait()
+		load.awaitEach(wasChecked)
+		load.finish()
 		t.Log("faults:", caused, "slowest statement:", c.slowest, c.slowestReply)
 		c.audit()
+		c.awaitReplicas()
 	})
+}
+
+// startVaultLoad holds its clients to the same time-outs as the transfers.
+func (c *chaos) startVaultLoad() *vaultLoad {
+	var dsns []string
+	for _, p := range c.proxies {
+		dsns = append(dsns, strings.TrimSuffix(p.dsn, "?interpolateParams=true"))
+	}
+	load := newVaultLoad(c.T, dsns...)
+	load.timed = func(proxy int, statement string, send func() error) error {
+		return c.timed(c.proxies[proxy], statement, send)
+	}
+	load.around = func(proxy int, run func()) { c.track(c.proxies[proxy], func(int64) { run() }) }
+	load.start()
+	return load
+}
+
+// awaitReads leaves the machine to the vault's readers and writers, until enough reads have been checked.
+func (c *chaos) awaitReads(load *vaultLoad, goal int) {
+	if load.checked() < goal {
+		c.recess.Lock()
+		defer c.recess.Unlock()
+		load.awaitChecked(goal)
+	}
 }
 
 func (c *chaos) spawn(program string) *process {
@@ -106,7 +131,8 @@ func (c *chaos) spawn(program string) *process {
 	must(c.T, err)
 	address := fmt.Sprint("127.0.0.1:", port)
 	p := &process{network: newNetwork(c.T)}
-	p.command = []string{program, "serve", "--config", c.file(p.network.reroute(strings.Replace(c.yaml(), "127.0.0.1:0", address, 1), c.servers...))}
+	yaml := p.network.reroute(strings.Replace(c.yaml(), "127.0.0.1:0", address, 1), c.backends()...)
+	p.command = []string{program, "serve", "--config", c.file(yaml)}
 	p.dsn = fmt.Sprintf("ops:secret@tcp(%s)/%s?interpolateParams=true", address, c.name)
 	p.db, err = sql.Open("mysql", p.dsn)
 	must(c.T, err)
@@ -143,11 +169,18 @@ func (c *chaos) openAccounts(n int) {
 func (c *chaos) keepTransferring(ctx context.Context, db *sql.DB, random *rand.Rand) {
 	p := c.proxies[slices.IndexFunc(c.proxies, func(p *process) bool { return p.db == db })]
 	for ctx.Err() == nil {
-		id := c.lastID.Add(1)
-		p.transfers.Store(id, true)
-		c.transfer(p, id, random.Perm(accounts)[:3]) // in any order, so some deadlock
-		p.transfers.Delete(id)
+		c.recess.RLock()
+		c.track(p, func(id int64) { c.transfer(p, id, random.Perm(accounts)[:3]) }) // in any order, so some deadlock
+		c.recess.RUnlock()
 	}
+}
+
+// track gives a client's work an id, and lets awaitEveryClient wait for it.
+func (c *chaos) track(p *process, work func(id int64)) {
+	id := c.lastID.Add(1)
+	p.running.Store(id, true)
+	defer p.running.Delete(id)
+	work(id)
 }
 
 func (c *chaos) transfer(p *process, id int64, accounts []int) {
@@ -199,13 +232,13 @@ func (c *chaos) timed(p *process, statement string, send func() error) error {
 	return err
 }
 
-// awaitEveryClient waits for the transfers that are under way through a proxy, so that no later fault frees one that hangs.
+// awaitEveryClient waits for the work that is under way through a proxy, so that no later fault frees a client that hangs.
 func (c *chaos) awaitEveryClient(p *process) {
 	last := c.lastID.Load()
 	eventually(c.T, func() error {
-		for id := range p.transfers.Range {
+		for id := range p.running.Range {
 			if id.(int64) <= last {
-				return fmt.Errorf("transfer %d hangs", id)
+				return fmt.Errorf("transfer or read %d hangs", id)
 			}
 		}
 		return nil
@@ -237,24 +270,15 @@ func (c *chaos) awaitSilentLocks(p *process) {
 	}
 }
 
-func (c *chaos) keepSumming(ctx context.Context) {
-	for i := 0; ctx.Err() == nil; i++ {
-		var sum int
-		if err := c.proxies[i%2].db.QueryRow("SELECT SUM(balance) FROM t").Scan(&sum); err == nil && sum != 0 {
-			c.Errorf("a sum saw half a transfer: %d", sum)
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
-}
-
 func (c *chaos) awaitProgress() {
 	goal := c.acked.Load() + 10
 	eventually(c.T, func() error { return errorUnless(c.acked.Load() >= goal) })
 }
 
-// causeFault returns its name, once it is over. Most strike at a step of a commit, where chance would seldom put them.
+// causeFault returns its name, once it is over. It strikes at a step of a commit or a read, where chance would seldom put it.
 func (c *chaos) causeFault(turn int) string {
 	p, server := c.proxies[c.random.IntN(2)], c.servers[c.random.IntN(2)]
+	replica := c.replicas[server][0]
 	pause := time.Duration(c.random.Float64() * c.random.Float64() * 2 * float64(backend.Lease))
 	kinds := []struct {
 		name   string
@@ -263,21 +287,56 @@ func (c *chaos) causeFault(turn int) string {
 	}{
 		{"kill -9 of a proxy", func(*link) { p.Kill() }, func() { c.launch(p) }},
 		{"SIGSTOP of a proxy", func(*link) { p.stops.Add(1); p.Freeze() }, func() { time.Sleep(pause); p.Thaw(); p.stops.Add(1) }},
-		{"kill -9 of a shard", func(*link) { server.Kill() }, func() { must(c.T, server.Restart(c.Context())) }},
+		{"kill -9 of a shard", func(*link) { server.Kill() }, func() { c.restart(server) }},
 		{"SIGSTOP of a shard", func(*link) { server.Process().Freeze() }, func() { time.Sleep(pause); server.Process().Thaw() }},
 		{"one connection cut", (*link).cut, func() {}},
 		{"all of a proxy's connections cut", func(*link) { p.network.cutAll() }, func() {}},
 		{"one connection silent", (*link).mute, func() { c.awaitEveryClient(p); c.awaitSilentLocks(p) }},
 		{"all of a proxy's connections silent", func(*link) { p.network.muteAll() }, func() { c.awaitEveryClient(p); c.awaitSilentLocks(p) }},
+		{"SIGSTOP of a replica", func(*link) { replica.Process().Freeze() }, func() { time.Sleep(pause); replica.Process().Thaw() }},
 	}
-	kind, at := kinds[turn%len(kinds)], append([]step{{prefix: "UPDATE", after: true}}, steps...)[c.random.IntN(len(steps)+1)]
+	kind, at := kinds[turn%len(kinds)], c.pickTrap()
+	at.spring = kind.strike
 	select {
-	case <-p.network.set(at.prefix, at.after, kind.strike):
+	case <-p.network.lay(at):
 	case <-time.After(time.Minute):
-		c.Fatalf("no transfer got as far as %s", at)
+		c.Fatalf("no client got as far as %s", at.prefix)
 	}
 	kind.repair()
 	return kind.name
+}
+
+func (c *chaos) pickTrap() *trap {
+	traps := []*trap{
+		{prefix: "UPDATE", after: true},
+		{prefix: marks.HeadsQuery(marks.Table)},
+		{prefix: "SELECT GET_LOCK('shardgate:door:", after: true, anywhere: true}, // a reader is holding commits back
+	}
+	for _, s := range steps {
+		t := &trap{prefix: s.prefix, after: s.after}
+		if s.prefix == "COMMIT" { // which readers send too
+			t.earlier = steps[0].prefix
+		}
+		traps = append(traps, t)
+	}
+	return traps[c.random.IntN(len(traps))]
+}
+
+// restart does what an operator must after the crash of a primary. On MariaDB, that includes rebuilding its replica.
+func (c *chaos) restart(primary *sandbox.Server) {
+	ctx, replica := c.Context(), c.replicas[primary][0]
+	if c.flavor == sandbox.MariaDB {
+		must(c.T, replica.CopyData(primary))
+	}
+	must(c.T, primary.Restart(ctx))
+	must(c.T, primary.Promote(ctx))
+	if c.flavor == sandbox.MySQL {
+		root(c.T, replica).exec("STOP REPLICA; START REPLICA") // or it would wait a minute to connect again
+		return
+	}
+	must(c.T, replica.Restart(ctx))
+	root(c.T, replica).exec("SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos")
+	must(c.T, replica.Follow(ctx, primary))
 }
 
 // audit reads the shards themselves.

@@ -31,6 +31,7 @@ type network struct {
 type link struct {
 	proxy, server net.Conn
 	owed          *trap // springs when the server next answers
+	primed        *trap // whose earlier statement it has carried
 	muted         atomic.Bool
 	garbles       bool // its next statement, so that the server rejects it
 
@@ -44,7 +45,8 @@ type trap struct {
 	spring func(*link)
 	sprung chan struct{}
 
-	anywhere bool // on control connections too
+	anywhere bool   // on control connections too
+	earlier  string // the prefix of a statement that must come first, on the same connection
 }
 
 func newNetwork(t *testing.T) *network {
@@ -194,7 +196,7 @@ func (n *network) relayCommands(l *link) {
 			if pooled || n.overhears {
 				n.commands = append(n.commands, text)
 			}
-			if t := n.trap; t != nil && (pooled || t.anywhere) && !l.muted.Load() && strings.HasPrefix(text, t.prefix) {
+			if t := n.trap; t != nil && (pooled || t.anywhere) && l.trips(t, text) {
 				n.trap, l.owed = nil, t
 				if !t.after {
 					l.springTrap()
@@ -214,6 +216,14 @@ func (n *network) relayCommands(l *link) {
 			return
 		}
 	}
+}
+
+// trips takes a statement, and reports whether the trap has been waiting for it.
+func (l *link) trips(t *trap, statement string) bool {
+	if strings.HasPrefix(statement, t.earlier) {
+		l.primed = t
+	}
+	return l.primed == t && !l.muted.Load() && strings.HasPrefix(statement, t.prefix)
 }
 
 func (n *network) relayAnswers(l *link) {

@@ -3,12 +3,25 @@ package sandbox
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 )
 
 // Follow makes the server a read-only replica of primary.
 func (s *Server) Follow(ctx context.Context, primary *Server) error {
 	_, err := s.Root.ExecContext(ctx, fmt.Sprintf(s.box.Flavor.replicate(), primary.Port, s.box.Password))
 	return err
+}
+
+// CopyData kills the server and another, and replaces its data by the other's.
+func (s *Server) CopyData(from *Server) error {
+	s.Kill()
+	from.Kill()
+	data := filepath.Join(s.dir, "data")
+	if err := os.RemoveAll(data); err != nil {
+		return err
+	}
+	return os.CopyFS(data, os.DirFS(filepath.Join(from.dir, "data")))
 }
 
 // Demote makes a primary read-only.
