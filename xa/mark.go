@@ -15,6 +15,8 @@ import (
 type Statement interface {
 	// AddTouches adds the rows of a shard that the statement may read or write, or only those that it may write.
 	AddTouches(to *marks.Footprint, shard *backend.Shard, onlyWrites bool)
+	// Serving returns the shards that serve one of the statement's databases. A shard that a move is still filling is not among them.
+	Serving(database string) []*backend.Shard
 }
 
 // A marking is the marks of one commit.

@@ -42,9 +42,9 @@ func (t *Transaction) alignBranches() error {
 
 // joinAll has the snapshots of all the database's shards opened together, as far as those can be had at once.
 func (t *Transaction) joinAll() {
-	database := t.step.conns[0].Shard.Database
-	_, _ = t.join(only(t.coordinator.fleet.Shards(), func(shard *backend.Shard) bool { // without them, it goes on as any other
-		return shard.Database == database && shard.SeemsUp() && !shard.Primary().Server.IsFull()
+	shards := t.Statement.Serving(t.step.conns[0].Shard.Database)
+	_, _ = t.join(only(shards, func(shard *backend.Shard) bool { // without them, it goes on as any other
+		return shard.SeemsUp() && !shard.Primary().Server.IsFull()
 	}), t.need(t.step.catalog))
 	t.viewEverything()
 }
