@@ -62,7 +62,13 @@ func TestNoKindOfReadIsTornInAMove(t *testing.T) {
 		}
 		operator := proxies[0].admin()
 		for _, phase := range [][2]string{{"START", "ready"}, {"SWITCH", "switched"}, {"FINISH", "done"}} {
-			eventually(t, func() error { return operator.try("RESHARD " + phase[0]) }) // on a busy machine, a transaction can keep a switch out
+			if err := operator.try("RESHARD " + phase[0]); err != nil { // on a busy machine, the transactions are too slow for a switch
+				mentions(t, err, "has stayed open")
+				load.recess.Lock()
+				err = operator.try("RESHARD " + phase[0])
+				load.recess.Unlock()
+				must(t, err)
+			}
 			operator.followMove(phase[1])
 			load.awaitChecked(load.checked() + max(*reads/50, 500))
 		}

@@ -36,6 +36,7 @@ type vaultLoad struct {
 
 	clients sync.WaitGroup
 	stop    func()
+	recess  sync.RWMutex // keeps new scripts from starting
 
 	mu      sync.Mutex
 	readers []kind // that are still run
@@ -93,6 +94,8 @@ func (l *vaultLoad) keepRunning(ctx context.Context, proxy int, stream uint64, n
 	for ctx.Err() == nil {
 		k, scriptSeed := next(random), random.Uint64()
 		run := func(isRetry bool) (err error) {
+			l.recess.RLock()
+			defer l.recess.RUnlock()
 			began := time.Now()
 			t := newTeller(scriptSeed)
 			t.vault = l.vault

@@ -73,7 +73,8 @@ func openVault(t *testing.T, db *sql.DB) *vault {
 		"totals": "grp INT PRIMARY KEY, n INT NOT NULL",
 		"twigs":  "tree INT, id INT, n INT NOT NULL, stamp INT NOT NULL, PRIMARY KEY (tree, id)",
 	} {
-		for _, statement := range []string{"CREATE TABLE " + table + " (" + columns + ")", "INSERT INTO " + table + " VALUES " + strings.Join(rows[table], ", ")} {
+		create, fill := "CREATE TABLE "+table+" ("+columns+")", "INSERT INTO "+table+" VALUES "+strings.Join(rows[table], ", ")
+		for _, statement := range []string{create, fill} {
 			_, err := db.Exec(statement)
 			must(t, err)
 		}
