@@ -80,10 +80,11 @@ func (c *cluster) backdate() {
 	c.onShards(backdating)
 }
 
-func (c *cluster) awaitOnShards(want, query string) {
+// awaitNone waits until a query counts no rows on any shard.
+func (c *cluster) awaitNone(query string) {
 	c.Helper()
 	for i := range c.shards {
-		c.shard(i).sees(want, query)
+		c.shard(i).sees("0", query)
 	}
 }
 
@@ -209,7 +210,7 @@ func TestLossesFromBeforeTheLogAreOneEntry(t *testing.T) {
 		g.connect().pay(0, 1, 2)
 		restore := c.dumpShard(1)
 		g.connect().pay(0, 1)
-		c.awaitOnShards("0", rowsOfLog)
+		c.awaitNone(rowsOfLog)
 		whole := c.dumpShard(1)
 
 		// The lane is still there, but not its log.
@@ -224,7 +225,7 @@ func TestLossesFromBeforeTheLogAreOneEntry(t *testing.T) {
 		g.stop()
 		c.backdate()
 		g = c.serve()
-		c.awaitOnShards("0", rowsOfLanes)
+		c.awaitNone(rowsOfLanes)
 		g.stop()
 		c.extra = ""
 		g = c.serve()
@@ -252,7 +253,7 @@ func TestLossesFromBeforeTheLogAreOneEntry(t *testing.T) {
 		c.backdate()
 		c.extra = sweepsOften
 		g = c.serve()
-		c.awaitOnShards("0", rowsOfLanes)
+		c.awaitNone(rowsOfLanes)
 		g.admin().expect("", "RESOLVE XA ALL ACCEPT")
 		g.connect().expect("1198", sumOfT)
 	})
@@ -292,7 +293,7 @@ func TestAPreparedBranchIsNoLoss(t *testing.T) {
 		<-sprung
 		c.serve().admin().expect("", "RESOLVE XA ALL ACCEPT") // which looks at once
 		c.awaitPrepared(0)
-		c.awaitOnShards("0", rowsOfLog)
+		c.awaitNone(rowsOfLog)
 		equal(t, strings.Count(log.String(), "has lost commits"), 0)
 		n.do(n.die)
 	})
@@ -321,10 +322,10 @@ func TestMarksAreFoldedUnderReadersAndCommits(t *testing.T) {
 		c.extra = sweepsOften
 		c.serve()
 		c.serve()
-		c.awaitOnShards("0", "SELECT COUNT(*) FROM _shardgate_marks WHERE lane <> '-' AND latest < (UNIX_TIMESTAMP() - 200) * 1000000")
+		c.awaitNone("SELECT COUNT(*) FROM _shardgate_marks WHERE lane <> '-' AND latest < (UNIX_TIMESTAMP() - 200) * 1000000")
 		advance()
 		stop()
-		c.awaitOnShards("0", rowsOfLog)
+		c.awaitNone(rowsOfLog)
 		equal(t, strings.Count(log.String(), "has lost commits"), 0)
 		equal(t, g.metric("half_commit_rollbacks_total"), 0)
 	})
@@ -353,7 +354,7 @@ func TestAMoveWaitsForTornTransactionsAndLeavesNoMarks(t *testing.T) {
 		c.shards = c.shards[:2]
 		c.backdate()
 		c.servePlacement(shrunk).admin().expect("", "RESOLVE XA ALL ACCEPT")
-		c.awaitOnShards("0", rowsOfLanes)
+		c.awaitNone(rowsOfLanes)
 	})
 }
 
@@ -395,7 +396,7 @@ func TestVeryManyLossesAreListedInPart(t *testing.T) {
 		g.admin().exec(acceptance("a17"), acceptance(idOf(lines[9000])))
 		g.awaitTorn(8999)
 		g.admin().exec("RESOLVE XA ALL ACCEPT")
-		c.awaitOnShards("0", rowsOfLanes)
+		c.awaitNone(rowsOfLanes)
 		g.admin().expect("", "RESOLVE XA ALL ACCEPT")
 	})
 }

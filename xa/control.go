@@ -19,16 +19,14 @@ func execAll(ctx context.Context, conn *sql.Conn, statements ...string) error {
 	return nil
 }
 
-// rollBackAndClose gives back a control connection. It reports whether that was still alive.
-func rollBackAndClose(conn *sql.Conn, timeout time.Duration) bool {
+// rollBackAndClose gives back a control connection.
+func rollBackAndClose(conn *sql.Conn, timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	defer conn.Close()
-	err := execAll(ctx, conn, "ROLLBACK")
-	if err != nil {
+	if err := execAll(ctx, conn, "ROLLBACK"); err != nil {
 		backend.Discard(conn)
 	}
-	return err == nil
 }
 
 // deleteByKey locks only the rows that it deletes. A scan would wait for others', and lock out new ones.
