@@ -42,32 +42,32 @@ func (t *Transaction) FanOut(conns []*backend.Conn, order Order, work func(i int
 	if err := t.confirmSnapshots(); err != nil { // first, as commits wait for that, and the work may take long
 		return err
 	}
-	var lanes []lane
+	var legs []leg
 	for first := 0; first < len(conns); {
-		l := &shardLane{of: t, conn: conns[first], backend: conns[first].Backend, work: work, first: first}
+		l := &shardLeg{of: t, conn: conns[first], backend: conns[first].Backend, work: work, first: first}
 		for first < len(conns) && conns[first] == l.conn {
 			first++
 		}
 		l.end = first
-		lanes = append(lanes, l)
+		legs = append(legs, l)
 	}
 	var err error
 	switch {
-	case len(lanes) == 0:
-	case len(lanes) == 1:
-		err = lanes[0].run()
+	case len(legs) == 0:
+	case len(legs) == 1:
+		err = legs[0].run()
 	case t.step.use < Share:
-		err = cmp.Or(guard.Each(lanes, func(_ int, l lane) error { return l.run() })...)
+		err = cmp.Or(guard.Each(legs, func(_ int, l leg) error { return l.run() })...)
 	default:
-		err = t.takeLocks(lanes, order)
+		err = t.takeLocks(legs, order)
 	}
 	t.step.asked = append(t.step.asked, conns...)
 	return err
 }
 
-func (t *Transaction) takeLocks(lanes []lane, order Order) error {
+func (t *Transaction) takeLocks(legs []leg, order Order) error {
 	contended := t.coordinator.contention.of(t.attempt.shape)
-	s := newSchedule(lanes)
+	s := newSchedule(legs)
 	s.order = order
 	s.isContended = backend.Now() < backend.Moment(contended.Load())
 	err := s.run()
@@ -90,8 +90,8 @@ func (c *byShape) of(shape []byte) *atomic.Int64 {
 	return &c[maphash.Bytes(shapeSeed, shape[:min(len(shape), telling)])%uint64(len(c))]
 }
 
-// A shardLane is the work from first up to end, on one connection.
-type shardLane struct {
+// A shardLeg is the work from first up to end, on one connection.
+type shardLeg struct {
 	of         *Transaction
 	conn       *backend.Conn
 	backend    *backend.Backend // the connection's, which may be asked about it after it has been lent again
@@ -99,7 +99,7 @@ type shardLane struct {
 	first, end int
 }
 
-func (l *shardLane) run() error {
+func (l *shardLeg) run() error {
 	for i := l.first; i < l.end; i++ {
 		if err := l.work(i); err != nil {
 			return err
@@ -108,20 +108,20 @@ func (l *shardLane) run() error {
 	return nil
 }
 
-func (l *shardLane) isRecallable() bool {
+func (l *shardLeg) isRecallable() bool {
 	return slices.Contains(l.of.step.recallable, l.conn) && !slices.Contains(l.of.step.asked, l.conn)
 }
 
-func (l *shardLane) mayBeWaiting(isLong bool) bool {
+func (l *shardLeg) mayBeWaiting(isLong bool) bool {
 	return l.backend.MayWaitForRow(l.conn.ID) || isLong && l.backend.WaitsForTable(l.conn.ID)
 }
 
-func (l *shardLane) isLost(err error) bool {
+func (l *shardLeg) isLost(err error) bool {
 	return wire.Code(err) == mysql.ER_LOCK_DEADLOCK || l.conn.Lost()
 }
 
 // recall rolls back the branch and starts it again. ROLLBACK TO SAVEPOINT would keep the locks.
-func (l *shardLane) recall() error {
+func (l *shardLeg) recall() error {
 	t, conn := l.of, l.conn
 	if err := t.CheckTime(); err != nil {
 		return err
@@ -147,7 +147,7 @@ func (l *shardLane) recall() error {
 	return nil
 }
 
-func (l *shardLane) cancel() (end func()) {
+func (l *shardLeg) cancel() (end func()) {
 	c := l.of.coordinator.cancel(l.conn)
 	return func() {
 		l.conn.Drain() // or it would count as one that is closed anyway

@@ -88,10 +88,7 @@ func (c *Coordinator) doorsOf(shards []*backend.Shard) (doors []door) {
 // withDeciders adds the shards that have decided some commits, which may be of other databases.
 func (c *Coordinator) withDeciders(shards []*backend.Shard, skews []skew) []*backend.Shard {
 	for _, s := range skews {
-		if len(s.commits) == 0 {
-			continue
-		}
-		if decider := c.shardAt(s.commits[0].GTRID); decider != nil && !slices.Contains(shards, decider) {
+		if decider := c.shardAt(s.gtrid); decider != nil && !slices.Contains(shards, decider) {
 			shards = append(shards, decider)
 		}
 	}

@@ -16,7 +16,8 @@ import (
 // alignBranches precedes a step that reads from the transaction's snapshots.
 func (t *Transaction) alignBranches() error {
 	s := &t.step
-	if !s.implicit && t.wariness.begin(t.coordinator, t.attempt.shape) {
+	isWary := !s.implicit && !t.snapshot && t.wariness.begin(t.coordinator, t.attempt.shape)
+	if isWary && s.use.isPlainRead() { // a procedure may open its snapshot only after it has waited for a lock
 		t.joinAll()
 	}
 	t.wariness.noteRead(s.conns)

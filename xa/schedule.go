@@ -25,8 +25,8 @@ const (
 
 var errPanicked = errors.New("a shard's work has panicked")
 
-// A lane is a step's work on one shard.
-type lane interface {
+// A leg is a step's work on one shard.
+type leg interface {
 	run() error
 	// isLost reports whether an error of run has ended the shard's branch.
 	isLost(err error) bool
@@ -39,56 +39,56 @@ type lane interface {
 	cancel() (end func())
 }
 
-type laneState uint8
+type legState uint8
 
 const (
-	unstarted laneState = iota
+	unstarted legState = iota
 	running
 	answered
 	recalling
 	stuck // it could not be recalled, which fails the step when its turn comes
 )
 
-// A slot is a lane, and how far it has come.
+// A slot is a leg, and how far it has come.
 type slot struct {
-	lane
+	leg
 	recallable bool
-	state      laneState
+	state      legState
 	err        error
 	endCancel  func() // while it is being cancelled
 }
 
-// A schedule runs lanes, which are in their shards' order.
+// A schedule runs legs, which are in their shards' order.
 type schedule struct {
 	slots       []slot
 	order       Order
 	isContended bool // so it goes in order from the start
 	hasWaited   bool // it has had to go on in order
 
-	next    int  // the first lane that has yet to succeed
-	waits   bool // that lane has been found waiting for a lock
+	next    int  // the first leg that has yet to succeed
+	waits   bool // that leg has been found waiting for a lock
 	workers guard.Group
 	reports chan report
 
 	patience time.Duration
 	alarm    <-chan time.Time // rings when it is time to ask
-	verdict  chan []int       // gives the lanes that wait, if the next one does
+	verdict  chan []int       // gives the legs that wait, if the next one does
 }
 
 type report struct {
-	lane int
-	err  error
+	leg int
+	err error
 }
 
-func newSchedule(lanes []lane) *schedule {
-	s := &schedule{reports: make(chan report, len(lanes))}
-	for _, l := range lanes {
-		s.slots = append(s.slots, slot{lane: l, recallable: l.isRecallable()})
+func newSchedule(legs []leg) *schedule {
+	s := &schedule{reports: make(chan report, len(legs))}
+	for _, l := range legs {
+		s.slots = append(s.slots, slot{leg: l, recallable: l.isRecallable()})
 	}
 	return s
 }
 
-// run returns the error of the first lane that fails. No lane is at work then.
+// run returns the error of the first leg that fails. No leg is at work then.
 func (s *schedule) run() error {
 	defer s.workers.Wait()
 	for i := range s.slots {
@@ -116,17 +116,17 @@ func (s *schedule) startsAtOnce(l *slot) bool {
 	return s.order != LockOrder
 }
 
-// later returns the lanes after the next that are in a state, and can be recalled.
-func (s *schedule) later(state laneState) (lanes []int) {
+// later returns the legs after the next that are in a state, and can be recalled.
+func (s *schedule) later(state legState) (legs []int) {
 	for i := s.next + 1; i < len(s.slots) && s.order != Once; i++ {
 		if l := &s.slots[i]; l.state == state && l.endCancel == nil && l.recallable {
-			lanes = append(lanes, i)
+			legs = append(legs, i)
 		}
 	}
-	return lanes
+	return legs
 }
 
-// advance waits for one event, while the next lane has yet to answer.
+// advance waits for one event, while the next leg has yet to answer.
 func (s *schedule) advance() {
 	if s.slots[s.next].state == unstarted {
 		s.start(s.next)
@@ -143,8 +143,8 @@ func (s *schedule) advance() {
 	select {
 	case report := <-s.reports:
 		s.note(report)
-		if l := &s.slots[report.lane]; l.state == answered && errors.Is(l.err, errCancelled) {
-			s.recall(report.lane)
+		if l := &s.slots[report.leg]; l.state == answered && errors.Is(l.err, errCancelled) {
+			s.recall(report.leg)
 		}
 	case <-s.alarm:
 		s.alarm, s.verdict = nil, s.ask()
@@ -154,18 +154,18 @@ func (s *schedule) advance() {
 	}
 }
 
-// ask finds out in the background whether the next lane waits for a lock, and if so which of the later ones do too.
+// ask finds out in the background whether the next leg waits for a lock, and if so which of the later ones do too.
 func (s *schedule) ask() chan []int {
 	verdict, isLong := make(chan []int, 1), s.patience == maxPatience
 	places := append([]int{s.next}, s.later(running)...)
-	lanes := make([]lane, len(places))
+	legs := make([]leg, len(places))
 	for i, place := range places {
-		lanes[i] = s.slots[place].lane
+		legs[i] = s.slots[place].leg
 	}
 	guard.Go(func() {
-		waits := make([]bool, len(lanes))
-		waits[0] = lanes[0].mayBeWaiting(isLong)
-		guard.Each(lanes[1:], func(i int, l lane) error {
+		waits := make([]bool, len(legs))
+		waits[0] = legs[0].mayBeWaiting(isLong)
+		guard.Each(legs[1:], func(i int, l leg) error {
 			waits[i+1] = waits[0] && l.mayBeWaiting(isLong)
 			return nil
 		})
@@ -174,7 +174,7 @@ func (s *schedule) ask() chan []int {
 	return verdict
 }
 
-// heed cancels the later lanes that wait too. They would otherwise keep the locks that they have taken so far.
+// heed cancels the later legs that wait too. They would otherwise keep the locks that they have taken so far.
 func (s *schedule) heed(waiting []int) {
 	if waiting == nil {
 		return
@@ -190,7 +190,7 @@ func (s *schedule) heed(waiting []int) {
 func (s *schedule) start(i int)  { s.launch(i, running, s.slots[i].run) }
 func (s *schedule) recall(i int) { s.launch(i, recalling, s.slots[i].recall) }
 
-func (s *schedule) launch(i int, state laneState, work func() error) {
+func (s *schedule) launch(i int, state legState, work func() error) {
 	s.slots[i].state = state
 	s.workers.Go(func() {
 		err := errPanicked
@@ -201,9 +201,9 @@ func (s *schedule) launch(i int, state laneState, work func() error) {
 
 var errCancelled = errors.New("a shard's work has been cancelled")
 
-// note records that a lane's work has returned.
+// note records that a leg's work has returned.
 func (s *schedule) note(r report) {
-	l := &s.slots[r.lane]
+	l := &s.slots[r.leg]
 	l.err = r.err
 	switch {
 	case l.state == recalling && r.err == nil:
@@ -221,8 +221,8 @@ func (s *schedule) note(r report) {
 	}
 }
 
-// abort waits for the lanes that are still at work, and cancels those that take long, since their locks are of no use any more.
-// It returns the cause, unless a lane has failed in a way that ends the whole transaction.
+// abort waits for the legs that are still at work, and cancels those that take long, since their locks are of no use any more.
+// It returns the cause, unless a leg has failed in a way that ends the whole transaction.
 func (s *schedule) abort(cause error) error {
 	isAtWork := func(l slot) bool { return l.state == running || l.state == recalling }
 	alarm := time.After(abortPatience)

@@ -12,7 +12,7 @@ import (
 )
 
 // Past these, nobody asks what some commits have written, and they count as having written everything.
-const maxGapQueries, maxGapCommits = 256, 10_000
+const maxGapQueries, maxGapCommits = 256, 4000
 
 var headsQuery = marks.HeadsQuery(marks.Table)
 
@@ -67,8 +67,12 @@ func shardsOfViews(views []*view) []*backend.Shard { return shardsOf(plain(conns
 type skew struct {
 	marks.Gap
 	ahead, behind *view
-	commits       []marks.Commit // fewer than the gap has, if the log does not tell them all
+	halves        []halves // one for each commit, unless the log does not tell them all
+	gtrid         string   // of one of them
 }
+
+// halves are what a commit has written on the shard that is ahead, and on the one that is behind.
+type halves struct{ seen, missed marks.Footprint }
 
 // A harm says whether a commit matters, by what it has done to the rows read on the shard that shows it, and on the one that does not.
 type harm func(seen, missed schema.Changes) bool
@@ -78,12 +82,10 @@ func anyHalf(seen, missed schema.Changes) bool { return seen != 0 && missed != 0
 
 // does reports whether one of the skew's commits does some harm.
 func (s skew) does(h harm) bool {
-	if s.Lane == "" || uint64(len(s.commits)) < s.Size() {
+	if s.Lane == "" || uint64(len(s.halves)) < s.Size() {
 		return len(s.ahead.reads) > 0 && len(s.behind.reads) > 0
 	}
-	return slices.ContainsFunc(s.commits, func(c marks.Commit) bool {
-		return h(c.Writes[s.Ahead].ChangesTo(s.ahead.reads), c.Writes[s.Behind].ChangesTo(s.behind.reads))
-	})
+	return slices.ContainsFunc(s.halves, func(c halves) bool { return h(c.seen.ChangesTo(s.ahead.reads), c.missed.ChangesTo(s.behind.reads)) })
 }
 
 func doing(skews []skew, h harm) []skew { return only(skews, func(s skew) bool { return s.does(h) }) }
@@ -109,23 +111,23 @@ func (c *Coordinator) skewsBetween(ahead, behind []*view) (skews []skew) {
 
 // explain reads the commits of some skews from the logs, unless an earlier skew has them. No reply may be due on the views.
 func explain(skews, earlier []skew) error {
-	known := make(map[marks.Gap][]marks.Commit, len(earlier))
+	known := make(map[marks.Gap]skew, len(earlier))
 	for _, s := range earlier {
-		known[s.Gap] = s.commits
+		known[s.Gap] = s
 	}
 	var asked []*backend.Conn
 	var wanted uint64
 	for i := range skews {
 		s := &skews[i]
-		s.commits = known[s.Gap]
-		if s.commits != nil || s.Lane == "" || len(asked) == maxGapQueries || wanted+s.Size() > maxGapCommits {
+		s.halves, s.gtrid = known[s.Gap].halves, known[s.Gap].gtrid
+		if s.halves != nil || s.Lane == "" || len(asked) == maxGapQueries || wanted+s.Size() > maxGapCommits {
 			continue
 		}
 		asked, wanted = append(asked, s.ahead.conn), wanted+s.Size()
 		s.ahead.conn.PrependQuery(s.Query(marks.Table), func(row []string) error {
 			commit, err := marks.ParseCommit(row, s.Ahead)
 			if s.Holds(commit) {
-				s.commits = append(s.commits, commit)
+				s.halves, s.gtrid = append(s.halves, halves{commit.Writes[s.Ahead], commit.Writes[s.Behind]}), commit.GTRID
 			}
 			return err
 		})
