@@ -134,6 +134,26 @@ func TestAReadCommittedStatementSeesOneStateOfAllItsTables(t *testing.T) {
 	})
 }
 
+func TestAReadCommittedStatementOutlastsCommitsThatNeverCease(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		cluster := s.cluster(t, "t: {key: id, algorithm: mod, split: {tables: 2, algorithm: quotient, name: 't{n}'}}", s.servers[0])
+		writer := cluster.serve().connect()
+		writer.exec("CREATE TABLE t (id INT PRIMARY KEY, balance INT)", "INSERT INTO t VALUES (0, 100), (1, 100), (2, 0)")
+		g, n := cluster.serveThrough()
+		c := g.connect()
+		c.exec(committedReads, "BEGIN", "UPDATE t SET balance = 7 WHERE id = 2")
+		transferFirst := func(sql string) {
+			if strings.Contains(sql, "`t1`") {
+				writer.transfer("0", "1")
+			}
+		}
+		n.do(func() { n.watcher = transferFirst })
+		c.expect("207", sumOfAll)
+		c.expect("207", "SELECT SUM(balance) FROM t WHERE id < ?", 3)
+		c.expect("200 7", "SELECT a.balance + b.balance, c.balance FROM t a JOIN t b ON b.id = a.id + 1 JOIN t c ON c.id = b.id + 1")
+	})
+}
+
 func only(all []string, keep func(string) bool) []string {
 	return slices.DeleteFunc(all, func(s string) bool { return !keep(s) })
 }

@@ -25,7 +25,8 @@ type network struct {
 	trap     *trap
 	commands []string // that were sent on connections to a shard, as opposed to control connections
 
-	overhears bool // commands has those of control connections too
+	overhears bool             // commands has those of control connections too
+	watcher   func(sql string) // is called before each of commands is passed on
 }
 
 type link struct {
@@ -195,6 +196,9 @@ func (n *network) relayCommands(l *link) {
 		n.pass(func() {
 			if pooled || n.overhears {
 				n.commands = append(n.commands, text)
+			}
+			if pooled && n.watcher != nil {
+				n.watcher(text)
 			}
 			if t := n.trap; t != nil && (pooled || t.anywhere) && l.trips(t, text) {
 				n.trap, l.owed = nil, t

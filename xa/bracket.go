@@ -21,7 +21,7 @@ import (
 // many commits it has met in its turn: unless one could have taken a row out of its reach before it was ever found.
 //
 // The marks say nothing of a commit on one shard, which a step can see in part if it has several queries there.
-// Such a step stands when two runs in a row get the same answers.
+// Such a step stands when two runs in a row get the same answers; but see WantsOneQuery.
 
 // Search describes a step that finds rows by conditions. The zero value is for any other, such as an INSERT.
 type Search struct {
@@ -43,10 +43,11 @@ type runs struct {
 	began    backend.Moment
 	shortest time.Duration
 
-	answers   map[*backend.Conn]uint64 // of the last, if its locks are still held
-	wasJudged bool                     // by the marks, and the shards have finished the commits that it has met
-	needsHush bool
-	hush      *hush // which may last for the next run too, so that the two can agree
+	answers       map[*backend.Conn]uint64 // of the last, if its locks are still held
+	wasJudged     bool                     // by the marks, and the shards have finished the commits that it has met
+	wantsOneQuery bool
+	needsHush     bool
+	hush          *hush // which may last for the next run too, so that the two can agree
 }
 
 // A bracket is the run that is under way.
@@ -116,6 +117,9 @@ func (b *bracket) hushCommits() {
 // IsProvisional reports whether the step may turn out to need another run, after it has given rows.
 func (t *Transaction) IsProvisional() bool { return t.step.bracket != nil }
 
+// WantsOneQuery reports whether the runs of a plain read have kept differing, so that the next should send each shard one query if it can.
+func (t *Transaction) WantsOneQuery() bool { return t.attempt.runs.wantsOneQuery }
+
 // EndSearch is for a step that has read all its rows, and has more to do. Leave does it otherwise.
 func (t *Transaction) EndSearch() error { return t.closeBracket(nil) }
 
@@ -168,6 +172,7 @@ func (b *bracket) judge(answers map[*backend.Conn]uint64) error {
 	last.count, last.shortest, last.answers, last.wasJudged = last.count+1, min(last.shortest, took), answers, b.before != nil
 	if b.step.use < Share {
 		last.needsHush = torn != nil || last.count > 1
+		last.wantsOneQuery = last.wantsOneQuery || search.Several && last.count > 2
 	} else {
 		last.needsHush = doing(torn, escapes) != nil && last.count > 1
 	}

@@ -96,8 +96,8 @@ func (s *scope) recovers(err error) bool {
 		return s.afterRace()
 	}
 	switch {
-	case errors.Is(err, xa.ErrAgain): // which comes before any row, and not for ever
-		return true
+	case errors.Is(err, xa.ErrAgain):
+		return s.afterHalfCommit()
 	case s.depth > 1 || s.job.Plan == nil:
 		return false
 	case backend.IsRerouted(err):
@@ -150,6 +150,15 @@ func (s *scope) afterGatherNeeded(needed *plan.GatherNeeded) bool {
 		return false
 	}
 	s.gathers, s.notGathered = true, needed.Why
+	return true
+}
+
+// afterHalfCommit reports true, as that error comes before any row, and not for ever. Only a gather can send each shard one query.
+func (s *scope) afterHalfCommit() bool {
+	if !s.gathers && s.job.Shards.WantsOneQuery() {
+		p, err := s.planner.Plan(s.statement, true)
+		s.gathers, s.notGathered = err == nil && p != nil, xa.ErrHalf
+	}
 	return true
 }
 

@@ -110,7 +110,7 @@ func (r *Run) enter() error {
 		use = xa.Peek
 	}
 	r.FixClock()
-	conns, err := r.Searching(queries > len(all), false, func() ([]*backend.Conn, error) { return r.EnterShards(all, use) })
+	conns, err := r.Searching(queries > len(all) && !r.needsUnion(), false, func() ([]*backend.Conn, error) { return r.EnterShards(all, use) })
 	r.conns = map[*backend.Shard]*backend.Conn{}
 	for _, conn := range conns {
 		r.conns[conn.Shard] = conn
@@ -145,11 +145,8 @@ func (r *Run) fill() error {
 			return err
 		}
 	}
-	r.wantKeys()
-	for range r.Fragments {
-		if err := r.load(r.cheapest()); err != nil {
-			return err
-		}
+	if err := r.loadAll(); err != nil {
+		return err
 	}
 	if err := r.Tx.EndSearch(); err != nil {
 		return err
@@ -163,4 +160,17 @@ func (r *Run) fill() error {
 		return err
 	}
 	return r.bench.Adapt(r.need(r.finalSettings()))
+}
+
+func (r *Run) loadAll() error {
+	if r.needsUnion() {
+		return r.loadUnion()
+	}
+	r.wantKeys()
+	for range r.Fragments {
+		if err := r.load(r.cheapest()); err != nil {
+			return err
+		}
+	}
+	return nil
 }

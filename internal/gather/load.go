@@ -36,8 +36,8 @@ type loader struct {
 	subqueries  int   // in all of them
 }
 
-// load fills a fragment's copies.
-func (r *Run) load(index int) error {
+// startLoading returns the loader of a fragment, and readies the binding for its queries.
+func (r *Run) startLoading(index int) (*loader, error) {
 	l := &loader{Run: r, Fragment: &r.Fragments[index], index: index}
 	for i := 0; r.Change != nil && i < len(r.Change.Targets); i++ {
 		if r.Change.Targets[i].Fragment == index {
@@ -45,10 +45,16 @@ func (r *Run) load(index int) error {
 		}
 	}
 	wanted, err := r.RowsOf(l.Fragment)
+	r.RowLimit = min(wanted, uint64(r.Limits.MaxRows-r.rows)+1)
+	return l, err
+}
+
+// load fills a fragment's copies.
+func (r *Run) load(index int) error {
+	l, err := r.startLoading(index)
 	if err != nil {
 		return err
 	}
-	r.RowLimit = min(wanted, uint64(r.Limits.MaxRows-r.rows)+1)
 	for _, turn := range turns(r.bounds(index), l.Locking) {
 		if err := l.loadFrom(turn); err != nil {
 			return err
@@ -81,15 +87,19 @@ func (l *loader) loadFrom(asks []ask) error {
 	if err != nil {
 		return err
 	}
-	warnings := make([]session.Diagnostics, len(asks))
+	return l.readWarnings(conns)
+}
+
+func (r *Run) readWarnings(conns []*backend.Conn) (err error) {
+	warnings := make([]session.Diagnostics, len(conns))
 	if slices.ContainsFunc(conns, func(conn *backend.Conn) bool { return conn.End.Warnings > 0 }) {
-		err = l.Shards.FanOut(conns, xa.Once, func(i int) (err error) {
+		err = r.Shards.FanOut(conns, xa.Once, func(i int) (err error) {
 			warnings[i], err = conns[i].Diagnostics()
 			return err
 		})
 	}
-	for i := 0; err == nil && i < len(asks); i++ {
-		err = l.noteWarnings(warnings[i])
+	for i := 0; err == nil && i < len(conns); i++ {
+		err = r.noteWarnings(warnings[i])
 	}
 	return err
 }
@@ -112,17 +122,17 @@ func (l *loader) read(ask ask, n int, packed bool) error {
 	return err
 }
 
-func (l *loader) noteWarnings(diagnostics session.Diagnostics) error {
+func (r *Run) noteWarnings(diagnostics session.Diagnostics) error {
 	ownFaults := []uint16{3170, mysql.ER_WARN_DEPRECATED_SYNTAX} // an IN list too long for ranges, and a character set in it
 	if len(diagnostics.Conditions) == 0 {
-		return l.checkStrict(diagnostics)
+		return r.checkStrict(diagnostics)
 	}
 	for _, c := range diagnostics.Conditions {
 		if c.Code == mysql.ER_WARN_ALLOWED_PACKET_OVERFLOWED { // the value has become NULL
 			return wire.Errorf(c.Code, "%s", c.Message)
 		}
-		if !slices.Contains(ownFaults, c.Code) && !slices.Contains(l.warnings.Conditions, c) {
-			l.warnings.Add(c)
+		if !slices.Contains(ownFaults, c.Code) && !slices.Contains(r.warnings.Conditions, c) {
+			r.warnings.Add(c)
 		}
 	}
 	return nil

@@ -30,6 +30,7 @@ type Shards interface {
 	Repeatable() bool
 	MayLockReads() bool
 	KeepsGapLocks() bool
+	WantsOneQuery() bool
 	// Locate returns the site of each row of a table that has one of some ids, committed or not. It locks nothing, and leaves out what it cannot find out at once.
 	Locate(t *schema.Table, ids []schema.ID, among []schema.Site) []schema.Site
 	// Padding returns the weight with which a collation fills up the shorter of two texts.

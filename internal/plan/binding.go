@@ -27,8 +27,9 @@ type Binding struct {
 	Tuning conf.Merge
 
 	// What the pieces of these names say.
-	RowLimit, RowOffset uint64
-	Bounds, LockHolders string
+	RowLimit, RowOffset         uint64
+	Bounds, LockHolders         string
+	ColumnsBefore, ColumnsAfter string
 
 	reaches  []schema.ShardSet
 	shards   []int

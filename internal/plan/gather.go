@@ -34,6 +34,7 @@ type Fragment struct {
 	Partials []*schema.Column // further columns of the first copy; nil for a number whose type the shards tell
 	Hidden   bool             // the Partials must not show in a *
 	SQL      Template         // with a Bounds piece for the Links, and a RowLimit piece
+	Width    int              // of its select list, which stands between a ColumnsBefore and a ColumnsAfter piece; 0 for a Listing
 
 	Reach   int // its place in Route.Tables, or -1 if any one of Holders has its rows
 	Holders schema.ShardSet

@@ -43,10 +43,12 @@ const (
 	PartName                 // the name of the physical table of Table, which is split
 	FirstPartName            // that of its first on the shard
 	PartConstraint           // the name that its constraint Text has there
-	RowLimit                 // these four write the Binding's fields
+	RowLimit                 // these six write the Binding's fields
 	RowOffset
 	Bounds
 	LockHolders
+	ColumnsBefore
+	ColumnsAfter
 	LoadedField  // only package write knows it
 	UnlessBinary // Text, or "binary" if the session has set its database's character set to that
 	ForView      // Text, unless the session has the collation with which the view Table was made
@@ -177,6 +179,10 @@ func (b *Binding) appendAt(q *wire.Query, t Template, site schema.Site) {
 			if b.Session.Settings.Value("collation_connection") != sqltext.QuoteText(p.Table.Definition.Collation) {
 				q.SQL = append(q.SQL, p.Text...)
 			}
+		case ColumnsBefore:
+			q.SQL = append(q.SQL, b.ColumnsBefore...)
+		case ColumnsAfter:
+			q.SQL = append(q.SQL, b.ColumnsAfter...)
 		case Bounds:
 			q.SQL = append(q.SQL, b.Bounds...)
 		default:

@@ -66,6 +66,9 @@ func (s *Shards) Unneeded(*backend.Conn) {}
 // KeepsGapLocks is true.
 func (s *Shards) KeepsGapLocks() bool { return true }
 
+// WantsOneQuery is false.
+func (s *Shards) WantsOneQuery() bool { return false }
+
 // Locate uses up the first of Located.
 func (s *Shards) Locate(*schema.Table, []schema.ID, []schema.Site) (sites []schema.Site) {
 	sites, s.Located = s.Located[0], s.Located[1:]

@@ -38,9 +38,9 @@ func (g *gatherer) addTable(src *resolve.Source) {
 	for _, column := range p.fetched {
 		selected = append(selected, column.Export("DEFAULT("+syntax.Qualified(src.Alias, column)+")", false))
 	}
-	f.Partials, f.Hidden = p.fetched, true
+	f.Partials, f.Hidden, f.Width = p.fetched, true, len(selected)
 	f.SQL = plan.Join(
-		plan.SQL("%s%s FROM ", verb, strings.Join(selected, ", ")), tableAs(g.SQL, src, src.Alias), plan.Wrap(" ", plan.Source(m.Hints), " WHERE "),
+		selectList(verb, plan.SQL("%s", strings.Join(selected, ", "))), tableAs(g.SQL, src, src.Alias), plan.Wrap(" ", plan.Source(m.Hints), " WHERE "),
 		g.conditionsFor(src, src.Alias), g.partners(src), route.OwnedAnd(src), plan.Template{{Kind: plan.Bounds}}, g.firstRows(&f, src),
 		plan.Template{{Text: " LIMIT "}, {Kind: plan.RowLimit}}, p.lock)
 	f.Guess = g.guess(src)
@@ -49,6 +49,11 @@ func (g *gatherer) addTable(src *resolve.Source) {
 	}
 	g.result.Fragments = append(g.result.Fragments, f)
 	g.edits = append(g.edits, replaceMention(g.SQL, src, aliased(c.Name, src)))
+}
+
+// selectList returns the start of a fragment's query, up to its tables.
+func selectList(verb string, columns plan.Template) plan.Template {
+	return plan.Join(plan.Template{{Text: verb}, {Kind: plan.ColumnsBefore}}, columns, plan.Template{{Kind: plan.ColumnsAfter}, {Text: " FROM "}})
 }
 
 func tableAs(s *syntax.SQL, src *resolve.Source, alias string) plan.Template {

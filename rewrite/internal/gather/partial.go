@@ -208,7 +208,8 @@ func (g *gatherer) addPartial(p *partial) {
 	if !p.where.Empty() {
 		outer = plan.Join(plan.Wrap("(", plan.Source(syntax.Span(p.where.From+1, p.where.To)), ") AND "), outer)
 	}
-	f.SQL = plan.Join(syntax.List("SELECT ", selected), plan.Wrap(" FROM ", plan.Source(syntax.Span(p.rows.From, p.where.From)), " WHERE "),
+	f.Width = len(selected)
+	f.SQL = plan.Join(selectList("SELECT ", syntax.List("", selected)), plan.Wrap("", plan.Source(syntax.Span(p.rows.From, p.where.From)), " WHERE "),
 		outer, route.OwnedAnd(p.lead), plan.Template{{Kind: plan.Bounds}},
 		syntax.List(" GROUP BY ", p.keys), plan.Template{{Text: " HAVING COUNT(*) > 0 LIMIT "}, {Kind: plan.RowLimit}}, g.portion(p.lead).lock)
 	g.Plan.Search.Blurs = true // further rows may cancel out
