@@ -2,17 +2,21 @@ package xa
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/marks"
 	"shardgate/internal/wire"
 )
 
-// replicaPatience is how long replicas get to come to one state, before the primaries are used.
-const replicaPatience = 50 * time.Millisecond
+const (
+	replicaPatience = 50 * time.Millisecond // for replicas to come to one state, before the primaries are used
+	retryStillness  = 20 * time.Millisecond // see awaitLevel
+)
 
 // ErrAgain is the error of a step that may have met half of a commit. It has left no trace, and its statement must be run again.
 var ErrAgain = errors.New("the statement must run again")
@@ -28,6 +32,8 @@ type alignment struct {
 	owner viewOwner
 	views []*view
 	skews []skew // between those, of which none does harm in the end
+
+	isRetry bool // of a transaction that has got ErrHalf, and must not again
 
 	hush  *hush
 	began backend.Moment // to reopen
@@ -75,8 +81,12 @@ func (a *alignment) open() error {
 			return err
 		}
 		unread = unopened
-		a.hush = a.startHush(a.stop.Context(), shardsOfViews(a.views), len(unopened) > 1, hushLimit)
-		a.awaitLevel(unopened)
+		limit, stillness := hushLimit, time.Duration(0)
+		if a.isRetry {
+			limit, stillness = commitPatience, retryStillness
+		}
+		a.hush = a.startHush(a.stop.Context(), shardsOfViews(a.views), len(unopened) > 1, limit)
+		a.awaitLevel(unopened, limit/2, stillness)
 	case isFinal || len(unopened) > 1 && !slices.ContainsFunc(unopened, (*view).isOnReplica):
 		leave := a.barrier.tryOpening(a.stop.Context(), shardsOfViews(a.views))
 		defer leave()
@@ -89,10 +99,23 @@ func (a *alignment) isFixed(v *view) bool {
 	return !can
 }
 
-// awaitLevel waits a little for some shards to have the commits that the others have, before snapshots are opened on them.
-func (a *alignment) awaitLevel(unopened []*view) {
-	for began := backend.Now(); backend.Now()-began < hushLimit/2 && a.stop.Err() == nil; pauseAfter(began) {
-		if peekHeads(a.stop.Context(), unopened) != nil || a.skewsBetween(a.views, unopened) == nil {
+// awaitLevel waits for some shards to have the commits that the others have, before snapshots are opened on them.
+// A commit that has passed the door shows nowhere until it is decided, so it also waits for them to have had none for a time.
+func (a *alignment) awaitLevel(unopened []*view, patience, stillness time.Duration) {
+	var last []*marks.Heads
+	began := backend.Now()
+	for changed := began; backend.Now()-began < patience && a.stop.Err() == nil; pauseAfter(began) {
+		asked := backend.Now()
+		if peekHeads(a.stop.Context(), unopened) != nil {
+			return
+		}
+		if !slices.EqualFunc(unopened, last, func(v *view, h *marks.Heads) bool { return maps.Equal(v.heads.Lanes, h.Lanes) }) {
+			last, changed = last[:0], backend.Now()
+			for _, v := range unopened {
+				last = append(last, v.heads)
+			}
+		}
+		if max(0, asked-changed) >= stillness && a.skewsBetween(a.views, unopened) == nil {
 			return
 		}
 	}

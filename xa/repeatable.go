@@ -83,7 +83,7 @@ type branchSnapshots struct {
 }
 
 func (s *branchSnapshots) align() error {
-	a := alignment{Coordinator: s.coordinator, stop: s.stop, owner: s, skews: s.skews}
+	a := alignment{Coordinator: s.coordinator, stop: s.stop, owner: s, skews: s.skews, isRetry: s.wariness.isRetry}
 	for _, b := range s.branches {
 		if b.view != nil {
 			a.views = append(a.views, b.view)

@@ -13,12 +13,15 @@ import (
 const (
 	waryCredit = 256 // how many, which keeps the errors of one kind of transaction under 0.4%
 	vainDebit  = 64  // what one counts for that has then read only one shard
+
+	likelyRetries = 4 // the first of them
 )
 
 // wariness is one session's part in that.
 type wariness struct {
 	credit    *atomic.Int64 // of the open transaction's shape; nil before its first read
 	isWary    bool
+	isRetry   bool // or is likely to be
 	hasFailed bool // the last transaction has
 
 	firstShard *backend.Shard
@@ -31,7 +34,8 @@ func (w *wariness) begin(c *Coordinator, shape []byte) bool {
 		return false
 	}
 	w.credit = c.waryCredits.of(shape)
-	w.isWary, w.hasFailed = w.hasFailed || w.credit.Load() > 0, false
+	credit := w.credit.Load()
+	w.isWary, w.isRetry, w.hasFailed = w.hasFailed || credit > 0, w.hasFailed || credit > waryCredit-likelyRetries, false
 	return w.isWary
 }
 
