@@ -179,7 +179,7 @@ func TestKillAndTheTimeOutEndEveryWait(t *testing.T) {
 				victim.exec("BEGIN", fmt.Sprintf("UPDATE t SET balance = balance + 1 WHERE id IN (%s)", ids))
 				backup.exec("FLUSH TABLES WITH READ LOCK")
 				reply = victim.start("COMMIT")
-				backup.sees("1", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE INFO = 'COMMIT' OR INFO LIKE 'XA PREPARE%'")
+				backup.sees("1", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE INFO = 'COMMIT' OR INFO LIKE 'INSERT INTO _shardgate_marks%'")
 				stop("COMMIT")
 				equal(t, errorNumber(replyTo(t, reply)), want)
 				backup.exec("UNLOCK TABLES")
