@@ -380,7 +380,7 @@ func (c *chaos) told(reply error) string {
 	}
 	var decision string
 	eventually(c.T, func() error {
-		err := c.proxies[0].db.QueryRow(transactionID.FindString(reply.Error())).Scan(new(any), new(any), new(any), new(any), &decision, new(any))
+		err := c.proxies[0].db.QueryRow(transactionID.FindString(reply.Error())).Scan(new(any), new(any), new(any), new(any), &decision, new(any), new(any))
 		return errors.Join(err, errorUnless(decision == "committed" || decision == "rolled back"))
 	})
 	return "on asking, " + decision
