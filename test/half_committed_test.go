@@ -184,3 +184,48 @@ func TestAnUpdateOfOtherColumnsDoesNotRepeatALockingStatement(t *testing.T) {
 		}
 	})
 }
+
+func TestALockingReadOfAnExtremeLocksOnlyThatAndSeesAWholeCommit(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g, writer := forest(s, t, "")
+		c := g.connect()
+		writer.exec("INSERT INTO leaves (k, tree) VALUES (0, 1), (4, 5), (8, 0), (3, 10)", "SET innodb_lock_wait_timeout = 1")
+		c.exec("BEGIN", "SELECT MAX(k) FROM leaves FOR UPDATE")
+		writer.exec("UPDATE leaves SET n = 1 WHERE k = 0")
+		c.exec("COMMIT", committedReads)
+
+		writer.exec("BEGIN", "UPDATE leaves SET tree = 2 WHERE k = 3")
+		done := make(chan bool)
+		go func() {
+			defer close(done)
+			c.expect("10", "SELECT MAX(tree) FROM leaves FOR UPDATE")
+		}()
+		g.awaitLockWait()
+		writer.exec("UPDATE leaves SET tree = 10 WHERE k = 0", "COMMIT")
+		<-done
+	})
+}
+
+// A row is inserted before each run of the statement.
+func TestALockingStatementOutlastsInsertsThatNeverCease(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		cluster := s.cluster(t, "t: {key: id, algorithm: mod, split: {tables: 2, algorithm: quotient, name: 't{n}'}}", s.servers[0])
+		writer := cluster.serve().connect()
+		writer.exec("CREATE TABLE t (id INT PRIMARY KEY, balance INT)")
+		g, n := cluster.serveThrough()
+		c, rows := g.connect(), 0
+		insertFirst := func(sql string) {
+			if strings.HasPrefix(sql, "UPDATE") && strings.Contains(sql, "`t0`") {
+				rows++
+				writer.exec(fmt.Sprintf("INSERT INTO t VALUES (%d, 0)", rows))
+			}
+		}
+		n.do(func() { n.watcher = insertFirst })
+		c.exec(committedReads)
+		for _, begin := range []string{"DO 0", "BEGIN"} {
+			c.exec(begin, "UPDATE t SET balance = balance + 1", "COMMIT")
+			writer.expect("1 1", "SELECT MIN(balance), MAX(balance) FROM t")
+			writer.exec("DELETE FROM t")
+		}
+	})
+}

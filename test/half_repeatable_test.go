@@ -77,16 +77,36 @@ func TestATransactionSeesACommitOnAllItsShardsOrOnNone(t *testing.T) {
 func TestASnapshotThatHasLocksBesideItIsNeverReopened(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		writer, g := widerBank(s, t)
-		c := g.connect()
-		for _, want := range []string{"", "800"} {
-			c.exec("BEGIN", balanceOf+"0", "UPDATE t SET balance = balance WHERE id = 0")
+		for _, start := range [][]string{
+			{"BEGIN", balanceOf + "0", "UPDATE t SET balance = balance WHERE id = 0"},
+			{"BEGIN", "SELECT (SELECT balance FROM t WHERE id = 4) FROM t WHERE id = 0 FOR UPDATE"},
+		} {
+			c := g.connect()
+			c.exec(start...)
 			writer.transfer("4", "5")
-			if want == "" {
-				c.fails(1213, sumOfAll, halfOfACommit)
-			} else {
-				c.expect(want, sumOfAll)
-			}
+			c.fails(1213, sumOfAll, halfOfACommit)
+			c.exec(start...)
+			writer.transfer("4", "5")
+			c.expect("800", sumOfAll)
+			c.exec("COMMIT")
 		}
+	})
+}
+
+func TestARetryOpensTheSnapshotsOfAllItsDatabases(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		ours, theirs := s.cluster(t, bankTable).openBank(), s.cluster(t, bankTable).openBank()
+		g, err := ours.tryServe(ours.yaml() + theirs.databaseYAML())
+		must(t, err)
+		writer, c, other := g.connect(), g.connect(), "SELECT balance FROM "+theirs.name+".t WHERE id = 0"
+		readAndTransfer := func() {
+			c.exec("BEGIN", balanceOf+"0")
+			writer.exec("BEGIN", "UPDATE t SET balance = balance - 1 WHERE id = 0", "UPDATE "+theirs.name+".t SET balance = balance + 1 WHERE id = 0", "COMMIT")
+		}
+		readAndTransfer()
+		c.fails(1213, other, halfOfACommit)
+		readAndTransfer()
+		c.expect("101", other)
 	})
 }
 
@@ -96,6 +116,7 @@ func TestEveryKindOfWriteLeavesItsMark(t *testing.T) {
 		c := s.cluster(t, `p: {key: k, algorithm: mod, unique: local}
 			child: {key: k, algorithm: mod}
 			audit: {key: k, algorithm: mod}
+			copied: {key: k, algorithm: mod}
 			fired: {key: k, algorithm: mod}
 			words: {key: w, algorithm: hash}
 			parts: {key: k, algorithm: mod, split: 2}
@@ -106,11 +127,14 @@ func TestEveryKindOfWriteLeavesItsMark(t *testing.T) {
 			"CREATE TABLE child (k INT, n INT, FOREIGN KEY (k) REFERENCES p (k) ON DELETE CASCADE)", "CREATE TABLE words (w VARCHAR(9) PRIMARY KEY, n INT)",
 			"CREATE TABLE parts (k INT PRIMARY KEY, n INT)", "CREATE TABLE g (k INT PRIMARY KEY, n INT)", "CREATE TABLE whole (k INT PRIMARY KEY, n INT)",
 			"CREATE TRIGGER fires AFTER INSERT ON fired FOR EACH ROW INSERT INTO audit VALUES (NEW.k, 1)", "CREATE VIEW v AS SELECT k, n FROM p",
+			"CREATE TABLE report (n INT)", "CREATE TABLE copied (k INT, n INT)",
+			"CREATE TRIGGER copies BEFORE INSERT ON copied FOR EACH ROW BEGIN DECLARE x INT; SELECT n INTO x FROM p WHERE k = NEW.k; SET NEW.n = x; END",
 			"CREATE VIEW onwhole AS SELECT n FROM whole", "CREATE PROCEDURE bump(x INT) UPDATE p SET n = n + 1 WHERE k = x",
 			"CREATE PROCEDURE fetching(x INT) SELECT n FROM p WHERE k = x", "CREATE FUNCTION total() RETURNS INT READS SQL DATA RETURN (SELECT SUM(n) FROM whole)",
 			"INSERT INTO p VALUES (0, 0, 0), (1, 1, 0), (4, 4, 0), (5, 5, 0), (8, 8, 0), (9, 9, 0), (12, 12, 0), (13, 13, 0)",
 			"INSERT INTO child VALUES (4, 0), (5, 0)", "INSERT INTO parts VALUES (0, 0), (1, 0), (16, 0)", "INSERT INTO g VALUES (0, 0)", "INSERT INTO whole VALUES (0, 0)",
 			"INSERT INTO words VALUES ('a', 0), ('b', 0), ('c', 0), ('d', 0), ('e', 0), ('f', 0)")
+		const bump0 = "UPDATE p SET n = n + 1 WHERE k = 0"
 		const p0, p1, bump1 = "SELECT n FROM p WHERE k = 0", "SELECT n FROM p WHERE k = 1", "UPDATE p SET n = n + 1 WHERE k = 1"
 		for _, test := range [][]string{
 			{"SELECT n FROM p WHERE k = 20", "SELECT n FROM p WHERE k = '21'", "INSERT INTO p VALUES (20, 20, 0), (10 + 11, 21, 0)"},
@@ -134,6 +158,8 @@ func TestEveryKindOfWriteLeavesItsMark(t *testing.T) {
 			{"SELECT n FROM parts WHERE k = 0", "SELECT n FROM parts WHERE k = 1", "UPDATE parts SET n = n + 1"},
 			{"SELECT g.n FROM p, g WHERE p.k = 0", "SELECT g.n FROM p, g WHERE p.k = 1", "UPDATE g SET n = n + 1"},
 			{p1, "SELECT n FROM onwhole", bump1, "UPDATE whole SET n = n + 1"},
+			{p1, "INSERT INTO report VALUES (total())", bump1, "UPDATE whole SET n = n + 1"},
+			{p1, "INSERT INTO copied VALUES (0, 0)", bump0, bump1},
 			{p1, "SELECT total()", bump1, "UPDATE whole SET n = n + 1"},
 			{"SELECT n FROM words WHERE w = 'A'", "SELECT n FROM words WHERE w IN ('B', 'C', 'D', 'E', 'F')", "UPDATE words SET n = 1 WHERE w IN ('a', 'b', 'c', 'd', 'e', 'f')"},
 		} {

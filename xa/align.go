@@ -33,7 +33,8 @@ type alignment struct {
 	views []*view
 	skews []skew // between those, of which none does harm in the end
 
-	isRetry bool // of a transaction that has got ErrHalf, and must not again
+	patience time.Duration
+	isRetry  bool // of a transaction that has got ErrHalf, and must not again
 
 	hush  *hush
 	began backend.Moment // to reopen
@@ -132,7 +133,7 @@ func hasLasted(torn, last []skew) bool {
 func (a *alignment) tryAgain(torn []skew, hasLasted bool) error {
 	isBehind := func(v *view) bool { return slices.ContainsFunc(torn, func(s skew) bool { return s.behind == v }) }
 	behind := only(a.views, isBehind)
-	if slices.ContainsFunc(behind, a.isFixed) || a.began != 0 && backend.Now()-a.began > openPatience {
+	if slices.ContainsFunc(behind, a.isFixed) || a.began != 0 && backend.Now()-a.began > a.patience {
 		return ErrHalf
 	}
 	if err := a.wait(torn, slices.ContainsFunc(behind, (*view).isOnReplica), hasLasted); err != nil {

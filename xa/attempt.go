@@ -32,6 +32,7 @@ type attempt struct {
 	isFinal  bool   // it has done something that cannot be done again
 
 	runs runs
+	hush *hush // which may last for the next run too, so that the two can agree
 
 	untouched             bool // the session had no branch
 	inTransaction         bool

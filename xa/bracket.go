@@ -3,9 +3,7 @@ package xa
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"slices"
-	"time"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/plan"
@@ -15,39 +13,17 @@ import (
 // Under READ COMMITTED, a step on the transaction's own connections sees the commits that a shard had when it began, and none that
 // the shard lacks when it ends. So the heads are read before and after it. It may have seen half of any commit that is
 // after on one shard, and not before on another. If that could matter, it is undone and run again, and keeps its locks.
-//
-// A step that locks all the rows which it finds can only miss those that such a commit has brought into its reach. Its next
-// run finds them, and the others cannot have changed. If that run gets the same answers, there were none, so it stands, however
-// many commits it has met in its turn: unless one could have taken a row out of its reach before it was ever found.
-//
-// The marks say nothing of a commit on one shard, which a step can see in part if it has several queries there.
-// Such a step stands when two runs in a row get the same answers; but see WantsOneQuery.
+// runs.go says which run stands.
 
-// Search describes a step that finds rows by conditions. The zero value is for any other, such as an INSERT.
+// Search describes how a step finds its rows.
 type Search struct {
 	plan.Search
-	IsOn    bool
+	IsOn    bool // it does so by conditions, unlike an INSERT
 	Several bool // it has more than one query for some shard
 	Varies  bool // so two runs would differ in any case
 	OneRow  bool // it locks one row at most, which is all the answer if it is found
 
 	StaysInside bool // another connection might queue behind someone who waits for this transaction
-}
-
-// minRuns is how often a step is run before its time counts.
-const minRuns = 3
-
-// runs are the earlier ones of a statement's search.
-type runs struct {
-	count    int
-	began    backend.Moment
-	shortest time.Duration
-
-	answers       map[*backend.Conn]uint64 // of the last, if its locks are still held
-	wasJudged     bool                     // by the marks, and the shards have finished the commits that it has met
-	wantsOneQuery bool
-	needsHush     bool
-	hush          *hush // which may last for the next run too, so that the two can agree
 }
 
 // A bracket is the run that is under way.
@@ -86,7 +62,7 @@ func (t *Transaction) openBracket() {
 	if last.count > 0 || !s.search.OneRow {
 		b.before = t.viewsOfStep()
 	}
-	if last.needsHush && !last.hush.isOn() {
+	if last.wantsHush && !t.attempt.hush.isOn() {
 		b.hushCommits()
 	}
 	for _, v := range b.before {
@@ -106,7 +82,7 @@ func (b *bracket) hushCommits() {
 	if b.step.use >= Share {
 		limit /= 8
 	}
-	last.hush = c.startHush(b.stop.Context(), shardsOfViews(b.before), true, min(limit+3*last.shortest, commitPatience))
+	b.attempt.hush = c.startHush(b.stop.Context(), shardsOfViews(b.before), true, min(limit+3*last.shortest, commitPatience))
 	for began := backend.Now(); backend.Now()-began < limit/2; pauseAfter(began) {
 		if readHeads(b.before) != nil || c.skewsBetween(b.before, b.before) == nil { // a fault shows again
 			return
@@ -138,43 +114,34 @@ func (t *Transaction) closeBracket(err error) error {
 		err = b.judge(answers)
 	}
 	if !errors.Is(err, ErrAgain) {
-		t.attempt.runs.hush.end()
+		t.attempt.hush.end()
 		t.attempt.runs = runs{} // a statement may have further searches
 	}
 	return err
 }
 
 func (b *bracket) judge(answers map[*backend.Conn]uint64) error {
-	search, last, took := &b.step.search, &b.attempt.runs, backend.Now()-b.began
-	if search.OneRow && b.hasFound(answers) {
+	s, a, took := &b.step, &b.attempt, backend.Now()-b.began
+	if s.search.OneRow && b.hasFound(answers) {
 		return nil
 	}
 	after, err := b.look()
 	if err != nil {
 		return err
 	}
-	misleads, escapes := b.harms()
-	torn, isSame := doing(b.skews, misleads), maps.Equal(answers, last.answers)
-	switch {
-	case b.before == nil:
-	case torn == nil && (isSame || !search.Several || search.Varies):
-		return nil
-	case torn != nil && isSame && last.wasJudged && doing(torn, escapes) == nil:
+	misleads, loses := b.harms()
+	torn := doing(b.skews, misleads)
+	r := run{
+		Search: s.search, locks: s.use >= Share, isAlone: !a.inTransaction && b.session.Autocommit,
+		answers: answers, took: took, isJudged: b.before != nil, isMisled: torn != nil, mayLose: doing(torn, loses) != nil,
+	}
+	if a.runs.stands(r, backend.Now()) {
 		return nil
 	}
-	if last.count == 0 {
-		last.began, last.shortest = backend.Now(), took
-	}
+	a.runs.add(r, backend.Now())
 	if torn != nil {
 		b.coordinator.Counts.HalvesMet.Add(1)
-		last.hush.end() // it has been in vain, and the commits must finish
-	}
-	last.count, last.shortest, last.answers, last.wasJudged = last.count+1, min(last.shortest, took), answers, b.before != nil
-	if b.step.use < Share {
-		last.needsHush = torn != nil || last.count > 1
-		last.wantsOneQuery = last.wantsOneQuery || search.Several && last.count > 2
-	} else {
-		last.needsHush = doing(torn, escapes) != nil && last.count > 1
+		a.hush.end() // it has been in vain, and the commits must finish
 	}
 	return b.awaitWhole(after, torn, misleads)
 }
@@ -188,7 +155,7 @@ func (b *bracket) hasFound(answers map[*backend.Conn]uint64) bool {
 }
 
 // harms returns when a commit can have misled the step, and when it can have done so even though two runs agree.
-func (b *bracket) harms() (misleads, escapes harm) {
+func (b *bracket) harms() (misleads, loses harm) {
 	s := &b.step
 	if s.use < Share || s.search.Unlocked || s.search.Blurs {
 		return anyHalf, anyHalf
@@ -228,7 +195,7 @@ func (b *bracket) awaitWhole(after []*view, torn []skew, misleads harm) error {
 		if err := b.CheckTime(); err != nil {
 			return err
 		}
-		if last.count >= minRuns && backend.Now()-last.began > openPatience || backend.Now()-began > openPatience {
+		if last.isOverdue(backend.Now()) || backend.Now()-began > openPatience {
 			return ErrHalf
 		}
 		if torn == nil {
@@ -263,9 +230,21 @@ func (t *Transaction) standBy(inTransaction bool) {
 // suspend leaves a statement's own transaction. If it keeps the branches, the next run takes them up, or Rest ends them.
 func (t *Transaction) suspend(keepsBranches bool) {
 	t.carryOver(t.characteristics)
+	if t.attempt.runs.wantsGapLocks {
+		t.next.Isolation, keepsBranches = repeatableRead, false
+	}
 	if !keepsBranches {
 		t.Rollback()
 	}
 	t.characteristics = plan.Characteristics{}
 	t.session.InTransaction, t.session.ReadOnly = false, false
+}
+
+// endRuns follows a statement. One that has failed between two runs leaves nothing of them behind.
+func (t *Transaction) endRuns() {
+	t.attempt.hush.end()
+	if t.attempt.runs.count > 0 && !t.session.InTransaction {
+		t.next = plan.Characteristics{}
+		t.Rollback()
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
-	"shardgate/internal/plan"
 	"shardgate/internal/wire"
 )
 
@@ -60,11 +59,8 @@ func (t *Transaction) Rest() {
 		t.Rollback()
 		t.attempt.reads = nil
 	}
-	t.attempt.runs.hush.end()
-	if t.HasBranches() && !t.session.InTransaction { // see suspend
-		t.next = plan.Characteristics{}
-		t.Rollback()
-	}
+	t.endRuns()
+	t.openDueSnapshots()
 	for _, conn := range t.pinned {
 		if !t.Holds(conn.Shard) {
 			conn.Unregister()

@@ -3,6 +3,7 @@ package xa
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/marks"
@@ -14,24 +15,24 @@ import (
 // Then the snapshot that is behind must be opened anew, and must give the same answers as before to all that has been asked of it.
 
 // alignBranches precedes a step that reads from the transaction's snapshots.
-func (t *Transaction) alignBranches() error {
-	s := &t.step
-	isWary := !s.implicit && !t.snapshot && t.wariness.begin(t.coordinator, t.attempt.shape)
-	if isWary && s.use.isPlainRead() { // a procedure may open its snapshot only after it has waited for a lock
-		t.joinAll()
+func (t *Transaction) alignBranches() (err error) {
+	s, w := &t.step, &t.wariness
+	isWary := !s.implicit && !t.snapshot && w.begin(t.coordinator, t.attempt.shape, s.conns[0].Shard.Database)
+	if isWary && s.use.isPlainRead() {
+		err = t.openEverywhere()
+	} else if isWary { // a procedure may open its snapshot only after it has waited for a lock
+		w.isDue = true
 	}
-	t.wariness.noteRead(s.conns)
-	for _, conn := range s.conns {
-		b := t.branchOf(conn)
-		if b.view == nil {
-			b.view = &view{conn: conn, isNew: true}
+	if err == nil {
+		w.noteRead(s.conns)
+		for _, conn := range s.conns {
+			t.Statement.AddTouches(&t.branchOf(conn).viewed().reads, conn.Shard, false)
 		}
-		t.Statement.AddTouches(&b.view.reads, conn.Shard, false)
+		err = t.alignViews(openPatience)
 	}
-	err := t.alignViews()
 	switch {
 	case errors.Is(err, ErrHalf):
-		t.wariness.noteFailure()
+		w.noteFailure(shardsOf(t.branches))
 	case err != nil: // some snapshot may be gone
 		s.conns = s.conns[:0]
 		t.Doom(err)
@@ -41,23 +42,44 @@ func (t *Transaction) alignBranches() error {
 	return err
 }
 
-// joinAll has the snapshots of all the database's shards opened together, as far as those can be had at once.
-func (t *Transaction) joinAll() {
-	shards := t.Statement.Serving(t.step.conns[0].Shard.Database)
-	_, _ = t.join(only(shards, func(shard *backend.Shard) bool { // without them, it goes on as any other
-		return shard.SeemsUp() && !shard.Primary().Server.IsFull()
-	}), t.need(t.step.catalog))
-	t.viewEverything()
+func (b *branch) viewed() *view {
+	if b.view == nil {
+		b.view = &view{conn: b.conn, isNew: true}
+	}
+	return b.view
 }
 
-func (t *Transaction) viewEverything() {
+// openEverywhere opens the snapshots of a wary transaction, on all the shards that can be had at once.
+// It tries to leave no commit at all between them, but does not insist, since most would do no harm.
+func (t *Transaction) openEverywhere() error {
+	for _, database := range t.wariness.databases {
+		_, _ = t.join(only(t.Statement.Serving(database), func(shard *backend.Shard) bool { // without them, it goes on as any other
+			return shard.SeemsUp() && !shard.Primary().Server.IsFull()
+		}), t.need(t.step.catalog))
+	}
 	for i := range t.branches {
-		b := &t.branches[i]
-		b.view = &view{conn: b.conn, reads: marks.Everything(), isNew: true}
+		v := t.branches[i].viewed()
+		defer func(reads marks.Footprint) { v.reads = reads }(v.reads)
+		v.reads = marks.Everything()
+	}
+	if err := t.alignViews(commitPatience); !errors.Is(err, ErrHalf) {
+		return err
+	}
+	return nil
+}
+
+// openDueSnapshots follows a statement, which may have been a wary transaction's first read.
+func (t *Transaction) openDueSnapshots() {
+	if !t.wariness.isDue {
+		return
+	}
+	t.wariness.isDue = false
+	if err := t.openEverywhere(); err != nil {
+		t.Doom(err)
 	}
 }
 
-func (t *Transaction) alignViews() error {
+func (t *Transaction) alignViews(patience time.Duration) error {
 	count, hasNew := 0, false
 	for _, b := range t.branches {
 		if b.view != nil {
@@ -66,7 +88,7 @@ func (t *Transaction) alignViews() error {
 	}
 	var err error
 	if count > 1 && (hasNew || doing(t.skews, anyHalf) != nil) {
-		err = (&branchSnapshots{Transaction: t}).align()
+		err = (&branchSnapshots{Transaction: t}).align(patience)
 	}
 	for _, b := range t.branches {
 		if b.view != nil {
@@ -82,17 +104,18 @@ type branchSnapshots struct {
 	earlier map[*view]backend.Transcript // what the views that have been reopened had read
 }
 
-func (s *branchSnapshots) align() error {
-	a := alignment{Coordinator: s.coordinator, stop: s.stop, owner: s, skews: s.skews, isRetry: s.wariness.isRetry}
+func (s *branchSnapshots) align(patience time.Duration) error {
+	a := alignment{Coordinator: s.coordinator, stop: s.stop, owner: s, patience: patience, skews: s.skews, isRetry: s.wariness.isRetry}
 	for _, b := range s.branches {
 		if b.view != nil {
 			a.views = append(a.views, b.view)
 		}
 	}
-	if err := a.run(); err != nil {
+	err := a.run()
+	s.skews = a.skews
+	if err != nil {
 		return err
 	}
-	s.skews = a.skews
 	transcripts := map[*backend.Conn]backend.Transcript{}
 	for v, transcript := range s.earlier {
 		transcripts[v.conn] = transcript

@@ -59,8 +59,10 @@ func (t *Transaction) openAllSnapshots() error {
 		if err := t.start(t.branches); err != nil {
 			return err
 		}
-		t.viewEverything()
-		return t.alignViews()
+		for i := range t.branches {
+			t.branches[i].viewed().reads = marks.Everything()
+		}
+		return t.alignViews(openPatience)
 	}
 	leave := func() bool { return true }
 	if c.barrier != nil && len(t.branches) > 1 {
@@ -166,7 +168,7 @@ func (o ownSnapshots) hopeful(usesReplicas bool) (confirm func(error) error) {
 }
 
 func (o ownSnapshots) align() error {
-	a := alignment{Coordinator: o.coordinator, stop: o.stop, owner: o, views: o.viewsOfStep()}
+	a := alignment{Coordinator: o.coordinator, stop: o.stop, owner: o, patience: openPatience, views: o.viewsOfStep()}
 	err := a.run()
 	if a.skews != nil || a.began != 0 {
 		a.skewedReads.note()

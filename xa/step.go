@@ -144,7 +144,7 @@ func (t *Transaction) guardReads(scans bool) error {
 	case len(s.borrowed) > 0 && s.use.isPlainRead():
 		return ownSnapshots{t}.open(scans)
 	case len(s.borrowed) > 0 || !t.coordinator.checksMarks:
-	case t.characteristics.Isolation == repeatableRead && (s.use.isPlainRead() || s.search.Unlocked):
+	case t.characteristics.Isolation == repeatableRead && (s.use.isPlainRead() || s.use >= Share && s.search.Unlocked):
 		return t.alignBranches()
 	case t.needsBracket():
 		t.openBracket()

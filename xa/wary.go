@@ -24,18 +24,24 @@ type wariness struct {
 	isRetry   bool // or is likely to be
 	hasFailed bool // the last transaction has
 
+	databases []string // whose shards it opens: those of the failure, and that of its first read
+	isDue     bool     // it has yet to open them, as its first read was not a plain one
+
 	firstShard *backend.Shard
 	hasSpread  bool
 }
 
 // begin reports whether a read is a transaction's first, and is to be wary.
-func (w *wariness) begin(c *Coordinator, shape []byte) bool {
+func (w *wariness) begin(c *Coordinator, shape []byte, database string) bool {
 	if w.credit != nil {
 		return false
 	}
 	w.credit = c.waryCredits.of(shape)
 	credit := w.credit.Load()
 	w.isWary, w.isRetry, w.hasFailed = w.hasFailed || credit > 0, w.hasFailed || credit > waryCredit-likelyRetries, false
+	if w.isWary {
+		w.databases = append(w.databases, database)
+	}
 	return w.isWary
 }
 
@@ -46,10 +52,16 @@ func (w *wariness) noteRead(conns []*backend.Conn) {
 	w.hasSpread = w.hasSpread || slices.ContainsFunc(conns, func(conn *backend.Conn) bool { return conn.Shard != w.firstShard })
 }
 
-func (w *wariness) noteFailure() {
-	if w.credit != nil {
-		w.credit.Store(waryCredit)
-		w.hasFailed = true
+func (w *wariness) noteFailure(shards []*backend.Shard) {
+	if w.credit == nil {
+		return
+	}
+	w.credit.Store(waryCredit)
+	w.hasFailed, w.databases = true, nil
+	for _, shard := range shards {
+		if !slices.Contains(w.databases, shard.Database) {
+			w.databases = append(w.databases, shard.Database)
+		}
 	}
 }
 
@@ -61,5 +73,8 @@ func (w *wariness) end() {
 	case w.isWary:
 		w.credit.Add(-vainDebit)
 	}
-	*w = wariness{hasFailed: w.hasFailed}
+	if !w.hasFailed {
+		w.databases = nil
+	}
+	*w = wariness{hasFailed: w.hasFailed, databases: w.databases}
 }

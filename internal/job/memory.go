@@ -10,7 +10,9 @@ import (
 
 // enter is Tx.Enter for connections whose large rows count against the session's memory until Tx.Leave.
 func (j *Job) enter(shards []*backend.Shard, use xa.Use) ([]*backend.Conn, error) {
-	conns, err := j.Tx.Enter(shards, use, j.search, j.now, j.Snapshot.Version)
+	search := j.search
+	search.Search = j.Plan.Search
+	conns, err := j.Tx.Enter(shards, use, search, j.now, j.Snapshot.Version)
 	if err == nil && use > xa.Peek && use < xa.Share && (!j.Plan.IsTree() || j.Plan.Effects != nil || j.Plan.ReadsClock) {
 		j.Tx.ForbidReread()
 	}

@@ -36,17 +36,15 @@ func (j *Job) AddTouches(to *marks.Footprint, shard *backend.Shard, onlyWrites b
 
 // Serving is the other method of an xa.Statement.
 func (j *Job) Serving(database string) []*backend.Shard {
-	for i := range j.Plan.Tables {
-		if d := j.Plan.Tables[i].Database; d.Name == database {
-			return j.Snapshot.Cluster(d).Shards
-		}
+	if d := j.Snapshot.Database(database); d != nil && d.Unavailable == nil {
+		return j.Snapshot.Cluster(d).Shards
 	}
 	return nil
 }
 
 // Searching calls enter, whose step is the one in which the statement finds its rows. several says that it has more than one query for some shard.
 func (j *Job) Searching(several, oneRow bool, enter func() ([]*backend.Conn, error)) ([]*backend.Conn, error) {
-	j.search = xa.Search{Search: j.Plan.Search, IsOn: true, Several: several, OneRow: oneRow}
+	j.search = xa.Search{IsOn: true, Several: several, OneRow: oneRow}
 	j.search.Varies = several && !j.Gathered && j.Statement.Calls(j.Statement.All(), sqltext.Volatile)
 	j.search.StaysInside = j.Tx.HasBranches() && j.mayMeetGate()
 	conns, err := enter()

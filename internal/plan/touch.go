@@ -16,7 +16,7 @@ type TableUse struct {
 	IsHidden bool           // it is reached through a view, a stored program or a foreign key, so the route says nothing of its rows
 }
 
-// Search says how a statement that locks the rows which it finds can be misled by another's commit. The zero value fits any.
+// Search says how a statement that locks the rows which it finds can be misled by another's commit.
 type Search struct {
 	Unlocked bool           // it also reads rows without locking them
 	Blurs    bool           // its shards may answer the same, though it has found other rows

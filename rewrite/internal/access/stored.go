@@ -29,6 +29,7 @@ func Adopt(b *draft.Builder, f *draft.Dependencies) (err error) {
 		leaves := b.Effects()
 		leaves.Variables, leaves.InsertID = append(leaves.Variables, f.Variables...), leaves.InsertID || f.InsertID
 	}
+	b.Plan.Search.Unlocked = b.Plan.Search.Unlocked || f.ReadsUnlocked
 	for _, t := range f.Tables {
 		err = cmp.Or(err, Reaches(b, f.Database, t, f.Writes && !t.Rule.Global))
 	}

@@ -91,7 +91,7 @@ func NoteSearch(b *draft.Builder) {
 	if !b.Is(0, "SELECT", "UPDATE", "DELETE") || mentions != 1 || b.Mentions(syntax.Span(1, len(b.Tokens)), "SELECT", "TABLE", "JSON_TABLE") {
 		return
 	}
-	if b.Clause("LIMIT").Empty() {
+	if b.Clause("LIMIT").Empty() && !b.Mentions(b.All(), "MIN", "MAX", "DISTINCT", "DISTINCTROW", "GROUP") { // for which an index can spare it rows
 		search.Ignores = schema.AnyColumn
 	}
 	for where, i := b.Clause("WHERE"), 0; where.From+i < where.To; i++ {

@@ -62,7 +62,6 @@ func planRun(b *draft.Builder, f *draft.Dependencies, shard int) (*plan.Call, er
 		shard = f.Shards.First()
 	}
 	call := &plan.Call{Shard: shard, Writes: f.Writes, Controls: f.Controls}
-	b.Plan.Search.Unlocked = f.ReadsUnlocked
 	if err := access.Adopt(b, f); err != nil || !f.Writes {
 		return call, err
 	}

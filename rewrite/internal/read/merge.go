@@ -17,6 +17,9 @@ import (
 // maxSortItems bounds the columns that a merge compares, as relating them takes quadratic time.
 const maxSortItems = 1000
 
+// cancelling has the aggregates that further rows can leave as they are, without being irrelevant to them.
+var cancelling = []string{"SUM", "AVG", "BIT_XOR", "STD", "STDDEV", "STDDEV_POP", "STDDEV_SAMP", "VARIANCE", "VAR_POP", "VAR_SAMP"}
+
 // A merger plans how one SELECT runs on several shards.
 type merger struct {
 	*route.Routing
@@ -77,7 +80,7 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 	if r.Refusal != nil {
 		return nil
 	}
-	if locks && m.block.Aggregates && !n.Distinct { // by which a second run tells whether it has found further rows, even if they cancel out
+	if locks && !n.Distinct && m.block.Aggregates && m.Mentions(m.All(), cancelling...) { // so that a second run shows whether it has found further rows
 		m.hide(plan.SQL("COUNT(*)"))
 	}
 	m.result.OneRow = locks && r.LocksOneRow(m.block)

@@ -38,6 +38,8 @@ func storedFunction(b *draft.Builder, i int) error {
 	if b.Functions.Writes {
 		return ErrWritingFunction
 	}
-	b.Plan.Search.Unlocked = b.Functions.Tables != nil && !b.Is(0, "INSERT", "REPLACE", "UPDATE", "DELETE")
+	if b.Functions.Tables != nil && !b.Is(0, "INSERT", "REPLACE", "UPDATE", "DELETE") { // the query then runs as one that locks
+		b.Plan.Search.Unlocked = true
+	}
 	return access.Adopt(b, b.Functions)
 }
