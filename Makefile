@@ -27,7 +27,7 @@ LONG := $(LONG)|TestMoreShardsCost|TestLongValuesAre|TestGeneratedNames|TestTrig
 LONG := $(LONG)|TestWritesThroughAView|TestProceduresRunOn|TestTablesMadeFromWhole|TestACopiedDefinition|TestANewMonthKeeps
 LONG := $(LONG)|TestARowThatMovesWhile|TestAStatementByID
 LONG := $(LONG)|TestEveryKindOfWriteLeaves|TestReadsLeaveAReplica|TestALockingStatementThatMeets
-LONG := $(LONG)|TestAPromotedReplicasLost|TestLossesFromBefore|TestAPreparedBranchIsNoLoss|TestAMoveWaitsForTorn|TestEvidenceOutlasts|TestVeryManyLosses
+LONG := $(LONG)|TestAPromotedReplicasLost|TestLossesFromBefore|TestAPreparedBranchIsNoLoss|TestAMoveWaitsForTorn|TestEvidenceOutlasts|TestVeryManyLosses|TestMending
 LONG := $(LONG)|TestNoKindOfReadIsTorn|TestEveryKindOfReadIsTorn|TestFewReadersOfTwo|TestFewOrdersAndPayments
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB

@@ -79,7 +79,7 @@ func (c *client) RunCommand(command plan.Action) error {
 	case *plan.ShowPositions:
 		return admin.ShowPositions(j, c.fleet)
 	case *plan.CheckShards:
-		return admin.CheckShards(j, c.catalog, action)
+		return admin.CheckShards(j, c.catalog, c.coordinator, action)
 	case *plan.SwitchBackend:
 		return admin.SwitchBackend(j, c.splitter, action)
 	case *plan.Nothing:

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	backdating = "UPDATE _shardgate_marks SET number = IF(kind = 0, 0, number - 300000000), latest = latest - 300000000 WHERE lane <> '-' ORDER BY number"
+	backdating = "UPDATE _shardgate_marks SET number = IF(number = 0, 0, number - 300000000), latest = latest - 300000000 WHERE lane <> '-' ORDER BY number"
 
 	sumOfT, sumOfU = "SELECT SUM(balance) FROM t", "SELECT SUM(balance) FROM u"
 	rowsOfLog      = "SELECT COUNT(*) FROM _shardgate_marks WHERE kind = 1"
@@ -141,7 +141,7 @@ func TestARestoredShardsLostHalvesAreRefusedUntilAccepted(t *testing.T) {
 		client.fails(1227, acceptance(second))
 		client.fails(1227, "RESOLVE XA ALL ACCEPT")
 		operator.fails(1397, acceptance("lost:x"))
-		operator.expect(c.name+".s1 accepted", acceptance(second))
+		operator.expect(c.name+".s1 accepted "+second+" "+c.name+".t", acceptance(second))
 		client.expect("299", "SELECT SUM(balance) FROM t WHERE id IN (3, 4, 5)")
 		operator.expect("", acceptance(second))
 		other.awaitTorn(2)
@@ -194,7 +194,8 @@ func TestAPromotedReplicasLostHalvesAreNoticed(t *testing.T) {
 		client.fails(refused, balanceOf+"0")
 		must(t, heir.Promote(t.Context()))
 
-		g.admin().sees(c.name+".s1 accepted", "RESOLVE XA ALL ACCEPT")
+		operator := g.admin()
+		eventually(t, func() error { return operator.try("RESOLVE XA ALL ACCEPT") })
 		client.expect("1199", sumOfT)
 		other.awaitTorn(0)
 		other.connect().pay(1, 0, 2)
@@ -242,7 +243,7 @@ func TestLossesFromBeforeTheLogAreOneEntry(t *testing.T) {
 		client.expect("101", balanceOf+"2")
 		client.exec("UPDATE u SET balance = balance + 1")
 
-		operator.expect(c.name+".s1 accepted", acceptance(idOf(line)))
+		operator.expect(c.name+".s1 accepted "+idOf(line)+" "+c.name+".t", acceptance(idOf(line)))
 		client.expect("198", "SELECT SUM(balance) FROM t WHERE id IN (0, 1)")
 		operator.exec(acceptance(client.tornID(4)))
 		client.pay(1, 0, 2)

@@ -3,6 +3,8 @@ package xa
 import (
 	"cmp"
 	"context"
+	"database/sql"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -32,6 +34,9 @@ type auditor struct {
 	mu   sync.Mutex
 	last map[*backend.Shard]reading
 	logs gapLogs
+
+	lastBehind sync.Map // marks.Peer → the time.Time at which it was last found to lack commits
+	blindSpots sync.Map // those that have been logged, and have not cleared since
 }
 
 // A reading is the heads of a primary.
@@ -51,11 +56,14 @@ func (c *Coordinator) Audit(ctx context.Context) {
 	maps.DeleteFunc(known, func(p pair, t *tear) bool {
 		return !isStill(t.ahead, p.ahead, shards) || !isStill(t.behind, p.behind, shards)
 	})
-	readings := readPrimaries(ctx, shards)
+	readings := c.readPrimaries(ctx, shards)
 	c.noteChanges(readings, shards)
-	found := a.look(ctx, readings, known)
+	found := c.look(ctx, readings, known)
 	if suspects := found.newTo(known); suspects != nil {
 		c.confirm(ctx, suspects, found, known)
+	}
+	for p := range found {
+		a.lastBehind.Store(p.behind, time.Now())
 	}
 	c.losses.Store(newLosses(found))
 	if len(found) == 0 && len(known) > 0 {
@@ -71,29 +79,62 @@ func isStill(shard *backend.Shard, was marks.Peer, all []*backend.Shard) bool {
 }
 
 // readPrimaries returns the heads of those shards that can be read.
-func readPrimaries(ctx context.Context, shards []*backend.Shard) []reading {
+func (c *Coordinator) readPrimaries(ctx context.Context, shards []*backend.Shard) []reading {
 	readings := make([]reading, len(shards))
 	guard.Each(shards, func(i int, shard *backend.Shard) error {
 		if !shard.SeemsUp() {
 			return nil
 		}
-		return onPrimary(ctx, shard, func(ctx context.Context, p primary) (err error) {
+		err := onPrimary(ctx, shard, func(ctx context.Context, p primary) (err error) {
 			readings[i] = reading{from: p.Backend, tenure: shard.Tenure()}
 			readings[i].Heads, err = p.heads(ctx)
 			return err
 		})
+		c.noteSight(ctx, blindSpot{marks.PeerOf(shard), "read its heads"}, shard, err)
+		return err
 	})
 	return only(readings, func(r reading) bool { return r.Heads != nil })
 }
 
+// A blindSpot is something that the auditor cannot do on a shard.
+type blindSpot struct {
+	on   marks.Peer
+	step string
+}
+
+// noteSight logs a step's failure once. A shard that is down or read-only is reported elsewhere.
+func (c *Coordinator) noteSight(ctx context.Context, spot blindSpot, shard *backend.Shard, err error) {
+	if err == nil {
+		c.auditor.blindSpots.Delete(spot)
+		return
+	}
+	if ctx.Err() != nil || spot.on.Cluster == "" || errors.Is(err, errReadOnly) || !shard.SeemsUp() || !isAnswer(err) {
+		return
+	}
+	if _, isLogged := c.auditor.blindSpots.LoadOrStore(spot, true); !isLogged {
+		c.log.Warn("a shard cannot be checked for lost commits", "shard", shard.String(), "cannot", spot.step, "reason", err)
+	}
+}
+
+// isAnswer reports whether an error is other than that of a broken connection.
+func isAnswer(err error) bool {
+	return backend.ErrorNumber(err) != 0 || errors.Is(err, marks.ErrDamaged) || errors.Is(err, sql.ErrNoRows) || errors.Is(err, context.DeadlineExceeded)
+}
+
 // heads returns nil with an error.
 func (p primary) heads(ctx context.Context) (*marks.Heads, error) {
-	heads := marks.NewHeads(marks.PeerOf(p.Shard))
+	return queryHeads(ctx, p, p.Backend)
+}
+
+func queryHeads(ctx context.Context, on backend.Querier, b *backend.Backend) (*marks.Heads, error) {
+	heads := marks.NewHeads(marks.PeerOf(b.Shard))
 	if heads.Of.Cluster == "" {
 		return nil, errBarred
 	}
-	if err := p.eachRow(ctx, marks.HeadsQuery(p.Table(marks.Table)), heads.Add); err != nil {
-		return nil, err
+	var damage error
+	err := backend.EachRow(ctx, on, marks.HeadsQuery(b.Table(marks.Table)), nil, func(row []string) { damage = cmp.Or(damage, heads.Add(row)) })
+	if err != nil || damage != nil {
+		return nil, cmp.Or(err, damage)
 	}
 	return heads, nil
 }
@@ -132,7 +173,7 @@ func (c *Coordinator) confirm(ctx context.Context, suspects []*tear, found, know
 		shards = append(shards, t.ahead, t.behind)
 	}
 	time.Sleep(confirmPause)
-	again := c.auditor.look(ctx, readPrimaries(ctx, slices.Compact(inLockOrder(shards))), known)
+	again := c.look(ctx, c.readPrimaries(ctx, slices.Compact(inLockOrder(shards))), known)
 	for _, t := range suspects {
 		switch {
 		case t.isWithin(again[t.pair]):
@@ -148,12 +189,13 @@ func (c *Coordinator) confirm(ctx context.Context, suspects []*tear, found, know
 }
 
 // look returns the tears between the shards of some readings, and those that are known of the pairs which it cannot judge.
-func (a *auditor) look(ctx context.Context, readings []reading, known tears) tears {
+func (c *Coordinator) look(ctx context.Context, readings []reading, known tears) tears {
 	later := make([]*inspection, len(readings))
 	guard.Each(readings, func(i int, behind reading) (err error) {
 		later[i] = &inspection{reading: behind}
 		if slices.ContainsFunc(readings, func(ahead reading) bool { return ahead.GapsTo(behind.Heads) != nil }) {
 			later[i], err = inspect(ctx, behind)
+			c.noteSight(ctx, blindSpot{behind.Of, "list its branches"}, behind.from.Shard, err)
 		}
 		return err
 	})
@@ -161,7 +203,7 @@ func (a *auditor) look(ctx context.Context, readings []reading, known tears) tea
 	for _, behind := range only(later, func(i *inspection) bool { return i != nil }) {
 		for _, ahead := range readings {
 			p := pair{ahead.Of, behind.Of}
-			t, err := a.logs.tearBetween(ctx, ahead, behind, &budget)
+			t, err := c.auditor.logs.tearBetween(ctx, ahead, behind, &budget)
 			switch {
 			case err != nil:
 			case t == nil:

@@ -28,7 +28,10 @@ const (
 	forgottenRow = ""
 )
 
-var errReadOnly = errors.New("is read-only")
+var (
+	errReadOnly  = errors.New("is read-only")
+	errMayBeTorn = errors.New("it may be one of the torn transactions of")
+)
 
 // An outcome is what the shards say of a transaction.
 type outcome string
@@ -79,10 +82,13 @@ func (p primary) confirm(ctx context.Context) error {
 // An inquiry finds out what has become of transactions. It is for one goroutine and a short time, as it tries no shard again that has failed.
 type inquiry struct {
 	*Coordinator
-	down map[*backend.Shard]error
+	down   map[*backend.Shard]error
+	silent map[*backend.Backend]bool
 }
 
-func (c *Coordinator) newInquiry() *inquiry { return &inquiry{c, map[*backend.Shard]error{}} }
+func (c *Coordinator) newInquiry() *inquiry {
+	return &inquiry{c, map[*backend.Shard]error{}, map[*backend.Backend]bool{}}
+}
 
 func (q *inquiry) unlessDown(shard *backend.Shard, work func() error) error {
 	if q.down[shard] == nil {
@@ -103,6 +109,9 @@ func (c *Coordinator) lookUp(ctx context.Context, gtrid string, holders []*backe
 	if o != committed && o != undecided && len(holders) > 0 {
 		o, err = q.askPeers(ctx, gtrid, holders[0]).weigh(o, err)
 	}
+	if bulk := c.losses.Load().mayHide(gtrid, decider); bulk != "" && o == rolledBack && len(holders) == 0 {
+		return unknown, fmt.Errorf("%w '%s'", errMayBeTorn, bulk)
+	}
 	if o == unknown && decider != nil && slices.ContainsFunc(decider.Backends(), func(b *backend.Backend) (found bool) {
 		ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 		defer cancel()
@@ -120,6 +129,10 @@ func (t testimony) weigh(ofDecider outcome, obstacle error) (outcome, error) {
 		return committed, nil
 	case obstacle == nil && t.obstacle != nil:
 		return unknown, t.obstacle
+	case errors.Is(t.obstacle, errPeerIsUp):
+		return unknown, fmt.Errorf("%w; %w", obstacle, t.obstacle)
+	case ofDecider == forgotten && t.mayHaveFolded, ofDecider == rolledBack && t.sumsDiffer:
+		return unknown, errFolded
 	}
 	return ofDecider, obstacle
 }
@@ -151,19 +164,25 @@ func (p primary) recordRollback(ctx context.Context, gtrid string) (outcome, err
 
 // restoreDecision gives a decider the row that it has lost, so that it tells the truth once no branch is left.
 func (q *inquiry) restoreDecision(ctx context.Context, gtrid string, writers []marks.Peer) {
-	var labels []string
-	for _, peer := range writers {
-		labels = append(labels, labelOf(peer))
-	}
 	decider := q.shardAt(gtrid)
 	if decider == nil {
 		return
 	}
 	_ = q.onPrimary(ctx, decider, func(ctx context.Context, p primary) error { // the peers go on telling if this fails
-		_, err := p.ExecContext(ctx, "REPLACE INTO "+p.Table(catalog.DecisionTable)+" "+decisionColumns+" VALUES (?, TRUE, ?, UTC_TIMESTAMP(6))",
-			gtrid, strings.Join(labels, " "))
-		return err
+		return p.recordCommits(ctx, []string{commitRow(gtrid, writers)})
 	})
+}
+
+func (p primary) recordCommits(ctx context.Context, rows []string) error {
+	return execAll(ctx, p.Conn, "REPLACE INTO "+p.Table(catalog.DecisionTable)+" "+decisionColumns+" VALUES "+strings.Join(rows, ", "))
+}
+
+func commitRow(gtrid string, writers []marks.Peer) string {
+	var labels []string
+	for _, peer := range writers {
+		labels = append(labels, labelOf(peer))
+	}
+	return fmt.Sprintf("(%s, TRUE, %s, UTC_TIMESTAMP(6))", quote(gtrid), quote(strings.Join(labels, " ")))
 }
 
 func (q *inquiry) askDecider(ctx context.Context, gtrid string, ask func(primary, context.Context, string) (outcome, error)) (o outcome, err error) {

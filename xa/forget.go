@@ -14,8 +14,11 @@ const forgetBatch = 1000
 
 // forgetDecisions deletes the decisions that are older than the settings keep them, and that no branch needs.
 func (c *Coordinator) forgetDecisions(ctx context.Context) {
-	for _, decider := range c.fleet.Shards() {
-		for after := forgottenRow; decider.Identity().Cluster != ""; {
+	readings := c.readPrimaries(ctx, c.fleet.Shards())
+	replaying := c.mayBeReplaying(ctx, readings)
+	for _, r := range readings {
+		decider := r.from.Shard
+		for after := forgottenRow; !replaying[decider]; {
 			last, err := c.forgetAfter(ctx, decider, after)
 			if err != nil {
 				c.log.Debug("old decisions are kept for now", "shard", decider.String(), "reason", err)
@@ -89,11 +92,15 @@ func mayHoldBranch(ctx context.Context, shard *backend.Shard) func(gtrid string)
 
 // forget takes gtrids in their order.
 func (p primary) forget(ctx context.Context, gtrids []any) error {
-	table, greatest := p.Table(catalog.DecisionTable), gtrids[len(gtrids)-1]
-	_, err := p.ExecContext(ctx, "INSERT INTO "+table+" "+decisionColumns+" VALUES (?, FALSE, ?, UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE branches = GREATEST(branches, ?)",
-		forgottenRow, greatest, greatest)
-	if err == nil {
-		err = deleteByKey(ctx, p.Conn, table, "gtrid", gtrids)
+	if err := p.forgetUpTo(ctx, gtrids[len(gtrids)-1]); err != nil {
+		return err
 	}
+	return deleteByKey(ctx, p.Conn, p.Table(catalog.DecisionTable), "gtrid", gtrids)
+}
+
+// forgetUpTo records that a missing row says nothing of the transactions up to a gtrid.
+func (p primary) forgetUpTo(ctx context.Context, greatest any) error {
+	_, err := p.ExecContext(ctx, "INSERT INTO "+p.Table(catalog.DecisionTable)+" "+decisionColumns+
+		" VALUES (?, FALSE, ?, UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE branches = GREATEST(branches, ?)", forgottenRow, greatest, greatest)
 	return err
 }

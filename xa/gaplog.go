@@ -45,22 +45,15 @@ func (ls *gapLogs) tearBetween(ctx context.Context, ahead reading, behind *inspe
 		gaps: map[string]lostGap{}, accepted: behind.accepted, floor: behind.Folded.Latest, since: time.Now(),
 	}
 	err := onPrimary(ctx, t.ahead, func(ctx context.Context, p primary) error {
-		needsTrimmed := false
 		for _, gap := range gaps {
 			log, err := ls.read(ctx, p, gapQuery{gap, gap.Size() <= *budget})
 			if err != nil {
 				return err
 			}
 			*budget -= uint64(len(log.commits))
-			needsTrimmed = needsTrimmed || !log.isWhole
 			t.add(gap, log, behind.prepared[log.first])
 		}
-		if !needsTrimmed || t.bulk == nil {
-			return nil
-		}
-		trimmed, err := p.trimmed(ctx, "") // after the log, from which rows pass into it
-		t.addBulk(marks.Writes{ahead.Of: trimmed.Since(t.floor, ahead.Of), behind.Of: trimmed.Since(t.floor, behind.Of)})
-		return err
+		return t.addUnlisted(ctx, p, behind.Heads)
 	})
 	if err != nil || len(t.gaps) == 0 {
 		return nil, err
@@ -70,7 +63,7 @@ func (ls *gapLogs) tearBetween(ctx context.Context, ahead reading, behind *inspe
 
 // add takes a gap, without a commit that is still prepared on the shard that is behind. Only the earliest can be, as it locks the lane's head.
 func (t *tear) add(gap marks.Gap, log *gapLog, isPrepared bool) {
-	lost := lostGap{gap, log.commits}
+	lost := lostGap{Gap: gap, commits: log.commits}
 	if isPrepared {
 		lost.Had++
 		lost.commits = only(log.commits, lost.Holds)
@@ -78,17 +71,14 @@ func (t *tear) add(gap marks.Gap, log *gapLog, isPrepared bool) {
 	if isPrepared && lost.Size() == 0 {
 		return
 	}
-	t.gaps[gap.Lane] = lost
 	if lost.commits == nil {
-		t.addBulk(log.tables)
+		lost.tables = marks.Writes{}
+		lost.tables.AddTables(log.tables, gap.Ahead, gap.Behind)
 	}
-}
-
-func (t *tear) addBulk(writes marks.Writes) {
-	if t.bulk == nil {
-		t.bulk = marks.Writes{}
+	if !log.isWhole {
+		lost.evidence = t.evidenceName(lost.Gap)
 	}
-	t.bulk.AddTables(writes, t.pair.ahead, t.pair.behind)
+	t.gaps[gap.Lane] = lost
 }
 
 func (ls *gapLogs) read(ctx context.Context, p primary, q gapQuery) (log *gapLog, err error) {

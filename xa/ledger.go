@@ -52,6 +52,27 @@ func inLedger(ctx context.Context, shard *backend.Shard, work func(context.Conte
 	return execAll(ctx, l.Conn, "COMMIT")
 }
 
+// inLedger does nothing if the shard has been restored since the reading.
+func (r reading) inLedger(ctx context.Context, work func(context.Context, ledger) error) error {
+	if err := onPrimary(ctx, r.from.Shard, r.checkCurrent); err != nil { // a ledger begins by making the folded row
+		return err
+	}
+	return inLedger(ctx, r.from.Shard, func(ctx context.Context, l ledger) error {
+		if err := r.checkCurrent(ctx, l.primary); err != nil {
+			return err
+		}
+		return work(ctx, l)
+	})
+}
+
+func (r reading) checkCurrent(ctx context.Context, p primary) error {
+	now, err := p.heads(ctx)
+	if err == nil && now.IsBefore(r.Heads) {
+		return errOvertaken
+	}
+	return err
+}
+
 func (l *ledger) begin(ctx context.Context) error {
 	if err := l.confirm(ctx); err != nil {
 		return err

@@ -67,10 +67,24 @@ func (l *losses) refuse(shard *backend.Shard, touched marks.Footprint) error {
 		if met := l.written.Find(peer, touch); met != nil {
 			return wire.Refuse("this statement on "+cmp.Or(touch.Table, "these tables")+" for now",
 				fmt.Sprintf("it could touch rows of the torn transaction '%s', of which %s", met.id, met.whoLacks()),
-				fmt.Sprintf("restore that shard, or have an admin run RESOLVE XA '%s' ACCEPT; SHOW XA TRANSACTIONS lists all that are torn", met.id))
+				remedy(met.id)+"; SHOW XA TRANSACTIONS lists all that are torn")
 		}
 	}
 	return nil
+}
+
+func remedy(id string) string {
+	return fmt.Sprintf("give that shard its missing commits, or have an admin run RESOLVE XA '%s' ACCEPT", id)
+}
+
+// mayHide returns the id of an entry whose unlisted commits can include a transaction that its decider has lost, if there is one.
+func (l *losses) mayHide(gtrid string, decider *backend.Shard) string {
+	for _, t := range l.allTears().inOrder() {
+		if t.bulk != nil && t.behind == decider && gtrid <= t.lastUnlisted() {
+			return t.bulkID()
+		}
+	}
+	return ""
 }
 
 func (l *losses) allTears() tears {
@@ -107,8 +121,9 @@ func (l *loss) annotate(r *Report, shards map[marks.Peer]*backend.Shard) {
 		r.Note += fmt.Sprintf(" of commits that %s.%s has, and that are too old or too many to list", l.tears[0].ahead.Database, l.tears[0].ahead.Name)
 	}
 	for _, t := range l.tears {
-		r.Age = max(r.Age, time.Since(t.since))
+		r.Age, r.Lacking = max(r.Age, time.Since(t.since)), append(r.Lacking, t.behind)
 	}
+	r.Lacking = slices.Compact(inLockOrder(r.Lacking))
 	tables := map[string]bool{}
 	for peer, footprint := range l.writes {
 		for i := 0; shards[peer] != nil && i < len(footprint); i++ {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/guard"
 	"shardgate/internal/marks"
 )
 
@@ -15,22 +16,34 @@ import (
 // and its place in a lane. A shard whose committed head has reached that place has committed it,
 // since a lane goes on only after a commit that has finished everywhere.
 
+var (
+	errPeerIsUp = errors.New("is not lost")
+	errFolded   = errors.New("it is so old that its shards no longer tell whether they have committed it; look at their rows, and finish it with RESOLVE XA")
+)
+
 // A testimony is what the shards that a transaction wrote to say of it.
 type testimony struct {
 	writers      []marks.Peer // none for a branch without marks, as those of format 1 are
 	hasCommitted bool         // one of them
-	obstacle     error        // why one cannot be asked, unless that is the decider
+	obstacle     error        // why some cannot be asked, other than the decider
+
+	mayHaveFolded bool // one of them, so that its lack of a head says nothing
+	sumsDiffer    bool // and neither does its sum
 }
 
 // askPeers gets the testimony for a branch that a shard has, or had.
 func (q *inquiry) askPeers(ctx context.Context, gtrid string, holder *backend.Shard) (t testimony) {
 	var commit marks.Commit
+	var own *marks.Heads
 	err := q.unlessDown(holder, func() (err error) {
 		commit, err = uncommittedMarks(ctx, holder, gtrid)
+		if err == nil && commit.Lane != "" {
+			own, err = committedHeads(ctx, holder.Primary())
+		}
 		return err
 	})
 	if err != nil {
-		return testimony{obstacle: peerObstacle(holder.Name, err)}
+		return testimony{obstacle: q.peerObstacle(holder, err)}
 	}
 	for peer := range commit.Writes {
 		t.writers = append(t.writers, peer)
@@ -39,24 +52,55 @@ func (q *inquiry) askPeers(ctx context.Context, gtrid string, holder *backend.Sh
 	for _, peer := range t.writers {
 		shard := q.shardAt(labelOf(peer))
 		if shard == nil {
-			t.obstacle = peerObstacle(labelOf(peer), errors.New("it is not one that this proxy has reached"))
+			t.addObstacle(fmt.Errorf("shard %s may have committed it, and is not one that this proxy has reached", labelOf(peer)))
 			continue
 		}
-		latest, err := q.latestIn(ctx, shard, commit.Lane)
-		if latest >= commit.Number {
-			t.hasCommitted, t.obstacle = true, nil
+		all, err := q.headsOn(ctx, shard)
+		for _, heads := range all {
+			t.hear(heads, commit, own)
+		}
+		if t.hasCommitted {
+			t.obstacle = nil
 			break
 		}
 		if err != nil && shard != q.shardAt(gtrid) {
-			t.obstacle = peerObstacle(shard.Name, err)
+			t.addObstacle(q.peerObstacle(shard, err))
 		}
 	}
 	return t
 }
 
+// hear takes what some heads say of a commit that a holder has prepared.
+func (t *testimony) hear(heads *marks.Heads, commit marks.Commit, holder *marks.Heads) {
+	switch {
+	case heads.Lanes[commit.Lane].Latest >= commit.Number:
+		t.hasCommitted = true
+	case heads.Of == holder.Of || !heads.MayHaveFolded(commit):
+	case heads.HasFolded(commit, holder):
+		t.hasCommitted = true
+	default:
+		t.mayHaveFolded, t.sumsDiffer = true, t.sumsDiffer || !heads.SumsWith(holder)
+	}
+}
+
+// addObstacle keeps the one that even an admin must wait for.
+func (t *testimony) addObstacle(err error) {
+	if !errors.Is(t.obstacle, errPeerIsUp) {
+		t.obstacle = err
+	}
+}
+
 // peerObstacle hides the cause's type, which would be taken for a fault of the decider.
-func peerObstacle(shard string, cause error) error {
-	return fmt.Errorf("shard %s may have committed it, and cannot be asked: %s", shard, cause.Error())
+func (c *Coordinator) peerObstacle(shard *backend.Shard, cause error) error {
+	if c.isOnlyDelayed(shard, cause) {
+		return fmt.Errorf("shard %s may have committed it, and %w: %s", shard.Name, errPeerIsUp, cause.Error())
+	}
+	return fmt.Errorf("shard %s may have committed it, and cannot be asked: %s", shard.Name, cause.Error())
+}
+
+// isOnlyDelayed reports whether an error is that of a shard which is read-only or slow.
+func (c *Coordinator) isOnlyDelayed(shard *backend.Shard, err error) bool {
+	return errors.Is(err, errReadOnly) || errors.Is(err, context.DeadlineExceeded) && c.splitter.Status(shard.Primary()).Fault == nil
 }
 
 // uncommittedMarks returns what a transaction's branch has written to the log, or nothing. Its head leads there, so the log is not scanned.
@@ -72,13 +116,34 @@ func uncommittedMarks(ctx context.Context, shard *backend.Shard, gtrid string) (
 	return commit, errors.Join(backend.UnlessAbsent(err), damage)
 }
 
-// latestIn returns the number of the last commit of a lane that a shard has committed, or 0.
-func (q *inquiry) latestIn(ctx context.Context, shard *backend.Shard, lane string) (latest int64, err error) {
+// headsOn returns the heads of all a shard's backends that answer, as a commit is final on whichever it is found.
+// Only a writable primary can say that there is none, so the error is that one's.
+func (q *inquiry) headsOn(ctx context.Context, shard *backend.Shard) (all []*marks.Heads, err error) {
+	var asked *backend.Backend
 	err = q.onPrimary(ctx, shard, func(ctx context.Context, p primary) error {
-		query := "SELECT IFNULL(MAX(latest), 0) FROM " + p.Table(marks.Table) + " WHERE kind = " + marks.HeadKind + " AND lane = ?"
-		return p.QueryRowContext(ctx, query, lane).Scan(&latest)
+		heads, err := p.heads(ctx)
+		all, asked = append(all, heads), p.Backend
+		return err
 	})
-	return latest, err
+	others := only(shard.Backends(), func(b *backend.Backend) bool { return b != asked && !q.silent[b] })
+	if err != nil && !errors.Is(err, errReadOnly) {
+		others = only(others, func(b *backend.Backend) bool { return b != shard.Primary() })
+	}
+	found := make([]*marks.Heads, len(others))
+	faults := guard.Each(others, func(i int, b *backend.Backend) (err error) {
+		found[i], err = committedHeads(ctx, b)
+		return err
+	})
+	for i, b := range others {
+		q.silent[b] = faults[i] != nil
+	}
+	return only(append(all, found...), func(h *marks.Heads) bool { return h != nil }), err
+}
+
+func committedHeads(ctx context.Context, b *backend.Backend) (*marks.Heads, error) {
+	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
+	defer cancel()
+	return queryHeads(ctx, b.Control, b)
 }
 
 // AwaitUnmarked has statements wait for the committed branches that proxies of format 1 have left prepared.

@@ -173,7 +173,7 @@ func (r *recoverer) decide(ctx context.Context, branches []prepared, inDoubt []*
 				mu.Lock()
 				if err != nil {
 					fault = err
-				} else if o != undecided { // a commit is not forgotten while it has a prepared branch
+				} else if o != undecided { // settle answers forgotten only if the peers show no commit
 					decided, commit = append(decided, b), append(commit, o == committed)
 				}
 				mu.Unlock()

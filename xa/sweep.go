@@ -17,7 +17,7 @@ import (
 
 const sweepInterval = 5 * time.Second
 
-var errEvidence = errors.New("another shard has lost commits that its log no longer has")
+var errBehind = errors.New("it lacks commits, and may be getting them from a binary log")
 
 // A sweep clears away the marks that nobody needs. It goes by what the shards hold, so any number of proxies may do it, however briefly they run.
 type sweep struct {
@@ -26,22 +26,26 @@ type sweep struct {
 }
 
 func (c *Coordinator) sweepMarks(ctx context.Context) {
-	lost := c.losses.Load().allTears().inOrder()
-	for _, t := range lost {
+	for _, t := range c.losses.Load().allTears().inOrder() {
 		c.noteUnswept(t.behind, t.accept(ctx, nil)) // as when two proxies have each accepted one of a gap's last two commits
 	}
 	shards, began := c.fleet.Shards(), time.Now()
-	readings := readPrimaries(ctx, shards)
+	readings := c.readPrimaries(ctx, shards)
 	heads := make([]*marks.Heads, len(readings))
 	for i, r := range readings {
 		heads[i] = r.Heads
 	}
 	s := sweep{marks.NewSurvey(heads, c.hasLeft), began}
+	replaying := c.mayBeReplaying(ctx, readings)
+	lost := c.losses.Load().allTears()
 	faults := guard.Each(readings, func(_ int, r reading) error {
-		if slices.ContainsFunc(lost, func(t *tear) bool { return t.pair.ahead == r.Of && t.bulk != nil }) {
-			return errEvidence // the tables of later commits would pass for theirs
+		if replaying[r.from.Shard] {
+			return errBehind
 		}
-		return s.trim(ctx, r, min(c.config.Load().Transactions.KeepDecisions, marks.Retention))
+		if err := s.keepEvidence(ctx, r, lost); err != nil {
+			return err
+		}
+		return s.trim(ctx, r, c.logRetention())
 	})
 	unswept := slices.Clone(shards)
 	for i, r := range readings {
@@ -54,6 +58,42 @@ func (c *Coordinator) sweepMarks(ctx context.Context) {
 	for i, err := range s.fold(ctx, readings, unswept) {
 		c.noteUnswept(readings[i].from.Shard, err)
 	}
+}
+
+func (c *Coordinator) logRetention() time.Duration {
+	return min(c.config.Load().Transactions.KeepDecisions, marks.Retention)
+}
+
+// mayBeReplaying returns the shards that may lack commits, or did a moment ago. Their old rows must stay, since the binary log
+// that has those commits also deletes the rows, and fails if they are gone. That log goes on for a while after its last such commit.
+func (c *Coordinator) mayBeReplaying(ctx context.Context, readings []reading) map[*backend.Shard]bool {
+	replaying := map[*backend.Shard]bool{}
+	for i, doubt := range guard.Each(readings, func(_ int, r reading) error { return r.checkLevel(ctx, readings) }) {
+		last, wasBehind := c.auditor.lastBehind.Load(readings[i].Of)
+		replaying[readings[i].from.Shard] = doubt != nil || wasBehind && time.Since(last.(time.Time)) < c.logRetention()
+	}
+	for _, t := range c.losses.Load().allTears() {
+		replaying[t.behind] = true
+	}
+	return replaying
+}
+
+// checkLevel returns nil if a shard has committed or prepared all that some others have. It does not wait for the auditor to be sure.
+func (r reading) checkLevel(ctx context.Context, others []reading) error {
+	if !slices.ContainsFunc(others, func(ahead reading) bool { return ahead.GapsTo(r.Heads) != nil }) {
+		return nil
+	}
+	later, err := inspect(ctx, r)
+	if err != nil {
+		return err
+	}
+	for _, ahead := range others {
+		gaps := ahead.GapsTo(later.Heads)
+		if len(gaps) > len(later.prepared) || slices.ContainsFunc(gaps, func(gap marks.Gap) bool { return gap.Size() != 1 }) {
+			return errBehind
+		}
+	}
+	return nil
 }
 
 func (c *Coordinator) noteUnswept(shard *backend.Shard, err error) {
@@ -72,7 +112,7 @@ func (s sweep) trim(ctx context.Context, r reading, age time.Duration) error {
 	})
 	for _, lane := range lanes {
 		for from := int64(0); err == nil && from < cutOff; {
-			err = inLedger(ctx, r.from.Shard, func(ctx context.Context, l ledger) (err error) {
+			err = r.inLedger(ctx, func(ctx context.Context, l ledger) (err error) {
 				from, err = s.trimBatch(ctx, l, r.Of, lane, from, cutOff)
 				return err
 			})
@@ -120,7 +160,7 @@ func (s sweep) fold(ctx context.Context, readings []reading, unswept []*backend.
 		if foldable[r.Of] == nil {
 			return nil
 		}
-		return inLedger(ctx, r.from.Shard, func(ctx context.Context, l ledger) error { return l.fold(ctx, r.Heads, foldable[r.Of], cutOff) })
+		return r.inLedger(ctx, func(ctx context.Context, l ledger) error { return l.fold(ctx, r.Heads, foldable[r.Of], cutOff) })
 	})
 }
 

@@ -37,7 +37,9 @@ type tear struct {
 
 type lostGap struct {
 	marks.Gap
-	commits []marks.Commit // all of them, or nil
+	commits  []marks.Commit // all of them, or nil
+	tables   marks.Writes   // that they may have written, if they are not listed
+	evidence string         // the name under which those are kept, if the log lacks some of the commits
 }
 
 type commitName struct {
@@ -47,6 +49,19 @@ type commitName struct {
 
 func (t *tear) unaccepted(gap lostGap) []marks.Commit {
 	return only(gap.commits, func(c marks.Commit) bool { return !t.accepted[commitName{c.Lane, c.Number}] })
+}
+
+// lastUnlisted returns a bound on the gtrids of the commits that are not listed, and that the shard which is behind has decided.
+func (t *tear) lastUnlisted() string {
+	var latest int64
+	for _, gap := range t.gaps {
+		if gap.Lane == "" {
+			latest = max(latest, t.heads.Folded.Latest)
+		} else if gap.commits == nil {
+			latest = max(latest, gap.Latest)
+		}
+	}
+	return gtridsUpTo(t.behind, time.UnixMicro(latest).Add(time.Second))
 }
 
 // explains reports whether all the commits of a gap are the tear's, which may be nil. The gap may be between older states of its shards.

@@ -26,8 +26,9 @@ type Report struct {
 	Decider  *backend.Shard   // nil if this proxy does not have it
 	Prepared []*backend.Shard // those that have yet to finish it
 	Outcome  string
-	Note     string   // why the outcome is unknown, or which shards lack it
-	Tables   []string // that it has written, if it is torn
+	Note     string           // why the outcome is unknown, or which shards lack it
+	Tables   []string         // that it has written, if it is torn
+	Lacking  []*backend.Shard // those that have lost it
 }
 
 // Unresolved describes the transactions that have prepared branches or are torn. unasked says which servers did not answer.
@@ -53,6 +54,18 @@ func (c *Coordinator) Unresolved(ctx context.Context) (reports []Report, unasked
 	}
 	work.Wait()
 	return reports, unasked
+}
+
+// TornTransactions looks for lost commits, and describes those that are not accepted, without their prepared branches.
+func (c *Coordinator) TornTransactions(ctx context.Context) (reports []Report) {
+	c.Audit(ctx)
+	torn, shards := c.losses.Load().unaccepted(), c.shardsByPeer()
+	for _, id := range slices.Sorted(maps.Keys(torn)) {
+		r := Report{ID: id}
+		torn[id].annotate(&r, shards)
+		reports = append(reports, r)
+	}
+	return reports
 }
 
 // Describe describes one transaction, which may be long finished.
@@ -98,6 +111,12 @@ func (c *Coordinator) shardsByPeer() map[marks.Peer]*backend.Shard {
 // It returns the shards on which it has done so.
 func (c *Coordinator) Resolve(ctx context.Context, id string, commit bool) (finished []*backend.Shard, unasked []error, err error) {
 	branches, unasked, err := c.branchesOf(ctx, id)
+	if branches == nil {
+		c.Audit(ctx)
+	}
+	if torn := c.losses.Load().unaccepted()[id]; torn != nil && branches == nil {
+		return nil, nil, wire.Errorf(mysql.ER_XAER_RMFAIL, "Transaction '%s' is torn, as %s; nothing was changed; %s", id, torn.whoLacks(), remedy(id))
+	}
 	if err != nil {
 		return nil, nil, err
 	}
@@ -107,7 +126,9 @@ func (c *Coordinator) Resolve(ctx context.Context, id string, commit bool) (fini
 		holders = append(holders, b.shard)
 	}
 	switch o, obstacle := c.lookUp(ctx, id, holders); {
-	case errors.Is(obstacle, errReadOnly) || errors.Is(obstacle, context.DeadlineExceeded) && c.splitter.Status(decider.Primary()).Fault == nil:
+	case errors.Is(obstacle, errPeerIsUp) || errors.Is(obstacle, errMayBeTorn):
+		return nil, nil, wire.Errorf(mysql.ER_XAER_RMFAIL, "Transaction '%s' was not changed, as %v", id, obstacle)
+	case c.isOnlyDelayed(decider, obstacle):
 		return nil, nil, wire.Errorf(mysql.ER_XAER_RMFAIL, "The decider of transaction '%s' is not lost, so nothing was changed: %v", id, obstacle)
 	case o == undecided:
 		return nil, nil, wire.Errorf(mysql.ER_XAER_RMFAIL, "Transaction '%s' is still being committed; nothing was changed", id)

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 
@@ -24,6 +25,9 @@ func Check(ctx context.Context, config *conf.Config) (notes, warnings []string, 
 	defer splitter.Close()
 	notes, errPlacement := catalog.Check(ctx, config, fleet)
 	warnings, errRecovery := xa.Check(ctx, fleet, config.Transactions.MultiShardWrites)
+	for _, r := range xa.NewCoordinator(config, fleet, splitter, nil, slog.New(slog.DiscardHandler)).TornTransactions(ctx) {
+		warnings = append(warnings, fmt.Sprintf("transaction '%s' is torn, as %s; see SHOW XA TRANSACTIONS", r.ID, r.Note))
+	}
 	more, troubles := splitter.Check(ctx)
 	return notes, slices.Concat(warnings, more, gather.Check(ctx, fleet)), errors.Join(errPlacement, errRecovery, errors.Join(troubles...))
 }

@@ -57,18 +57,24 @@ func ResolveXA(j *job.Job, c *xa.Coordinator, resolve *plan.ResolveXA) error {
 	return writeOutcome(j, finished, outcome)
 }
 
-// AcceptLoss gives up the lost parts of torn transactions, and lists the shards that lack them.
+// AcceptLoss gives up the lost parts of torn transactions, and lists those transactions, for each shard that lacks them.
 func AcceptLoss(j *job.Job, c *xa.Coordinator, accept *plan.AcceptLoss) (err error) {
-	var lacking []*backend.Shard
+	var accepted []xa.Report
 	if accept.All {
-		lacking, err = c.AcceptAll(context.Background())
+		accepted, err = c.AcceptAll(context.Background())
 	} else {
-		lacking, err = c.Accept(context.Background(), accept.ID)
+		accepted, err = c.Accept(context.Background(), accept.ID)
 	}
 	if err != nil {
 		return err
 	}
-	return writeOutcome(j, lacking, "accepted")
+	var rows [][]string
+	for _, r := range accepted {
+		for i := range r.Lacking {
+			rows = append(rows, []string{names(r.Lacking[i : i+1]), "accepted", r.ID, strings.Join(r.Tables, ", ")})
+		}
+	}
+	return j.WriteTable([]wire.Column{wire.TextColumn("shard"), wire.TextColumn("outcome"), wire.TextColumn("id"), wire.TextColumn("tables")}, rows)
 }
 
 func writeOutcome(j *job.Job, shards []*backend.Shard, outcome string) error {

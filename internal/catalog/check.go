@@ -13,7 +13,7 @@ import (
 	"shardgate/internal/schema"
 )
 
-// Check compares a configuration with its servers, and changes nothing. Its error lists
+// Check compares a configuration with its servers, and changes nothing on them. Its error lists
 // what would keep the proxy from serving everything; the notes are worth a look.
 func Check(ctx context.Context, config *conf.Config, fleet *backend.Fleet) (notes []string, err error) {
 	c := newCatalog(config, fleet, slog.New(slog.DiscardHandler))
@@ -26,6 +26,7 @@ func Check(ctx context.Context, config *conf.Config, fleet *backend.Fleet) (note
 		if s.err == nil {
 			problems = append(problems, s.unlikeDefaults(ctx)...)
 			notes = append(notes, s.notes(ctx)...)
+			s.admit(0) // so that the shards' marks can be compared
 		}
 		clear(shardsOn)
 		for _, shard := range k.shards {

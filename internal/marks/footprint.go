@@ -82,13 +82,13 @@ func parseFootprint(text string) (f Footprint, err error) {
 	for field := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' }) {
 		parts := strings.Split(field, "/")
 		if len(parts) != 3 {
-			return nil, errDamaged
+			return nil, ErrDamaged
 		}
 		table, errTable := url.QueryUnescape(parts[0])
 		key, errKey := strconv.ParseUint(parts[1], 16, 32)
 		changes, errChanges := strconv.ParseUint(parts[2], 16, 32)
 		if errTable != nil || errKey != nil || errChanges != nil {
-			return nil, errDamaged
+			return nil, ErrDamaged
 		}
 		f = append(f, Touch{table, uint32(key), schema.Changes(changes)})
 	}

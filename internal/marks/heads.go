@@ -60,7 +60,7 @@ func NewHeads(of Peer) *Heads { return &Heads{Of: of, Lanes: map[string]Head{}, 
 func (h *Heads) Add(row []string) error {
 	latest, err := strconv.ParseInt(row[1], 10, 64)
 	if err != nil {
-		return errDamaged
+		return ErrDamaged
 	}
 	lane, head := row[0], Head{Latest: latest, on: h.Of, counts: row[2]}
 	if lane == FoldedLane {

@@ -1,5 +1,7 @@
 package marks
 
+import "maps"
+
 // Heads change in two ways other than by commits. Neither touches a lane that is in use.
 
 // NewHead returns one for a shard.
@@ -57,4 +59,40 @@ func (h *Heads) levelFolded(behind *Heads) map[string]Head {
 	}
 	changed[FoldedLane] = NewHead(behind.Of, behind.Folded.Latest, sums)
 	return changed
+}
+
+// IsBefore reports whether a shard has gone back behind some heads that it had.
+func (h *Heads) IsBefore(had *Heads) bool {
+	for lane, old := range had.Lanes {
+		head, exists := h.Lanes[lane]
+		if !exists {
+			head = h.Folded
+		}
+		if head.Latest < old.Latest {
+			return true
+		}
+	}
+	return h.Folded.Latest < had.Folded.Latest
+}
+
+// MayHaveFolded reports whether a shard can have had a commit, and no longer have its lane.
+func (h *Heads) MayHaveFolded(c Commit) bool {
+	_, hasLane := h.Lanes[c.Lane]
+	return !hasLane && c.Number < h.Folded.Latest
+}
+
+// SumsWith reports whether the folded sums of two shards agree.
+func (h *Heads) SumsWith(other *Heads) bool {
+	_, isExplained := h.foldedApart(other)
+	return isExplained
+}
+
+// HasFolded reports whether a shard's sum proves that it has a commit which another has only prepared. c is from the other's log.
+func (h *Heads) HasFolded(c Commit, holder *Heads) bool {
+	counts := holder.Lanes[c.Lane].Counts()
+	maps.Copy(counts, c.Counts)
+	finished := &Heads{Of: holder.Of, Lanes: maps.Clone(holder.Lanes), Folded: holder.Folded}
+	finished.Lanes[c.Lane] = NewHead(holder.Of, c.Number, counts)
+	through, isExplained := h.foldedApart(finished)
+	return h.MayHaveFolded(c) && isExplained && through >= c.Number
 }

@@ -75,7 +75,7 @@ const LogColumns = "lane, number, gtrid, counts, writes"
 func ParseCommit(row []string, on Peer) (c Commit, err error) {
 	c.Lane, c.GTRID = row[0], row[2]
 	if c.Number, err = strconv.ParseInt(row[1], 10, 64); err != nil {
-		return c, errDamaged
+		return c, ErrDamaged
 	}
 	if c.Counts, err = ParseCounts(row[3], on); err != nil {
 		return c, err

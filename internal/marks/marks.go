@@ -24,7 +24,7 @@ import (
 const (
 	Table      = schema.OwnPrefix + "marks"
 	Definition = `(
-		kind   TINYINT NOT NULL COMMENT '0 for a head, 1 for the log, 2 for an accepted loss',
+		kind   TINYINT NOT NULL COMMENT '0 for a head, 1 for the log, 2 for an accepted loss, 3 for the tables of a loss',
 		lane   VARBINARY(32) NOT NULL,
 		number BIGINT NOT NULL COMMENT 'of a commit: Unix time in microseconds; 0 in a head',
 		latest BIGINT NOT NULL,
@@ -39,9 +39,11 @@ const (
 	HeadKind     = "0"
 	LogKind      = "1"
 	AcceptedKind = "2" // of a commit that the shard has lost, and that an admin has given up
+	EvidenceKind = "3" // the tables of commits that another shard has lost, and that the log no longer has
 )
 
-var errDamaged = errors.New("a row of " + Table + " is damaged")
+// ErrDamaged is the error for a row that cannot be parsed.
+var ErrDamaged = errors.New("a row of " + Table + " is damaged")
 
 // Peer is a shard, as the marks name it.
 type Peer struct {
@@ -70,7 +72,7 @@ func parsePeer(text string, on Peer) (p Peer, err error) {
 	}
 	p.Cluster = cluster
 	if p.Number, err = strconv.Atoi(number); err != nil {
-		return p, errDamaged
+		return p, ErrDamaged
 	}
 	return p, nil
 }
@@ -106,7 +108,7 @@ func eachCount(text string, on Peer, visit func(Peer, uint64)) error {
 		peer, errPeer := parsePeer(name, on)
 		count, err := strconv.ParseUint(number, 10, 64)
 		if errPeer != nil || err != nil {
-			return errDamaged
+			return ErrDamaged
 		}
 		visit(peer, count)
 	}

@@ -46,14 +46,15 @@ func (s *Survey) IsWhole(c Commit, on Peer) bool {
 	}
 	for peer, count := range c.Counts {
 		gap, hasGap := s.gaps[gapName{on, peer, c.Lane}]
-		if s.isUnknown(peer) || hasGap && count > gap.Had || s.areUnexplained(on, peer) {
+		if s.IsUnknown(peer) || hasGap && count > gap.Had || s.areUnexplained(on, peer) {
 			return false
 		}
 	}
 	return true
 }
 
-func (s *Survey) isUnknown(p Peer) bool { return s.heads[p] == nil && !s.hasLeft(p) }
+// IsUnknown reports whether a shard still exists, and has not been read.
+func (s *Survey) IsUnknown(p Peer) bool { return s.heads[p] == nil && !s.hasLeft(p) }
 
 func (s *Survey) areUnexplained(a, b Peer) bool {
 	_, isAhead := s.gaps[gapName{a, b, ""}]
@@ -75,7 +76,7 @@ func (s *Survey) Foldable(cutOff int64, spared map[string]bool) map[Peer][]strin
 	kept := map[string]bool{}
 	for on, heads := range s.heads {
 		for lane, head := range heads.Lanes {
-			hasUnknownPeer := slices.ContainsFunc(slices.Collect(maps.Keys(head.Counts())), s.isUnknown)
+			hasUnknownPeer := slices.ContainsFunc(slices.Collect(maps.Keys(head.Counts())), s.IsUnknown)
 			kept[lane] = kept[lane] || head.Latest >= cutOff || spared[on.Cluster] || hasUnknownPeer
 		}
 	}

@@ -84,10 +84,19 @@ func ParseTrimmed(text string, on Peer) (Trimmed, error) {
 			table, errTable := url.QueryUnescape(escaped)
 			number, errNumber := strconv.ParseInt(digits, 16, 64)
 			if errTable != nil || errNumber != nil {
-				return nil, errDamaged
+				return nil, ErrDamaged
 			}
 			t.raise(peer, table, number)
 		}
 	}
 	return t, nil
+}
+
+// Floor returns a number that no commit of a gap is below. h is the shard that is behind.
+func (h *Heads) Floor(gap Gap) int64 {
+	head := h.Lanes[gap.Lane]
+	if head.Counts()[gap.Ahead] == 0 { // such a head may come from levelling, with a number from another peer's gap
+		return h.Folded.Latest
+	}
+	return head.Latest + 1
 }
