@@ -68,10 +68,10 @@ func Text(collationName string, text []byte) (Key, error) {
 	return Key{kind: hashed, value: hash(canonical)}, nil
 }
 
-// hash is the first 48 bits of SHA-256: few enough for a server to hold exactly in a DOUBLE.
 // Digest returns a number that is the same for equal keys, in every release. Unequal ones rarely share it.
 func (k Key) Digest() uint32 { return uint32(k.value^k.value>>32) + 1 }
 
+// hash is the first 48 bits of SHA-256: few enough for a server to hold exactly in a DOUBLE.
 func hash(b []byte) uint64 {
 	sum := sha256.Sum256(b)
 	return binary.BigEndian.Uint64(sum[:]) >> 16
