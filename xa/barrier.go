@@ -13,6 +13,9 @@ import (
 const (
 	commitPatience = time.Second // then the commit goes ahead, and the reads in its way are not protected
 	tryPatience    = 100 * time.Millisecond
+
+	// An opening is far quicker than a commit. So it passes the waiting commits that have come just before it, to go with the openings that they wait for.
+	openingLead = 3 * time.Millisecond
 )
 
 // A barrier keeps the opening of snapshots apart from the last two steps of this proxy's commits.
@@ -26,6 +29,7 @@ type barrier struct {
 type pass struct {
 	shards    []*backend.Shard
 	commits   bool
+	came      time.Time
 	inside    bool
 	overtaken bool // a commit could wait no longer
 	admitted  chan struct{}
@@ -66,7 +70,7 @@ func (b *barrier) admitOpening(ctx context.Context, shards []*backend.Shard) (le
 
 // admit returns nil if an opener's turn does not come in time, or ctx ends first.
 func (b *barrier) admit(ctx context.Context, shards []*backend.Shard, commits bool, patience time.Duration) *pass {
-	p := &pass{shards: shards, commits: commits, admitted: make(chan struct{})}
+	p := &pass{shards: shards, commits: commits, came: time.Now(), admitted: make(chan struct{})}
 	b.mu.Lock()
 	b.passes = append(b.passes, p)
 	b.tryAdmit(len(b.passes) - 1)
@@ -93,7 +97,8 @@ func (b *barrier) admit(ctx context.Context, shards []*backend.Shard, commits bo
 func (b *barrier) tryAdmit(index int) {
 	p := b.passes[index]
 	for i, other := range b.passes {
-		if p.inside || (i < index || other.inside) && !other.overtaken && p.conflictsWith(other) {
+		isAhead := other.inside || i < index && (p.commits || p.came.Sub(other.came) > openingLead)
+		if p.inside || isAhead && !other.overtaken && p.conflictsWith(other) {
 			return
 		}
 	}

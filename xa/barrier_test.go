@@ -45,6 +45,14 @@ func TestTheBarrier(t *testing.T) {
 		}
 		b.leave(stuck)
 
+		first := waits(0, on(0, 1), false)
+		go func() { b.leave(b.admit(t.Context(), on(0, 1), true, commitPatience)) }()
+		time.Sleep(openingLead)
+		b.leave(waits(0, on(0, 1), false))
+		time.Sleep(time.Millisecond)
+		time.AfterFunc(time.Millisecond, func() { b.leave(first) })
+		b.leave(waits(time.Millisecond, on(0, 1), false)) // or openings could keep the commit out for ever
+
 		frozen := waits(0, on(0, 1, 2, 3), false)
 		b.leave(waits(commitPatience, on(0, 1), true))
 		b.leave(waits(0, on(0, 1), true))
