@@ -321,8 +321,7 @@ func TestRecoveryLeavesAReadOnlyServerAlone(t *testing.T) {
 		id, _, _ := strings.Cut(g.admin().text("SHOW XA TRANSACTIONS"), " ")
 		g.admin().fails(1399, "RESOLVE XA '"+id+"' ROLLBACK", "is committed")
 		eventually(t, func() error { return errorUnless(g.metric("xa_oldest_unresolved_seconds") > 2) })
-		c.shard(2).sees("110", balances) // on the word of the read-only decider
-		equal(t, len(c.prepared()), 1)
+		equal(t, len(c.prepared()), 2)
 		root(t, server).exec("SET GLOBAL read_only = OFF")
 		g.connect().sees("80; 110; 110; 100", balances)
 	})

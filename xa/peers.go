@@ -55,7 +55,7 @@ func (q *inquiry) askPeers(ctx context.Context, gtrid string, holder *backend.Sh
 			t.addObstacle(fmt.Errorf("shard %s may have committed it, and is not one that this proxy has reached", labelOf(peer)))
 			continue
 		}
-		all, err := q.headsOn(ctx, shard)
+		all, err := q.headsOn(ctx, shard, shard == q.shardAt(gtrid))
 		for _, heads := range all {
 			t.hear(heads, commit, own)
 		}
@@ -118,14 +118,15 @@ func uncommittedMarks(ctx context.Context, shard *backend.Shard, gtrid string) (
 
 // headsOn returns the heads of all a shard's backends that answer, as a commit is final on whichever it is found.
 // Only a writable primary can say that there is none, so the error is that one's.
-func (q *inquiry) headsOn(ctx context.Context, shard *backend.Shard) (all []*marks.Heads, err error) {
+// Only that speaks for the decider: what a demoted one has committed may never reach its successor, and no other shard need follow it yet.
+func (q *inquiry) headsOn(ctx context.Context, shard *backend.Shard, isDecider bool) (all []*marks.Heads, err error) {
 	var asked *backend.Backend
 	err = q.onPrimary(ctx, shard, func(ctx context.Context, p primary) error {
 		heads, err := p.heads(ctx)
 		all, asked = append(all, heads), p.Backend
 		return err
 	})
-	others := only(shard.Backends(), func(b *backend.Backend) bool { return b != asked && !q.silent[b] })
+	others := only(shard.Backends(), func(b *backend.Backend) bool { return b != asked && !q.silent[b] && !isDecider })
 	if err != nil && !errors.Is(err, errReadOnly) {
 		others = only(others, func(b *backend.Backend) bool { return b != shard.Primary() })
 	}
