@@ -215,7 +215,7 @@ func TestAReplicaOfTheFirstReleaseTakesNoReads(t *testing.T) {
 		follower.exec("/*!80000 SET GLOBAL super_read_only = OFF */")
 		beats := c.schema(0) + "._shardgate_heartbeats"
 		eventually(t, func() error {
-			if beat := leader.text("SELECT CONCAT(QUOTE(proxy), ',', sent) FROM _shardgate_heartbeats"); beat != "" {
+			if beat := leader.text("SELECT CONCAT(QUOTE(proxy), ',', sent) FROM _shardgate_heartbeats ORDER BY written_at DESC LIMIT 1"); beat != "" {
 				follower.exec("SET sql_log_bin = 0; REPLACE INTO " + beats + " VALUES (" + beat + ", NOW())")
 			}
 			client.expect(onPrimary, sum)
