@@ -62,8 +62,8 @@ func TestNoKindOfReadIsTornInAMove(t *testing.T) {
 		}
 		operator := proxies[0].admin()
 		for _, phase := range [][2]string{{"START", "ready"}, {"SWITCH", "switched"}, {"FINISH", "done"}} {
-			if err := operator.try("RESHARD " + phase[0]); err != nil { // on a busy machine, the transactions are too slow for a switch
-				mentions(t, err, "has stayed open")
+			if err := operator.try("RESHARD " + phase[0]); err != nil { // on a busy machine, the transactions or the last copies are too slow for a switch
+				mentions(t, err, "has not switched")
 				load.recess.Lock()
 				err = operator.try("RESHARD " + phase[0])
 				load.recess.Unlock()
