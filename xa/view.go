@@ -44,12 +44,9 @@ func readHeads(views []*view) error {
 func peekHeads(ctx context.Context, views []*view) error {
 	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
-	return cmp.Or(guard.Each(views, func(_ int, v *view) error {
-		var damage error
-		b := v.conn.Backend
-		v.heads = marks.NewHeads(marks.PeerOf(b.Shard))
-		err := backend.EachRow(ctx, b.Leased, marks.HeadsQuery(b.Table(marks.Table)), nil, func(row []string) { damage = cmp.Or(damage, v.heads.Add(row)) })
-		return cmp.Or(err, damage)
+	return cmp.Or(guard.Each(views, func(_ int, v *view) (err error) {
+		v.heads, err = queryHeads(ctx, v.conn.Backend.Leased, v.conn.Backend)
+		return err
 	})...)
 }
 
