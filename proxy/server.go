@@ -88,7 +88,6 @@ func Listen(ctx context.Context, config *conf.Config, log *slog.Logger) (*Server
 	s.started = time.Now()
 	s.lastID.Store(rand.Uint32N(1 << 30)) // so that a KILL which reaches another proxy finds no session there
 	s.coordinator = xa.NewCoordinator(config, fleet, s.splitter, s.catalog.HasLeft, log)
-	s.coordinator.AwaitUnmarked(ctx)
 	s.auditFirst(ctx)
 	maxLag := func() time.Duration { return s.config.Load().ReplicaReads.MaxLag }
 	s.resharder = &reshard.Resharder{Catalog: s.catalog, Splitter: splitter, Log: log, MaxLag: maxLag}

@@ -250,6 +250,11 @@ func TestGeneratedJoinsAndFilters(t *testing.T) {
 			}
 			w.same("ROLLBACK")
 		}
+		w.same("CREATE TEMPORARY TABLE keeps_its_connections (id INT)", committedReads, "BEGIN") // so each shard gets one query for a gather
+		for range 500 * *rounds {
+			sql, args := g.statement(g.query)
+			w.check(sql, false, args)
+		}
 		w.answered(0.5)
 	})
 }

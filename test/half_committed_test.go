@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"shardgate/internal/sandbox"
 )
@@ -81,6 +82,8 @@ func TestALockingStatementThatMeetsACommitRunsAgain(t *testing.T) {
 					{"SELECT SUM(n) FROM leaves JOIN names USING (tree) WHERE tree = 7 FOR UPDATE", "10", "4 0; 6 0"},
 					{"UPDATE leaves SET seen = seen + 1 WHERE tree = 7", "", "4 1; 6 1"},
 					{"UPDATE leaves JOIN names USING (tree) SET seen = seen + 1 WHERE tree = 7", "", "4 1; 6 1"},
+					{"SELECT SUM(n), LENGTH(UUID()) FROM leaves WHERE tree = 7 FOR UPDATE", "10 36", "4 0; 6 0"},
+					{"UPDATE leaves SET seen = CEIL(RAND() / 2 + 0.1) WHERE tree = 7", "", "4 1; 6 1"},
 					{"DELETE FROM leaves WHERE tree = 7", "", ""},
 				} {
 					c.exec(begin)
@@ -108,49 +111,6 @@ func TestAStatementByIDFindsARowThatMovesPastIt(t *testing.T) {
 		writer.exec("UPDATE leaves SET k = 0 WHERE k = 3", "COMMIT")
 		must(t, <-done)
 		writer.expect("0 11", "SELECT k, n FROM leaves")
-	})
-}
-
-// The commit comes just before the statement's second query to a shard.
-func TestAReadCommittedStatementSeesOneStateOfAllItsTables(t *testing.T) {
-	onBoth(t, func(t *testing.T, s *site) {
-		cluster := s.cluster(t, "t: {key: id, algorithm: mod, split: {tables: 2, algorithm: quotient, name: 't{n}'}}", s.servers[0])
-		writer := cluster.serve().connect()
-		writer.exec("CREATE TABLE t (id INT PRIMARY KEY, balance INT)", "INSERT INTO t VALUES (0, 100), (1, 100), (2, 0)")
-		g, n := cluster.serveThrough()
-		c := g.connect()
-		c.exec(committedReads)
-		for _, first := range []string{"DO 0", "UPDATE t SET balance = 7 WHERE id = 2"} {
-			for _, query := range []string{sumOfAll, "SELECT SUM(DISTINCT balance + id * 1000) - 3000 FROM t HAVING RAND() < 2"} {
-				c.exec("BEGIN", first)
-				want := c.text(query)
-				queries := only(n.sent(func() { c.exec(query) }), func(sql string) bool { return strings.Contains(sql, "`t1`") })
-				sprung := n.set(queries[0], false, func(*link) { writer.transfer("0", "1") })
-				c.expect(want, query)
-				<-sprung
-				c.exec("ROLLBACK")
-			}
-		}
-	})
-}
-
-func TestAReadCommittedStatementOutlastsCommitsThatNeverCease(t *testing.T) {
-	onBoth(t, func(t *testing.T, s *site) {
-		cluster := s.cluster(t, "t: {key: id, algorithm: mod, split: {tables: 2, algorithm: quotient, name: 't{n}'}}", s.servers[0])
-		writer := cluster.serve().connect()
-		writer.exec("CREATE TABLE t (id INT PRIMARY KEY, balance INT)", "INSERT INTO t VALUES (0, 100), (1, 100), (2, 0)")
-		g, n := cluster.serveThrough()
-		c := g.connect()
-		c.exec(committedReads, "BEGIN", "UPDATE t SET balance = 7 WHERE id = 2")
-		transferFirst := func(sql string) {
-			if strings.Contains(sql, "`t1`") {
-				writer.transfer("0", "1")
-			}
-		}
-		n.do(func() { n.watcher = transferFirst })
-		c.expect("207", sumOfAll)
-		c.expect("207", "SELECT SUM(balance) FROM t WHERE id < ?", 3)
-		c.expect("200 7", "SELECT a.balance + b.balance, c.balance FROM t a JOIN t b ON b.id = a.id + 1 JOIN t c ON c.id = b.id + 1")
 	})
 }
 
@@ -206,26 +166,64 @@ func TestALockingReadOfAnExtremeLocksOnlyThatAndSeesAWholeCommit(t *testing.T) {
 	})
 }
 
-// A row is inserted before each run of the statement.
-func TestALockingStatementOutlastsInsertsThatNeverCease(t *testing.T) {
+func TestInsertSelectTakesNoLocksUnderReadCommitted(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
-		cluster := s.cluster(t, "t: {key: id, algorithm: mod, split: {tables: 2, algorithm: quotient, name: 't{n}'}}", s.servers[0])
+		writer, g := widerBank(s, t)
+		c := g.connect()
+		writer.exec("BEGIN", "UPDATE t SET balance = 0 WHERE id IN (1, 2)")
+		c.exec("SET innodb_lock_wait_timeout = 1")
+		c.fails(1205, "INSERT INTO t SELECT 8, SUM(balance) FROM t")
+		c.exec(committedReads, "INSERT INTO t SELECT 8, SUM(balance) FROM t", "BEGIN", "DELETE FROM t WHERE id = 3", "INSERT INTO t SELECT 9, SUM(balance) FROM t")
+		c.expect("800; 1500", "SELECT balance FROM t WHERE id > 7 ORDER BY id")
+		c.fails(1205, "INSERT INTO t SELECT 10, SUM(balance) FROM t FOR UPDATE")
+	})
+}
+
+// The writer's second shard commits only when the reader has met the half.
+func TestOneQueryForEachShardTellsOfHalfACommit(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		cluster := s.cluster(t, bankTable).openBank()
+		writing, n := cluster.serveThrough()
+		g := cluster.serve()
+		writer, c := writing.connect(), g.connect()
+		c.exec(committedReads, "BEGIN", "INSERT INTO t VALUES (4, 0)")
+		for zero, args := range map[string][]any{"0": nil, "?": {0}} {
+			writer.exec("BEGIN", "UPDATE t SET balance = balance - 1 WHERE id = 0", "UPDATE t SET balance = balance + 1 WHERE id = 1")
+			isHalf, before := make(chan bool), g.metric("half_commits_met_total")
+			n.set("XA COMMIT", false, func(*link) {
+				close(isHalf)
+				eventually(t, func() error { return errorUnless(g.metric("half_commits_met_total") > before) })
+			})
+			done := writer.start("COMMIT")
+			<-isHalf
+			c.expect("400", "SELECT SUM(a.balance) FROM t a LEFT JOIN t b ON b.id = a.balance WHERE a.id >= "+zero, args...)
+			must(t, <-done)
+		}
+	})
+}
+
+// Each run takes longer than commits can be held back, and one comes before its end.
+func TestALongReadCommittedStatementOutlastsCommits(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		cluster := s.cluster(t, bankTable, s.servers...).openBank()
 		writer := cluster.serve().connect()
-		writer.exec("CREATE TABLE t (id INT PRIMARY KEY, balance INT)")
 		g, n := cluster.serveThrough()
-		c, rows := g.connect(), 0
-		insertFirst := func(sql string) {
-			if strings.HasPrefix(sql, "UPDATE") && strings.Contains(sql, "`t0`") {
-				rows++
-				writer.exec(fmt.Sprintf("INSERT INTO t VALUES (%d, 0)", rows))
+		c, queries := g.connect(), 0
+		c.exec(committedReads, "BEGIN", "INSERT INTO t VALUES (2, 0)")
+		drag := func(*link) {
+			time.Sleep(1100 * time.Millisecond)
+			writer.transfer("0", "1")
+		}
+		dragLast := func(sql string) {
+			if strings.Contains(sql, "SUM(") {
+				queries++
+				if queries%2 == 0 {
+					n.trap = &trap{after: true, spring: drag, sprung: make(chan struct{})}
+				}
 			}
 		}
-		n.do(func() { n.watcher = insertFirst })
-		c.exec(committedReads)
-		for _, begin := range []string{"DO 0", "BEGIN"} {
-			c.exec(begin, "UPDATE t SET balance = balance + 1", "COMMIT")
-			writer.expect("1 1", "SELECT MIN(balance), MAX(balance) FROM t")
-			writer.exec("DELETE FROM t")
-		}
+		n.do(func() { n.watcher = dragLast })
+		c.expect("200", sumOfAll)
+		equal(t, queries, 4)
 	})
 }

@@ -250,3 +250,41 @@ func TestReadsLeaveAReplicaThatHasHalfOfACommit(t *testing.T) {
 		c.expect("101", balanceOf+"3")
 	})
 }
+
+// A named lock takes a session to the primaries, and so does a locking read.
+func TestAReadOnlyTransactionKeepsItsStateWhenItLeavesAReplica(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		servers := s.spares(t, 2)
+		cluster := s.cluster(t, bankTable, servers[0]).openBank()
+		cluster.replicas, cluster.extra = map[*sandbox.Server][]*sandbox.Server{servers[0]: servers[1:]}, roomy+", own_writes: off}"
+		must(t, servers[1].Follow(t.Context(), servers[0]))
+		g := cluster.serve()
+		writer, c := g.connect(), g.connect()
+		writer.exec("INSERT INTO t VALUES (1, 100), (2, 100)")
+		c.sees(id(servers[1])+" 300", "SELECT @@server_id, SUM(balance) FROM t")
+		const lock, unlock = "DO GET_LOCK('report', 0)", "DO RELEASE_LOCK('report')"
+		root(t, servers[1]).exec("STOP REPLICA")
+		writer.transfer("0", "1")
+
+		c.exec("START TRANSACTION READ ONLY")
+		c.expect("100", balanceOf+"2")
+		c.exec(lock)
+		writer.expect("0", "SELECT IS_FREE_LOCK('report')")
+		c.expect("101", balanceOf+"1")
+		c.exec(unlock)
+		c.expect("99", balanceOf+"0")
+
+		c.exec("COMMIT", "START TRANSACTION READ ONLY")
+		c.expect("100", balanceOf+"0")
+		c.exec(lock)
+		c.fails(1213, balanceOf+"1", halfOfACommit)
+		c.exec(unlock, "START TRANSACTION READ ONLY")
+		c.expect("99", balanceOf+"0")
+		c.exec(lock)
+		c.expect("101", balanceOf+"1")
+
+		c.exec(unlock, "COMMIT", "START TRANSACTION READ ONLY")
+		c.expect("100", balanceOf+"0")
+		c.fails(1213, "SELECT ("+balanceOf+"1) FROM t WHERE id = 2 LOCK IN SHARE MODE", halfOfACommit)
+	})
+}

@@ -130,6 +130,9 @@ func (c *cluster) createDatabase(server *sandbox.Server, name string) {
 
 func (c *cluster) addShard(server *sandbox.Server) {
 	c.createDatabase(server, c.schema(len(c.shards)))
+	for _, replica := range c.replicas[server] { // a proxy refuses a file with a backend that it cannot use
+		must(c.T, replica.AwaitReplicated(c.Context(), server))
+	}
 	c.shards = append(c.shards, server)
 }
 

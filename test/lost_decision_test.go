@@ -10,15 +10,9 @@ import (
 // loseDecision commits a transfer on its decider and on shard 1, cuts off the XA COMMIT of shard 2, and restores the decider from before.
 // No proxy is left running. It returns the transaction's id.
 func (c *cluster) loseDecision() (id string) {
-	g, n := c.serveThrough()
+	c.serve().stop() // which gives the shards their records
 	restore := c.dumpShard(0)
-	client := g.connect()
-	client.beginTransfer()
-	sprung := n.set("COMMIT", true, func(*link) { n.die() })
-	client.start("COMMIT")
-	<-sprung
-	g.stop()
-	c.awaitPrepared(2)
+	c.strand()
 	id = c.shard(0).text("SELECT gtrid FROM _shardgate_decisions")
 	c.commitBranch(id, 1)
 	restore()

@@ -136,21 +136,50 @@ func TestAMigrationFromTheFirstReleaseMayStopAnywhere(t *testing.T) {
 	})
 }
 
+// strandRelease has the first release die in a transfer.
+func (c *cluster) strandRelease(program string, stop step) {
+	old := c.bankOfRelease(program)
+	client := connect(c.T, old.dsn)
+	client.beginTransfer()
+	sprung := old.network.set(stop.prefix, stop.after, func(*link) { old.network.die() })
+	client.start("COMMIT")
+	<-sprung
+	old.Kill()
+	c.awaitPrepared(2)
+}
+
+func TestNoHalfOfACommitOfTheFirstReleaseShowsWhenAShardComesLate(t *testing.T) {
+	program := buildFirstRelease(t)
+	onBoth(t, func(t *testing.T, s *site) {
+		late := s.spare(t)
+		for _, which := range []int{0, 1} { // the decider, and a branch
+			servers := slices.Repeat(s.servers[:1], 4)
+			servers[which] = late
+			c := s.cluster(t, bankTable, servers...).openBank()
+			c.strandRelease(program, step{"COMMIT", true, true})
+			late.Kill()
+			client := c.serve().connect()
+			client.expect("100", balanceOf+"3")
+			restarted := make(chan error)
+			go func() { restarted <- late.Restart(t.Context()) }()
+			var sum string
+			eventually(t, func() (err error) {
+				sum, err = client.tryText(sumOfAll)
+				return err
+			})
+			equal(t, sum, "400")
+			must(t, <-restarted)
+		}
+	})
+}
+
 func TestBranchesThatHoldTheGateOfTheFirstRelease(t *testing.T) {
 	program := buildFirstRelease(t)
 	onBoth(t, func(t *testing.T, s *site) {
 		for _, stop := range []step{{"COMMIT", true, true}, {"COMMIT", false, false}} {
 			c := s.cluster(t, bankTable).openBank()
 			c.extra = "transactions: {snapshots: cluster}"
-			old := c.bankOfRelease(program)
-			client := connect(t, old.dsn)
-			client.beginTransfer()
-			sprung := old.network.set(stop.prefix, stop.after, func(*link) { old.network.die() })
-			client.start("COMMIT")
-			<-sprung
-			old.Kill()
-			c.awaitPrepared(2)
-
+			c.strandRelease(program, stop)
 			today := c.serve().admin()
 			today.expect(stop.balances(), balances)
 			c.awaitPrepared(0)

@@ -93,7 +93,7 @@ func (c *cluster) serveRelease(program string, p placement) *release {
 
 func (r *release) save(p placement) {
 	address := r.dsn[strings.Index(r.dsn, "(")+1 : strings.Index(r.dsn, ")")]
-	yaml := r.network.reroute(strings.Replace(r.yamlOf(p), "127.0.0.1:0", address, 1), r.servers...)
+	yaml := r.network.reroute(strings.Replace(r.yamlOf(p), "127.0.0.1:0", address, 1), slices.Concat(r.servers, r.backends())...)
 	must(r.T, os.WriteFile(r.path, []byte(yaml), 0o600))
 }
 

@@ -31,8 +31,10 @@ type attempt struct {
 	restarts int    // after deadlocks
 	isFinal  bool   // it has done something that cannot be done again
 
-	runs runs
-	hush *hush // which may last for the next run too, so that the two can agree
+	runs          runs
+	vainScoutings int
+	wasSuspended  bool  // between two runs
+	hush          *hush // which may last for the next run too, so that the two can agree
 
 	untouched             bool // the session had no branch
 	inTransaction         bool
@@ -126,7 +128,7 @@ func (t *Transaction) objection(shards int) readsplit.Reason {
 		return readsplit.InTransaction
 	case t.attempt.number == maxAttempts:
 		return readsplit.Unavailable
-	case t.attempt.shunsReplicas:
+	case t.attempt.shunsReplicas || t.session.InTransaction && t.wariness.needsPrimaries:
 		return readsplit.Lagging
 	}
 	return t.reader.Objection(shards)

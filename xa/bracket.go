@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"time"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/plan"
@@ -14,6 +15,8 @@ import (
 // the shard lacks when it ends. So the heads are read before and after it. It may have seen half of any commit that is
 // after on one shard, and not before on another. If that could matter, it is undone and run again, and keeps its locks.
 // runs.go says which run stands.
+//
+// A gather's plain read needs no before and after, as it can send each shard one query, with the heads in it. See instant.go.
 
 // Search describes how a step finds its rows.
 type Search struct {
@@ -23,7 +26,8 @@ type Search struct {
 	Varies  bool // so two runs would differ in any case
 	OneRow  bool // it locks one row at most, which is all the answer if it is found
 
-	StaysInside bool // another connection might queue behind someone who waits for this transaction
+	IsGather    bool // so it can make one of those queries that take no locks
+	StaysInside bool // it is part of a write, or another connection might queue behind someone who waits for this transaction
 }
 
 // A bracket is the run that is under way.
@@ -32,12 +36,14 @@ type bracket struct {
 	before []*view // nil if it is not judged by the marks
 	skews  []skew
 	began  backend.Moment
+
+	isInstant bool // before is the very state that the step has read
 }
 
 // needsBracket reports whether the step has connections of its transaction, and can be misled by a commit.
 func (t *Transaction) needsBracket() bool {
 	s := &t.step
-	return t.characteristics.Isolation == readCommitted && len(s.borrowed) == 0 && s.search.IsOn && !s.search.IsLoose &&
+	return t.characteristics.Isolation == readCommitted && len(s.borrowed) == 0 && s.use > Peek && s.search.IsOn && !s.search.IsLoose &&
 		(len(s.conns) > 1 || s.search.Several)
 }
 
@@ -45,9 +51,9 @@ func (t *Transaction) needsBracket() bool {
 // It then needs no bracket, but cannot see the transaction's writes.
 func (t *Transaction) canStepAside(shards []*backend.Shard) bool {
 	s := &t.step
-	isNeeded := t.coordinator.checksMarks && t.characteristics.Isolation == readCommitted && s.use.isPlainRead() && (len(shards) > 1 || s.search.Several)
-	return isNeeded && t.pinned == nil && !slices.ContainsFunc(t.branches, func(b branch) bool {
-		if s.search.StaysInside || !b.conn.Backend.Server.HasRoomFor(shards) {
+	isNeeded := t.GuardsCommittedReads() && s.use.isPlainRead() && (len(shards) > 1 || s.search.Several)
+	return isNeeded && t.pinned == nil && !s.search.StaysInside && !slices.ContainsFunc(t.branches, func(b branch) bool {
+		if !b.conn.Backend.Server.HasRoomFor(shards) {
 			return true
 		}
 		return slices.Contains(shards, b.conn.Shard) && b.writes.ChangesTo(t.readsOn(b.conn.Shard)) != 0
@@ -55,34 +61,37 @@ func (t *Transaction) canStepAside(shards []*backend.Shard) bool {
 }
 
 // openBracket must precede the step's savepoint. A rollback to one that InnoDB has not heard of would free all locks.
-func (t *Transaction) openBracket() {
+func (t *Transaction) openBracket() error {
 	s, last := &t.step, &t.attempt.runs
+	if s.use.isPlainRead() && s.search.Several && !s.search.IsGather {
+		return errNeedsGather
+	}
 	b := &bracket{Transaction: t}
 	s.bracket = b
 	if last.count > 0 || !s.search.OneRow {
 		b.before = t.viewsOfStep()
 	}
-	if last.wantsHush && !t.attempt.hush.isOn() {
-		b.hushCommits()
+	if last.wantsHush && last.fitsHush() && !t.attempt.hush.isOn() && !t.willReadInstant() {
+		b.hushCommits(3 * last.shortest)
 	}
-	for _, v := range b.before {
-		v.askHeads()
+	for i := 0; i < len(b.before) && !t.willReadInstant(); i++ {
+		b.before[i].askHeads()
 	}
 	for _, conn := range s.conns {
 		conn.Digest = backend.Digest{IsOn: true}
 	}
 	b.began = backend.Now()
+	return nil
 }
 
-// hushCommits holds back further commits, and waits for those that are under way. A step that locks rows
-// may come to wait for one that it holds back, so that lasts only for about as long as it needs otherwise.
-func (b *bracket) hushCommits() {
-	c, last := b.coordinator, &b.attempt.runs
-	limit := hushLimit
+// hushCommits waits for the commits that are under way, and holds back further ones for some time more.
+// A step that locks rows may come to wait for one that it holds back, so it has little time to spare.
+func (b *bracket) hushCommits(needed time.Duration) {
+	c, limit := b.coordinator, hushLimit
 	if b.step.use >= Share {
 		limit /= 8
 	}
-	b.attempt.hush = c.startHush(b.stop.Context(), shardsOfViews(b.before), true, min(limit+3*last.shortest, commitPatience))
+	b.attempt.hush = c.startHush(b.stop.Context(), shardsOfViews(b.before), true, min(limit+needed, commitPatience))
 	for began := backend.Now(); backend.Now()-began < limit/2; pauseAfter(began) {
 		if readHeads(b.before) != nil || c.skewsBetween(b.before, b.before) == nil { // a fault shows again
 			return
@@ -92,9 +101,6 @@ func (b *bracket) hushCommits() {
 
 // IsProvisional reports whether the step may turn out to need another run, after it has given rows.
 func (t *Transaction) IsProvisional() bool { return t.step.bracket != nil }
-
-// WantsOneQuery reports whether the runs of a plain read have kept differing, so that the next should send each shard one query if it can.
-func (t *Transaction) WantsOneQuery() bool { return t.attempt.runs.wantsOneQuery }
 
 // EndSearch is for a step that has read all its rows, and has more to do. Leave does it otherwise.
 func (t *Transaction) EndSearch() error { return t.closeBracket(nil) }
@@ -167,14 +173,21 @@ func (b *bracket) harms() (misleads, loses harm) {
 
 // look reads the heads after the step, and finds the commits that it may have seen in part.
 func (b *bracket) look() (after []*view, err error) {
-	if len(b.before) < 2 {
+	meetsMoves := b.step.use >= Share && b.step.search.Several
+	if len(b.before) < 2 && !meetsMoves {
 		return nil, nil
 	}
-	after = anew(b.before)
-	if err := readHeads(after); err != nil {
-		return nil, err
+	after = b.before
+	if !b.isInstant {
+		after = anew(b.before)
+		if err := readHeads(after); err != nil {
+			return nil, err
+		}
 	}
 	b.skews = b.coordinator.skewsBetween(after, b.before)
+	if meetsMoves {
+		b.skews = append(b.skews, movesBetween(after, b.before)...)
+	}
 	return after, cmp.Or(explain(b.skews, nil), b.refuseLost(shardsOfViews(after)))
 }
 
@@ -230,6 +243,7 @@ func (t *Transaction) standBy(inTransaction bool) {
 // suspend leaves a statement's own transaction. If it keeps the branches, the next run takes them up, or Rest ends them.
 func (t *Transaction) suspend(keepsBranches bool) {
 	t.carryOver(t.characteristics)
+	t.attempt.wasSuspended = true
 	if t.attempt.runs.wantsGapLocks {
 		t.next.Isolation, keepsBranches = repeatableRead, false
 	}
@@ -243,7 +257,7 @@ func (t *Transaction) suspend(keepsBranches bool) {
 // endRuns follows a statement. One that has failed between two runs leaves nothing of them behind.
 func (t *Transaction) endRuns() {
 	t.attempt.hush.end()
-	if t.attempt.runs.count > 0 && !t.session.InTransaction {
+	if t.attempt.wasSuspended && !t.session.InTransaction {
 		t.next = plan.Characteristics{}
 		t.Rollback()
 	}

@@ -63,9 +63,16 @@ func (t *Transaction) commitWriters(writers []branch) (ended []branch, err error
 		c.readers = only(t.branches[1:], func(b branch) bool { return !b.wrote })
 		return c.all(), c.run()
 	}
+	done := func() {}
+	if writers[0].mayHaveMovedRows() {
+		if done, err = t.markMove(writers[0]); err != nil {
+			return nil, err
+		}
+	}
 	err = broadcast(writers, inOnePhase)
 	switch {
 	case err == nil:
+		done()
 		t.coordinator.Counts.OnePhase.Add(1)
 		return writers, t.coordinator.confirmCommit(writers[0].conn)
 	case writers[0].conn.Lost():

@@ -20,6 +20,7 @@ type inDoubtBranch struct {
 	shard        *backend.Shard
 	among        []*backend.Shard // all the transaction's
 	acknowledged bool             // the client has been told that it is committed
+	isUnmarked   bool             // see unmarked.go
 
 	finished    chan struct{}
 	unreachable chan error // from recovery to a statement that waits
@@ -74,20 +75,26 @@ func (s *inDoubtSet) fail(given []*inDoubtBranch, cause error) {
 	}
 }
 
-// hiding returns an in-doubt branch that keeps acknowledged changes from a read of the shards or, for
-// a snapshot, one that may show it half a transaction.
-func (s *inDoubtSet) hiding(shards []*backend.Shard, snapshot bool) *inDoubtBranch {
-	for _, d := range s.list() {
-		if slices.Contains(shards, d.shard) && (d.acknowledged || snapshot && shareTwo(shards, d.among)) {
-			return d
-		}
+// hides reports whether a branch keeps acknowledged changes from a read of the shards or, for a snapshot, may show it half a transaction.
+func (d *inDoubtBranch) hides(shards []*backend.Shard, snapshot bool) bool {
+	return slices.Contains(shards, d.shard) && (d.acknowledged || snapshot && shareTwo(shards, d.among))
+}
+
+// awaitInDoubt returns once no branch hides anything.
+func (c *Coordinator) awaitInDoubt(ctx context.Context, shards []*backend.Shard, snapshot bool) error {
+	return c.awaitBranches(ctx, func(d *inDoubtBranch) bool { return d.hides(shards, snapshot) })
+}
+
+func (s *inDoubtSet) find(matters func(*inDoubtBranch) bool) *inDoubtBranch {
+	all := s.list()
+	if i := slices.IndexFunc(all, matters); i >= 0 {
+		return all[i]
 	}
 	return nil
 }
 
-// awaitInDoubt returns once hiding finds none.
-func (c *Coordinator) awaitInDoubt(ctx context.Context, shards []*backend.Shard, snapshot bool) error {
-	for d := c.inDoubt.hiding(shards, snapshot); d != nil; d = c.inDoubt.hiding(shards, snapshot) {
+func (c *Coordinator) awaitBranches(ctx context.Context, matters func(*inDoubtBranch) bool) error {
+	for d := c.inDoubt.find(matters); d != nil; d = c.inDoubt.find(matters) {
 		c.urge(d.shard)
 		select {
 		case <-d.finished:

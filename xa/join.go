@@ -40,7 +40,7 @@ func (t *Transaction) connect(shards []*backend.Shard, need backend.Need) error 
 		return err
 	}
 	for _, shard := range shards {
-		b := t.branchOn(shard, s.use > Peek && t.needsPrimary())
+		b := t.branchOn(shard, t.needsPrimary())
 		if !b.replica && b.conn.Backend != shard.Primary() {
 			s.conns = s.conns[:0]
 			cause := t.checkWritable(b.conn)

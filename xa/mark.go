@@ -30,15 +30,19 @@ type marking struct {
 // newMarking takes a lane for a commit's branches. If it ends well, the lane must be given back.
 func newMarking(lanes *marks.Lanes, gtrid string, branches []branch) (*marking, error) {
 	m, writes := &marking{lanes: lanes, peers: map[*backend.Conn]marks.Peer{}}, marks.Writes{}
+	var movers []marks.Peer
 	for _, b := range only(branches, func(b branch) bool { return b.wrote }) {
 		peer := marks.PeerOf(b.conn.Shard)
 		if peer.Cluster == "" {
 			return nil, b.conn.Backend.Unavailable(errBarred)
 		}
 		m.peers[b.conn], writes[peer] = peer, b.writes
+		if b.mayHaveMovedRows() {
+			movers = append(movers, peer)
+		}
 	}
 	m.lane = lanes.Take(writes)
-	m.marks = m.lane.Mark(gtrid, writes)
+	m.marks = m.lane.Mark(gtrid, writes, movers...)
 	return m, nil
 }
 

@@ -146,25 +146,3 @@ func committedHeads(ctx context.Context, b *backend.Backend) (*marks.Heads, erro
 	defer cancel()
 	return queryHeads(ctx, b.Control, b)
 }
-
-// AwaitUnmarked has statements wait for the committed branches that proxies of format 1 have left prepared.
-// Those have no marks, so nothing else would keep a reader from seeing half of them. It is for a proxy that is about to serve.
-func (c *Coordinator) AwaitUnmarked(ctx context.Context) {
-	for _, server := range c.fleet.Servers() {
-		shards := c.primariesOn(server)
-		if shards == nil || !shards[0].SeemsUp() {
-			continue
-		}
-		listed, _, _ := listPrepared(ctx, shards) // recovery reports what is in the way
-		q := c.newInquiry()
-		for _, b := range listed {
-			commit, err := uncommittedMarks(ctx, b.shard, b.gtrid)
-			if err != nil || commit.Lane != "" {
-				continue
-			}
-			if o, _ := q.askDecider(ctx, b.gtrid, primary.outcomeOf); o == committed {
-				c.inDoubt.add(&inDoubtBranch{xid: b.xid, shard: b.shard, acknowledged: true})
-			}
-		}
-	}
-}

@@ -2,12 +2,10 @@ package xa
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/marks"
-	"shardgate/readsplit"
 )
 
 // A REPEATABLE READ transaction opens a shard's snapshot when it first reads there, and sends nothing extra while that is its only one.
@@ -23,12 +21,16 @@ func (t *Transaction) alignBranches() (err error) {
 	} else if isWary { // a procedure may open its snapshot only after it has waited for a lock
 		w.isDue = true
 	}
+	snapshots := branchSnapshots{Transaction: t}
+	if err == nil {
+		err = snapshots.succeedReplicas()
+	}
 	if err == nil {
 		w.noteRead(s.conns)
 		for _, conn := range s.conns {
 			t.Statement.AddTouches(&t.branchOf(conn).viewed().reads, conn.Shard, false)
 		}
-		err = t.alignViews(openPatience)
+		err = snapshots.alignIfNeeded(openPatience)
 	}
 	switch {
 	case errors.Is(err, ErrHalf):
@@ -54,7 +56,7 @@ func (b *branch) viewed() *view {
 func (t *Transaction) openEverywhere() error {
 	for _, database := range t.wariness.databases {
 		_, _ = t.join(only(t.Statement.Serving(database), func(shard *backend.Shard) bool { // without them, it goes on as any other
-			return shard.SeemsUp() && !shard.Primary().Server.IsFull()
+			return shard.SeemsUp() && !shard.Primary().Server.IsFull() && t.coordinator.isFreeOfUnmarked(shard)
 		}), t.need(t.step.catalog))
 	}
 	for i := range t.branches {
@@ -62,7 +64,7 @@ func (t *Transaction) openEverywhere() error {
 		defer func(reads marks.Footprint) { v.reads = reads }(v.reads)
 		v.reads = marks.Everything()
 	}
-	if err := t.alignViews(commitPatience); !errors.Is(err, ErrHalf) {
+	if err := (&branchSnapshots{Transaction: t}).alignIfNeeded(commitPatience); !errors.Is(err, ErrHalf) {
 		return err
 	}
 	return nil
@@ -79,29 +81,29 @@ func (t *Transaction) openDueSnapshots() {
 	}
 }
 
-func (t *Transaction) alignViews(patience time.Duration) error {
+// branchSnapshots are those of a transaction, while they are being aligned.
+type branchSnapshots struct {
+	*Transaction
+	earlier map[*view]backend.Transcript // what the views that have been reopened had read
+}
+
+func (s *branchSnapshots) alignIfNeeded(patience time.Duration) error {
 	count, hasNew := 0, false
-	for _, b := range t.branches {
+	for _, b := range s.branches {
 		if b.view != nil {
 			count, hasNew = count+1, hasNew || b.view.heads == nil
 		}
 	}
 	var err error
-	if count > 1 && (hasNew || doing(t.skews, anyHalf) != nil) {
-		err = (&branchSnapshots{Transaction: t}).align(patience)
+	if count > 1 && (hasNew || doing(s.skews, anyHalf) != nil) || s.earlier != nil {
+		err = s.align(patience)
 	}
-	for _, b := range t.branches {
+	for _, b := range s.branches {
 		if b.view != nil {
 			b.view.isNew = false
 		}
 	}
 	return err
-}
-
-// branchSnapshots are those of a transaction, while they are being aligned.
-type branchSnapshots struct {
-	*Transaction
-	earlier map[*view]backend.Transcript // what the views that have been reopened had read
 }
 
 func (s *branchSnapshots) align(patience time.Duration) error {
@@ -151,34 +153,4 @@ func (s *branchSnapshots) takeTranscript(v *view) {
 		}
 		s.earlier[v] = v.conn.Transcript.Take(n)
 	}
-}
-
-// leaveReplicas is for a READ ONLY transaction. Its snapshots on the primaries are opened by the reopening that follows.
-func (s *branchSnapshots) leaveReplicas(views []*view) error {
-	s.attempt.shunsReplicas = true
-	for _, v := range only(views, (*view).isOnReplica) {
-		if can, _ := s.canReopen(v); !can || s.branchOn(v.conn.Shard, true) != nil {
-			return ErrHalf
-		}
-		if err := s.moveToPrimary(v); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *branchSnapshots) moveToPrimary(v *view) error {
-	replica, last := v.conn, len(s.branches)
-	if err := s.borrowBranches([]*backend.Shard{replica.Shard}, readsplit.Lagging, s.need(s.step.catalog)); err != nil {
-		return err
-	}
-	s.takeTranscript(v)
-	b, primary := s.branchOf(replica), s.branches[last].conn
-	finish([]branch{*b}, rollBack)
-	replica.Release()
-	b.conn, b.replica, v.conn, v.heads, s.branches = primary, false, primary, nil, s.branches[:last]
-	if i := slices.Index(s.step.conns, replica); i >= 0 {
-		s.step.conns[i] = primary
-	}
-	return s.start([]branch{*b})
 }

@@ -13,13 +13,11 @@ import (
 // run finds them, and the others cannot have changed. If that run gets the same answers, there were none, so it stands, however
 // many commits it has met in its turn: unless one could have taken a row out of its reach before it was ever found.
 //
-// The marks say nothing of a commit on one shard, which a step can see in part if it has several queries there.
-// Such a step stands when two runs in a row get the same answers. Steady inserts can keep that from ever happening. Then:
-//
-//   - a plain read is sent as one query, if it can be;
-//   - a statement outside a transaction takes gap locks, by running under REPEATABLE READ;
-//   - any other stands. It has the locks of its earlier runs, so it can only have met commits of rows that are all
-//     new to it, and one server's scan takes or misses those by chance too.
+// A locking step with several queries for a shard can also meet a commit within that shard. One that may have moved a row from one
+// physical table to another leaves marks, as move.go tells. For any other, the step stands when two runs in a row get the same answers.
+// Steady inserts or RAND can keep that from ever happening. Then a statement outside a transaction takes gap locks, by running under
+// REPEATABLE READ, and any other stands. It has the locks of its earlier runs, so it can only have met commits of rows that are
+// all new to it. One server's locking scan takes or misses those by where they lie in its index.
 
 const (
 	minRuns     = 3                      // before a step's time counts
@@ -49,7 +47,7 @@ type runs struct {
 	wasJudged bool
 
 	// What the next is to do.
-	wantsHush, wantsOneQuery, wantsGapLocks bool
+	wantsHush, wantsInstant, wantsGapLocks bool
 }
 
 // stands reports whether a run gives the step's outcome.
@@ -60,10 +58,12 @@ func (rs *runs) stands(r run, now backend.Moment) bool {
 		return false
 	case r.isMisled:
 		return isSame && rs.wasJudged && !r.mayLose
-	case isSame || !r.Several || r.Varies:
+	case isSame || !r.Several || !r.locks:
 		return true
+	case r.Varies:
+		return rs.count > 0
 	}
-	return r.locks && rs.isTiring(now) && (!r.isAlone || rs.wantsGapLocks)
+	return rs.isTiring(now) && (!r.isAlone || rs.wantsGapLocks)
 }
 
 func (rs *runs) isTiring(now backend.Moment) bool { return rs.count > 0 && now-rs.began > runPatience }
@@ -75,14 +75,15 @@ func (rs *runs) add(r run, now backend.Moment) {
 		rs.began, rs.shortest = now, r.took
 	}
 	rs.count, rs.shortest, rs.answers, rs.wasJudged = rs.count+1, min(rs.shortest, r.took), r.answers, r.isJudged
-	rs.wantsOneQuery = rs.wantsOneQuery || !r.locks && r.Several && rs.count >= minRuns
 	if r.locks { // it may come to wait for a commit that it holds back, so it tries without first
 		rs.wantsHush = r.mayLose && rs.count > 1 || r.isMisled && rs.count >= minRuns
-	} else {
-		rs.wantsHush = r.isMisled || rs.count > 1
+		return
 	}
-	rs.wantsHush = rs.wantsHush && rs.shortest < commitPatience // or the commits would go on before it ends
+	rs.wantsHush, rs.wantsInstant = true, rs.wantsInstant || !rs.fitsHush() || rs.count > 1 && rs.shortest > hushLimit
 }
+
+// fitsHush reports whether commits can be held back for a whole run.
+func (rs *runs) fitsHush() bool { return rs.shortest < commitPatience }
 
 func (rs *runs) isOverdue(now backend.Moment) bool {
 	return rs.count >= minRuns && now-rs.began > openPatience && !rs.wantsGapLocks

@@ -18,10 +18,10 @@ func TestWhichRunStands(t *testing.T) {
 	}{
 		{plain, "a", "stands"},
 		{plain, "a!! a!! b", "hush hush stands"},
-		{run{took: 2 * commitPatience}, "a!! a!!", "again again"},
-		{run{Search: several}, "a a", "again stands"},
-		{run{Search: several, took: slow}, "a b c d", "again hush union union"},
-		{run{Search: Search{Several: true, Varies: true}}, "a", "stands"},
+		{run{took: 2 * commitPatience}, "a!! b", "instant stands"},
+		{run{took: 2 * hushLimit}, "a!! a!! b", "hush instant stands"},
+		{run{Search: Search{Several: true, Varies: true}, locks: true}, "a b", "again stands"},
+		{run{locks: true, took: 2 * commitPatience}, "a!! a!!", "again again"},
 		{locking, "a! a!", "again stands"},
 		{locking, "a! b! c! c!", "again again hush stands"},
 		{locking, "a!! a!! a", "again hush stands"},
@@ -55,9 +55,9 @@ func verdictOn(rs *runs, r run, now backend.Moment) string {
 	switch {
 	case rs.wantsGapLocks:
 		return "gaps"
-	case rs.wantsOneQuery:
-		return "union"
-	case rs.wantsHush:
+	case rs.wantsInstant:
+		return "instant"
+	case rs.wantsHush && rs.fitsHush():
 		return "hush"
 	}
 	return "again"

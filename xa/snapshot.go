@@ -44,6 +44,9 @@ func (t *Transaction) BeginSnapshot(shards []*backend.Shard, access string, cata
 		err = t.borrowBranches(shards, readsplit.InTransaction, t.need(catalog))
 	}
 	if err == nil {
+		err = t.awaitUnmarked(shards)
+	}
+	if err == nil {
 		err = t.openAllSnapshots()
 	}
 	t.snapshot = true
@@ -62,7 +65,7 @@ func (t *Transaction) openAllSnapshots() error {
 		for i := range t.branches {
 			t.branches[i].viewed().reads = marks.Everything()
 		}
-		return t.alignViews(openPatience)
+		return (&branchSnapshots{Transaction: t}).alignIfNeeded(openPatience)
 	}
 	leave := func() bool { return true }
 	if c.barrier != nil && len(t.branches) > 1 {
@@ -90,7 +93,7 @@ func (c *Coordinator) enterBarrier(ctx context.Context, shards []*backend.Shard)
 			return nil, err
 		}
 		leave, err = c.barrier.admitOpening(ctx, shards)
-		if err != nil || c.inDoubt.hiding(shards, true) == nil {
+		if err != nil || c.inDoubt.find(func(d *inDoubtBranch) bool { return d.hides(shards, true) }) == nil {
 			return leave, err
 		}
 		leave() // the in-doubt branch is of a commit that has just left

@@ -70,6 +70,9 @@ func (t *Transaction) Enter(shards []*backend.Shard, use Use, search Search, now
 		s.use = Share
 	}
 	err := t.connect(shards, t.need(catalog))
+	if err == nil && use > Peek {
+		err = t.awaitUnmarked(shards)
+	}
 	if err == nil {
 		err = t.guardReads(scans)
 	}
@@ -147,7 +150,7 @@ func (t *Transaction) guardReads(scans bool) error {
 	case t.characteristics.Isolation == repeatableRead && (s.use.isPlainRead() || s.use >= Share && s.search.Unlocked):
 		return t.alignBranches()
 	case t.needsBracket():
-		t.openBracket()
+		return t.openBracket()
 	}
 	return nil
 }

@@ -56,6 +56,7 @@ type branch struct {
 
 	view   *view // nil unless it has a snapshot that must fit the others
 	writes marks.Footprint
+	parts  partsWritten
 }
 
 // NewTransaction returns the transaction state of a new session.

@@ -24,6 +24,8 @@ type wariness struct {
 	isRetry   bool // or is likely to be
 	hasFailed bool // the last transaction has
 
+	needsPrimaries bool // it has had to leave a replica, or the last has failed over that
+
 	databases []string // whose shards it opens: those of the failure, and that of its first read
 	isDue     bool     // it has yet to open them, as its first read was not a plain one
 
@@ -76,5 +78,5 @@ func (w *wariness) end() {
 	if !w.hasFailed {
 		w.databases = nil
 	}
-	*w = wariness{hasFailed: w.hasFailed, databases: w.databases}
+	*w = wariness{hasFailed: w.hasFailed, databases: w.databases, needsPrimaries: w.needsPrimaries && w.hasFailed}
 }

@@ -31,7 +31,7 @@ func Call(j *job.Job, call *plan.Call) error {
 	if call.Controls {
 		j.Tx.DropNext(true, true)
 	}
-	conns, err := j.Searching(false, false, func() ([]*backend.Conn, error) { return j.Enter([]int{shard}, use) })
+	conns, err := j.Searching(xa.Search{}, func() ([]*backend.Conn, error) { return j.Enter([]int{shard}, use) })
 	if err != nil {
 		return err
 	}

@@ -153,9 +153,9 @@ func (s *scope) afterGatherNeeded(needed *plan.GatherNeeded) bool {
 	return true
 }
 
-// afterHalfCommit reports true, as that error comes before any row, and not for ever. Only a gather can send each shard one query.
+// afterHalfCommit reports true, as that error comes before any row, and not for ever. Only a gather can read the heads in the query itself.
 func (s *scope) afterHalfCommit() bool {
-	if !s.gathers && s.job.Shards.WantsOneQuery() {
+	if !s.gathers && s.job.Shards.WantsGather() {
 		p, err := s.planner.Plan(s.statement, true)
 		s.gathers, s.notGathered = err == nil && p != nil, xa.ErrHalf
 	}

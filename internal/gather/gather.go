@@ -66,10 +66,11 @@ func Read(j *job.Job, g *plan.Gather) error {
 
 // Do fills the copies, and has work use them.
 func Do(j *job.Job, g *plan.Gather, work func(*Run) error) error {
-	j.Gathered = true
+	j.Gathered, j.SourcesAreUnlocked = true, g.LocksOnlySources && j.Tx.GuardsCommittedReads()
+	defer func() { j.SourcesAreUnlocked = false }()
 	r := &Run{Job: j, Gather: g, Origins: map[int][]Origin{}, numbers: map[*plan.Copy]int{}, loaded: make([]bool, len(g.Fragments))}
 	defer r.clearUp()
-	if g.Locks || j.Tx.MayLockReads() {
+	if r.locks() || j.Tx.MayLockReads() {
 		r.deferred = j.Memory.NewRecords(deferredInMemory)
 	} else if err := r.admit(); err != nil {
 		return err
@@ -88,6 +89,8 @@ func Do(j *job.Job, g *plan.Gather, work func(*Run) error) error {
 	return r.restoreNames(j.Tx.Leave(err))
 }
 
+func (r *Run) locks() bool { return r.Locks && !r.SourcesAreUnlocked }
+
 func (r *Run) enter() error {
 	r.ShardsFor(&r.Route)
 	var all []*backend.Shard
@@ -104,13 +107,13 @@ func (r *Run) enter() error {
 	}
 	slices.SortFunc(all, func(a, b *backend.Shard) int { return a.Index - b.Index })
 	all, use := slices.Compact(all), xa.Reread
-	if r.Locks {
+	if r.locks() {
 		use = xa.Share
 	} else if r.Peeks {
 		use = xa.Peek
 	}
 	r.FixClock()
-	conns, err := r.Searching(queries > len(all) && !r.needsUnion(), false, func() ([]*backend.Conn, error) { return r.EnterShards(all, use) })
+	conns, err := r.Searching(xa.Search{Several: queries > len(all), IsGather: true}, func() ([]*backend.Conn, error) { return r.EnterShards(all, use) })
 	r.conns = map[*backend.Shard]*backend.Conn{}
 	for _, conn := range conns {
 		r.conns[conn.Shard] = conn
@@ -163,14 +166,19 @@ func (r *Run) fill() error {
 }
 
 func (r *Run) loadAll() error {
-	if r.needsUnion() {
-		return r.loadUnion()
-	}
 	r.wantKeys()
+	u := r.newUnion()
 	for range r.Fragments {
-		if err := r.load(r.cheapest()); err != nil {
+		next, load := r.cheapest(), r.load
+		if u != nil && u.takes(next) {
+			load = u.include
+		}
+		if err := load(next); err != nil {
 			return err
 		}
 	}
-	return nil
+	if u == nil {
+		return nil
+	}
+	return u.load()
 }

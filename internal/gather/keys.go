@@ -27,6 +27,8 @@ type keySet struct {
 	column *schema.Column
 	values map[string]bool // nil once it is of no use
 	bytes  int
+
+	isUsed, hasGrown bool // it has restricted a fragment, and has got another value after that
 }
 
 func (r *Run) wantKeys() {
@@ -44,11 +46,25 @@ func (k *keySet) add(column *schema.Column, v *wire.Value) {
 		return
 	}
 	k.column, k.values[string(v.Data)], k.bytes = column, true, k.bytes+len(v.Data)
+	k.hasGrown = k.isUsed
 	moment, _ := wire.ParseMoment(v.Data)
 	// a zero date's literal can be an error
 	if _, exists := moment.Time(); len(k.values) > maxKeys || k.bytes > maxKeyBytes || column.KeyKind() == schema.TimeKey && !exists {
 		k.values = nil
 	}
+}
+
+// forgoKeys is for a fragment whose keys will not be known in time.
+func (r *Run) forgoKeys(index int) {
+	for at, k := range r.keys {
+		if at.fragment == index {
+			k.values = nil
+		}
+	}
+}
+
+func (r *Run) hasNewKeys() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(r.keys)), func(k *keySet) bool { return k.hasGrown })
 }
 
 // usable returns the keys that restrict a fragment by a link, if they are known.
@@ -98,6 +114,7 @@ func (r *Run) bounds(index int) (asks []ask) {
 	possible := slices.Clone(r.sites[index])
 	for _, link := range f.Links {
 		if k := r.usable(link); k != nil {
+			k.isUsed = true
 			literals := k.bySite(link.Keyed, possible)
 			possible = slices.DeleteFunc(possible, func(site schema.Site) bool { return literals[site] == nil })
 			for _, site := range possible {
@@ -110,6 +127,15 @@ func (r *Run) bounds(index int) (asks []ask) {
 	}
 	if first := r.sites[index][0]; asks == nil {
 		return []ask{{first, r.conns[shards[first.Shard]], "FALSE"}}
+	}
+	return asks
+}
+
+// unbounded is bounds without any keys.
+func (r *Run) unbounded(index int) (asks []ask) {
+	shards := r.Snapshot.Cluster(r.Fragments[index].Database).Shards
+	for _, site := range r.sites[index] {
+		asks = append(asks, ask{site, r.conns[shards[site.Shard]], "TRUE"})
 	}
 	return asks
 }

@@ -31,6 +31,7 @@ type loader struct {
 	target  *plan.Target
 	inserts [][]byte // by copy
 	cells   []wire.Value
+	scouts  bool // it only notes their keys
 
 	errorValues []int // of ENUMs, in each of inserts
 	subqueries  int   // in all of them
@@ -55,13 +56,31 @@ func (r *Run) load(index int) error {
 	if err != nil {
 		return err
 	}
-	for _, turn := range turns(r.bounds(index), l.Locking) {
+	if err := l.loadInTurns(r.bounds(index)); err != nil {
+		return err
+	}
+	r.loaded[index] = true
+	return l.flush()
+}
+
+// scout reads a fragment for its keys. Its rows do not count toward the limits, as they are read again.
+func (r *Run) scout(index int, asks []ask) error {
+	defer func(rows, bytes int) { r.rows, r.bytes = rows, bytes }(r.rows, r.bytes)
+	l, err := r.startLoading(index)
+	if err != nil {
+		return err
+	}
+	l.scouts = true
+	return l.loadInTurns(asks)
+}
+
+func (l *loader) loadInTurns(asks []ask) error {
+	for _, turn := range turns(asks, l.Locking && !l.SourcesAreUnlocked) {
 		if err := l.loadFrom(turn); err != nil {
 			return err
 		}
 	}
-	r.loaded[index] = true
-	return l.flush()
+	return nil
 }
 
 // loadFrom asks some shards at once, and then reads their rows.
@@ -84,7 +103,7 @@ func (l *loader) loadFrom(asks []ask) error {
 	for i := 0; err == nil && i < len(asks); i++ {
 		err = l.read(asks[i], widths[i], packed[i])
 	}
-	if err != nil {
+	if err != nil || l.scouts {
 		return err
 	}
 	return l.readWarnings(conns)
@@ -106,7 +125,7 @@ func (r *Run) readWarnings(conns []*backend.Conn) (err error) {
 
 func (l *loader) read(ask ask, n int, packed bool) error {
 	columns, err := ask.conn.ReadColumns(n)
-	if err == nil && l.inserts == nil {
+	if err == nil && l.inserts == nil && !l.scouts {
 		err = l.createCopies(columns[n-len(l.Partials):])
 	}
 	for err == nil {
@@ -173,6 +192,10 @@ func (l *loader) add(payload []byte, site schema.Site) error {
 	if err := l.count(payload, l.Copies[0].Table.Name()); err != nil {
 		return err
 	}
+	l.noteKeys()
+	if l.scouts {
+		return nil
+	}
 	const growth = 5 // hexadecimal doubles a value, and it is in a buffer that grows, and in the connection's
 	if err := l.Memory.Cover(&l.covered, 2*batchBytes+growth*len(payload)); err != nil {
 		return err
@@ -189,7 +212,6 @@ func (l *loader) add(payload []byte, site schema.Site) error {
 				l.errorValues[i]++
 			}
 			l.subqueries += column.Subqueries(cell)
-			l.keys[place{l.index, position}].add(column, cell)
 			sql, position = append(column.Literal(sql, cell), ','), position+1
 		}
 		if i == 0 {
@@ -211,6 +233,16 @@ func (l *loader) add(payload []byte, site schema.Site) error {
 		return nil
 	}
 	return l.flush()
+}
+
+func (l *loader) noteKeys() {
+	position := 0
+	for _, c := range l.Copies {
+		for _, column := range c.Columns {
+			l.keys[place{l.index, position}].add(column, &l.cells[position])
+			position++
+		}
+	}
 }
 
 func (l *loader) startRow(i int) []byte {

@@ -3,9 +3,11 @@ package gather
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/marks"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
@@ -13,15 +15,23 @@ import (
 	"shardgate/xa"
 )
 
-// Under READ COMMITTED, only one statement sees one state of a shard. So where the rows keep changing, each shard gets a UNION ALL
-// of all its fragments. A row of that starts with its fragment's number, and is NULL in the columns of the others.
-// It is the last resort, since no fragment can then restrict another.
+// Under READ COMMITTED, only one statement sees one state of a shard. So each shard gets a UNION ALL of its fragments that take no locks.
+// A row of that starts with its fragment's number, and is NULL in the columns of the others. The shard's heads are a last fragment.
+//
+// A fragment that can restrict another is scouted first: it is read for its keys alone. If the union then brings a key
+// that was not among those, the other may lack rows, and the statement runs again.
 
-// A union is those queries while they run.
+// maxBoundsBytes is how much of keys the queries of a union may have between them, so that each fits a packet.
+const maxBoundsBytes = 4 << 20
+
+// A union is those queries while they are made and run.
 type union struct {
 	*Run
-	loaders []*loader
-	starts  []int // of each fragment's columns, and then their end
+	asks        map[int][]ask // by fragment
+	boundsBytes int
+
+	loaders map[int]*loader
+	starts  []int // of each fragment's columns, then of the heads, and then their end
 	shards  []*unionShard
 }
 
@@ -30,64 +40,109 @@ type unionShard struct {
 	query     wire.Query
 	fragments []int
 	width     int
+	heads     *marks.Heads // nil unless they are wanted
 }
 
-func (r *Run) needsUnion() bool {
-	return r.Tx.WantsOneQuery() && !slices.ContainsFunc(r.Fragments, func(f plan.Fragment) bool { return f.Listing })
+// newUnion returns nil if the fragments can be read one by one.
+func (r *Run) newUnion() *union {
+	if !r.Tx.NeedsOneQuery() {
+		return nil
+	}
+	u, queries := &union{Run: r, asks: map[int][]ask{}, loaders: map[int]*loader{}}, 0
+	for i := range r.Fragments {
+		if u.takes(i) {
+			queries += len(r.sites[i])
+		}
+	}
+	if r.locks() && queries < 2 {
+		return nil
+	}
+	return u
 }
 
-// loadUnion fills the copies of all the fragments.
-func (r *Run) loadUnion() error {
-	u := &union{Run: r, starts: []int{1}}
-	for i, f := range r.Fragments {
+func (u *union) takes(index int) bool {
+	f := &u.Fragments[index]
+	return !f.Listing && (!f.Locking || u.SourcesAreUnlocked)
+}
+
+// include settles what a fragment is asked, and learns its keys if another may want them.
+func (u *union) include(index int) error {
+	asks, size := u.bounds(index), 0
+	for _, ask := range asks {
+		size += len(ask.bounds)
+	}
+	if u.boundsBytes+size > maxBoundsBytes {
+		asks, size = u.unbounded(index), 0
+	}
+	u.asks[index], u.boundsBytes, u.loaded[index] = asks, u.boundsBytes+size, true
+	if u.Tx.MayScout() && u.isAwaited(index) {
+		return u.scout(index, asks)
+	}
+	u.forgoKeys(index)
+	return nil
+}
+
+// load fills the copies of the fragments that have been included.
+func (u *union) load() error {
+	u.starts = []int{1}
+	for i, f := range u.Fragments {
+		if !u.takes(i) {
+			f.Width = 0
+		}
 		u.starts = append(u.starts, u.starts[i]+f.Width)
 	}
-	for i := range r.Fragments {
+	u.starts = append(u.starts, u.starts[len(u.Fragments)]+marks.HeadsWidth)
+	for i := range u.Fragments {
 		if err := u.add(i); err != nil {
 			return err
 		}
 	}
-	var conns []*backend.Conn
-	for _, shard := range u.shards {
-		conns = append(conns, shard.conn)
-		if len(shard.fragments) > 1 { // against sql_select_limit
-			shard.query.SQL = append(shard.query.SQL, " LIMIT "+sqltext.NoLimit...)
-		}
-	}
-	err := r.Shards.FanOut(conns, xa.Once, func(i int) (err error) {
+	conns := u.complete()
+	err := u.Shards.FanOut(conns, xa.Once, func(i int) (err error) {
 		u.shards[i].width, err = conns[i].Ask(u.shards[i].query)
 		return err
 	})
 	for i := 0; err == nil && i < len(u.shards); i++ {
 		err = u.read(u.shards[i])
 	}
-	for i := 0; err == nil && i < len(u.loaders); i++ {
-		err = u.loaders[i].flush()
+	if err == nil && u.hasNewKeys() {
+		return u.Tx.ScoutedInVain()
+	}
+	for i := 0; err == nil && i < len(u.Fragments); i++ {
+		if l := u.loaders[i]; l != nil {
+			err = l.flush()
+		}
 	}
 	if err != nil {
 		return err
 	}
-	return r.readWarnings(conns)
+	return u.readWarnings(conns)
 }
 
 // add adds a fragment's queries to those of its shards.
-func (u *union) add(index int) error {
-	l, err := u.startLoading(index)
-	u.loaders = append(u.loaders, l)
-	u.ColumnsBefore = fmt.Sprint(index, ", ", strings.Repeat("NULL, ", u.starts[index]-1))
-	u.ColumnsAfter = strings.Repeat(", NULL", u.starts[len(u.Fragments)]-u.starts[index+1])
-	for _, ask := range u.bounds(index) {
+func (u *union) add(index int) (err error) {
+	if !u.takes(index) {
+		return nil
+	}
+	u.loaders[index], err = u.startLoading(index)
+	u.ColumnsBefore, u.ColumnsAfter = u.padding(index)
+	for _, ask := range u.asks[index] {
 		shard, lead := u.shardOf(ask.conn), " UNION ALL ("
 		if shard.fragments == nil {
 			lead = "("
 		}
 		u.Bounds = ask.bounds
-		part, q := u.QueryAt(l.SQL, ask.site), &shard.query
+		part, q := u.QueryAt(u.Fragments[index].SQL, ask.site), &shard.query
 		q.SQL, q.Params = fmt.Appendf(q.SQL, "%s%s)", lead, part.SQL), append(q.Params, part.Params...)
 		q.Prepared, q.Once, shard.fragments = len(q.Params) > 0, true, append(shard.fragments, index)
 	}
 	u.ColumnsBefore, u.ColumnsAfter = "", ""
 	return err
+}
+
+// padding returns what stands around the columns of a fragment.
+func (u *union) padding(index int) (before, after string) {
+	return fmt.Sprint(index, ", ", strings.Repeat("NULL, ", u.starts[index]-1)), strings.Repeat(", NULL", u.starts[len(u.starts)-1]-u.starts[index+1])
 }
 
 func (u *union) shardOf(conn *backend.Conn) *unionShard {
@@ -96,6 +151,25 @@ func (u *union) shardOf(conn *backend.Conn) *unionShard {
 		i, u.shards = len(u.shards), append(u.shards, &unionShard{conn: conn})
 	}
 	return u.shards[i]
+}
+
+// complete ends the queries, which must be sent next, and returns their connections.
+func (u *union) complete() (conns []*backend.Conn) {
+	for _, shard := range u.shards {
+		conns = append(conns, shard.conn)
+	}
+	before, _ := u.padding(len(u.Fragments))
+	for i, heads := range u.Tx.HeadsWithin(conns) {
+		shard := u.shards[i]
+		shard.heads = heads
+		if heads != nil {
+			shard.query.SQL = fmt.Appendf(shard.query.SQL, " UNION ALL (SELECT %sheads.* FROM (%s) heads)", before, marks.HeadsQuery(marks.Table))
+		}
+		if len(shard.fragments) > 1 || heads != nil { // against sql_select_limit
+			shard.query.SQL = append(shard.query.SQL, " LIMIT "+sqltext.NoLimit...)
+		}
+	}
+	return conns
 }
 
 func (u *union) read(shard *unionShard) error {
@@ -113,11 +187,29 @@ func (u *union) read(shard *unionShard) error {
 			break
 		}
 		if cells, err = wire.ParseRow(cells[:0], payload, columns, shard.query.Prepared); err == nil {
-			_, index := cells[0].Integer()
-			l := u.loaders[index]
-			l.cells = cells[u.starts[index]:u.starts[index+1]]
-			err = l.add(payload, schema.Site{}) // only a write needs the site
+			err = u.take(shard, payload, cells)
 		}
 	}
 	return err
+}
+
+func (u *union) take(shard *unionShard, payload []byte, cells []wire.Value) error {
+	_, index := cells[0].Integer()
+	cells = cells[u.starts[index]:u.starts[index+1]]
+	if l := u.loaders[int(index)]; l != nil {
+		l.cells = cells
+		return l.add(payload, schema.Site{}) // only the target of a write needs the site, and that is locked
+	}
+	_, latest := cells[1].Integer()
+	return shard.heads.Add([]string{string(cells[0].Data), strconv.FormatUint(latest, 10), string(cells[2].Data)})
+}
+
+// isAwaited reports whether a fragment's keys could restrict one that has yet to be read.
+func (r *Run) isAwaited(index int) bool {
+	for i, f := range r.Fragments {
+		if !r.loaded[i] && slices.ContainsFunc(f.Links, func(link plan.Link) bool { return link.Fragment == index }) {
+			return true
+		}
+	}
+	return false
 }

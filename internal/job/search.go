@@ -42,11 +42,12 @@ func (j *Job) Serving(database string) []*backend.Shard {
 	return nil
 }
 
-// Searching calls enter, whose step is the one in which the statement finds its rows. several says that it has more than one query for some shard.
-func (j *Job) Searching(several, oneRow bool, enter func() ([]*backend.Conn, error)) ([]*backend.Conn, error) {
-	j.search = xa.Search{IsOn: true, Several: several, OneRow: oneRow}
-	j.search.Varies = several && !j.Gathered && j.Statement.Calls(j.Statement.All(), sqltext.Volatile)
-	j.search.StaysInside = j.Tx.HasBranches() && j.mayMeetGate()
+// Searching calls enter, whose step is the one in which the statement finds its rows. how has Several, OneRow and IsGather.
+func (j *Job) Searching(how xa.Search, enter func() ([]*backend.Conn, error)) ([]*backend.Conn, error) {
+	j.search = how
+	j.search.IsOn = true
+	j.search.Varies = how.Several && !how.IsGather && j.Statement.Calls(j.Statement.All(), sqltext.Volatile)
+	j.search.StaysInside = j.SourcesAreUnlocked || j.Tx.HasBranches() && j.mayMeetGate()
 	conns, err := enter()
 	j.search = xa.Search{}
 	return conns, err
@@ -54,7 +55,8 @@ func (j *Job) Searching(several, oneRow bool, enter func() ([]*backend.Conn, err
 
 func (s *servers) Search(d *schema.Database, sites []schema.Site, use xa.Use, order xa.Order) ([]*backend.Conn, error) {
 	j := s.job
-	conns, err := j.Searching(plan.SharesShard(sites), order == xa.OneRow, func() ([]*backend.Conn, error) { return s.Enter(d, sites, use) })
+	how := xa.Search{Several: plan.SharesShard(sites), OneRow: order == xa.OneRow}
+	conns, err := j.Searching(how, func() ([]*backend.Conn, error) { return s.Enter(d, sites, use) })
 	if err != nil || !s.IsProvisional() {
 		return conns, err
 	}

@@ -30,7 +30,7 @@ type Shards interface {
 	Repeatable() bool
 	MayLockReads() bool
 	KeepsGapLocks() bool
-	WantsOneQuery() bool
+	WantsGather() bool
 	// Locate returns the site of each row of a table that has one of some ids, committed or not. It locks nothing, and leaves out what it cannot find out at once.
 	Locate(t *schema.Table, ids []schema.ID, among []schema.Site) []schema.Site
 	// Padding returns the weight with which a collation fills up the shorter of two texts.
@@ -60,6 +60,9 @@ func (j *Job) Connect(tx *xa.Transaction) {
 func (s *servers) Enter(d *schema.Database, sites []schema.Site, use xa.Use) ([]*backend.Conn, error) {
 	conns, err := s.enterSites(d, sites, use)
 	if err == nil && use >= xa.Write {
+		for i := 0; s.job.Plan.Splits != nil && i < len(sites); i++ {
+			s.NotePart(conns[i], sites[i].Part)
+		}
 		if err := s.job.checkTriggers(); err != nil {
 			return nil, s.Leave(err)
 		}

@@ -60,8 +60,8 @@ func (f Footprint) ChangesTo(rows Footprint) (changes schema.Changes) {
 	return changes
 }
 
-// withoutKeys returns the footprint's tables.
-func (f Footprint) withoutKeys() (tables Footprint) {
+// Tables returns the footprint without its keys.
+func (f Footprint) Tables() (tables Footprint) {
 	for _, t := range f {
 		tables.Add(Touch{Table: t.Table, Changes: t.Changes})
 	}

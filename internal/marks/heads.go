@@ -27,6 +27,9 @@ func Digest(lane string, count uint64) uint64 {
 	return xxhash.Sum64(binary.BigEndian.AppendUint64(append(buffer[:0], lane...), count))
 }
 
+// HeadsWidth is how many columns HeadsQuery has.
+const HeadsWidth = 3
+
 // HeadsQuery returns the query whose rows go to [Heads.Add]. table names Table.
 func HeadsQuery(table string) string {
 	return "SELECT lane, latest, counts FROM " + table + " WHERE kind = " + HeadKind + " LIMIT " + sqltext.NoLimit

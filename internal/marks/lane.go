@@ -3,6 +3,7 @@ package marks
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -90,7 +91,8 @@ type Mark struct {
 }
 
 // Mark advances the lane by a commit, and returns the statement for each of its shards.
-func (l *Lane) Mark(gtrid string, writes Writes) map[Peer]Mark {
+// Movers are those within which it may have moved a row, and which count it as shared with themselves.
+func (l *Lane) Mark(gtrid string, writes Writes, movers ...Peer) map[Peer]Mark {
 	now, all := time.Now(), make(map[Peer]Mark, len(writes))
 	l.number = max(l.number+1, now.UnixMicro())
 	texts := map[string]string{} // of the writes, by cluster
@@ -103,7 +105,7 @@ func (l *Lane) Mark(gtrid string, writes Writes) map[Peer]Mark {
 		}
 		raised := Counts{}
 		for peer := range writes {
-			if peer != shard {
+			if peer != shard || slices.Contains(movers, shard) {
 				head.counts[peer]++
 				raised[peer] = head.counts[peer]
 			}

@@ -20,7 +20,7 @@ type Writes map[Peer]Footprint
 func (w Writes) Text(on Peer) string {
 	var text []byte
 	exact, none := func(f Footprint) Footprint { return f }, func(Footprint) Footprint { return Everything() }
-	for _, detail := range [...]func(Footprint) Footprint{exact, Footprint.withoutKeys, none} {
+	for _, detail := range [...]func(Footprint) Footprint{exact, Footprint.Tables, none} {
 		text = text[:0]
 		for _, peer := range slices.SortedFunc(maps.Keys(w), comparePeers) {
 			text = detail(w[peer]).append(peer.append(append(text, ' '), on))

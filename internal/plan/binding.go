@@ -30,6 +30,7 @@ type Binding struct {
 	RowLimit, RowOffset         uint64
 	Bounds, LockHolders         string
 	ColumnsBefore, ColumnsAfter string
+	SourcesAreUnlocked          bool // see Gather.LocksOnlySources
 
 	reaches  []schema.ShardSet
 	shards   []int

@@ -19,6 +19,9 @@ type Gather struct {
 	// the statement as written, and describes its result. The copies lack the keys and types to do so as well.
 	Judge bool
 
+	// LocksOnlySources is for an INSERT ... SELECT without a locking clause. Under READ COMMITTED, a server reads its rows without locks.
+	LocksOnlySources bool
+
 	Peeks  bool // it reads only the catalog, for which it needs no transaction
 	Locks  bool
 	Strict bool    // under a strict sql_mode, a warning fails it

@@ -49,6 +49,7 @@ const (
 	LockHolders
 	ColumnsBefore
 	ColumnsAfter
+	SourceLock   // Text, unless the Binding's SourcesAreUnlocked
 	LoadedField  // only package write knows it
 	UnlessBinary // Text, or "binary" if the session has set its database's character set to that
 	ForView      // Text, unless the session has the collation with which the view Table was made
@@ -177,6 +178,10 @@ func (b *Binding) appendAt(q *wire.Query, t Template, site schema.Site) {
 			}
 		case ForView:
 			if b.Session.Settings.Value("collation_connection") != sqltext.QuoteText(p.Table.Definition.Collation) {
+				q.SQL = append(q.SQL, p.Text...)
+			}
+		case SourceLock:
+			if !b.SourcesAreUnlocked {
 				q.SQL = append(q.SQL, p.Text...)
 			}
 		case ColumnsBefore:

@@ -66,8 +66,8 @@ func (s *Shards) Unneeded(*backend.Conn) {}
 // KeepsGapLocks is true.
 func (s *Shards) KeepsGapLocks() bool { return true }
 
-// WantsOneQuery is false.
-func (s *Shards) WantsOneQuery() bool { return false }
+// WantsGather is false.
+func (s *Shards) WantsGather() bool { return false }
 
 // Locate uses up the first of Located.
 func (s *Shards) Locate(*schema.Table, []schema.ID, []schema.Site) (sites []schema.Site) {

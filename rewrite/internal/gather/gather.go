@@ -83,6 +83,7 @@ func Plan(b *draft.Builder) (plan.Action, error) {
 		return nil, err
 	}
 	g := &gatherer{Routing: r, portions: map[*resolve.Source]*portion{}}
+	g.result.LocksOnlySources = inserts && !into.IsListed
 	var complete completion
 	switch n := q.Tree.(type) {
 	case *ast.UpdateStmt:

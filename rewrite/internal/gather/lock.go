@@ -25,7 +25,7 @@ func (g *gatherer) lock(writes bool) error {
 		}
 		of := g.Find(clause, "OF")
 		tables := syntax.Edit{Span: syntax.Span(of, g.Find(syntax.Span(of, clause.To), "NOWAIT", "SKIP", "WAIT"))}
-		g.edits = append(g.edits, syntax.Edit{Span: clause})
+		g.edits, g.result.LocksOnlySources = append(g.edits, syntax.Edit{Span: clause}), false
 		for _, src := range block.Sources {
 			if len(n.LockInfo.Tables) == 0 || slices.ContainsFunc(n.LockInfo.Tables, func(t *ast.TableName) bool { return g.IsSameName(t.Name.O, src.Alias) }) {
 				for _, locked := range resolve.Flatten([]*resolve.Source{src}, false) {
@@ -40,7 +40,7 @@ func (g *gatherer) lock(writes bool) error {
 		case slices.ContainsFunc(g.copied, func(other *resolve.Source) bool { return other.Table == src.Table && g.portion(other).target }):
 			p.lock = plan.SQL(" FOR UPDATE")
 		case writes && p.lock == nil:
-			p.lock = plan.SQL(" LOCK IN SHARE MODE")
+			p.lock = plan.Template{{Kind: plan.SourceLock, Text: " LOCK IN SHARE MODE"}}
 		}
 		g.result.Locks = g.result.Locks || p.lock != nil
 		g.Plan.Search.Unlocked = g.Plan.Search.Unlocked || p.lock == nil
