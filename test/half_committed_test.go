@@ -208,22 +208,22 @@ func TestALongReadCommittedStatementOutlastsCommits(t *testing.T) {
 		cluster := s.cluster(t, bankTable, s.servers...).openBank()
 		writer := cluster.serve().connect()
 		g, n := cluster.serveThrough()
-		c, queries := g.connect(), 0
+		c, queries := g.connect(), map[bool]int{} // by whether they are unions
 		c.exec(committedReads, "BEGIN", "INSERT INTO t VALUES (2, 0)")
 		drag := func(*link) {
 			time.Sleep(1100 * time.Millisecond)
 			writer.transfer("0", "1")
 		}
 		dragLast := func(sql string) {
-			if strings.Contains(sql, "SUM(") {
-				queries++
-				if queries%2 == 0 {
+			if isUnion := strings.Contains(sql, "UNION"); strings.Contains(sql, "SUM(") && !strings.Contains(sql, "_copy_") {
+				queries[isUnion]++
+				if queries[isUnion]%2 == 0 {
 					n.trap = &trap{after: true, spring: drag, sprung: make(chan struct{})}
 				}
 			}
 		}
 		n.do(func() { n.watcher = dragLast })
 		c.expect("200", sumOfAll)
-		equal(t, queries, 4)
+		equal(t, queries[true], 2)
 	})
 }
