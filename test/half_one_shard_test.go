@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -44,6 +45,51 @@ func TestAReadCommittedStatementSeesOneStateOfAllItsTables(t *testing.T) {
 			n.do(func() { n.watcher = nil })
 			c.exec("ROLLBACK")
 		}
+	})
+}
+
+func TestASubqueryOfALockingStatementSeesOneStateOfASplitTable(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		const rule = ": {key: id, algorithm: mod, split: {tables: 2, algorithm: quotient}}\n"
+		cluster := s.cluster(t, "t"+rule+"copies"+rule, s.servers[0])
+		writer := cluster.serve().connect()
+		writer.exec("CREATE TABLE t (id INT PRIMARY KEY, balance INT)", "CREATE TABLE copies LIKE t", "INSERT INTO t VALUES (0, 100), (1, 100)",
+			"INSERT INTO copies VALUES (0, 0), (1, 0)")
+		g, n := cluster.serveThrough()
+		c := g.connect()
+		c.exec(committedReads)
+		isLocked := false
+		seesaw := func(sql string) {
+			isLocked = isLocked || strings.Contains(sql, "SHARE MODE")
+			for table, accounts := range map[string][2]string{"`t_0`": {"1", "0"}, "`t_1`": {"0", "1"}} {
+				if strings.Contains(sql, table) && !isLocked {
+					writer.transfer(accounts[0], accounts[1])
+				}
+			}
+		}
+		const ofAccount = "(SELECT balance FROM t WHERE t.id = copies.id)"
+		n.do(func() { n.watcher = seesaw })
+		c.expect("200", "SELECT SUM("+ofAccount+") FROM copies FOR UPDATE")
+		c.exec("UPDATE copies SET balance = " + ofAccount)
+		c.expect("200", "SELECT SUM(balance) FROM copies")
+	})
+}
+
+func TestAReadOfManyPhysicalTablesAfterAWriteIsRightOrRefused(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		cluster := s.cluster(t, "t: {key: id, algorithm: mod, split: 64}", s.servers[0])
+		cluster.extra = "gather: {max_rows: 3}"
+		w := cluster.serve().twin()
+		w.same("CREATE TABLE t (id INT PRIMARY KEY, n INT, y YEAR)", "INSERT INTO t VALUES (0, 0, 0), (1, 0, 1999), (2, 0, 0), (3, 0, NULL)",
+			committedReads, "BEGIN", "UPDATE t SET n = 1", "SELECT MIN(y), MAX(y) FROM t WHERE id < 3", "SELECT @@sql_mode FROM t WHERE y = 1999", "COMMIT")
+		c := cluster.serve().connect()
+		c.exec(committedReads, "BEGIN", "UPDATE t SET n = 2")
+		c.fails(1104, "SELECT id FROM t", "REPEATABLE READ")
+		c.fails(1235, "SELECT COUNT(*) FROM t WHERE CONCAT(n) <> '"+strings.Repeat("a", 1_100_000)+"'", "max_allowed_packet")
+		err := c.try("SELECT COUNT(*) FROM t WHERE n IN (0"+strings.Repeat(", ?", 1100)+")", slices.Repeat([]any{1}, 1100)...)
+		mentions(t, err, "1235", "placeholders")
+		c.exec("COMMIT")
+		c.expect("8", "SELECT SUM(n) FROM t")
 	})
 }
 

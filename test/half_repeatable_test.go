@@ -284,6 +284,10 @@ func TestAReadOnlyTransactionKeepsItsStateWhenItLeavesAReplica(t *testing.T) {
 		c.expect("101", balanceOf+"1")
 
 		c.exec(unlock, "COMMIT", "START TRANSACTION READ ONLY")
+		c.expect("99", balanceOf+"0")
+
+		c = g.connect()
+		c.exec("START TRANSACTION READ ONLY")
 		c.expect("100", balanceOf+"0")
 		c.fails(1213, "SELECT ("+balanceOf+"1) FROM t WHERE id = 2 LOCK IN SHARE MODE", halfOfACommit)
 	})

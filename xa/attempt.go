@@ -128,7 +128,7 @@ func (t *Transaction) objection(shards int) readsplit.Reason {
 		return readsplit.InTransaction
 	case t.attempt.number == maxAttempts:
 		return readsplit.Unavailable
-	case t.attempt.shunsReplicas || t.session.InTransaction && t.wariness.needsPrimaries:
+	case t.attempt.shunsReplicas || t.session.InTransaction && t.wariness.shunsReplicas:
 		return readsplit.Lagging
 	}
 	return t.reader.Objection(shards)

@@ -59,7 +59,7 @@ func (c *Coordinator) Audit(ctx context.Context) {
 	readings := c.readPrimaries(ctx, shards)
 	c.noteChanges(readings, shards)
 	for _, r := range readings { // which have been migrated
-		c.findUnmarked(ctx, []*backend.Shard{r.from.Shard})
+		_ = c.findUnmarked(ctx, []*backend.Shard{r.from.Shard}) // or the first statement does
 	}
 	found := c.look(ctx, readings, known)
 	if suspects := found.newTo(known); suspects != nil {

@@ -63,7 +63,8 @@ func (t *Transaction) canStepAside(shards []*backend.Shard) bool {
 // openBracket must precede the step's savepoint. A rollback to one that InnoDB has not heard of would free all locks.
 func (t *Transaction) openBracket() error {
 	s, last := &t.step, &t.attempt.runs
-	if s.use.isPlainRead() && s.search.Several && !s.search.IsGather {
+	readsUnlocked := s.use.isPlainRead() || !s.search.OneRow && (s.search.Unlocked || s.search.Subqueries)
+	if readsUnlocked && s.search.Several && !s.search.IsGather {
 		return errNeedsGather
 	}
 	b := &bracket{Transaction: t}

@@ -10,13 +10,13 @@ import (
 )
 
 // Under READ COMMITTED, a query that takes no locks sees one instant of its shard. A commit within a shard leaves no marks, so nothing could
-// prove that two queries have seen the same one. A plain read on the transaction's own connections therefore gets one for each shard.
+// prove that two queries have seen the same one. So all that a step reads without locks on the transaction's own connections is one for each shard.
 // Only a gather can do that. It reads the heads in the same query, so commits need not be held back for as long as that runs.
 
 // maxVainScoutings is how often a gather may find that keys have changed under it. It then does without them.
 const maxVainScoutings = 5
 
-var errNeedsGather = errors.Join(ErrAgain, plan.NeedsGather("this read of several physical tables of one shard under READ COMMITTED",
+var errNeedsGather = errors.Join(ErrAgain, plan.NeedsGather("this statement on several physical tables of one shard under READ COMMITTED",
 	"it would not see one state of them", "give the split's key, or use REPEATABLE READ"))
 
 // GuardsCommittedReads reports whether the open transaction is under READ COMMITTED, and its plain reads are kept from seeing half of a commit.

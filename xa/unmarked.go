@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -12,21 +13,21 @@ import (
 // commits. A proxy therefore looks for them before it first reads a shard, and has statements wait until recovery has finished them.
 
 // findUnmarked does so for those of some shards that are up, unless it has been done.
-func (c *Coordinator) findUnmarked(ctx context.Context, shards []*backend.Shard) {
+func (c *Coordinator) findUnmarked(ctx context.Context, shards []*backend.Shard) error {
 	due := only(shards, func(shard *backend.Shard) bool {
 		_, isDone := c.vetted.Load(shard)
 		return !isDone && shard.SeemsUp() && shard.Identity().Cluster != ""
 	})
 	if due == nil {
-		return
+		return nil
 	}
-	guard.Each(due, func(_ int, shard *backend.Shard) error {
-		err := c.addUnmarked(ctx, shard)
-		if err == nil || isDenied(err) { // which recovery reports
-			c.vetted.Store(shard, true)
+	return cmp.Or(guard.Each(due, func(_ int, shard *backend.Shard) error {
+		if err := c.addUnmarked(ctx, shard); err != nil && !isDenied(err) { // which recovery reports
+			return shard.Unavailable(err)
 		}
-		return err
-	})
+		c.vetted.Store(shard, true)
+		return nil
+	})...)
 }
 
 func (c *Coordinator) addUnmarked(ctx context.Context, shard *backend.Shard) error {
@@ -51,8 +52,10 @@ func (c *Coordinator) addUnmarked(ctx context.Context, shard *backend.Shard) err
 // awaitUnmarked follows the taking of connections, by which a shard that has come late is known to serve.
 func (t *Transaction) awaitUnmarked(shards []*backend.Shard) error {
 	c, ctx := t.coordinator, t.stop.Context()
-	c.findUnmarked(ctx, shards)
 	isAlone := len(shards) == 1 && !t.session.InTransaction
+	if err := c.findUnmarked(ctx, shards); err != nil && !isAlone {
+		return err
+	}
 	return c.awaitBranches(ctx, func(d *inDoubtBranch) bool {
 		return d.isUnmarked && slices.Contains(shards, d.shard) && (d.acknowledged || !isAlone)
 	})

@@ -24,7 +24,8 @@ type wariness struct {
 	isRetry   bool // or is likely to be
 	hasFailed bool // the last transaction has
 
-	needsPrimaries bool // it has had to leave a replica, or the last has failed over that
+	needsPrimaries bool // it has had to leave a replica
+	shunsReplicas  bool // as a transaction of the session has failed over that
 
 	databases []string // whose shards it opens: those of the failure, and that of its first read
 	isDue     bool     // it has yet to open them, as its first read was not a plain one
@@ -59,7 +60,7 @@ func (w *wariness) noteFailure(shards []*backend.Shard) {
 		return
 	}
 	w.credit.Store(waryCredit)
-	w.hasFailed, w.databases = true, nil
+	w.hasFailed, w.databases, w.shunsReplicas = true, nil, w.shunsReplicas || w.needsPrimaries
 	for _, shard := range shards {
 		if !slices.Contains(w.databases, shard.Database) {
 			w.databases = append(w.databases, shard.Database)
@@ -78,5 +79,5 @@ func (w *wariness) end() {
 	if !w.hasFailed {
 		w.databases = nil
 	}
-	*w = wariness{hasFailed: w.hasFailed, databases: w.databases, needsPrimaries: w.needsPrimaries && w.hasFailed}
+	*w = wariness{hasFailed: w.hasFailed, databases: w.databases, shunsReplicas: w.shunsReplicas}
 }

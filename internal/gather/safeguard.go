@@ -62,7 +62,10 @@ func (r *Run) count(payload []byte, table string) error {
 	if limit == "" {
 		return nil
 	}
+	advice := "EXPLAIN ROUTE shows what it reads"
+	if r.Tx.NeedsOneQuery() {
+		advice = "Under REPEATABLE READ it may need fewer, or no gather at all"
+	}
 	return wire.Errorf(mysql.ER_TOO_BIG_SELECT,
-		"With the rows of %s, the statement would bring together more than %s; narrow it, or raise the setting. "+
-			"EXPLAIN ROUTE shows what it reads", cmp.Or(table, "its result"), limit)
+		"With the rows of %s, the statement would bring together more than %s; narrow it, or raise the setting. %s", cmp.Or(table, "its result"), limit, advice)
 }

@@ -63,11 +63,24 @@ func (r *Run) finalSettings() *session.Settings {
 	if now := r.Now(); !now.IsZero() && !r.Session.Settings.Has("timestamp") {
 		changes["timestamp"] = session.Timestamp(now)
 	}
-	if r.Judge && r.Session.Settings.Mode&sqltext.OnlyFullGroupBy != 0 {
+	if r.Judge && r.Session.Settings.Mode&sqltext.OnlyFullGroupBy != 0 && !readsMode(r.Statement) {
 		modes := slices.DeleteFunc(strings.Split(strings.Trim(r.Session.Settings.Value("sql_mode"), "'"), ","), func(mode string) bool {
 			return mode == "ONLY_FULL_GROUP_BY" || mode == "ANSI" // which has it, and whose other parts are listed too
 		})
 		changes["sql_mode"] = sqltext.QuoteText(strings.Join(modes, ","))
 	}
 	return r.Session.Settings.With(changes)
+}
+
+// readsMode reports whether a statement would notice a change of sql_mode.
+func readsMode(s *sqltext.Statement) bool {
+	for i, token := range s.Tokens {
+		if token.Kind != sqltext.SystemVariable {
+			continue
+		}
+		if _, name := s.Variable(i); name == "sql_mode" {
+			return true
+		}
+	}
+	return false
 }

@@ -2,6 +2,7 @@ package gather
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -97,6 +98,11 @@ func (u *union) load() error {
 			return err
 		}
 	}
+	for _, shard := range u.shards {
+		if err := shard.checkSize(); err != nil {
+			return err
+		}
+	}
 	conns := u.complete()
 	err := u.Shards.FanOut(conns, xa.Once, func(i int) (err error) {
 		u.shards[i].width, err = conns[i].Ask(u.shards[i].query)
@@ -126,7 +132,8 @@ func (u *union) add(index int) (err error) {
 	}
 	u.loaders[index], err = u.startLoading(index)
 	u.ColumnsBefore, u.ColumnsAfter = u.padding(index)
-	for _, ask := range u.asks[index] {
+	for i := 0; err == nil && i < len(u.asks[index]); i++ {
+		ask := u.asks[index][i]
 		shard, lead := u.shardOf(ask.conn), " UNION ALL ("
 		if shard.fragments == nil {
 			lead = "("
@@ -135,6 +142,7 @@ func (u *union) add(index int) (err error) {
 		part, q := u.QueryAt(u.Fragments[index].SQL, ask.site), &shard.query
 		q.SQL, q.Params = fmt.Appendf(q.SQL, "%s%s)", lead, part.SQL), append(q.Params, part.Params...)
 		q.Prepared, q.Once, shard.fragments = len(q.Params) > 0, true, append(shard.fragments, index)
+		err = u.Memory.Reserve(2 * len(part.SQL)) // it is in a buffer that grows, and in the connection's
 	}
 	u.ColumnsBefore, u.ColumnsAfter = "", ""
 	return err
@@ -151,6 +159,34 @@ func (u *union) shardOf(conn *backend.Conn) *unionShard {
 		i, u.shards = len(u.shards), append(u.shards, &unionShard{conn: conn})
 	}
 	return u.shards[i]
+}
+
+// checkSize refuses a query that has outgrown the server's limits by repeating the statement's conditions. A long one would cost the connection.
+func (s *unionShard) checkSize() error {
+	const harmless, margin = 1 << 20, 64 << 10
+	size := margin + len(s.query.SQL)
+	for _, param := range s.query.Params {
+		size += len(param.Data) + 16
+	}
+	if len(s.query.Params) > math.MaxUint16 {
+		return refuseUnion("it would have over 65,535 placeholders")
+	}
+	if size < harmless {
+		return nil
+	}
+	result, err := s.conn.Fetch(wire.Query{SQL: []byte("SELECT @@max_allowed_packet LIMIT 1")})
+	if err != nil {
+		return err
+	}
+	if _, limit := result.Rows[0][0].Integer(); uint64(size) > limit {
+		return refuseUnion("it would be longer than max_allowed_packet")
+	}
+	return nil
+}
+
+func refuseUnion(reason string) error {
+	return wire.Refuse("this statement on so many physical tables under READ COMMITTED",
+		"only one query for each shard would see one state of them, and "+reason, "shorten it, or use REPEATABLE READ")
 }
 
 // complete ends the queries, which must be sent next, and returns their connections.

@@ -18,10 +18,11 @@ type TableUse struct {
 
 // Search says how a statement that locks the rows which it finds can be misled by another's commit.
 type Search struct {
-	Unlocked bool           // it also reads rows without locking them
-	Blurs    bool           // its shards may answer the same, though it has found other rows
-	Ignores  schema.Changes // the columns that do not bear on which rows it finds
-	IsLoose  bool           // it skips locked rows, and so sees no one state on one server either
+	Unlocked   bool           // it also reads rows without locking them
+	Subqueries bool           // it is an UPDATE with some, which take no locks under READ COMMITTED
+	Blurs      bool           // its shards may answer the same, though it has found other rows
+	Ignores    schema.Changes // the columns that do not bear on which rows it finds
+	IsLoose    bool           // it skips locked rows, and so sees no one state on one server either
 }
 
 // maxKeys is how many keys a statement may give a table before it counts as touching all of it.

@@ -117,6 +117,8 @@ func (c *Column) Literal(dst []byte, v *wire.Value) []byte {
 			dst = append(dst, "e0"...)
 		}
 		return dst
+	case c.Type == "year" && string(data) == "0": // as MIN and MAX give 0000; in quotes it would be 2000
+		return append(dst, data...)
 	case c.Type == "timestamp" && !bytes.ContainsRune(data, ':'):
 		return appendUTC(dst, data)
 	case c.Type == "timestamp" || c.Type == "datetime" || c.Type == "date" || c.Type == "time" || c.Type == "year":

@@ -85,6 +85,7 @@ func NoteSearch(b *draft.Builder) {
 	for _, use := range b.Plan.Tables {
 		mentions += use.Mentions
 	}
+	search.Subqueries = mentions > 1 && b.Is(0, "UPDATE", "WITH") && b.Mentions(b.All(), "SET") && b.HasSubquery(b.All())
 	for i := range b.Tokens {
 		search.IsLoose = search.IsLoose || b.HasPhrase(i, "SKIP", "LOCKED")
 	}
