@@ -109,10 +109,10 @@ func (t *Transaction) EndSearch() error { return t.closeBracket(nil) }
 // closeBracket returns the outcome of the step's search.
 func (t *Transaction) closeBracket(err error) error {
 	s := &t.step
-	b, answers := s.bracket, map[*backend.Conn]uint64{}
-	if b == nil {
+	if s.bracket == nil {
 		return err
 	}
+	b, answers := s.bracket, map[*backend.Conn]uint64{}
 	s.bracket = nil
 	for _, conn := range s.conns {
 		answers[conn], conn.Digest = conn.Digest.Sum, backend.Digest{}

@@ -56,7 +56,7 @@ func (b *branch) viewed() *view {
 func (t *Transaction) openEverywhere() error {
 	for _, database := range t.wariness.databases {
 		_, _ = t.join(only(t.Statement.Serving(database), func(shard *backend.Shard) bool { // without them, it goes on as any other
-			return shard.SeemsUp() && !shard.Primary().Server.IsFull() && t.coordinator.isFreeOfUnmarked(shard)
+			return shard.SeemsUp() && !shard.Primary().Server.IsFull() && !t.coordinator.mayHaveUnmarked(shard)
 		}), t.need(t.step.catalog))
 	}
 	for i := range t.branches {

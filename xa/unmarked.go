@@ -15,8 +15,7 @@ import (
 // findUnmarked does so for those of some shards that are up, unless it has been done.
 func (c *Coordinator) findUnmarked(ctx context.Context, shards []*backend.Shard) error {
 	due := only(shards, func(shard *backend.Shard) bool {
-		_, isDone := c.vetted.Load(shard)
-		return !isDone && shard.SeemsUp() && shard.Identity().Cluster != ""
+		return !shard.IsVetted.Load() && shard.SeemsUp() && shard.Identity().Cluster != ""
 	})
 	if due == nil {
 		return nil
@@ -25,7 +24,7 @@ func (c *Coordinator) findUnmarked(ctx context.Context, shards []*backend.Shard)
 		if err := c.addUnmarked(ctx, shard); err != nil && !isDenied(err) { // which recovery reports
 			return shard.Unavailable(err)
 		}
-		c.vetted.Store(shard, true)
+		shard.IsVetted.Store(true)
 		return nil
 	})...)
 }
@@ -51,7 +50,11 @@ func (c *Coordinator) addUnmarked(ctx context.Context, shard *backend.Shard) err
 
 // awaitUnmarked follows the taking of connections, by which a shard that has come late is known to serve.
 func (t *Transaction) awaitUnmarked(shards []*backend.Shard) error {
-	c, ctx := t.coordinator, t.stop.Context()
+	c := t.coordinator
+	if !slices.ContainsFunc(shards, c.mayHaveUnmarked) {
+		return nil
+	}
+	ctx := t.stop.Context()
 	isAlone := len(shards) == 1 && !t.session.InTransaction
 	if err := c.findUnmarked(ctx, shards); err != nil && !isAlone {
 		return err
@@ -61,7 +64,6 @@ func (t *Transaction) awaitUnmarked(shards []*backend.Shard) error {
 	})
 }
 
-func (c *Coordinator) isFreeOfUnmarked(shard *backend.Shard) bool {
-	_, isVetted := c.vetted.Load(shard)
-	return isVetted && c.inDoubt.find(func(d *inDoubtBranch) bool { return d.isUnmarked && d.shard == shard }) == nil
+func (c *Coordinator) mayHaveUnmarked(shard *backend.Shard) bool {
+	return !shard.IsVetted.Load() || c.inDoubt.find(func(d *inDoubtBranch) bool { return d.isUnmarked && d.shard == shard }) != nil
 }

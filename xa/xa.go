@@ -54,7 +54,6 @@ type Coordinator struct {
 	inDoubt    inDoubtSet
 	contention byShape      // the Moment until which statements go through their shards in order
 	kills      atomic.Int32 // on their way to the servers
-	vetted     sync.Map     // *backend.Shard → true; see unmarked.go
 	recoverers sync.Map     // *backend.Server → *recoverer
 }
 

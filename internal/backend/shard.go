@@ -17,6 +17,8 @@ type Shard struct {
 	Name     string
 	Index    int // in the order in which files have named shards
 
+	IsVetted atomic.Bool // the proxy has looked for prepared branches of format 1 there
+
 	logicalName []byte // Database, ready for a column's definition
 	backends    atomic.Pointer[[]*Backend]
 	primary     atomic.Pointer[Backend]
