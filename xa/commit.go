@@ -64,7 +64,7 @@ func (t *Transaction) commitWriters(writers []branch) (ended []branch, err error
 		return c.all(), c.run()
 	}
 	done := func() {}
-	if writers[0].mayHaveMovedRows() {
+	if t.mayHaveMovedRows(writers[0]) {
 		if done, err = t.markMove(writers[0]); err != nil {
 			return nil, err
 		}
@@ -172,7 +172,7 @@ func (c *commit) prepare() (err error) {
 	} else if err := c.insertDecision(); err != nil {
 		return err
 	}
-	if c.marking, err = newMarking(c.lanes, c.gtrid, c.all()); err != nil {
+	if c.marking, err = c.of.newMarking(c.gtrid, c.all()); err != nil {
 		return err
 	}
 	if err := c.watched(c.all(), c.markAndPrepare); err != nil {
@@ -304,6 +304,7 @@ func (t *Transaction) release() {
 	}
 	clear(t.branches)
 	t.branches, t.gtrid, t.early, t.skews, t.attempt.runs.answers = t.branches[:0], "", earlyRow{}, nil, nil
+	t.parts = nil
 	t.wariness.end()
 }
 

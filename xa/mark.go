@@ -28,7 +28,8 @@ type marking struct {
 }
 
 // newMarking takes a lane for a commit's branches. If it ends well, the lane must be given back.
-func newMarking(lanes *marks.Lanes, gtrid string, branches []branch) (*marking, error) {
+func (t *Transaction) newMarking(gtrid string, branches []branch) (*marking, error) {
+	lanes := t.coordinator.lanes
 	m, writes := &marking{lanes: lanes, peers: map[*backend.Conn]marks.Peer{}}, marks.Writes{}
 	var movers []marks.Peer
 	for _, b := range only(branches, func(b branch) bool { return b.wrote }) {
@@ -37,7 +38,7 @@ func newMarking(lanes *marks.Lanes, gtrid string, branches []branch) (*marking, 
 			return nil, b.conn.Backend.Unavailable(errBarred)
 		}
 		m.peers[b.conn], writes[peer] = peer, b.writes
-		if b.mayHaveMovedRows() {
+		if t.mayHaveMovedRows(b) {
 			movers = append(movers, peer)
 		}
 	}

@@ -13,8 +13,8 @@ import (
 
 // partsWritten tells whether a branch has written to more than one part of the split tables.
 type partsWritten struct {
-	last             int
-	hasOne, hasOther bool
+	last       int
+	areSeveral bool
 }
 
 // NotePart notes that the step writes to a part of a split table.
@@ -22,19 +22,22 @@ func (t *Transaction) NotePart(conn *backend.Conn, part int) {
 	if len(t.step.borrowed) > 0 {
 		return
 	}
-	p := &t.branchOf(conn).parts
-	*p = partsWritten{last: part, hasOne: true, hasOther: p.hasOther || p.hasOne && p.last != part}
+	if t.parts == nil {
+		t.parts = map[*backend.Conn]partsWritten{}
+	}
+	p, hasOne := t.parts[conn]
+	t.parts[conn] = partsWritten{last: part, areSeveral: p.areSeveral || hasOne && p.last != part}
 }
 
-func (b branch) mayHaveMovedRows() bool {
+func (t *Transaction) mayHaveMovedRows(b branch) bool {
 	const move = schema.AddsRows | schema.RemovesRows
-	return b.parts.hasOther && slices.ContainsFunc(b.writes.Tables(), func(t marks.Touch) bool { return t.Changes&move == move })
+	return t.parts[b.conn].areSeveral && slices.ContainsFunc(b.writes.Tables(), func(table marks.Touch) bool { return table.Changes&move == move })
 }
 
 // markMove gives such a commit its marks, and has it wait at the door. If it then succeeds, done must follow.
 func (t *Transaction) markMove(b branch) (done func(), err error) {
 	c := commit{Coordinator: t.coordinator, of: t}
-	m, err := newMarking(c.lanes, newGTRID(b.conn.Shard), []branch{b})
+	m, err := t.newMarking(newGTRID(b.conn.Shard), []branch{b})
 	if err != nil {
 		return nil, err
 	}

@@ -31,7 +31,8 @@ type Transaction struct {
 	snapshot        bool   // all its branches were opened at once
 	skews           []skew // between its snapshots
 	wariness        wariness
-	doomed          error // it has been rolled back, but the client has yet to say so
+	parts           map[*backend.Conn]partsWritten // not in the branches, which the watch reads during a step
+	doomed          error                          // it has been rolled back, but the client has yet to say so
 
 	pinned pins
 
@@ -56,7 +57,6 @@ type branch struct {
 
 	view   *view // nil unless it has a snapshot that must fit the others
 	writes marks.Footprint
-	parts  partsWritten
 }
 
 // NewTransaction returns the transaction state of a new session.
