@@ -29,7 +29,7 @@ LONG := $(LONG)|TestARowThatMovesWhile|TestAStatementByID
 LONG := $(LONG)|TestEveryKindOfWriteLeaves|TestReadsLeaveAReplica|TestALockingStatementThatMeets
 LONG := $(LONG)|TestAPromotedReplicasLost|TestLossesFromBefore|TestAPreparedBranchIsNoLoss|TestAMoveWaitsForTorn|TestEvidenceOutlasts|TestVeryManyLosses|TestMending
 LONG := $(LONG)|TestNoKindOfReadIsTorn|TestEveryKindOfReadIsTorn|TestFewReadersOfTwo|TestFewOrdersAndPayments
-LONG := $(LONG)|TestAReadOnlyTransactionKeepsItsState
+LONG := $(LONG)|TestAReadOnlyTransactionKeepsItsState|TestTheIDsOfLostConnections|TestALongReadCommitted
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 

@@ -55,7 +55,7 @@ const isIdle = `COMMAND = 'Sleep' OR COMMAND = 'Killed' AND INFO IS NULL AND COA
 
 func askAbout(ctx context.Context, conn *sql.Conn, findings []*finding) error {
 	var asker peer
-	if err := conn.QueryRowContext(ctx, peerQuery).Scan(&asker.id, &asker.user, &asker.server); err != nil {
+	if err := conn.QueryRowContext(ctx, peerQuery).Scan(&asker.id, &asker.user, &asker.server, &asker.start); err != nil {
 		return err
 	}
 	var ids []string
@@ -78,7 +78,7 @@ func askAbout(ctx context.Context, conn *sql.Conn, findings []*finding) error {
 		case f.peer.server != asker.server: // the address has passed to another
 			f.state = gone
 		case state == idle && f.killIfIdle:
-			f.state, err = gone, killOrphan(ctx, conn, f.peer)
+			f.state, err = gone, killOrphan(ctx, conn, f.peer, asker.start)
 		case isListed:
 			f.state = state
 		case f.peer.user == asker.user: // another user's connections may be hidden
@@ -93,14 +93,15 @@ func askAbout(ctx context.Context, conn *sql.Conn, findings []*finding) error {
 }
 
 // killOrphan spares a stranger who has the same id, which a server hands out again only after a restart.
-func killOrphan(ctx context.Context, conn *sql.Conn, p *peer) error {
+func killOrphan(ctx context.Context, conn *sql.Conn, p *peer, start string) error {
 	const rounding = 1 // second
 	age := Now() - p.since
 	var uptime string
 	if err := conn.QueryRowContext(ctx, "SHOW GLOBAL STATUS LIKE 'Uptime'").Scan(new(string), &uptime); err != nil {
 		return err
 	}
-	if seconds, _ := strconv.Atoi(uptime); time.Duration(seconds+rounding)*time.Second < age { // a server wrote it
+	seconds, _ := strconv.Atoi(uptime) // a server wrote it
+	if mayBeYounger := time.Duration(seconds-rounding)*time.Second < age; mayBeYounger && start != p.start {
 		return nil
 	}
 	_, err := conn.ExecContext(ctx, fmt.Sprint("KILL ", p.id))
