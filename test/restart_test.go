@@ -6,6 +6,7 @@ import "testing"
 func TestTheIDsOfLostConnectionsAreNotKilledAfterARestart(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		server := s.spare(t)
+		root(t, server).sees("1", "SELECT UNIX_TIMESTAMP() > (UUID_SHORT() >> 24 & 0xffffffff)") // two starts in one second look alike
 		cluster := s.cluster(t, bankTable, server).openBank()
 		c := cluster.serve().connect()
 		c.exec("BEGIN", balanceOf+"0")
