@@ -91,6 +91,8 @@ func Do(j *job.Job, g *plan.Gather, work func(*Run) error) error {
 
 func (r *Run) locks() bool { return r.Locks && !r.SourcesAreUnlocked }
 
+func (r *Run) locksRowsOf(f *plan.Fragment) bool { return f.Locking && r.locks() }
+
 func (r *Run) enter() error {
 	r.ShardsFor(&r.Route)
 	var all []*backend.Shard

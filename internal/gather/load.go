@@ -75,7 +75,7 @@ func (r *Run) scout(index int, asks []ask) error {
 }
 
 func (l *loader) loadInTurns(asks []ask) error {
-	for _, turn := range turns(asks, l.Locking && !l.SourcesAreUnlocked) {
+	for _, turn := range turns(asks, l.locksRowsOf(l.Fragment)) {
 		if err := l.loadFrom(turn); err != nil {
 			return err
 		}

@@ -63,7 +63,7 @@ func (r *Run) newUnion() *union {
 
 func (u *union) takes(index int) bool {
 	f := &u.Fragments[index]
-	return !f.Listing && (!f.Locking || u.SourcesAreUnlocked)
+	return !f.Listing && !u.locksRowsOf(f)
 }
 
 // include settles what a fragment is asked, and learns its keys if another may want them.
