@@ -98,6 +98,17 @@ func TestALockingStatementThatMeetsACommitRunsAgain(t *testing.T) {
 	})
 }
 
+// This is why a locking statement need not prove that it has missed no new row of a commit within one shard.
+func TestOneServersLockingScanSeesPartOfACommit(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g, _ := forest(s, t, "")
+		writer, c := g.shard(0), g.shard(0)
+		writer.exec(committedReads)
+		c.exec(committedReads)
+		equal(t, meetsCommit(g, writer, c, 4, 0, "SELECT SUM(n) FROM leaves WHERE tree = 7 FOR UPDATE"), "6")
+	})
+}
+
 func TestAStatementByIDFindsARowThatMovesPastIt(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c := s.cluster(t, "leaves: {key: k, algorithm: mod}")

@@ -9,8 +9,8 @@ import (
 	"shardgate/internal/plan"
 )
 
-// Under READ COMMITTED, a query that takes no locks sees one instant of its shard. A commit within a shard leaves no marks, so nothing could
-// prove that two queries have seen the same one. So all that a step reads without locks on the transaction's own connections is one for each shard.
+// Under READ COMMITTED, a query that takes no locks sees one instant of its shard. Most commits within a shard leave no marks, so nothing
+// could prove that two queries have seen the same one. All that a step reads without locks must therefore be in one query for each shard.
 // Only a gather can do that. It reads the heads in the same query, so commits need not be held back for as long as that runs.
 
 // maxVainScoutings is how often a gather may find that keys have changed under it. It then does without them.
