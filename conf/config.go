@@ -7,6 +7,8 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net/netip"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -115,7 +117,15 @@ type Shard struct {
 	Weight   int
 }
 
-// Table says where a table's rows live: by Algorithm, on every shard if
+// Table returns the rule of the given name, in any letter case, or nil.
+func (d *Database) Table(name string) *Table {
+	if i := slices.IndexFunc(d.Tables, func(t Table) bool { return strings.EqualFold(t.Name, name) }); i >= 0 {
+		return &d.Tables[i]
+	}
+	return nil
+}
+
+// Table says where a table's rows live: by Algorithm, with those of Parent, on every shard if
 // Global, and otherwise whole on Shard or, if that is empty, on the home shard.
 type Table struct {
 	Name   string
@@ -127,6 +137,9 @@ type Table struct {
 	VirtualNodes int
 	Ranges       []Range
 	Split        Split
+
+	Parent  string     // the table whose primary key equals Key
+	Lookups [][]string // further groups of columns that lead to a row's shard
 
 	LocalUnique           bool
 	UnenforcedForeignKeys bool

@@ -45,6 +45,7 @@ func (r *reader) databases(node *yaml.Node) []Database {
 			d.Tables, names = append(d.Tables, r.table(name, rule, &d)), append(names, name)
 		}
 		r.checkPhysicalNames(&d, names)
+		r.checkParents(&d, names)
 		all = append(all, d)
 	}
 	if node != nil && node.Kind == yaml.MappingNode && len(all) == 0 {

@@ -3,6 +3,7 @@ package conf
 import (
 	"fmt"
 	"math/big"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,26 +15,69 @@ const maxRingPoints = 1 << 21
 func (r *reader) table(name, node *yaml.Node, d *Database) Table {
 	t := Table{Name: r.sqlName(name, "table")}
 	s := r.section(node, fmt.Sprintf("table %q", t.Name),
-		"key", "algorithm", "virtual_nodes", "ranges", "split", "global", "shard", "unique", "foreign_keys")
+		"key", "algorithm", "parent", "lookups", "virtual_nodes", "ranges", "split", "global", "shard", "unique", "foreign_keys")
 	s.node = name
 	t.Global = s.flag("global", false)
 	t.LocalUnique = s.choice("unique", "", "local") != ""
 	t.UnenforcedForeignKeys = s.choice("foreign_keys", "", "unenforced") != ""
 
-	sharded := s.has("key") || s.has("algorithm")
+	sharded := s.has("key") || s.has("algorithm") || s.has("parent")
 	unsharded := t.Global || s.has("shard")
 	switch {
 	case sharded && unsharded, t.Global && s.has("shard"):
-		r.fail(name, `%s must have only one of "key" with "algorithm", "global: true" and "shard"`, s.what)
+		r.fail(name, `%s must have only one of "key" with "algorithm" or "parent", "global: true" and "shard"`, s.what)
+	case s.has("parent"):
+		s.require("key")
+		s.forbid("a table without a parent", "algorithm", "virtual_nodes", "ranges", "split")
+		t.Key, t.Parent, t.Lookups = s.text("key", ""), s.text("parent", ""), s.lookups()
 	case sharded:
 		s.sharding(&t, d)
+		t.Lookups = s.lookups()
 	case len(s.values) == 0 && !s.broken:
 		r.fail(name, `%s needs "key" with "algorithm", "global: true" or "shard"`, s.what)
 	default:
 		t.Shard = s.shardReference(d)
-		s.forbid("a table with a key", "virtual_nodes", "ranges", "split", "unique")
+		s.forbid("a table with a key", "virtual_nodes", "ranges", "split", "unique", "lookups")
 	}
 	return t
+}
+
+// lookups reads a list whose items are columns, or lists of columns.
+func (s section) lookups() (all [][]string) {
+	const mostColumns = 16 // as in a server's keys
+	for _, item := range s.list("lookups") {
+		nodes := []*yaml.Node{item}
+		if item.Kind == yaml.SequenceNode {
+			nodes = item.Content
+		}
+		var columns []string
+		for _, node := range nodes {
+			name, ok := s.scalar(s.resolve(node), "lookups")
+			name = strings.ToLower(strings.TrimSpace(name))
+			if ok && name != "" && !slices.Contains(columns, name) {
+				columns = append(columns, name)
+			}
+		}
+		if len(columns) == 0 || len(columns) < len(nodes) || len(columns) > mostColumns {
+			s.fail(item, `each item of "lookups" must be a column, or a list of up to %d different columns, as in [email, [region, number]]`, mostColumns)
+		}
+		all = append(all, columns)
+	}
+	return all
+}
+
+// checkParents checks that the parents of each table lead to one that has an algorithm. names has the node of each table's name.
+func (r *reader) checkParents(d *Database, names []*yaml.Node) {
+	for i, child := range d.Tables {
+		for t, steps := &d.Tables[i], 0; t != nil && t.Parent != ""; t, steps = d.Table(t.Parent), steps+1 {
+			if parent := d.Table(t.Parent); steps == 0 && (parent == nil || parent.Key == "") {
+				r.fail(names[i], `the parent of table %q is %q, which needs a rule with "key"`, child.Name, t.Parent)
+			} else if steps == len(d.Tables) {
+				r.fail(names[i], `the parents of table %q go round in a circle; give one of them an "algorithm" instead`, child.Name)
+				break
+			}
+		}
+	}
 }
 
 func (s section) sharding(t *Table, d *Database) {

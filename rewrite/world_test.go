@@ -55,6 +55,7 @@ func newWorld(name string, shards int, rules, definitions string) world {
 	for _, statement := range regexp.MustCompile(`(?ms)^CREATE .*?;$`).FindAllString(definitions, -1) {
 		create(d, strings.TrimSuffix(statement, ";"))
 	}
+	d.Connect()
 	return world{&schema.Catalog{Databases: []*schema.Database{d}}}
 }
 
@@ -108,7 +109,11 @@ func tableOf(n *ast.CreateTableStmt) *schema.Definition {
 	addKey := func(name string, isUnique bool, columns ...string) {
 		d.Indexes = append(d.Indexes, columns)
 		if isUnique {
-			d.Uniques = append(d.Uniques, schema.Unique{Name: name, Columns: columns})
+			unique := schema.Unique{Name: name, Columns: columns}
+			for _, column := range columns {
+				unique.Items = append(unique.Items, schema.KeyItem{Column: column})
+			}
+			d.Uniques = append(d.Uniques, unique)
 		}
 		if name == "PRIMARY" {
 			d.Primary = columns

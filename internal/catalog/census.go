@@ -170,7 +170,7 @@ func (cs *census) wanted() map[string]placement {
 func (cs *census) ofFile() map[string]placement {
 	all := map[string]placement{}
 	for _, t := range cs.file.Tables {
-		all[strings.ToLower(t.Name)] = placementOf(t, cs.file.Shards, cs.next.Shards[schema.Home].Name)
+		all[strings.ToLower(t.Name)] = placementOf(t, &cs.file, cs.next.Shards[schema.Home].Name)
 	}
 	return all
 }

@@ -27,7 +27,7 @@ func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (ma
 	}{
 		{"ENGINE", "TABLES WHERE TABLE_SCHEMA", "", func(d *schema.Definition, row []string) { d.Engine = row[0] }},
 		{columnFacts, "COLUMNS WHERE TABLE_SCHEMA", ", ORDINAL_POSITION", addColumn},
-		{"INDEX_NAME, COLUMN_NAME, SUB_PART", "STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", addUniquePart},
+		{"INDEX_NAME, COLUMN_NAME, SUB_PART, /*!80013 EXPRESSION, */ ''", "STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", addUniquePart},
 		{
 			"SEQ_IN_INDEX, IF(SUB_PART IS NULL AND COLLATION = 'A', COLUMN_NAME, NULL), INDEX_NAME, IF(" + isHiddenIndex + ", NULL, COLUMN_NAME)",
 			"STATISTICS WHERE INDEX_TYPE = 'BTREE' AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", func(d *schema.Definition, row []string) {
@@ -40,10 +40,7 @@ func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (ma
 		{
 			"CONSTRAINT_NAME, REFERENCED_TABLE_NAME, UPDATE_RULE, DELETE_RULE", "REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA", "",
 			func(d *schema.Definition, row []string) {
-				actions[[2]string{d.Name, row[0]}] = schema.ForeignKey{
-					Name: row[0], Parent: row[1], Follows: row[2] == "CASCADE",
-					Clears: strings.Contains(row[2]+row[3], "SET "), Deletes: row[3] == "CASCADE",
-				}
+				actions[[2]string{d.Name, row[0]}] = schema.ForeignKey{Name: row[0], Parent: row[1], OnUpdate: schema.Action(row[2]), OnDelete: schema.Action(row[3])}
 			},
 		},
 		{
@@ -74,8 +71,27 @@ func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (ma
 			return nil, err
 		}
 	}
-	return all, markJSON(ctx, shard, all)
+	return all, cmp.Or(orderUniques(ctx, shard, all), markJSON(ctx, shard, all))
 }
+
+// orderUniques puts the unique keys in the server's order, which only SHOW gives.
+func orderUniques(ctx context.Context, shard *backend.Shard, all map[string]*schema.Definition) error {
+	for _, d := range all {
+		names := []string{"PRIMARY"}
+		if len(d.Uniques) > 2 || len(d.Uniques) == 2 && d.Primary == nil {
+			err := backend.EachRow(ctx, shard.Control(), "SHOW INDEX FROM "+shard.Table(d.Name), nil, func(row []string) { names = append(names, row[2]) })
+			if backend.UnlessAbsent(err) != nil {
+				return err
+			}
+		}
+		place := func(key schema.Unique) uint { return uint(slices.Index(names, key.Name)) } // one that is not listed comes last
+		slices.SortStableFunc(d.Uniques, func(a, b schema.Unique) int { return cmp.Compare(place(a), place(b)) })
+	}
+	return nil
+}
+
+// unescape returns an expression that MySQL lists with its quotes escaped.
+var unescape = strings.NewReplacer(`\\`, `\`, `\'`, `'`).Replace
 
 // markJSON finds MariaDB's JSON columns, which it describes as text with a check.
 func markJSON(ctx context.Context, shard *backend.Shard, all map[string]*schema.Definition) error {
@@ -128,7 +144,7 @@ func addColumn(d *schema.Definition, row []string) {
 	case isMariaDB, isBinaryLiteral(text, typ, c.KeyKind()):
 		c.Default = text
 	case strings.Contains(extra, "default_generated"):
-		c.Default, c.Computed = strings.NewReplacer(`\\`, `\`, `\'`, `'`).Replace(text), true
+		c.Default, c.Computed = unescape(text), true
 	default:
 		c.Default = sqltext.QuoteText(text)
 	}
@@ -164,12 +180,11 @@ func addUniquePart(d *schema.Definition, row []string) {
 	if !slices.ContainsFunc(d.Uniques, func(u schema.Unique) bool { return u.Name == index }) {
 		d.Uniques = append(d.Uniques, schema.Unique{Name: index})
 	}
-	switch unique := &d.Uniques[len(d.Uniques)-1]; {
-	case column == "": // an expression
+	unique := &d.Uniques[len(d.Uniques)-1]
+	unique.Items = append(unique.Items, schema.KeyItem{Column: column, Length: prefix, Expression: unescape(row[3])})
+	if column == "" || prefix > 0 {
 		unique.Partial = true
-	case prefix > 0:
-		unique.Partial, unique.Prefixes = true, append(unique.Prefixes, schema.Prefix{Column: column, Length: prefix})
-	default:
+	} else {
 		unique.Columns = append(unique.Columns, column)
 	}
 	if index == "PRIMARY" {

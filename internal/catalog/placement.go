@@ -17,6 +17,7 @@ type placement struct {
 	KeyKind               schema.KeyKind `json:"key_kind,omitempty"` // empty until the table's rows have been checked
 	LocalUnique           bool           `json:"local_unique,omitempty"`
 	UnenforcedForeignKeys bool           `json:"unenforced_foreign_keys,omitempty"`
+	Lookups               [][]string     `json:"lookups,omitempty"`
 
 	// Of a split by month: how many every shard has, and how many are to lie ahead.
 	Months int `json:"months,omitempty"`
@@ -30,9 +31,17 @@ type location struct {
 	Key          string     `json:"key,omitempty"`
 	Algorithm    string     `json:"algorithm,omitempty"`
 	VirtualNodes int        `json:"virtual_nodes,omitempty"`
+	Descent      descent    `json:"descent,omitzero"` // Key is then schema.RootColumn, and the rest is the root's
 	Split        split      `json:"split,omitzero"`
 	Ranges       []keyRange `json:"ranges,omitempty"`
 	Over         []weighted `json:"over,omitempty"` // for mod in order, otherwise by name
+}
+
+type descent struct {
+	Parent     string `json:"parent"`
+	Key        string `json:"key"`
+	ParentRoot string `json:"parent_root"`
+	RootKey    string `json:"root_key"` // the table and column whose values the rows carry
 }
 
 type keyRange struct {
@@ -49,7 +58,7 @@ type weighted struct {
 func (p placement) rule(name string) (conf.Table, []conf.Shard) {
 	rule := conf.Table{
 		Name: cmp.Or(p.Split.Table, name), Global: p.Global, Shard: p.Shard, Key: p.Key, Algorithm: p.Algorithm, VirtualNodes: p.VirtualNodes,
-		Split: p.splitRule(), LocalUnique: p.LocalUnique, UnenforcedForeignKeys: p.UnenforcedForeignKeys,
+		Split: p.splitRule(), LocalUnique: p.LocalUnique, UnenforcedForeignKeys: p.UnenforcedForeignKeys, Lookups: p.Lookups,
 	}
 	for _, r := range p.Ranges {
 		rule.Ranges = append(rule.Ranges, conf.Range(r))
@@ -62,10 +71,17 @@ func (p placement) rule(name string) (conf.Table, []conf.Shard) {
 }
 
 // placementOf puts a rule of the file in the record's terms, leaving out what moves no row.
-func placementOf(t conf.Table, shards []conf.Shard, home string) placement {
+func placementOf(t conf.Table, d *conf.Database, home string) placement {
 	p := placement{
 		location:    location{Global: t.Global, Key: strings.ToLower(t.Key), Algorithm: t.Algorithm, VirtualNodes: t.VirtualNodes, Split: splitOf(t)},
-		LocalUnique: t.LocalUnique, UnenforcedForeignKeys: t.UnenforcedForeignKeys, Ahead: t.Split.Ahead,
+		LocalUnique: t.LocalUnique, UnenforcedForeignKeys: t.UnenforcedForeignKeys, Ahead: t.Split.Ahead, Lookups: t.Lookups,
+	}
+	if t.Parent != "" {
+		parent := placementOf(*d.Table(t.Parent), d, home)
+		rootKey := cmp.Or(parent.Descent.RootKey, strings.ToLower(t.Parent)+"."+parent.Key)
+		p.location = parent.location
+		p.Key, p.Split, p.Descent = schema.RootColumn, split{}, descent{strings.ToLower(t.Parent), strings.ToLower(t.Key), parent.Key, rootKey}
+		return p
 	}
 	if t.Shard != home {
 		p.Shard = t.Shard
@@ -73,7 +89,7 @@ func placementOf(t conf.Table, shards []conf.Shard, home string) placement {
 	for _, r := range t.Ranges {
 		p.Ranges = append(p.Ranges, keyRange(r))
 	}
-	for _, shard := range shards {
+	for _, shard := range d.Shards {
 		switch hasRange := slices.ContainsFunc(t.Ranges, func(r conf.Range) bool { return r.Shard == shard.Name }); {
 		case t.Algorithm == "hash":
 			p.Over = append(p.Over, weighted{shard.Name, shard.Weight})
@@ -119,6 +135,9 @@ func (l location) String() string {
 	}
 	if l.Split != (split{}) {
 		over += ", " + l.Split.String()
+	}
+	if l.Descent != (descent{}) {
+		return fmt.Sprintf("with %s by %s, %s of %s over %s", l.Descent.Parent, l.Descent.Key, l.Algorithm, l.Descent.RootKey, over)
 	}
 	return fmt.Sprintf("%s of %s over %s", l.Algorithm, l.Key, over)
 }

@@ -67,6 +67,11 @@ var ownTables = map[string]string{
 		maker  VARBINARY(32) NOT NULL,
 		intent LONGBLOB NULL COMMENT 'JSON; NULL for the notice that a change is coming',
 		PRIMARY KEY (name, maker))`,
+	schema.EntryTable: `(
+		name VARBINARY(64) NOT NULL PRIMARY KEY,
+		value BLOB NOT NULL,
+		holders MEDIUMBLOB NULL COMMENT 'NULL for too many',
+		stamp BIGINT NOT NULL)`,
 	marks.Table:           marks.Definition,
 	sequence.Table:        sequence.Definition,
 	sequence.PendingTable: sequence.PendingDefinition,

@@ -61,6 +61,9 @@ func (tp *tablePlanner) planTables(ctx context.Context) error {
 		return err
 	}
 	tp.contents.disableViews(d)
+	if err := tp.planIndexes(); err != nil {
+		return err
+	}
 	return tp.enrol(ctx)
 }
 
@@ -134,7 +137,7 @@ func (tp *tablePlanner) placed(name string, p placement, d *schema.Database) (*s
 		tp.routers[key] = t
 	}
 	t := *tp.routers[key]
-	t.Rule = rule
+	t.Rule, t.Descent = rule, schema.Descent{Parent: p.Descent.Parent, Key: p.Descent.Key, ParentRoot: p.Descent.ParentRoot}
 	return &t, nil
 }
 

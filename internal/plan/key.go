@@ -34,21 +34,14 @@ type Field struct {
 // KeyOf returns a unique key of a table, without the parts' places in a row.
 func KeyOf(d *schema.Definition, unique schema.Unique) Key {
 	key := Key{Vague: unique.Partial}
-	for _, name := range unique.Columns {
-		key.add(KeyPart{Column: d.Column(name)})
-	}
-	for _, prefix := range unique.Prefixes {
-		key.add(KeyPart{Column: d.Column(prefix.Column), Prefix: prefix.Length})
+	for _, part := range d.PartsOfKey(unique) {
+		if part.IsComputed() {
+			key.Vague = true
+		} else {
+			key.Parts = append(key.Parts, KeyPart{Column: part.Column, Prefix: part.Prefix})
+		}
 	}
 	return key
-}
-
-func (k *Key) add(part KeyPart) {
-	if part.Column.Generated {
-		k.Vague = true
-	} else {
-		k.Parts = append(k.Parts, part)
-	}
 }
 
 // Comparison returns the SQL around a value that compares it with the part. Text is compared as text, even with a number.

@@ -93,10 +93,10 @@ func cascadesFrom(d *schema.Database, c cascade) iter.Seq2[schema.ForeignKey, ca
 				}
 				isDelete := c.changed == nil
 				isReferenced := slices.ContainsFunc(c.changed, func(name string) bool { return schema.IndexOf(key.ParentColumns, name) >= 0 })
-				if isDelete && key.Deletes && !yield(key, cascade{child, known, nil}) {
+				if isDelete && key.OnDelete == schema.Cascade && !yield(key, cascade{child, known, nil}) {
 					return
 				}
-				setsColumns := isDelete && key.Clears || isReferenced && (key.Follows || key.Clears)
+				setsColumns := isDelete && key.OnDelete == schema.SetNull || isReferenced && key.OnUpdate.Changes()
 				if setsColumns && !yield(key, cascade{child, known, key.Columns}) {
 					return
 				}

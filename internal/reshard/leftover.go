@@ -40,7 +40,7 @@ func (j *journal) newLeftover(t *table, p place) *leftover {
 		l.keys = append(l.keys, ordinals(d, key.Name)...)
 	}
 	for _, key := range d.ForeignKeys {
-		if key.Follows || key.Clears {
+		if key.OnUpdate == schema.Cascade || key.Clears() {
 			l.cascaded = append(l.cascaded, ordinals(d, key.Columns...)...)
 		}
 	}

@@ -12,11 +12,7 @@ import (
 
 // Validate checks that the table's definition can work under its rule.
 func (t *Table) Validate(d *Database) error {
-	err := t.ValidateAlone()
-	for _, key := range t.Definition.ForeignKeys {
-		err = cmp.Or(err, t.CanEnforce(key, d.Table(key.Parent)))
-	}
-	return err
+	return cmp.Or(t.ValidateDescent(d.Table(t.Descent.Parent)), t.ValidateAlone())
 }
 
 // ValidateAlone is the part of Validate that concerns no other table.
@@ -30,13 +26,7 @@ func (t *Table) ValidateAlone() error {
 	if !t.Sharded() {
 		return nil
 	}
-	err := t.ValidateKey()
-	for _, level := range t.Levels() {
-		if err == nil && !t.Rule.LocalUnique {
-			err = level.validateUniques()
-		}
-	}
-	return err
+	return cmp.Or(t.ValidateKey(), t.validateIndexes())
 }
 
 // ValidateKey checks that a sharded table has its key, in a type that its algorithm takes.
@@ -110,57 +100,14 @@ func (t *Table) validateOwnKey() error {
 	return nil
 }
 
-func (t *Table) validateUniques() error {
-	id := t.Definition.AutoIncrement()
-	for _, unique := range t.Definition.Uniques {
-		if IndexOf(unique.Columns, t.Key.Name) < 0 && (id == nil || IndexOf(unique.Columns, id.Name) < 0) {
-			return wire.Refuse(fmt.Sprintf("the unique key %s of %s", unique.Name, t.Rule.Name),
-				fmt.Sprintf("without the whole of the %s %s, no shard can enforce it", t.KeyRole(), t.Key.Name),
-				`add that column to it, or give the table "unique: local"`)
+func (t *Table) validateIndexes() error {
+	for _, x := range t.NeededIndexes() {
+		if slices.ContainsFunc(x.Parts, func(p Part) bool { return strings.HasSuffix(p.Expression, " array)") }) {
+			return wire.Refuse(fmt.Sprintf("the unique key %s of %s", x.Name, t.Rule.Name), "a global index has one value for each row",
+				`add the shard key to it, or give the table "unique: local"`)
 		}
 	}
 	return nil
-}
-
-// CanEnforce checks that each shard can enforce a foreign key of this table by itself.
-func (t *Table) CanEnforce(key ForeignKey, parent *Table) error {
-	position := IndexOf(key.Columns, t.Rule.Key)
-	reason := "the two rows may be on different shards"
-	switch splitReason := t.splitAgainst(key, parent); {
-	case splitReason != "":
-		reason = splitReason
-	case parent.Rule.Global && (position < 0 || !key.Follows && !key.Clears):
-		return nil
-	case parent.Rule.Global:
-		reason = "its action would change a row's shard key"
-	case t.Whole() && parent.Whole() && t.Holders == parent.Holders:
-		return nil
-	case t.ColocatedWith(parent) && position >= 0 && position == IndexOf(key.ParentColumns, parent.Rule.Key):
-		if !key.Clears {
-			return nil
-		}
-		reason = "its action would change a row's shard key"
-	}
-	return wire.Refuse(fmt.Sprintf("the foreign key from %s (%s) to %s", t.Rule.Name, strings.Join(key.Columns, ", "), parent.Rule.Name),
-		reason, fmt.Sprintf(`give %s "foreign_keys: unenforced", or make %s global or co-located`, t.Rule.Name, parent.Rule.Name))
-}
-
-// isSplitLike reports whether t has a physical table to match each of those of a split table.
-func (t *Table) isSplitLike(other *Table) bool {
-	return t.Split != nil && t.Split.ColocatedWith(other.Split) && t.Rule.Split.Ahead == other.Rule.Split.Ahead
-}
-
-// splitAgainst returns why the split of either table keeps a foreign key from being enforced, or "".
-func (t *Table) splitAgainst(key ForeignKey, parent *Table) string {
-	position := IndexOf(key.Columns, t.Rule.Split.Key)
-	joinsSplitKeys := position >= 0 && position == IndexOf(key.ParentColumns, parent.Rule.Split.Key)
-	switch {
-	case parent.Split != nil && (!t.isSplitLike(parent) || !joinsSplitKeys):
-		return "the two rows may be in physical tables that do not match, as the tables are not split alike by these columns"
-	case position >= 0 && (key.Clears || key.Follows && parent.Split == nil):
-		return "its action would change a row's split key"
-	}
-	return ""
 }
 
 // LooseUniques returns the unique keys in which a row can collide with a stray, as they lack a column that decides its site.

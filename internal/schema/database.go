@@ -86,6 +86,7 @@ type Database struct {
 	Tables      map[string]*Table // those that are listed, exist, or both
 	Splits      []*Table          // those of them that are split
 	OtherSplits []*Table          // as the side of a move that does not serve has them; only their names count
+	Entries     *Table            // EntryTable
 	Programs    map[ProgramName]Program
 	Locked      map[string]bool // the tables that some session may have locked for writing
 	Schemas     map[string]bool // every schema that the shards' accounts can see

@@ -15,7 +15,7 @@ type Definition struct {
 	Buffered    bool   // that view has ALGORITHM = TEMPTABLE
 	Columns     []Column
 	Primary     []string
-	Uniques     []Unique   // the primary key among them
+	Uniques     []Unique   // the primary key among them, in the order in which a server checks them
 	Indexes     [][]string // for each that keeps rows in rising order, the leading columns that it covers whole
 	IDIndex     string     // one that starts with the AUTO_INCREMENT column, and is not hidden from queries
 	ForeignKeys []ForeignKey
@@ -43,26 +43,17 @@ type Column struct {
 
 // Unique is a unique key.
 type Unique struct {
-	Name     string
-	Columns  []string // only those that it covers whole
-	Partial  bool     // it has a prefix or an expression besides
-	Prefixes []Prefix // the columns that it covers in part
+	Name    string
+	Items   []KeyItem
+	Columns []string // only those that it covers whole
+	Partial bool     // it has a prefix or an expression besides
 }
 
-// Prefix is the start of a column, as a key covers it.
-type Prefix struct {
-	Column string
-	Length int // in characters, or in bytes for a binary column
-}
-
-// ForeignKey is a reference from some columns of a table to those of its parent.
-type ForeignKey struct {
-	Name                   string
-	Columns, ParentColumns []string
-	Parent                 string
-	Follows                bool // ON UPDATE CASCADE
-	Clears                 bool // SET NULL or SET DEFAULT, on update or on delete
-	Deletes                bool // ON DELETE CASCADE
+// KeyItem is a column, the start of one or an expression, as a key lists it.
+type KeyItem struct {
+	Column     string
+	Length     int // of a prefix, in characters, or in bytes for a binary column
+	Expression string
 }
 
 // Column returns the column with the given name in any letter case, or nil. d may be nil.
@@ -72,7 +63,7 @@ func (d *Definition) Column(name string) *Column {
 
 // CascadesDeletes reports whether a foreign key can delete the table's rows.
 func (d *Definition) CascadesDeletes() bool {
-	return slices.ContainsFunc(d.ForeignKeys, func(key ForeignKey) bool { return key.Deletes })
+	return slices.ContainsFunc(d.ForeignKeys, func(key ForeignKey) bool { return key.OnDelete == Cascade })
 }
 
 // AutoIncrement returns the AUTO_INCREMENT column, or nil. d may be nil.

@@ -9,7 +9,8 @@ import (
 )
 
 // IDKeys returns the unique keys that hold the AUTO_INCREMENT column, and that no physical table can enforce
-// by itself, as they lack a column that places the row. The proxy enforces them. One of that column alone implies all others.
+// by itself, as they lack a column that places the row. The proxy enforces them by probes,
+// unless they have an index. One of that column alone implies all others.
 func (t *Table) IDKeys() (keys []Unique) {
 	id := t.Definition.AutoIncrement()
 	if id == nil {
@@ -18,6 +19,10 @@ func (t *Table) IDKeys() (keys []Unique) {
 	for _, unique := range t.Definition.Uniques {
 		switch {
 		case IndexOf(unique.Columns, id.Name) < 0 || !t.isLoose(unique):
+		case slices.ContainsFunc(t.Indexes, func(x *Index) bool { return x.Unique && x.Ready && x.Name == unique.Name }):
+			if unique.IsSingle() {
+				return nil
+			}
 		case unique.IsSingle():
 			return []Unique{unique}
 		default:

@@ -96,6 +96,10 @@ func (t *Table) inclusive(b Bound, direction int) Constant {
 // Place returns the shard for a row whose key is given the value c.
 // A value that the column cannot hold goes where the server would put it outside strict mode.
 func (t *Table) Place(c Constant) (int, error) {
+	if c.Kind == Null && t.placesNullAsZero() {
+		shard, _ := t.router.Shard(router.Uint(0))
+		return t.shards[shard], nil
+	}
 	low, high, ok := t.keys(t.Key.Fit(c))
 	if !ok {
 		return 0, ErrUnsure

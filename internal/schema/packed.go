@@ -13,23 +13,30 @@ func (c *Column) IsPacked() bool { return c.Type == "uuid" || c.Type == "inet4" 
 
 // packedKeys is Table.keys for such a column. NULL is placed like a value of zeros.
 func packedKeys(kind KeyKind, c Constant) (low, high router.Key, ok bool) {
-	width := 16
-	if kind == inet4Key {
-		width = 4
+	packed := pack(kind, c)
+	key := router.Bytes(packed)
+	return key, key, len(packed) == kind.packedWidth()
+}
+
+func (k KeyKind) packedWidth() int {
+	if k == inet4Key {
+		return 4
 	}
-	var packed []byte
+	return 16
+}
+
+func pack(kind KeyKind, c Constant) []byte {
 	switch {
 	case c.Kind == Null:
-		packed = make([]byte, width)
+		return make([]byte, kind.packedWidth())
 	case c.Kind == Binary:
-		packed = c.Bytes
+		return c.Bytes
 	case c.Kind == Text && kind == uuidKey:
-		packed = packUUID(c.Bytes)
+		return packUUID(c.Bytes)
 	case c.Kind == Text:
-		packed = packAddress(c.Bytes)
+		return packAddress(c.Bytes)
 	}
-	key := router.Bytes(packed)
-	return key, key, len(packed) == width
+	return nil
 }
 
 // packUUID reads 32 hexadecimal digits, with hyphens at the usual places or with none. It leaves other spellings to a server.

@@ -2,6 +2,7 @@ package schema
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"shardgate/internal/sqltext"
@@ -82,6 +83,10 @@ func (t *Table) OwnsAt(site Site, qualifier string) string {
 		collation = string(kind)
 	}
 	owns := t.router.Predicate(qualifier+sqltext.QuoteName(t.Key.Name), collation, index)
+	if t.placesNullAsZero() {
+		waiting, _ := t.Place(Constant{Kind: Null})
+		owns = fmt.Sprintf("IF(%s%s IS NULL, %t, %s)", qualifier, RootColumn, waiting == site.Shard, owns)
+	}
 	if t.Split == nil {
 		return owns
 	}

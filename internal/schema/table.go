@@ -22,6 +22,13 @@ type Table struct {
 	Moving bool     // a move is under way that changes its rule or its shards
 	Strays ShardSet // the shards on which that may have put, or left, rows that belong elsewhere
 
+	// What Database.Connect finds, by the definitions and by Descent.
+	Descent               Descent
+	Indexes               []*Index
+	References, Referrers []*Reference // its own foreign keys, and those that lead to it
+	Lineage               *Lineage     // nil unless it has a parent
+	Heirs                 []*Lineage   // of the tables whose parent it is
+
 	// Split, unless it is nil, picks one of the physical tables inside a shard. It does so as a table picks a shard:
 	// its Key is the split's own, and the shards that its methods speak of are the parts.
 	Split   *Table

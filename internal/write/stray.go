@@ -79,7 +79,7 @@ func confirmDuplicate(conn *backend.Conn, t *schema.Table, site schema.Site, isU
 
 // isComputed reports whether a unique key has an expression or a generated column.
 func isComputed(d *schema.Definition, unique schema.Unique) bool {
-	return unique.Partial && unique.Prefixes == nil || len(plan.KeyOf(d, unique).Parts) < len(unique.Columns)+len(unique.Prefixes)
+	return slices.ContainsFunc(d.PartsOfKey(unique), schema.Part.IsComputed)
 }
 
 // guessesFrom returns conditions for a row that has an entry, as a server writes it, in a unique key. They are for values that

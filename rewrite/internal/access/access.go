@@ -48,7 +48,7 @@ func reaches(b *draft.Builder, d *schema.Database, t *schema.Table, writes bool)
 		err = cmp.Or(err, reachesOne(b, d, base, writes && !b.Is(0, "CREATE", "ALTER", "DROP", "RENAME")))
 	}
 	if writes && !b.OnlyAdds() && !b.ChangesSchema() {
-		for _, child := range childrenOf(d, append(draft.BasesOf(d, t), t), cascades) {
+		for _, child := range childrenOf(d, append(draft.BasesOf(d, t), t), schema.ForeignKey.Acts) {
 			awaits(b, d, child)
 		}
 	}
@@ -86,8 +86,6 @@ func awaits(b *draft.Builder, d *schema.Database, t *schema.Table) {
 	}
 }
 
-func cascades(key schema.ForeignKey) bool { return key.Follows || key.Clears || key.Deletes }
-
 // childrenOf returns the other tables that lead to some by a chain of foreign keys of the given kind.
 func childrenOf(d *schema.Database, parents []*schema.Table, counts func(schema.ForeignKey) bool) []*schema.Table {
 	all := slices.Clone(parents)
@@ -107,7 +105,7 @@ func childrenOf(d *schema.Database, parents []*schema.Table, counts func(schema.
 func checkOwnReadLocks(b *draft.Builder, d *schema.Database, written *schema.Table) error {
 	opened := append(draft.BasesOf(d, written), written)
 	if !b.OnlyAdds() {
-		opened = append(opened, childrenOf(d, opened, func(key schema.ForeignKey) bool { return b.ChangesSchema() || cascades(key) })...)
+		opened = append(opened, childrenOf(d, opened, func(key schema.ForeignKey) bool { return b.ChangesSchema() || key.Acts() })...)
 	}
 	if verb := b.Find(b.All(), "UPDATE"); b.Is(0, "UPDATE", "WITH") {
 		for i := range syntax.TableNames(b.Statement, syntax.Span(verb, b.Find(b.All(), "SET"))) {

@@ -40,13 +40,11 @@ func foreignKeys(b *draft.Builder, define *plan.Define, clauses []sqltext.Span) 
 			return nil, nil, err
 		}
 		all = append(all, tokens)
-		if err := define.Table.CanEnforce(key, parent); err == nil {
+		if !define.Table.Crosses(key, parent) || !define.Table.Rule.UnenforcedForeignKeys {
 			if isForeignKey(b.SQL, clause) || enforcesReferences(b.SQL) {
 				define.AddedKeys = append(define.AddedKeys, key)
 			}
 			continue
-		} else if !define.Table.Rule.UnenforcedForeignKeys {
-			return nil, nil, err
 		}
 		leftOut = append(leftOut, tokens)
 		define.LeftOut = append(define.LeftOut, fmt.Sprintf("The foreign key from %s (%s) to %s could cross shards, so it and its index are left out",
@@ -87,11 +85,15 @@ func readForeignKey(b *draft.Builder, clause sqltext.Span, references int) (key 
 		tokens.To += 2
 	}
 	for ; b.Is(tokens.To, "ON") && b.Is(tokens.To+1, "UPDATE", "DELETE") && tokens.To+2 < clause.To; tokens.To += 3 {
-		key.Follows = key.Follows || b.HasPhrase(tokens.To+1, "UPDATE", "CASCADE")
-		key.Clears = key.Clears || b.Is(tokens.To+2, "SET")
+		action, words := &key.OnDelete, b.Name(tokens.To+2)
+		if b.Is(tokens.To+1, "UPDATE") {
+			action = &key.OnUpdate
+		}
 		if b.Is(tokens.To+2, "SET", "NO") {
 			tokens.To++
+			words += " " + b.Name(tokens.To+2)
 		}
+		*action = schema.Action(strings.ToUpper(words))
 	}
 	if isForeignKey(b.SQL, clause) {
 		key.Columns, tokens = b.NamesAt(b.Find(clause, "(")), clause
