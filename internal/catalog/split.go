@@ -91,8 +91,10 @@ func (tp *tablePlanner) hideParts(d *schema.Database) error {
 			d.OtherSplits = append(d.OtherSplits, t)
 		}
 	}
-	for _, t := range d.Splits {
-		*t = *t.With(d.LogicalDefinition(t.Definition))
+	for _, t := range d.Tables {
+		if d.SplitTableOf(t.Name()) == nil || t.Split != nil {
+			*t = *t.With(d.LogicalDefinition(t.Definition))
+		}
 	}
 	maps.DeleteFunc(d.Tables, func(name string, _ *schema.Table) bool { return d.SplitTableOf(name) != nil })
 	return nil

@@ -72,6 +72,17 @@ func (on *shardConn) exec(sql string) error {
 	return err
 }
 
+// execUnchecked is exec without the server's checks of foreign keys.
+func (on *shardConn) execUnchecked(sql string) error {
+	variables := ownVariables(on.job.Statement.Dialect)
+	variables["foreign_key_checks"] = "0"
+	err := on.adapt(variables)
+	if err != nil {
+		return err
+	}
+	return on.Exec(sql)
+}
+
 func textRows(conn *backend.Conn, sql string) (rows [][]string, err error) {
 	result, err := conn.Fetch(wire.Query{SQL: []byte(sql)})
 	for _, cells := range result.Rows {

@@ -26,7 +26,14 @@ func (c creation) create(d *plan.Define, targets []*target) error {
 			"drop those first, and create them again afterwards")
 	}
 	targets = withModelFirst(d, targets)
-	err := c.wait.patiently(func(int) error { return c.tryOutNew(d, targets[0]) })
+	var made *schema.Table
+	err := c.wait.patiently(func(int) (err error) {
+		made, err = c.tryOutNew(d, targets[0])
+		return err
+	})
+	if err == nil && !slices.ContainsFunc(targets, (*target).exists) {
+		err = c.prepareDescendants(made)
+	}
 	if err != nil {
 		return err
 	}
@@ -110,7 +117,7 @@ func (c creation) copyDefinition(t, model *target) (isMade bool, err error) {
 		return false, err
 	}
 	_, body, _ := strings.Cut(text, sqltext.QuoteName(model.name)+" (")
-	err = c.wait.patiently(func(int) error { return t.on.exec("CREATE TABLE " + sqltext.QuoteName(t.name) + " (" + body) })
+	err = c.wait.patiently(func(int) error { return t.on.execUnchecked("CREATE TABLE " + sqltext.QuoteName(t.name) + " (" + body) })
 	return err == nil || t.on.Lost(), err
 }
 

@@ -30,6 +30,9 @@ func Define(j *job.Job, d *plan.Define) error {
 
 // define runs the statement without any filling.
 func (c *change) define(d *plan.Define) error {
+	c.steps.skipsKeys = d.Verb == plan.Create && slices.ContainsFunc(d.AddedKeys, func(key schema.ForeignKey) bool {
+		return d.Table.IsApartFrom(c.Plan.Database.Table(key.Parent))
+	})
 	intent, err := c.intents.inherit(d.Table)
 	switch {
 	case err != nil:
@@ -87,7 +90,11 @@ func (c *change) defineEverywhere(d *plan.Define, isUnfinished bool) error {
 		c.done = nil
 		return err
 	case d.Verb == plan.Create:
-		return creation{c}.create(d, targets)
+		err = creation{c}.create(d, targets)
+		if err != nil {
+			return err
+		}
+		return c.followRoot(d.Table)
 	case d.Verb == plan.Truncate:
 		return c.truncate(d, targets)
 	case isUnfinished:

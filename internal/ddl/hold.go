@@ -177,6 +177,14 @@ func (h *holder) release() {
 	h.intents.withdrawNotices()
 }
 
+// forget is release for a hold whose locks no later one is to take.
+func (h *holder) forget() {
+	h.release()
+	for _, on := range h.shards {
+		on.locks = nil
+	}
+}
+
 // planHold lists the locks for all the physical tables that there are of some tables.
 func (c *change) planHold(tables ...*schema.Table) (gateSet, error) {
 	var all []*target

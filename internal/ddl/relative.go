@@ -72,7 +72,7 @@ func (t *target) noteRelatives(keys []reference, added []schema.ForeignKey) erro
 // parentAt returns the physical table that a new foreign key of a target leads to.
 func (t *target) parentAt(key schema.ForeignKey) string {
 	if parent := t.on.job.Plan.Database.Table(key.Parent); parent.Split != nil {
-		return parent.NameAt(t.site)
+		return parent.NameAt(t.table.ParentSite(t.site, parent))
 	}
 	return key.Parent
 }

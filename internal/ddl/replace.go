@@ -34,6 +34,9 @@ func tryOutAlone(j *job.Job, d *plan.Define) error {
 		if err != nil {
 			return err
 		}
-		return c.wait.patiently(func(int) error { return c.tryOutNew(d, withModelFirst(d, targets)[0]) })
+		return c.wait.patiently(func(int) error {
+			_, err := c.tryOutNew(d, withModelFirst(d, targets)[0])
+			return err
+		})
 	})
 }

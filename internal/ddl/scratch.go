@@ -2,7 +2,6 @@ package ddl
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"regexp"
 	"slices"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"shardgate/internal/catalog"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
@@ -69,15 +67,7 @@ func (s *scratch) copyRows(d *schema.Definition, limit string) (copied uint64, e
 }
 
 // definition reads it on a control connection, and so only while it is not held.
-func (s *scratch) definition() (*schema.Definition, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
-	defer cancel()
-	all, err := catalog.ReadDefinitions(ctx, s.of.on.Shard, s.name)
-	if err != nil {
-		return nil, s.of.on.Shard.Unavailable(err)
-	}
-	return all[s.name], nil
-}
+func (s *scratch) definition() (*schema.Definition, error) { return s.of.on.definitionOf(s.name) }
 
 // statement returns the client's statement as it is for the scratch table.
 func (s *scratch) statement(d *plan.Define) string {

@@ -47,6 +47,7 @@ type runner struct {
 	hold    *holder
 
 	variables map[string]string // of the session whose change it completes
+	skipsKeys bool              // the shards are not to check foreign keys, as some cross them
 }
 
 // run runs a step, which waits for a lock no longer than given. The client hears the reply to the first, and further warnings.
@@ -247,6 +248,9 @@ func (r *runner) asClient(on *shardConn, wait time.Duration) error {
 	seconds := strconv.Itoa(max(1, int(wait.Seconds())))
 	changes := map[string]string{"lock_wait_timeout": seconds, "innodb_lock_wait_timeout": seconds}
 	maps.Copy(changes, r.variables)
+	if r.skipsKeys {
+		changes["foreign_key_checks"] = "0"
+	}
 	changes["sql_quote_show_create"] = "1" // by which a server writes out the text of a view
 	if r.job.Statement.Dialect.MariaDB && r.isCommitted {
 		changes["max_statement_time"] = "0"

@@ -24,23 +24,25 @@ type trial struct {
 	hadRow, copies        bool
 }
 
-// tryOutNew checks the table that CREATE TABLE would make against its rule.
-func (c *change) tryOutNew(d *plan.Define, t *target) error {
+// tryOutNew checks the table that CREATE TABLE would make against its rule, and returns it.
+func (c *change) tryOutNew(d *plan.Define, t *target) (*schema.Table, error) {
 	s := c.scratchFor(t)
 	err := s.drop()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = s.drop() }() // the next trial drops one that is left
 	_, err = s.alter(s.statement(d), d.Name)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	made, err := s.definition()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return d.Table.With(made).ValidateAlone()
+	made.Name = d.Name
+	table := d.Table.With(made)
+	return table, table.Validate(c.Plan.Database)
 }
 
 // tryOut makes the trial of ALTER TABLE. It fails only if it could not be made.

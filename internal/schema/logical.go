@@ -147,7 +147,7 @@ func (t *Table) CreateAt(site Site, create string, dialect sqltext.Dialect, pare
 		case s.Is(i-1, "TABLE"):
 			return t.NameAt(site)
 		case s.Is(i-1, "REFERENCES") && parent(name).Split != nil:
-			return parent(name).NameAt(site)
+			return parent(name).NameAt(t.ParentSite(site, parent(name)))
 		case s.Is(i-1, "CONSTRAINT") && (s.Is(i+1, "FOREIGN") || !dialect.MariaDB): // where each table has its own names for checks
 			return t.ConstraintAt(site, name)
 		default:

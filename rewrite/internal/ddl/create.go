@@ -46,16 +46,34 @@ func createTable(b *draft.Builder, at int) (plan.Action, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.Plan.Direct = syntax.Splice(b.All(), final, emptied, named)
-	define.Trial = plan.Gap{Before: plan.SQL("CREATE TABLE"), After: syntax.Splice(rest, trial, emptied)}
+	rooted, lead := withRoot(b, name.Table, rest, clauses != nil)
+	head := plan.Join(syntax.Splice(syntax.Span(0, rest.From)), lead)
+	b.Plan.Direct = plan.Join(head, plan.SQL(" "), syntax.Splice(rest, final, emptied, named, rooted))
+	if lead == nil {
+		b.Plan.Direct = syntax.Splice(b.All(), final, emptied, named, rooted)
+	}
+	define.Trial = plan.Gap{Before: plan.SQL("CREATE TABLE"), After: plan.Join(lead, syntax.Splice(rest, trial, emptied, rooted))}
 	options := rest
 	if clauses != nil {
 		options.From = b.After(rest.From)
 	}
 	if !b.Is(b.Skip(rest.From, "("), "LIKE") && !namesCollation(b.SQL, options) {
-		define.Collate = plan.Gap{Before: syntax.Splice(syntax.Span(0, options.From), final, named), After: syntax.Splice(options, emptied)}
+		define.Collate = plan.Gap{Before: plan.Join(syntax.Splice(syntax.Span(0, options.From), final, named, rooted), lead), After: syntax.Splice(options, emptied)}
 	}
 	return define, nil
+}
+
+// withRoot returns what gives a table with a parent its schema.RootColumn: an edit of its list of columns, or else such a list.
+func withRoot(b *draft.Builder, t *schema.Table, rest sqltext.Span, hasList bool) (edits []syntax.Edit, list plan.Template) {
+	if t.Descent.Parent == "" || b.Is(b.Skip(rest.From, "("), "LIKE") {
+		return nil, nil
+	}
+	column := b.Plan.Database.RootOf(t).RootType().DeclareRoot()
+	if !hasList {
+		return nil, plan.SQL(" (%s) ", column)
+	}
+	end := b.After(rest.From)
+	return []syntax.Edit{syntax.Replace(syntax.Span(end-1, end), plan.SQL(", %s)", column))}, nil
 }
 
 // planLike plans CREATE TABLE ... LIKE, if it is that.

@@ -32,7 +32,7 @@ func foreignKeys(b *draft.Builder, define *plan.Define, clauses []sqltext.Span) 
 		if references == clause.To {
 			continue
 		}
-		key, parent, tokens, err := readForeignKey(b, clause, references)
+		key, parent, tokens, err := readForeignKey(b, define.Table, clause, references)
 		if err == nil {
 			err = draft.CheckAtRest(parent)
 		}
@@ -69,15 +69,24 @@ func dropsUnenforced(s *syntax.SQL, t *schema.Table, clause sqltext.Span) bool {
 }
 
 // readForeignKey reads a FOREIGN KEY clause, or the REFERENCES in a column's definition, and returns its tokens too.
-func readForeignKey(b *draft.Builder, clause sqltext.Span, references int) (key schema.ForeignKey, parent *schema.Table, tokens sqltext.Span, err error) {
+func readForeignKey(
+	b *draft.Builder, child *schema.Table, clause sqltext.Span, references int,
+) (key schema.ForeignKey, parent *schema.Table, tokens sqltext.Span, err error) {
 	name, err := b.TableAt(references + 1)
 	if err != nil {
 		return key, nil, tokens, err
 	}
-	physical.NameOfPart(b, name, physical.PartName)
+	if child.MatchesPartsOf(name.Table) {
+		physical.NameOfPart(b, name, physical.PartName)
+	} else {
+		physical.NameOfPart(b, name, physical.FirstPartName)
+	}
 	key.Parent, tokens = name.Spelled, syntax.Span(references, name.To)
 	if b.Is(name.To, "(") {
 		key.ParentColumns, tokens.To = b.NamesAt(name.To), b.After(name.To)
+		if child.IsApartFrom(name.Table) {
+			spellAsParent(b, name.Definition, name.To)
+		}
 	} else if name.Definition != nil {
 		key.ParentColumns = name.Definition.Primary
 	}
@@ -102,6 +111,15 @@ func readForeignKey(b *draft.Builder, clause sqltext.Span, references int) (key 
 		key.Columns, tokens.To = []string{b.Name(column)}, min(tokens.To, clause.To)
 	}
 	return key, name.Table, tokens, nil
+}
+
+// spellAsParent gives the columns in a list the letter case that a shard which has their table would.
+func spellAsParent(b *draft.Builder, parent *schema.Definition, open int) {
+	for _, item := range b.Split(b.Inside(open)) {
+		if column := parent.Column(b.Name(item.From)); column != nil && column.Name != b.Name(item.From) && sqltext.IsASCII([]byte(column.Name)) {
+			b.Substitute(syntax.Span(item.From, item.From+1), plan.SQL(" %s", sqltext.QuoteName(column.Name)))
+		}
+	}
 }
 
 // removals returns edits that cut parts out of a list of clauses, and with a whole clause its comma.

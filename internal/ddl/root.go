@@ -1,0 +1,140 @@
+package ddl
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"shardgate/internal/catalog"
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/internal/wire"
+)
+
+// This file keeps the type of schema.RootColumn in step with the shard key of the root.
+
+// definition reads a physical table's on a control connection, and so only while it is not held. It is nil if there is none.
+func (t *target) definition() (*schema.Definition, error) { return t.on.definitionOf(t.name) }
+
+func (on *shardConn) definitionOf(table string) (*schema.Definition, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
+	defer cancel()
+	all, err := catalog.ReadDefinitions(ctx, on.Shard, table)
+	if err != nil {
+		return nil, on.Shard.Unavailable(err)
+	}
+	return all[strings.ToLower(table)], nil
+}
+
+// prepareDescendants gives those of a root the type that its shard key is about to have. That does no harm if the root then fails to change.
+func (c *change) prepareDescendants(changed *schema.Table) error {
+	if changed.Descent.Parent != "" {
+		return nil
+	}
+	for _, table := range c.Plan.Database.DescendantsOf(changed) {
+		err := c.apart().retypeRoot(table, changed)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// followRoot is for a new table with a parent, whose root may have changed while the statement waited for its turn.
+func (c *change) followRoot(table *schema.Table) error {
+	if table.Descent.Parent == "" {
+		return nil
+	}
+	root := c.Plan.Database.RootOf(table)
+	now, err := c.shards[schema.Home].definitionOf(root.NameAt(schema.Site{}))
+	if now == nil || root.With(now).Key == nil || root.Key != nil && haveOneType(root.Key, root.With(now).Key) {
+		return err
+	}
+	return c.apart().retypeRoot(table, root.With(now))
+}
+
+// apart returns a change that runs within this one's turn, but stands or fails by itself.
+func (c *change) apart() *change {
+	for _, on := range c.shards {
+		on.locks = nil
+	}
+	other := newChange(c.Job, c.shards)
+	other.wait.patience, other.wait.hasTurn, other.checksKeys, c.intents.isWatched = c.wait.patience, c.wait.hasTurn, c.checksKeys, true
+	return other
+}
+
+func haveOneType(c, other *schema.Column) bool {
+	return c.Declared == other.Declared && c.Collation == other.Collation
+}
+
+// retypeRoot needs no intent: the statement that calls for it does the rest when it is run again.
+func (c *change) retypeRoot(table, root *schema.Table) error {
+	targets, was, err := c.findMistyped(table, root.Key)
+	if len(targets) == 0 || err != nil {
+		return err
+	}
+	defer c.hold.forget()
+	err = c.findRelatives(targets, nil)
+	if err == nil {
+		err = c.hold.take(c.hold.plan(targets, true))
+	}
+	if err != nil {
+		return err
+	}
+	isAlike := was.KeyKind() == root.Key.KeyKind() && (was.Type == "binary") == (root.Key.Type == "binary")
+	if !isAlike || !root.Key.Holds(was) {
+		hasRoots, err := c.hasRowsWhere(targets, schema.RootColumn+" IS NOT NULL")
+		switch {
+		case err != nil || hasRoots && isAlike && was.Holds(root.Key) && was.Type != "binary":
+			return err
+		case hasRoots:
+			return wire.Refuse("the type "+root.Key.Declared+" for "+root.Key.Name+" of "+root.Name(),
+				"the rows of "+table.Name()+" are placed by values of the type "+was.Declared+" that it had", "empty "+table.Name()+" first")
+		}
+	}
+	var steps []step
+	for _, t := range targets {
+		s := t.step(plan.SQL("ALTER TABLE %s MODIFY %s", sqltext.QuoteName(t.name), root.Key.DeclareRoot()))
+		s.isPreparatory = true
+		steps = append(steps, s)
+	}
+	c.steps.variables = ownVariables(c.Statement.Dialect)
+	delete(c.steps.variables, "lock_wait_timeout")
+	c.steps.skipsKeys = true
+	return c.steps.applyHeld(steps)
+}
+
+// findMistyped returns the physical tables whose schema.RootColumn has another type than a key, and the column as one of them has it.
+func (c *change) findMistyped(table *schema.Table, key *schema.Column) (mistyped []*target, column *schema.Column, err error) {
+	targets, err := c.targetsOf(table, table.Name())
+	if err != nil {
+		return nil, nil, err
+	}
+	columns := map[string]*schema.Column{} // by definition
+	for _, t := range slices.DeleteFunc(targets, func(t *target) bool { return !t.exists() }) {
+		if columns[t.before] == nil {
+			d, err := t.definition()
+			if err != nil {
+				return nil, nil, err
+			}
+			columns[t.before] = d.Column(schema.RootColumn)
+		}
+		if own := columns[t.before]; own != nil && !haveOneType(own, key) {
+			mistyped, column = append(mistyped, t), own
+		}
+	}
+	return mistyped, column, nil
+}
+
+// hasRowsWhere reports whether any row of some targets meets a condition.
+func (c *change) hasRowsWhere(targets []*target, condition string) (bool, error) {
+	var found atomic.Bool
+	err := c.shards.onEach(targets, func(t *target) error {
+		has, err := t.on.hasRowsWhere(t.name, condition)
+		found.CompareAndSwap(false, has)
+		return err
+	})
+	return found.Load(), err
+}

@@ -1,0 +1,64 @@
+package schema
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// RootOf returns the table whose shard key places the rows of one with a parent. It returns any other table itself.
+func (d *Database) RootOf(t *Table) *Table {
+	for t.Descent.Parent != "" {
+		t = d.Table(t.Descent.Parent)
+	}
+	return t
+}
+
+// ChildrenOf returns the tables whose rules name one as their parent, whether they exist or not.
+func (d *Database) ChildrenOf(parent *Table) (children []*Table) {
+	for _, name := range slices.Sorted(maps.Keys(d.Tables)) {
+		if t := d.Tables[name]; strings.EqualFold(t.Descent.Parent, parent.Name()) && !parent.Temporary {
+			children = append(children, t)
+		}
+	}
+	return children
+}
+
+// DescendantsOf is ChildrenOf for all generations.
+func (d *Database) DescendantsOf(parent *Table) (all []*Table) {
+	for _, child := range d.ChildrenOf(parent) {
+		all = append(append(all, child), d.DescendantsOf(child)...)
+	}
+	return all
+}
+
+// RootType returns a column of the type that RootColumn has in the table's descendants. Until the table exists, that is any which suits its rule.
+func (t *Table) RootType() *Column {
+	switch {
+	case t.Key != nil:
+		return t.Key
+	case len(t.Rule.Ranges) > 0 && strings.Contains(t.Rule.Ranges[0].Below, ":"):
+		return &Column{Type: "datetime", Declared: "datetime"}
+	}
+	return &Column{Type: "bigint", Declared: "bigint"}
+}
+
+// DeclareRoot returns SQL that defines RootColumn with the column's type.
+func (c *Column) DeclareRoot() string { return c.Declaration(RootColumn, true) + " INVISIBLE" }
+
+// ParentSite returns the physical table that a foreign key leads to from one of the table's own. It is the first
+// part of a parent that is split otherwise, so that the shard checks the key's definition, though not its rows.
+func (t *Table) ParentSite(site Site, parent *Table) Site {
+	if !t.MatchesPartsOf(parent) {
+		site.Part = 0
+	}
+	return site
+}
+
+// MatchesPartsOf reports whether the rules give the table a physical table for each of those of a split one.
+func (t *Table) MatchesPartsOf(other *Table) bool {
+	return t.Split != nil && other.Split != nil && t.Split.layout == other.Split.layout && t.Rule.Split.Ahead == other.Rule.Split.Ahead
+}
+
+// IsApartFrom reports whether some shard has the table, but not the parent of one of its foreign keys.
+func (t *Table) IsApartFrom(parent *Table) bool { return parent.Whole() && t.Holders != parent.Holders }
