@@ -140,6 +140,7 @@ type Table struct {
 
 	Parent  string     // the table whose primary key equals Key
 	Lookups [][]string // further groups of columns that lead to a row's shard
+	TimeIDs bool       // generated ids rise with time, and outlast the home shard
 
 	LocalUnique           bool
 	UnenforcedForeignKeys bool

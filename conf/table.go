@@ -15,10 +15,11 @@ const maxRingPoints = 1 << 21
 func (r *reader) table(name, node *yaml.Node, d *Database) Table {
 	t := Table{Name: r.sqlName(name, "table")}
 	s := r.section(node, fmt.Sprintf("table %q", t.Name),
-		"key", "algorithm", "parent", "lookups", "virtual_nodes", "ranges", "split", "global", "shard", "unique", "foreign_keys")
+		"key", "algorithm", "parent", "lookups", "ids", "virtual_nodes", "ranges", "split", "global", "shard", "unique", "foreign_keys")
 	s.node = name
 	t.Global = s.flag("global", false)
 	t.LocalUnique = s.choice("unique", "", "local") != ""
+	t.TimeIDs = s.choice("ids", "", "time") != ""
 	t.UnenforcedForeignKeys = s.choice("foreign_keys", "", "unenforced") != ""
 
 	sharded := s.has("key") || s.has("algorithm") || s.has("parent")
@@ -37,7 +38,7 @@ func (r *reader) table(name, node *yaml.Node, d *Database) Table {
 		r.fail(name, `%s needs "key" with "algorithm", "global: true" or "shard"`, s.what)
 	default:
 		t.Shard = s.shardReference(d)
-		s.forbid("a table with a key", "virtual_nodes", "ranges", "split", "unique", "lookups")
+		s.forbid("a table with a key", "virtual_nodes", "ranges", "split", "unique", "lookups", "ids")
 	}
 	return t
 }

@@ -75,17 +75,7 @@ type Cluster struct {
 
 	tracker   *schemaTracker
 	record    *record  // nil if the database is unavailable
-	sequences sync.Map // table name → *sequence.Sequence
-}
-
-// Sequence returns the source of ids for a sharded or global table with an AUTO_INCREMENT column.
-func (c *Cluster) Sequence(t *schema.Table) *sequence.Sequence {
-	s, ok := c.sequences.Load(t)
-	if !ok {
-		_, greatest := t.Definition.AutoIncrement().Limits()
-		s, _ = c.sequences.LoadOrStore(t, sequence.New(t, c.Shards, greatest, c.tracker.catalog.poster))
-	}
-	return s.(*sequence.Sequence)
+	sequences sync.Map // *schema.Table → sequence.Source
 }
 
 // Announce tells every proxy that the schema has changed, and returns once they have had time to see it.
@@ -133,6 +123,7 @@ func (c *Catalog) Watch(ctx context.Context) {
 				crew.Go(k.watch)
 				crew.Go(k.pollOtherShards)
 				crew.Go(k.keepMonths)
+				crew.Go(k.keepCounters)
 			}
 		}
 	}

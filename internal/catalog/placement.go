@@ -18,6 +18,7 @@ type placement struct {
 	LocalUnique           bool           `json:"local_unique,omitempty"`
 	UnenforcedForeignKeys bool           `json:"unenforced_foreign_keys,omitempty"`
 	Lookups               [][]string     `json:"lookups,omitempty"`
+	TimeIDs               bool           `json:"time_ids,omitempty"`
 
 	// Of a split by month: how many every shard has, and how many are to lie ahead.
 	Months int `json:"months,omitempty"`
@@ -58,7 +59,7 @@ type weighted struct {
 func (p placement) rule(name string) (conf.Table, []conf.Shard) {
 	rule := conf.Table{
 		Name: cmp.Or(p.Split.Table, name), Global: p.Global, Shard: p.Shard, Key: p.Key, Algorithm: p.Algorithm, VirtualNodes: p.VirtualNodes,
-		Split: p.splitRule(), LocalUnique: p.LocalUnique, UnenforcedForeignKeys: p.UnenforcedForeignKeys, Lookups: p.Lookups,
+		Split: p.splitRule(), LocalUnique: p.LocalUnique, UnenforcedForeignKeys: p.UnenforcedForeignKeys, Lookups: p.Lookups, TimeIDs: p.TimeIDs,
 	}
 	for _, r := range p.Ranges {
 		rule.Ranges = append(rule.Ranges, conf.Range(r))
@@ -74,7 +75,7 @@ func (p placement) rule(name string) (conf.Table, []conf.Shard) {
 func placementOf(t conf.Table, d *conf.Database, home string) placement {
 	p := placement{
 		location:    location{Global: t.Global, Key: strings.ToLower(t.Key), Algorithm: t.Algorithm, VirtualNodes: t.VirtualNodes, Split: splitOf(t)},
-		LocalUnique: t.LocalUnique, UnenforcedForeignKeys: t.UnenforcedForeignKeys, Ahead: t.Split.Ahead, Lookups: t.Lookups,
+		LocalUnique: t.LocalUnique, UnenforcedForeignKeys: t.UnenforcedForeignKeys, Ahead: t.Split.Ahead, Lookups: t.Lookups, TimeIDs: t.TimeIDs,
 	}
 	if t.Parent != "" {
 		parent := placementOf(*d.Table(t.Parent), d, home)

@@ -23,6 +23,9 @@ func (t *Table) ValidateAlone() error {
 	if id := t.Definition.AutoIncrement(); !t.Whole() && id != nil && id.KeyKind() != IntegerKey {
 		return wire.Refuse("AUTO_INCREMENT on a "+id.Type+" column of "+t.Rule.Name, "the cluster's counters are integers", "use an integer type")
 	}
+	if id := t.Definition.AutoIncrement(); t.Rule.TimeIDs && id != nil && id.Type != "bigint" {
+		return wire.Refuse("`ids: time` for the "+id.Type+" column "+id.Name+" of "+t.Rule.Name, "such ids need 63 bits", "make it BIGINT, or remove the setting")
+	}
 	if !t.Sharded() {
 		return nil
 	}

@@ -27,7 +27,7 @@ func (b *block) doubt(c *counter) doubt {
 	switch {
 	case !c.last.Valid:
 		d = unset
-	case c.isInherited() || seen && b.tenure != c.tenure:
+	case c.isInherited() || c.isOfOtherKind || seen && b.tenure != c.tenure:
 		d = setBack
 	case !seen || c.last.V < b.end:
 		d = unknown
@@ -61,6 +61,11 @@ func (s *Sequence) resolve(ctx context.Context, b *block, c *counter, d doubt) e
 	}
 	if d == setBack && c.isInherited() {
 		floor += s.margin(floor)
+	}
+	if c.isOfOtherKind {
+		if floor, err = s.convert(ctx, floor); err != nil {
+			return err
+		}
 	}
 	*b = block{run: c.run, tenure: c.tenure, floor: floor, resolved: d, resets: b.resets + 1}
 	return nil

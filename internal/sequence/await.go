@@ -12,14 +12,13 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
-	"shardgate/internal/schema"
 	"shardgate/internal/wire"
 )
 
 const (
 	awaitPause      = 20 * time.Millisecond
 	pendingPatience = 5 * backend.Lease // long enough to take a posting down, on a busy machine too
-	maxStall        = time.Second       // between two writes, for the home shard to count as taking them
+	maxStall        = time.Second       // between two writes, for the counter's shard to count as taking them
 )
 
 var errPending = wire.Errorf(mysql.ER_LOCK_WAIT_TIMEOUT,
@@ -42,7 +41,7 @@ type foreign struct {
 	since  backend.Moment // it has had its beat
 }
 
-// A run is the time from one write of the home shard's to another, with no stall in between.
+// A run is the time from one write of the counter's shard to another, with no stall in between.
 type run struct{ began, ended backend.Moment }
 
 // AwaitPending returns when no statement that commits by itself can still store an id that a client gives.
@@ -126,9 +125,9 @@ func (s *Sequence) viewSince(ctx context.Context, moment backend.Moment) (next v
 }
 
 func (s *Sequence) readPostings(ctx context.Context, last view) (all []foreign, err error) {
-	home := s.shards[schema.Home].Primary()
+	host := s.host.Primary()
 	var damage error
-	err = backend.EachRow(ctx, home.Control, "SELECT holder, posting FROM "+home.Table(PendingTable)+" WHERE name = ? AND holder <> ?",
+	err = backend.EachRow(ctx, host.Control, "SELECT holder, posting FROM "+host.Table(PendingTable)+" WHERE name = ? AND holder <> ?",
 		[]any{s.stored.Name(), s.holder}, func(row []string) {
 			p := foreign{holder: row[0], since: backend.Now()}
 			damage = errors.Join(damage, json.Unmarshal([]byte(row[1]), &p.posting))
@@ -140,12 +139,12 @@ func (s *Sequence) readPostings(ctx context.Context, last view) (all []foreign, 
 	return all, cmp.Or(err, damage)
 }
 
-// insist asks a posting's proxy to recall some tickets. If that proxy is silent, though the home shard takes writes, it takes the posting down.
+// insist asks a posting's proxy to recall some tickets. If that proxy is silent, though the counter's shard takes writes, it takes the posting down.
 func (s *Sequence) insist(ctx context.Context, p foreign, wanted []span, read backend.Moment) error {
 	if now := backend.Now(); now-s.writable.ended > postInterval {
-		home := s.shards[schema.Home].Primary()
+		host := s.host.Primary()
 		body, _ := json.Marshal(wanted) // it is numbers
-		_, err := home.Leased.ExecContext(ctx, "UPDATE "+home.Table(PendingTable)+" SET wanted = ? WHERE name = ? AND holder = ?",
+		_, err := host.Leased.ExecContext(ctx, "UPDATE "+host.Table(PendingTable)+" SET wanted = ? WHERE name = ? AND holder = ?",
 			body, s.stored.Name(), p.holder)
 		now = backend.Now()
 		if err != nil || now-s.writable.ended > maxStall {
@@ -165,8 +164,8 @@ func (s *Sequence) takeDown(ctx context.Context, p foreign) error {
 	if err := cmp.Or(errs...); err != nil {
 		return err
 	}
-	home := s.shards[schema.Home].Primary()
-	_, err := home.Control.ExecContext(ctx, "DELETE FROM "+home.Table(PendingTable)+
+	host := s.host.Primary()
+	_, err := host.Control.ExecContext(ctx, "DELETE FROM "+host.Table(PendingTable)+
 		" WHERE name = ? AND holder = ? AND JSON_EXTRACT(CONVERT(posting USING utf8mb4), '$.beat') = ?", s.stored.Name(), p.holder, p.Beat)
 	if err != nil {
 		return s.unavailable(err)

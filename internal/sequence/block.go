@@ -22,7 +22,7 @@ type block struct {
 	settled    uint64
 	view       view
 
-	// The counter has been checked against the shards under this run of the home server, and this tenure of the shard.
+	// The counter has been checked against the shards under this run of its server, and this tenure of the shard.
 	run      string
 	tenure   uint64
 	floor    uint64 // the highest id that may be in use, by that check
@@ -57,7 +57,14 @@ func (b *block) resize(now backend.Moment) {
 
 // place returns the request's first new id above used, and the last id that is in use then. That must not pass limit.
 func (r Request) place(used, limit uint64) (first, last uint64, fits bool) {
-	used = max(used, r.Given)
+	used = max(used, r.Given, r.after)
+	if r.band != nil {
+		return r.band.place(r, used, limit)
+	}
+	return r.placeAbove(used, limit)
+}
+
+func (r Request) placeAbove(used, limit uint64) (first, last uint64, fits bool) {
 	if r.Count == 0 || used >= limit {
 		return 0, used, r.Count == 0 && used <= limit
 	}

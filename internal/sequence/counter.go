@@ -35,13 +35,14 @@ var errReadOnly = errors.New("its server is read-only")
 
 // A counter is a table's row, with its times relative to the server's clock.
 type counter struct {
-	last         sql.Null[uint64]
-	holder       string
-	heldUntil    string
-	held, others time.Duration // until held_until and others_until
+	last          sql.Null[uint64]
+	holder        string
+	heldUntil     string
+	held, others  time.Duration // until held_until and others_until
+	isOfOtherKind bool          // see convert.go
 
 	run    string // of the server that it was read from
-	tenure uint64 // of the home shard then
+	tenure uint64 // of its shard then
 }
 
 // isInherited reports whether the row was written before the server's restart, or on another server.
@@ -53,7 +54,7 @@ func (c *counter) isInherited() bool {
 // renew makes b a block that serves a request.
 func (s *Sequence) renew(ctx context.Context, b *block, r Request) error {
 	b.resize(backend.Now())
-	if b.mayExtend(s.shards[schema.Home].Tenure()) {
+	if b.mayExtend(s.host.Tenure()) {
 		if done, err := s.extend(ctx, b, r); done || err != nil {
 			return err
 		}
@@ -74,29 +75,29 @@ func (s *Sequence) renew(ctx context.Context, b *block, r Request) error {
 // attempt reads the counter, and takes a block unless it is in doubt or another proxy is quicker.
 // It has one connection, so all that it does is on one run of one server.
 func (s *Sequence) attempt(ctx context.Context, b *block, r Request) (c counter, done bool, err error) {
-	tenure := s.shards[schema.Home].Tenure()
-	home := s.shards[schema.Home].Primary()
-	conn, err := home.Leased.Conn(ctx)
+	tenure := s.host.Tenure()
+	host := s.host.Primary()
+	conn, err := host.Leased.Conn(ctx)
 	if err != nil {
-		return c, false, home.Unavailable(err)
+		return c, false, host.Unavailable(err)
 	}
 	defer conn.Close()
-	if c, err = s.read(ctx, conn, home); err != nil {
-		return c, false, home.Unavailable(err)
+	if c, err = s.read(ctx, conn, host); err != nil {
+		return c, false, host.Unavailable(err)
 	}
 	c.tenure = tenure
 	if b.doubt(&c) != none {
 		return c, false, nil
 	}
-	done, err = s.reserve(ctx, conn, home, b, &c, r)
+	done, err = s.reserve(ctx, conn, host, b, &c, r)
 	return c, done, err
 }
 
 // read returns the table's row, which it makes if there is none. It waits out the server's first second.
-func (s *Sequence) read(ctx context.Context, conn *sql.Conn, home *backend.Backend) (c counter, err error) {
+func (s *Sequence) read(ctx context.Context, conn *sql.Conn, host *backend.Backend) (c counter, err error) {
 	query := "SELECT last_id, holder, CAST(held_until AS CHAR), " + presentRun + ", " + inFirstSecond + `,
 		TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), held_until), TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), others_until)
-		FROM ` + home.Table(Table) + " WHERE name = ?"
+		FROM ` + host.Table(Table) + " WHERE name = ?"
 	for {
 		var heldMicros, othersMicros int64
 		var isEarly bool
@@ -109,9 +110,10 @@ func (s *Sequence) read(ctx context.Context, conn *sql.Conn, home *backend.Backe
 		}
 		if !errors.Is(err, sql.ErrNoRows) {
 			c.held, c.others = leftOfHold(heldMicros), leftOfHold(othersMicros)
+			c.isOfOtherKind = s.isOfOtherKind(c.holder)
 			return c, err
 		}
-		if _, err = conn.ExecContext(ctx, "INSERT IGNORE INTO "+home.Table(Table)+" (name) VALUES (?)", s.stored.Name()); err != nil {
+		if _, err = conn.ExecContext(ctx, "INSERT IGNORE INTO "+host.Table(Table)+" (name) VALUES (?)", s.stored.Name()); err != nil {
 			return c, err
 		}
 	}
@@ -123,7 +125,7 @@ func leftOfHold(micros int64) time.Duration {
 }
 
 // reserve raises the counter unless that has changed since it was read. Only a request for new ids takes a lease.
-func (s *Sequence) reserve(ctx context.Context, conn *sql.Conn, home *backend.Backend, b *block, c *counter, r Request) (done bool, err error) {
+func (s *Sequence) reserve(ctx context.Context, conn *sql.Conn, host *backend.Backend, b *block, c *counter, r Request) (done bool, err error) {
 	next, holder := *b, c.run+":"+s.holder
 	held, others := c.held, c.others
 	isUnbroken := c.holder == holder && c.last.Valid && c.last.V == b.end && b.tenancy != nil
@@ -142,7 +144,7 @@ func (s *Sequence) reserve(ctx context.Context, conn *sql.Conn, home *backend.Ba
 	if r.Count > 0 {
 		next.expires, held = next.renewed+idLease, hold
 	}
-	result, err := conn.ExecContext(ctx, "UPDATE "+home.Table(Table)+` SET last_id = ?, holder = ?,
+	result, err := conn.ExecContext(ctx, "UPDATE "+host.Table(Table)+` SET last_id = ?, holder = ?,
 		held_until = UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND, others_until = UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND
 		WHERE name = ? AND last_id <=> ? AND holder = ? AND held_until = ?`,
 		next.end, holder, held.Microseconds(), others.Microseconds(), s.stored.Name(), c.lastOrNil(), c.holder, c.heldUntil)
@@ -150,13 +152,13 @@ func (s *Sequence) reserve(ctx context.Context, conn *sql.Conn, home *backend.Ba
 	case backend.ErrorNumber(err) == mysql.ER_LOCK_WAIT_TIMEOUT:
 		return false, nil
 	case err != nil:
-		return false, home.Unavailable(err)
+		return false, host.Unavailable(err)
 	}
 	if changed, _ := result.RowsAffected(); changed == 0 { // the driver always knows
 		return false, nil
 	}
 	if err := confirmWritable(ctx, conn); err != nil {
-		return false, home.Unavailable(err)
+		return false, host.Unavailable(err)
 	}
 	if r.Count > 0 {
 		next.tenancy.until.Store(int64(next.renewed + hold))
@@ -182,7 +184,7 @@ func confirmWritable(ctx context.Context, conn *sql.Conn) error {
 }
 
 // Restart makes a table's counter start again from what the shards say, as after TRUNCATE.
-func Restart(ctx context.Context, home *backend.Shard, table string) error {
-	_, err := home.Control().ExecContext(ctx, "UPDATE "+home.Table(Table)+" SET last_id = NULL, holder = CONCAT("+presentRun+", ':') WHERE name = ?", table)
+func Restart(ctx context.Context, host *backend.Shard, table string) error {
+	_, err := host.Control().ExecContext(ctx, "UPDATE "+host.Table(Table)+" SET last_id = NULL, holder = CONCAT("+presentRun+", ':') WHERE name = ?", table)
 	return err
 }

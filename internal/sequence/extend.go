@@ -6,7 +6,6 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
-	"shardgate/internal/schema"
 )
 
 // A proxy that is the only one to use a counter need not read it first. It renews its block with one UPDATE, which finds no row if it is wrong.
@@ -22,14 +21,14 @@ func (s *Sequence) extend(ctx context.Context, b *block, r Request) (done bool, 
 	if !fits {
 		return false, nil
 	}
-	home := s.shards[schema.Home].Primary()
-	conn, err := home.Leased.Conn(ctx)
+	host := s.host.Primary()
+	conn, err := host.Leased.Conn(ctx)
 	if err != nil {
-		return false, home.Unavailable(err)
+		return false, host.Unavailable(err)
 	}
 	defer conn.Close()
 	end, now, holder := max(b.end, last+min(b.spare, s.greatest-last)), backend.Now(), b.run+":"+s.holder
-	result, err := conn.ExecContext(ctx, "UPDATE "+home.Table(Table)+` SET last_id = ?,
+	result, err := conn.ExecContext(ctx, "UPDATE "+host.Table(Table)+` SET last_id = ?,
 		held_until = IF(?, UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND, held_until), others_until = GREATEST(others_until, UTC_TIMESTAMP(6))
 		WHERE name = ? AND last_id = ? AND holder = ? AND `+presentRun+" = ? AND "+backend.Writable,
 		end, r.Count > 0, hold.Microseconds(), s.stored.Name(), b.end, holder, b.run)
@@ -37,14 +36,14 @@ func (s *Sequence) extend(ctx context.Context, b *block, r Request) (done bool, 
 	case backend.ErrorNumber(err) == mysql.ER_LOCK_WAIT_TIMEOUT:
 		return false, nil
 	case err != nil:
-		return false, home.Unavailable(err)
+		return false, host.Unavailable(err)
 	}
 	if changed, _ := result.RowsAffected(); changed == 0 { // the driver always knows
 		return false, nil
 	}
-	if home.Server.IgnoresReadOnly() {
+	if host.Server.IgnoresReadOnly() {
 		if err := confirmWritable(ctx, conn); err != nil {
-			return false, home.Unavailable(err)
+			return false, host.Unavailable(err)
 		}
 	}
 	b.extendedFrom, b.end, b.renewed = b.end, end, now
@@ -59,5 +58,5 @@ func (s *Sequence) extend(ctx context.Context, b *block, r Request) (done bool, 
 func (s *Sequence) ExpectsUnused(id uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !s.renewing && s.block.mayExtend(s.shards[schema.Home].Tenure()) && id > s.block.used
+	return !s.renewing && s.block.mayExtend(s.host.Tenure()) && id > s.block.used
 }

@@ -18,7 +18,7 @@ import (
 
 // An INSERT with generated ids can be stored late, as behind a lock, when a client has given one of them meanwhile.
 // In a transaction it can still yield. One that commits by itself cannot, if its proxy dies. So it needs a [Ticket],
-// which a proxy issues only for ids that it has posted on the home shard, and whoever gives such an id waits; see await.go.
+// which a proxy issues only for ids that it has posted beside the counter, and whoever gives such an id waits; see await.go.
 
 // PendingTable is the name of the table of postings, and PendingDefinition what follows it in CREATE TABLE.
 const (
@@ -152,8 +152,8 @@ func (s *Sequence) notePosted(began backend.Moment, from uint64) {
 func (s *Sequence) post(ctx context.Context, p posting) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	home := s.shards[schema.Home]
-	primary := home.Primary()
+	host := s.host
+	primary := host.Primary()
 	if p.Spans == nil {
 		_, err := primary.Leased.ExecContext(ctx, "DELETE FROM "+primary.Table(PendingTable)+
 			" WHERE name = ? AND (holder = ? OR written_at < UTC_TIMESTAMP() - INTERVAL 1 DAY) AND "+backend.Writable, s.stored.Name(), s.holder)
@@ -186,9 +186,9 @@ func (s *Sequence) recallWanted(ctx context.Context) {
 	defer cancel()
 	var body []byte
 	var wanted []span
-	home := s.shards[schema.Home].Primary()
-	query := "SELECT wanted FROM " + home.Table(PendingTable) + " WHERE name = ? AND holder = ?"
-	if home.Leased.QueryRowContext(ctx, query, s.stored.Name(), s.holder).Scan(&body) != nil || json.Unmarshal(body, &wanted) != nil {
+	host := s.host.Primary()
+	query := "SELECT wanted FROM " + host.Table(PendingTable) + " WHERE name = ? AND holder = ?"
+	if host.Leased.QueryRowContext(ctx, query, s.stored.Name(), s.holder).Scan(&body) != nil || json.Unmarshal(body, &wanted) != nil {
 		return // the next round asks again
 	}
 	s.mu.Lock()

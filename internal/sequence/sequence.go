@@ -8,6 +8,8 @@
 //
 // The row names the run of the server that wrote it. Under any other run it may have
 // gone back, and is not used until it has been checked against every shard.
+//
+// A table with `ids: time` has several such counters; see [Timed].
 package sequence
 
 import (
@@ -31,10 +33,19 @@ const (
 	patience = 10 * time.Second
 )
 
+// A Source is where one proxy gets a table's ids: a Sequence, or a Timed.
+type Source interface {
+	Take(Statement, Request) (IDs, error)
+	ExpectsUnused(id uint64) bool
+	AwaitPending(Statement, Given) error
+}
+
 // Sequence is one proxy's access to the counter of one table.
 type Sequence struct {
 	stored   *schema.Table
 	shards   []*backend.Shard // the home shard first
+	host     *backend.Shard   // that has the counter
+	band     *band            // nil unless its ids are time ids
 	greatest uint64           // that the column can hold
 	holder   string           // tells this Sequence's leases from others'
 	loose    bool             // no server would notice an id that is stored twice
@@ -57,6 +68,10 @@ type Request struct {
 	Step, Offset uint64 // auto_increment_increment and auto_increment_offset, if there are new ids
 	Given        uint64 // the highest id that the client itself gives, or zero
 	WantsTicket  bool   // it would commit by itself
+
+	band   *band  // to which new ids keep, if any
+	after  uint64 // they are above this too
+	renews bool   // no block serves it but a new one
 }
 
 // IDs are the new ids of a statement.
@@ -78,7 +93,7 @@ func (ids IDs) Contested() bool {
 // New returns the sequence of a table that all the shards hold.
 func New(t *schema.Table, shards []*backend.Shard, greatest uint64, poster *Poster) *Sequence {
 	return &Sequence{
-		stored: t, shards: shards, greatest: greatest, holder: rand.Text()[:20], loose: t.IDKeys() != nil, poster: poster,
+		stored: t, shards: shards, host: shards[schema.Home], greatest: greatest, holder: rand.Text()[:20], loose: t.IDKeys() != nil, poster: poster,
 		turn: make(chan struct{}, 1), looking: make(chan struct{}, 1), pending: pending{tickets: map[*Ticket]bool{}, from: beyondAll},
 	}
 }
@@ -88,6 +103,10 @@ type Statement interface{ Context() context.Context }
 
 // Take raises the counter to the given id, and returns new ids above that.
 func (s *Sequence) Take(statement Statement, r Request) (IDs, error) {
+	return s.take(statement, r, patience)
+}
+
+func (s *Sequence) take(statement Statement, r Request, patience time.Duration) (IDs, error) {
 	g, ok := s.fromBlock(r)
 	if ok && g.wait <= 0 {
 		return g.IDs, nil
@@ -130,7 +149,7 @@ func (s *Sequence) fromBlock(r Request) (grant, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := backend.Now()
-	if s.renewing || !s.block.serves(r, now, s.loose) {
+	if s.renewing || r.renews || !s.block.serves(r, now, s.loose) {
 		return grant{}, false
 	}
 	return s.cut(r, now), true
@@ -199,7 +218,7 @@ func (s *Sequence) fromNewBlock(ctx context.Context, r Request) (grant, error) {
 	return s.cut(r, backend.Now()), nil
 }
 
-func (s *Sequence) unavailable(cause error) error { return s.shards[schema.Home].Unavailable(cause) }
+func (s *Sequence) unavailable(cause error) error { return s.host.Unavailable(cause) }
 
 func (s *Sequence) exhausted() error {
 	return wire.Errorf(mysql.ER_AUTOINC_READ_FAILED, "Failed to read auto-increment value: table '%s' has used all the values of its column", s.stored.Name())

@@ -11,7 +11,7 @@ import (
 	"shardgate/internal/sequence"
 )
 
-func take(j *job.Job, s *sequence.Sequence, r sequence.Request) (sequence.IDs, error) {
+func take(j *job.Job, s sequence.Source, r sequence.Request) (sequence.IDs, error) {
 	ids, err := s.Take(j.Tx, r)
 	if err != nil {
 		return ids, cmp.Or(j.Tx.CheckTime(), err)
