@@ -47,16 +47,37 @@ func newWorld(name string, shards int, rules, definitions string) world {
 		d.Shards = append(d.Shards, shard.Name)
 		d.All.Add(i)
 	}
-	for _, rule := range config.Tables {
+	entries, err := schema.NewTable(conf.Table{Key: schema.EntryKey, Algorithm: "hash", VirtualNodes: 256}, config.Shards, d)
+	check(err)
+	d.Entries = entries.With(&schema.Definition{Columns: []schema.Column{{Name: schema.EntryKey, Type: "varbinary", Length: 64}}})
+	for _, given := range config.Tables {
+		rule, descent := placed(&config, given)
 		t, err := schema.NewTable(rule, config.Shards, d)
 		check(err)
+		t.Descent = descent
 		d.Tables[rule.Name] = t
 	}
 	for _, statement := range regexp.MustCompile(`(?ms)^CREATE .*?;$`).FindAllString(definitions, -1) {
 		create(d, strings.TrimSuffix(statement, ";"))
 	}
 	d.Connect()
+	for _, t := range d.Tables {
+		for _, x := range t.Indexes {
+			x.Ready = true
+		}
+	}
 	return world{&schema.Catalog{Databases: []*schema.Database{d}}}
+}
+
+// placed returns a rule as the catalog has it: that of a child places RootColumn as its root does the shard key.
+func placed(config *conf.Database, rule conf.Table) (conf.Table, schema.Descent) {
+	if rule.Parent == "" {
+		return rule, schema.Descent{}
+	}
+	parent, _ := placed(config, *config.Table(rule.Parent))
+	descent := schema.Descent{Parent: rule.Parent, Key: rule.Key, ParentRoot: parent.Key}
+	rule.Parent, rule.Key, rule.Algorithm, rule.VirtualNodes, rule.Ranges = "", schema.RootColumn, parent.Algorithm, parent.VirtualNodes, parent.Ranges
+	return rule, descent
 }
 
 func loadConfig(name string, shards int, rules string) *conf.Config {
@@ -89,6 +110,10 @@ func create(d *schema.Database, statement string) {
 	switch n := node.(type) {
 	case *ast.CreateTableStmt:
 		definition = tableOf(n)
+		if d.Table(definition.Name).Descent.Parent != "" {
+			root := schema.Column{Name: schema.RootColumn, Type: "bigint", Declared: "bigint", Nullable: true, Invisible: true}
+			definition.Columns = append(definition.Columns, root)
+		}
 	case *ast.CreateViewStmt:
 		_, query, _ := strings.Cut(statement, " AS ")
 		definition = &schema.Definition{Name: n.ViewName.Name.O, Query: query}
@@ -200,6 +225,7 @@ func (w world) explain(dialect sqltext.Dialect, text string) (rows [][]string, e
 		if expand, ok := b.Plan.Action.(*plan.Expand); ok {
 			return w.explain(dialect, string(b.Query(expand.SQL, 0).SQL))
 		}
+		lookUp(b)
 		rows, err = b.Explain(true)
 		if !errors.As(err, new(*plan.GatherNeeded)) {
 			break
@@ -209,4 +235,22 @@ func (w world) explain(dialect sqltext.Dialect, text string) (rows [][]string, e
 		row[2] = random.ReplaceAllString(row[2], "<random>")
 	}
 	return rows, err
+}
+
+// lookUp makes up where the values are that a statement seeks. The last byte of one picks its site, and that of a "0" has no entry.
+func lookUp(b *plan.Binding) {
+	route := b.Plan.Route()
+	if route == nil || !route.HasLookups || !b.Seek(route) {
+		return
+	}
+	for i, s := range b.Sought {
+		sites, value := s.Index.Table.Sites(), "0"+string(s.Cells[len(s.Cells)-1].Data)
+		if s.Lineage != nil {
+			sites = s.Lineage.Child.Sites()
+		}
+		if last := value[len(value)-1]; last != '0' {
+			b.Sought[i].Sites = []schema.Site{sites[int(last)%len(sites)]}
+		}
+	}
+	b.Learn(route)
 }

@@ -154,3 +154,8 @@ func (s *branchSnapshots) takeTranscript(v *view) {
 		s.earlier[v] = v.conn.Transcript.Take(n)
 	}
 }
+
+// AlignsSnapshots reports whether the next plain read is from snapshots that outlast it, and that are kept in line as above.
+func (t *Transaction) AlignsSnapshots() bool {
+	return t.coordinator.checksMarks && t.KeepsGapLocks() && !t.MayLockReads()
+}

@@ -41,7 +41,7 @@ func (e *Engine) dispatch() error {
 		if err := computeKeys(e.job); err != nil {
 			return err
 		}
-		return e.job.Deliver(e.run(action, nil))
+		return e.job.Deliver(e.runTree(action))
 	case *plan.Execute, *plan.SetForStatement: // which do nothing that lasts, but run another statement
 	default:
 		e.job.Shards.ForbidRetry()
@@ -55,7 +55,7 @@ func (e *Engine) run(n plan.Node, sites []schema.Site) error {
 	switch n := n.(type) {
 	case *plan.Choose:
 		sites = j.Sites(&n.Route)
-		return e.run(n.Child(sites), sites)
+		return e.run(j.Child(n, sites), sites)
 	case *plan.Locate:
 		return e.locate(n, sites)
 	case *plan.Direct:
@@ -88,6 +88,7 @@ func (e *Engine) Explain(statement sqltext.Span) (rows [][]string, err error) {
 		if err := computeKeys(e.job); err != nil {
 			return err
 		}
+		lookUpToExplain(e.job)
 		rows, err = e.job.Explain(e.job.Shards.Repeatable())
 		return err
 	}

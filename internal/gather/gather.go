@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/index"
 	"shardgate/internal/job"
 	"shardgate/internal/memory"
 	"shardgate/internal/plan"
@@ -154,6 +155,9 @@ func (r *Run) fill() error {
 		return err
 	}
 	if err := r.Tx.EndSearch(); err != nil {
+		return err
+	}
+	if err := index.ConfirmWithin(r.Job); err != nil {
 		return err
 	}
 	if r.Into != nil {

@@ -115,7 +115,10 @@ func (r *Run) bounds(index int) (asks []ask) {
 	for _, link := range f.Links {
 		if k := r.usable(link); k != nil {
 			k.isUsed = true
-			literals := k.bySite(link.Keyed, possible)
+			literals := r.lookUp(k, link.Way, possible)
+			if literals == nil {
+				literals = k.bySite(link.Keyed, possible)
+			}
 			possible = slices.DeleteFunc(possible, func(site schema.Site) bool { return literals[site] == nil })
 			for _, site := range possible {
 				conditions[site] = append(conditions[site], link.SQL+" IN ("+strings.Join(literals[site], ", ")+")")

@@ -11,12 +11,17 @@ import (
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
 	"shardgate/internal/guard"
+	"shardgate/internal/job"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
 const peekPatience = 2 * time.Second
+
+// ifDemoted continues a query for entries. It gives a row without a name if the server may lack the latest.
+const ifDemoted = " UNION ALL SELECT '', '', 0 FROM DUAL WHERE NOT " + backend.Writable
 
 // Peek reads some entries from the primaries, committed or not, and outside any transaction. It locks nothing.
 // They list the holders that any snapshot can show which was open when it began.
@@ -24,31 +29,93 @@ func Peek(ctx context.Context, cluster *catalog.Cluster, names []string) (Entrie
 	ctx, cancel := context.WithTimeout(ctx, peekPatience)
 	defer cancel()
 	sites, groups := ByShard(cluster.Database, names)
-	found := make([]Entries, len(sites))
-	errs := guard.Each(sites, func(i int, site schema.Site) error {
-		shard := cluster.Shards[site.Shard]
-		found[i] = Entries{}
-		for some := range slices.Chunk(groups[i], namesPerQuery) {
-			if err := peekAt(ctx, shard, some, found[i]); err != nil {
-				return shard.Unavailable(err)
-			}
-		}
-		return nil
-	})
-	all := Entries{}
-	for _, some := range found {
-		maps.Copy(all, some)
+	if len(sites) == 1 {
+		return peekAt(ctx, cluster.Shards[sites[0].Shard], groups[0])
 	}
-	return all, cmp.Or(errs...)
+	found := make([]Entries, len(sites))
+	errs := guard.Each(sites, func(i int, site schema.Site) (err error) {
+		found[i], err = peekAt(ctx, cluster.Shards[site.Shard], groups[i])
+		return err
+	})
+	return united(found), cmp.Or(errs...)
 }
 
-func peekAt(ctx context.Context, shard *backend.Shard, names []string, found Entries) error {
+func peekAt(ctx context.Context, shard *backend.Shard, names []string) (Entries, error) {
+	found, primary := Entries{}, shard.Primary()
+	for some := range slices.Chunk(names, namesPerQuery) {
+		err := backend.EachRow(ctx, primary.Probes, plainSelect(primary.Table(schema.EntryTable), some, ifDemoted), nil, func(row []string) {
+			found[row[0]] = parseEntry([]byte(row[0]), wire.Value{Data: []byte(row[1]), Null: row[2] == "1"})
+		})
+		if err != nil {
+			return nil, shard.Unavailable(err)
+		}
+	}
+	if found[""] != nil {
+		return nil, shard.Unavailable(backend.ErrDemoted)
+	}
+	return found, nil
+}
+
+// peekFor is Peek between the steps of a statement. Where it can, it uses the pool, which is larger and cheaper.
+// tail is ifDemoted, or empty for a caller who leaves that to the proxy's own watch of the servers.
+func peekFor(j *job.Job, names []string, tail string) (Entries, error) {
+	if j.Session.InTransaction || j.Tx.HasBranches() || j.Tx.HasPinned() {
+		return Peek(j.Tx.Context(), j.Cluster(), names)
+	}
+	sites, groups := ByShard(j.Plan.Database, names)
+	conns, err := j.Shards.Enter(j.Plan.Database, sites, xa.Peek)
+	if err != nil {
+		return nil, err
+	}
+	found := make([]Entries, len(sites))
+	peek := func(i int) (err error) {
+		conns[i].Prepend("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+		found[i], err = fetch(conns[i], groups[i], tail)
+		if err != nil { // the level may still be in force
+			conns[i].Close()
+		} else if found[i][""] != nil {
+			err = conns[i].Shard.Unavailable(backend.ErrDemoted)
+		}
+		return err
+	}
+	if len(conns) == 1 {
+		err = peek(0)
+	} else {
+		err = j.Shards.FanOut(conns, xa.Once, peek)
+	}
+	return united(found), j.Shards.Leave(err)
+}
+
+// fetch reads some entries in one query without locks, under any session's settings.
+func fetch(conn *backend.Conn, names []string, tail string) (Entries, error) {
+	result, err := conn.Fetch(wire.Query{SQL: []byte(plainSelect(schema.EntryTable, names, tail))})
+	found := make(Entries, len(result.Rows))
+	for _, cells := range result.Rows {
+		e := parseEntry(cells[0].Data, cells[1])
+		found[e.Name] = e
+	}
+	return found, err
+}
+
+func plainSelect(table string, names []string, tail string) string {
 	literals := make([]string, len(names))
 	for i, name := range names {
 		literals[i] = sqltext.QuoteBytes([]byte(name))
 	}
-	query := "SELECT name, holders, holders IS NULL FROM " + shard.Table(schema.EntryTable) + " WHERE name IN (" + strings.Join(literals, ", ") + ")"
-	return backend.EachRow(ctx, shard.Primary().Probes, query, nil, func(row []string) {
-		found[row[0]] = parseEntry([]byte(row[0]), wire.Value{Data: []byte(row[1]), Null: row[2] == "1"})
-	})
+	columns := "name, holders"
+	if tail != "" {
+		columns += ", holders IS NULL"
+	}
+	return "SELECT /*M! SQL_NO_CACHE */ " + columns + " FROM " + table + " WHERE name IN (" + strings.Join(literals, ", ") + ")" + tail + " LIMIT " + sqltext.NoLimit
+}
+
+func united(sets []Entries) Entries {
+	if len(sets) == 1 {
+		return sets[0]
+	}
+	all := Entries{}
+	for _, some := range sets {
+		maps.Copy(all, some)
+	}
+	return all
 }

@@ -49,6 +49,8 @@ func inStep(j *job.Job, d *schema.Database, names []string, use xa.Use, work fun
 		return nil, nil
 	}
 	sites, groups := ByShard(d, names)
+	restore := j.TouchEntries(d, sites, groups, schema.ShardSet{})
+	defer restore()
 	conns, err := j.Shards.Enter(d, sites, use)
 	if err != nil {
 		return nil, err

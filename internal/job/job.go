@@ -56,6 +56,7 @@ type Job struct {
 	settingsBytes int // that Memory keeps for the session's variables
 
 	search     xa.Search // of the step that is being entered
+	atEntries  *entryStep
 	withheld   withheld
 	scattering bool
 	now        time.Time

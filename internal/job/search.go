@@ -15,6 +15,9 @@ import (
 
 // AddTouches makes a job an xa.Statement.
 func (j *Job) AddTouches(to *marks.Footprint, shard *backend.Shard, onlyWrites bool) {
+	if e := j.atEntries; e != nil && !e.addTouches(to, shard, onlyWrites) {
+		return
+	}
 	var buffer [8]plan.TouchedKey
 	for i := range j.Plan.Tables {
 		use := &j.Plan.Tables[i]
@@ -60,13 +63,28 @@ func (s *servers) Search(d *schema.Database, sites []schema.Site, use xa.Use, or
 	if err != nil || !s.IsProvisional() {
 		return conns, err
 	}
-	held, err := j.NewSpool()
-	if err != nil {
+	if err := j.Withhold(); err != nil {
 		return nil, s.Leave(err)
 	}
-	j.withheld = withheld{spool: held, sink: j.Sink}
-	j.Sink = held
 	return conns, nil
+}
+
+// Withhold keeps the statement's result from the client until Deliver.
+func (j *Job) Withhold() error {
+	if j.withheld.spool != nil {
+		return nil
+	}
+	held, err := j.NewSpool()
+	if err == nil {
+		j.withheld, j.Sink = withheld{spool: held, sink: j.Sink}, held
+	}
+	return err
+}
+
+// DropWithheld takes back Withhold, and all that has been written since.
+func (j *Job) DropWithheld() {
+	j.withheld.spool.Close()
+	j.Sink, j.withheld = j.withheld.sink, withheld{}
 }
 
 // withheld is the result of a step that may have to run again.

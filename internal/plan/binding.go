@@ -32,6 +32,8 @@ type Binding struct {
 	ColumnsBefore, ColumnsAfter string
 	SourcesAreUnlocked          bool // see Gather.LocksOnlySources
 
+	lookups
+
 	reaches  []schema.ShardSet
 	shards   []int
 	sites    []schema.Site
@@ -44,7 +46,7 @@ type Binding struct {
 // Bind starts on a statement.
 func (b *Binding) Bind(p *Plan, s *sqltext.Statement, params []wire.Value, prepared bool) {
 	b.Plan, b.Statement, b.Params, b.Prepared, b.pinned = p, s, params, prepared, b.pinned[:0]
-	b.computed = nil
+	b.computed, b.lookups = nil, lookups{}
 }
 
 // Release drops every reference to the statement, and the memory that a large one took.

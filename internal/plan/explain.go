@@ -46,7 +46,7 @@ func (e *explanation) node(n Node, sites []schema.Site) error {
 	case *Choose:
 		e.keys(&n.Route)
 		sites = e.Sites(&n.Route)
-		return e.node(n.Child(sites), sites)
+		return e.node(e.Child(n, sites), sites)
 	case *Locate:
 		if ids := e.IDsOf(n); ids != nil && e.repeatable && !e.Session.CommitsByItself() {
 			e.rows = append(e.rows, []string{"find the ids, and leave out the shards without them", "all", n.Table.Definition.AutoIncrement().IsAmong(ids)})
@@ -66,11 +66,30 @@ func (e *explanation) node(n Node, sites []schema.Site) error {
 	return nil
 }
 
-// keys adds the step that computes a route's values, if it has been run or would be.
+// keys adds the step that computes a route's values, if it has been run or would be, and those that have looked some up.
 func (e *explanation) keys(r *Route) {
 	if e.computed != nil || e.NeedsKeys(r) {
 		e.add("compute the keys", nil, r.KeyQuestion())
 	}
+	for rest := slices.Clone(e.Sought); len(rest) > 0; {
+		first := rest[0]
+		var values [][]wire.Value
+		rest = slices.DeleteFunc(rest, func(s Sought) bool {
+			isAlike := s.Way == first.Way && s.Shard == first.Shard
+			if isAlike {
+				values = append(values, s.Cells)
+			}
+			return isAlike
+		})
+		e.rows = append(e.rows, []string{"look up " + first.String(), e.Plan.Database.Shards[first.Shard], first.Index.Parts.Among(values)})
+	}
+}
+
+func (w Way) String() string {
+	if w.Lineage != nil {
+		return w.Lineage.Child.Name() + " by its parent " + w.Index.Table.Name()
+	}
+	return w.Index.Table.Name() + " by " + w.Index.Name
 }
 
 func (e *explanation) mutate(m *Mutate, sites []schema.Site) error {
@@ -161,7 +180,7 @@ func (e *explanation) write(write *Write, sites []schema.Site) error {
 		for shard, name := range e.Plan.Database.Shards {
 			e.addRow("write every copy", name, e.Query(e.Plan.Direct, shard))
 		}
-	case len(sites) <= 1:
+	case len(sites) <= 1 && !e.MeetsStrays:
 		e.add("direct", sites, e.Plan.Direct)
 	default:
 		e.add("write atomically", sites, write.Part)
@@ -216,7 +235,11 @@ func (e *explanation) gather(g *Gather) (err error) {
 			copies = append(copies, c.Name)
 		}
 		for _, link := range f.Links {
-			bounds = append(bounds, fmt.Sprintf("%s IN (<those of fragment %d, if it is read first>)", link.SQL, link.Fragment+1))
+			those := fmt.Sprintf("those of fragment %d, if it is read first", link.Fragment+1)
+			if link.Way.Index != nil {
+				those += ", that the lookup of " + link.Way.String() + " leads here"
+			}
+			bounds = append(bounds, link.SQL+" IN (<"+those+">)")
 		}
 		if e.RowLimit, err = e.RowsOf(f); err != nil {
 			return err

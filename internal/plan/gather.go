@@ -70,6 +70,7 @@ type Link struct {
 	SQL     string // that names the column
 	Column  *schema.Column
 	Keyed   []*schema.Table // the table if it is the shard key, and the split if it is that one's
+	Way     Way             // by which its values can be looked up instead, if that has an Index
 	Indexed bool
 
 	Fragment, Position int // of the other column
@@ -132,6 +133,9 @@ func (b *Binding) ShardsOf(f *Fragment) []int {
 	if f.Reach >= 0 && b.reaches[f.Reach].Len() > 0 {
 		return b.reaches[f.Reach].Append(nil)
 	}
+	if f.Reach >= 0 {
+		return []int{b.idleShard(&f.Holders)}
+	}
 	return []int{f.Holders.First()}
 }
 
@@ -140,7 +144,7 @@ func (b *Binding) SitesOf(g *Gather, f *Fragment) (sites []schema.Site) {
 	for _, shard := range b.ShardsOf(f) {
 		var parts schema.ShardSet
 		if f.Reach >= 0 && g.Route.Tables[f.Reach].Table.Split != nil {
-			parts = b.parts(&g.Route.Tables[f.Reach], shard)
+			parts = b.parts(&g.Route, f.Reach, shard)
 		}
 		sites = appendSites(sites, shard, &parts)
 	}

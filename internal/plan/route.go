@@ -13,7 +13,11 @@ type Route struct {
 	Follows []Follow        // in an order in which one pass is enough
 	Pinned  schema.ShardSet // the shards of the tables that are whole
 
-	Computed []Computed // among the values of its filters
+	Computed []Computed // among the values of its filters and lookups
+
+	HasLookups  bool
+	FindsOneRow bool // at most, for each value of its one lookup; without that row it neither returns nor changes any
+	NeverWaits  bool // for a lock, or not for long: it has NOWAIT, WAIT or SKIP LOCKED
 }
 
 // Reach is one mention of a sharded table. Only rows that pass all the filters matter.
@@ -22,10 +26,14 @@ type Reach struct {
 	Filters []*Filter
 
 	PartFilters []*Filter // on the key of its split, or on a key that equals it
+	Lookup      *Lookup   // nil for most
 }
 
 // Follow says that the rows of one mention matter only on the shards where those of another do.
-type Follow struct{ Follower, Leader int }
+type Follow struct {
+	Follower, Leader int
+	SharesPart       bool // both are split, and they matter only in the same part too
+}
 
 // Filter is a condition on a shard key.
 type Filter struct {
@@ -53,11 +61,12 @@ const (
 // There are none if any shard will do. The result is valid until the next call.
 func (b *Binding) ShardsFor(r *Route) []int {
 	b.reaches = b.reaches[:0]
-	for _, reach := range r.Tables {
+	for i, reach := range r.Tables {
 		shards := reach.Table.Holders
 		for _, filter := range reach.Filters {
 			b.narrow(&shards, filter, filter.Table, everyShard)
 		}
+		b.keepFound(&shards, i, nil, false)
 		b.reaches = append(b.reaches, shards)
 	}
 	for _, f := range r.Follows {
@@ -66,6 +75,9 @@ func (b *Binding) ShardsFor(r *Route) []int {
 	all := r.Pinned
 	for i := range b.reaches {
 		all.Unite(&b.reaches[i])
+	}
+	if b.found != nil && all.Len() == 0 { // not any will do, as it may have strays
+		all.Add(b.idleShard(&r.Tables[0].Table.Holders))
 	}
 	b.shards = all.Append(b.shards[:0])
 	return b.shards
@@ -135,21 +147,35 @@ func agree(a, b schema.Constant) bool {
 
 // addEqual adds the shards of t for some of an In filter's values. It reports false if any shard can have one.
 func (b *Binding) addEqual(shards *schema.ShardSet, f *Filter, t *schema.Table, values []sqltext.Span) bool {
-	var kind schema.ConstantKind
-	var mixed, large bool
+	var kinds kindsOfList
 	for _, span := range values {
 		value := b.key(span)
 		if value.Kind == schema.Null && f.MatchesNulls || !t.AddEqual(shards, value) {
 			return false
 		}
-		if value.Kind != schema.Null && len(f.Values) > 1 {
-			mixed = mixed || kind != schema.Unknown && kind != value.Kind
-			large = large || t.Key.KeyKind() == schema.IntegerKey && value.IsLarge()
-			kind = value.Kind
+		if len(f.Values) > 1 {
+			kinds.add(t.Key, value)
 		}
 	}
-	return !mixed || !large
+	return !kinds.areComparedRoughly()
 }
+
+// kindsOfList sums up the values that a column is compared with.
+type kindsOfList struct {
+	last           schema.ConstantKind
+	mixed, isLarge bool
+}
+
+func (k *kindsOfList) add(column *schema.Column, value schema.Constant) {
+	if value.Kind != schema.Null {
+		k.mixed = k.mixed || k.last != schema.Unknown && k.last != value.Kind
+		k.isLarge = k.isLarge || column.KeyKind() == schema.IntegerKey && value.IsLarge()
+		k.last = value.Kind
+	}
+}
+
+// areComparedRoughly reports whether a server would compare them as DOUBLEs that cannot tell them from their neighbours.
+func (k *kindsOfList) areComparedRoughly() bool { return k.mixed && k.isLarge }
 
 // valuesFor returns the values of an In filter that a row on the shard can equal.
 // The list is divided once for the statement, not once for each shard.

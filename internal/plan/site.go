@@ -19,7 +19,8 @@ type pinnedPart struct {
 func (b *Binding) Sites(r *Route) []schema.Site {
 	shards := b.ShardsFor(r)
 	b.sites = b.sites[:0]
-	if b.Plan.Splits == nil || len(shards) == 1 && b.pinParts(r) {
+	b.pinned, b.MeetsStrays = b.pinned[:0], b.found != nil && r.hasStrays(shards)
+	if b.Plan.Splits == nil || len(shards) == 1 && !b.MeetsStrays && b.pinParts(r) {
 		for _, shard := range shards {
 			b.sites = append(b.sites, schema.Site{Shard: shard})
 		}
@@ -28,8 +29,8 @@ func (b *Binding) Sites(r *Route) []schema.Site {
 	for _, shard := range shards {
 		var all schema.ShardSet
 		for i := range r.Tables {
-			if reach := &r.Tables[i]; reach.Table.Split != nil && b.reaches[i].Has(shard) {
-				parts := b.parts(reach, shard)
+			if r.Tables[i].Table.Split != nil && b.reaches[i].Has(shard) {
+				parts := b.parts(r, i, shard)
 				all.Unite(&parts)
 			}
 		}
@@ -50,8 +51,13 @@ func appendSites(sites []schema.Site, shard int, parts *schema.ShardSet) []schem
 }
 
 // parts returns those of a mention of a split table that can have rows which matter.
-func (b *Binding) parts(reach *Reach, shard int) schema.ShardSet {
+func (b *Binding) parts(r *Route, i, shard int) schema.ShardSet {
+	reach, on := &r.Tables[i], b.reaches[i]
+	if shard != everyShard {
+		on = schema.Only(shard)
+	}
 	parts := reach.Table.Split.Holders
+	b.keepFound(&parts, i, &on, true)
 	for _, filter := range reach.PartFilters {
 		within := everyShard
 		if t := reach.Table; t.IsSoleKey(t.Key) && t.ColocatedWith(filter.Table) { // a value then tells its shard too
@@ -64,13 +70,12 @@ func (b *Binding) parts(reach *Reach, shard int) schema.ShardSet {
 
 // pinParts reports whether the statement needs only one part of each split table, and if so notes those.
 func (b *Binding) pinParts(r *Route) bool {
-	b.pinned = b.pinned[:0]
 	for i := range r.Tables {
 		reach := &r.Tables[i]
 		if reach.Table.Split == nil || b.reaches[i].Len() == 0 {
 			continue
 		}
-		parts := b.parts(reach, everyShard)
+		parts := b.parts(r, i, everyShard)
 		if parts.Len() == 0 {
 			continue
 		}

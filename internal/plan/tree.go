@@ -26,14 +26,6 @@ type Choose struct {
 	Several Node
 }
 
-// Child returns the node for some sites.
-func (c *Choose) Child(sites []schema.Site) Node {
-	if len(sites) > 1 {
-		return c.Several
-	}
-	return c.One
-}
-
 // Locate is for a statement that locks rows by their ids, which do not tell their shards. Where the locks would last, it finds
 // those first, and runs one of its children there. On any other shard, the statement would lock the gap into which new rows go.
 type Locate struct {
@@ -163,6 +155,14 @@ func (p *Plan) Route() *Route {
 		return &g.Route
 	}
 	return nil
+}
+
+// LocksRows reports whether a tree that has a Route locks some of the rows that it reads, at any isolation level.
+func (p *Plan) LocksRows() bool {
+	if direct, ok := p.Simplest().(*Direct); ok {
+		return direct.Locks || direct.Shares
+	}
+	return p.Gather() == nil || p.Gather().Locks
 }
 
 // Pinned returns the shards of the statement's tables that are whole.

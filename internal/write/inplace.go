@@ -63,6 +63,9 @@ func (p *filteredParts) relay(conn *backend.Conn) error {
 	if p.write.InsertID != plan.NeverGenerated {
 		return insertWhole(j, p.write, conn)
 	}
+	if j.MeetsStrays {
+		return j.Relay(conn, j.QueryAt(p.write.Part, p.sites[0]))
+	}
 	return j.Relay(conn, j.QueryOn(conn, j.Plan.Direct))
 }
 

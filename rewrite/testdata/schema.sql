@@ -4,6 +4,12 @@ CREATE TABLE invoices (id BIGINT PRIMARY KEY, amount BIGINT NOT NULL, KEY (amoun
 CREATE TABLE accounts (email VARCHAR(40) PRIMARY KEY, id BIGINT NOT NULL, KEY (id));
 CREATE TABLE clicks (id BIGINT NOT NULL, customer_id BIGINT NOT NULL, PRIMARY KEY (id, customer_id), KEY (customer_id));
 CREATE TABLE parcels (order_id BIGINT NOT NULL, customer_id BIGINT NOT NULL, PRIMARY KEY (order_id, customer_id), KEY (customer_id));
+CREATE TABLE members (id BIGINT PRIMARY KEY, email VARCHAR(40), phone VARCHAR(20), region INT, number INT, invited_by VARCHAR(40), UNIQUE KEY email (email));
+CREATE TABLE carts (id BIGINT PRIMARY KEY, member_id BIGINT, KEY (member_id));
+CREATE TABLE lines_of_carts (id BIGINT PRIMARY KEY, cart_id BIGINT, amount INT, KEY (cart_id));
+CREATE TABLE extras (line_id BIGINT NOT NULL, name VARCHAR(40) NOT NULL, KEY (line_id));
+CREATE TABLE coupons (cart_id BIGINT NOT NULL, code VARCHAR(40) NOT NULL, KEY (cart_id));
+CREATE TABLE tickets (id BIGINT PRIMARY KEY AUTO_INCREMENT, member_id BIGINT NOT NULL, state INT);
 CREATE TABLE products (id BIGINT PRIMARY KEY, sku VARCHAR(40) NOT NULL, KEY (sku));
 CREATE TABLE audit (id BIGINT PRIMARY KEY);
 

@@ -78,10 +78,9 @@ func (g *gatherer) conditionsFor(src *resolve.Source, alias string) (t plan.Temp
 func (g *gatherer) partners(src *resolve.Source) (t plan.Template) {
 	const alias = schema.OwnPrefix + "partner"
 	for _, l := range g.portion(src).links {
-		other := l.to.Table
+		own, other := resolve.ColumnRef{Source: src, Column: l.column}, l.to.Table
 		beside := other.Rule.Global || other.Whole() && src.Table.Whole() && other.Holders == src.Table.Holders ||
-			l.column == src.Table.Key && l.to.Column == other.Key && other.ColocatedWith(src.Table) &&
-				(other.Split == nil || other.SplitAlike(src.Table) && other.IsSoleKey(other.Key) && src.Table.IsSoleKey(l.column))
+			route.AreTogether(own, l.to) && (other.Split == nil || other.SplitAlike(src.Table) && route.IsSoleKey(own) && route.IsSoleKey(l.to))
 		if beside && l.to.Database == src.Database && g.portion(l.to.Source).filters != nil && !g.result.Locks {
 			t = plan.Join(t, plan.Wrap("EXISTS (SELECT 1 FROM ", tableAs(g.SQL, l.to.Source, alias), " WHERE "), g.conditionsFor(l.to.Source, alias),
 				plan.SQL("%s = %s) AND ", syntax.Qualified(alias, l.to.Column), syntax.Qualified(src.Alias, l.column)))
@@ -195,9 +194,20 @@ func (g *gatherer) link(f *plan.Fragment, owner *resolve.Source) {
 				Fragment: other.fragment, Position: other.offset + slices.Index(other.copy.Columns, l.to.Column),
 			}
 			if src.Reach == f.Reach {
-				link.Keyed = src.Table.KeyedBy(l.column)
+				link.Keyed, link.Way = g.keyedBy(resolve.ColumnRef{Source: src, Column: l.column})
 			}
 			f.Links = append(f.Links, link)
 		}
 	}
+}
+
+// keyedBy returns what leads from the values of a column to their sites.
+func (g *gatherer) keyedBy(ref resolve.ColumnRef) (levels []*schema.Table, way plan.Way) {
+	if route.Places(ref.Table, ref.Column) {
+		return ref.Table.KeyedBy(ref.Table.Key), way
+	}
+	if !g.result.Locks { // or it would have to lock entries while it holds its connections
+		way = g.WayBy(ref)
+	}
+	return ref.Table.KeyedBy(ref.Column), way
 }

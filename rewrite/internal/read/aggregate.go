@@ -9,6 +9,7 @@ import (
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/rewrite/internal/resolve"
+	"shardgate/rewrite/internal/route"
 	"shardgate/rewrite/internal/syntax"
 )
 
@@ -58,7 +59,7 @@ func (g *grouper) needsFinerGroups(o output) bool {
 	call, ok := o.expr.(*ast.AggregateFuncExpr)
 	return ok && call.Distinct && aggregateFunctions[strings.ToLower(call.F)].CountsRepeats() && !slices.ContainsFunc(call.Args, func(e ast.ExprNode) bool {
 		ref := g.OriginOf(e)
-		return ref.Source != nil && ref.Table.IsSoleKey(ref.Column) && g.IsAnchor(ref.Source)
+		return route.IsSoleKey(ref) && g.IsAnchor(ref.Source)
 	})
 }
 

@@ -91,7 +91,7 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 }
 
 func (m *merger) isAnchorKey(o output) bool {
-	return o.column != nil && o.source.Table.IsSoleKey(o.column) && m.IsAnchor(o.source)
+	return o.column != nil && route.IsSoleKey(resolve.ColumnRef{Source: o.source, Column: o.column}) && m.IsAnchor(o.source)
 }
 
 // isDistinctByShard reports whether no two shards have an equal row, and the hidden columns of an order keep none apart.

@@ -30,8 +30,8 @@ func (r *Routing) restrict(c resolve.Condition) {
 				r.equality(n.L, n.R, c)
 			}
 		case *ast.PatternInExpr:
-			if selected := r.selectedKey(n.Sel); selected != nil && !n.Not {
-				r.equate(keyed(r.OriginOf(n.Expr)), selected, []*resolve.Source{selected})
+			if selected := r.selectedColumn(n.Sel); !n.Not {
+				r.equate(r.OriginOf(n.Expr), selected, []*resolve.Source{selected.Source})
 			}
 		}
 		for _, src := range restricted {
@@ -74,9 +74,7 @@ func (r *Routing) equateColumns(left, right resolve.ColumnRef, c resolve.Conditi
 	if left.Source == nil || right.Source == nil {
 		return
 	}
-	if left.Column == left.Table.Key && right.Column == right.Table.Key {
-		r.equate(left.Source, right.Source, c.Restricted)
-	}
+	r.equate(left, right, c.Restricted)
 	r.equateParts(left, right, c.Restricted)
 	if left.Column.KeyKind() == "" || left.Column.KeyKind() != right.Column.KeyKind() {
 		return
@@ -102,7 +100,8 @@ type routedKey struct {
 }
 
 func (r *Routing) isKey(e ast.ExprNode, key routedKey) bool {
-	return r.OriginOf(e) == resolve.ColumnRef{Source: key.source, Column: key.table.Key}
+	ref := r.OriginOf(e)
+	return ref.Source == key.source && Places(key.table, ref.Column)
 }
 
 // filter returns what a condition says about a key, or nil.
@@ -200,19 +199,32 @@ func (r *Routing) list(n *ast.PatternInExpr, key routedKey) *plan.Filter {
 		}
 		return f
 	}
-	open := r.Start(n.List[0]) - 1
-	if !r.isKey(n.Expr, key) || !r.HasPhrase(open-1, "IN", "(") {
+	if !r.isKey(n.Expr, key) {
 		return nil
 	}
-	f.Values = r.Split(r.Inside(open)) // from the tokens, as the outline keeps only the first literal
-	isShort := !slices.ContainsFunc(f.Values, func(value sqltext.Span) bool { return value.To-value.From > 2 })
-	for i := 0; i < len(n.List) && len(n.List) == len(f.Values); i++ {
-		f.Values[i] = cmp.Or(r.value(n.List[i], key.table.Key), f.Values[i])
+	var isShort bool
+	f.Values, isShort = r.listOf(n, key.table.Key)
+	if f.Values == nil {
+		return nil
 	}
 	if isShort {
-		r.keyLists = append(r.keyLists, syntax.Replace(r.Inside(open), plan.Template{{Kind: plan.KeyList, Filter: f}}))
+		r.keyLists = append(r.keyLists, syntax.Replace(r.Inside(r.Start(n.List[0])-1), plan.Template{{Kind: plan.KeyList, Filter: f}}))
 	}
 	return f
+}
+
+// listOf returns the values of a list that a column is compared with, or nil, and whether all are as short as literals.
+func (r *Routing) listOf(n *ast.PatternInExpr, column *schema.Column) (values []sqltext.Span, isShort bool) {
+	open := r.Start(n.List[0]) - 1
+	if !r.HasPhrase(open-1, "IN", "(") {
+		return nil, false
+	}
+	values = r.Split(r.Inside(open)) // from the tokens, as the outline keeps only the first literal
+	isShort = !slices.ContainsFunc(values, func(value sqltext.Span) bool { return value.To-value.From > 2 })
+	for i := 0; i < len(n.List) && len(n.List) == len(values); i++ {
+		values[i] = cmp.Or(r.value(n.List[i], column), values[i])
+	}
+	return values, isShort
 }
 
 // A match says that a column equals one of another source, of the same kind, in every row that matters.

@@ -16,34 +16,26 @@ func (r *Routing) addsUp(inner *resolve.Block) bool {
 	}
 	return inner.IsRowByRow() && slices.ContainsFunc(inner.Sources, r.IsAnchor) ||
 		inner.IsGroupedBy(func(ref resolve.ColumnRef) bool {
-			return ref.Table.IsSoleKey(ref.Column) && r.IsAnchor(ref.Source)
+			return IsSoleKey(ref) && r.IsAnchor(ref.Source)
 		})
 }
 
 // A following has, for each reach, those that follow it directly.
 type following map[int][]int
 
-// selectedKey returns the source whose key is all that a subquery selects, row by row.
-func (r *Routing) selectedKey(e ast.ExprNode) *resolve.Source {
+// selectedColumn returns the column that is all that a subquery selects, row by row, if there is one.
+func (r *Routing) selectedColumn(e ast.ExprNode) resolve.ColumnRef {
 	s := r.BlockOf(e)
 	if s == nil || !s.IsRowByRow() || s.Node.Having != nil {
-		return nil
+		return resolve.ColumnRef{}
 	}
-	return keyed(s.SoleOrigin())
+	return s.SoleOrigin()
 }
 
-// keyed returns the source whose shard key a column is, or nil.
-func keyed(ref resolve.ColumnRef) *resolve.Source {
-	if ref.Source == nil || ref.Column != ref.Table.Key {
-		return nil
-	}
-	return ref.Source
-}
-
-// equate notes that the keys of two sources are equal in every row that matters.
-func (r *Routing) equate(left, right *resolve.Source, restricted []*resolve.Source) {
-	if left != nil && right != nil && left.Database == right.Database && left.Table.ColocatedWith(right.Table) {
-		r.followers.equate(left, right, restricted)
+// equate notes that two columns are equal in every row that matters, if that puts their rows on one shard.
+func (r *Routing) equate(left, right resolve.ColumnRef, restricted []*resolve.Source) {
+	if AreTogether(left, right) {
+		r.followers.equate(left.Source, right.Source, restricted)
 	}
 }
 
@@ -71,10 +63,12 @@ func (f following) of(leader int) []int {
 
 func (r *Routing) closeFollows() {
 	for leader, reach := range r.Route.Tables {
-		if len(reach.Filters) > 0 {
-			for _, follower := range r.followers.of(leader)[1:] {
-				r.Route.Follows = append(r.Route.Follows, plan.Follow{Follower: follower, Leader: leader})
-			}
+		if len(reach.Filters) == 0 && reach.Lookup == nil {
+			continue
+		}
+		for _, follower := range r.followers.of(leader)[1:] {
+			sharesPart := r.Route.Tables[follower].Table.Split != nil && r.keepsToPart(leader, follower)
+			r.Route.Follows = append(r.Route.Follows, plan.Follow{Follower: follower, Leader: leader, SharesPart: sharesPart})
 		}
 	}
 }
@@ -90,7 +84,7 @@ func (r *Routing) IsAnchor(src *resolve.Source) bool {
 
 // Beside returns the reaches whose rows matter only at the site of a sharded source's row, its own among them.
 func (r *Routing) Beside(src *resolve.Source) []int {
-	return slices.DeleteFunc(r.followers.of(src.Reach), func(follower int) bool { return !r.keepsToPart(src, follower) })
+	return slices.DeleteFunc(r.followers.of(src.Reach), func(follower int) bool { return !r.keepsToPart(src.Reach, follower) })
 }
 
 // RequireAnchor keeps the statement to one site unless a source of the block is an anchor.

@@ -38,6 +38,7 @@ func Of(q *resolve.Query) (*Routing, error) {
 	for _, c := range q.Conditions {
 		r.restrict(c)
 	}
+	r.findLookups()
 	r.closeFollows()
 	if q.Plan.Splits == nil {
 		return r, nil

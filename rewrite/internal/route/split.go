@@ -55,11 +55,11 @@ func (r *Routing) sharePartFilters() {
 	}
 }
 
-// keepsToPart reports whether a mention that follows a source from shard to shard needs no other part than the source's.
-func (r *Routing) keepsToPart(src *resolve.Source, follower int) bool {
-	t, other := src.Table, r.Route.Tables[follower].Table
+// keepsToPart reports whether a mention that follows another from shard to shard needs no other part than that one's.
+func (r *Routing) keepsToPart(leader, follower int) bool {
+	t, other := r.Route.Tables[leader].Table, r.Route.Tables[follower].Table
 	byShardKeys := t.IsSoleKey(t.Key) && other.IsSoleKey(other.Key)
-	return other.Split == nil || t.SplitAlike(other) && (byShardKeys || slices.Contains(r.partFollowers.of(src.Reach), follower))
+	return other.Split == nil || t.SplitAlike(other) && (byShardKeys || slices.Contains(r.partFollowers.of(leader), follower))
 }
 
 // HasSplit reports whether the statement names a split table.
