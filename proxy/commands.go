@@ -135,6 +135,9 @@ func (c *client) listFields(body []byte) error {
 			body = append([]byte(first+"\x00"), wildcard...)
 		}
 		return conn.ListFields(body, func(column *wire.Column, more []byte) {
+			if string(column.Name) == schema.RootColumn {
+				return
+			}
 			j.NameLogically(column)
 			_ = c.conn.WriteColumn(column, more...) // a fault shows when it is flushed
 		})

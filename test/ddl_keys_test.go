@@ -1,31 +1,138 @@
 package test
 
 import (
+	"strings"
 	"testing"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/sandbox"
 )
 
-const keyedTables = `customers: {key: id, algorithm: hash}
-orders: {key: customer, algorithm: hash}
+const keyedTables = `orders: {key: customer, algorithm: hash}
 items: {parent: orders, key: order_id}
 notes: {parent: items, key: item}
 logs: {key: id, algorithm: mod, split: 2}
 regions: {global: true}
-far: {shard: s1}`
+far: {shard: s1}
+away: {shard: s1}`
 
-func TestForeignKeysThatCrossShardsAreCreated(t *testing.T) {
-	onBoth(t, func(t *testing.T, s *site) {
-		g := s.cluster(t, keyedTables, s.servers[0], s.servers[1]).serve()
-		w := g.twin()
-		w.alike("CREATE TABLE near (id INT PRIMARY KEY)", "CREATE TABLE far (id INT PRIMARY KEY, near INT, FOREIGN KEY (near) REFERENCES near (ID))",
-			"CREATE TABLE logs (id INT PRIMARY KEY, near INT, far INT, FOREIGN KEY (near) REFERENCES near (id), CONSTRAINT f FOREIGN KEY (far) REFERENCES far (id))",
-			"CREATE TABLE regions (id INT PRIMARY KEY, log INT, FOREIGN KEY (log) REFERENCES logs (id) ON DELETE SET NULL)",
-			"SET foreign_key_checks = 0", "CREATE TABLE items (id INT PRIMARY KEY, order_id INT, FOREIGN KEY (order_id) REFERENCES orders (id))",
-			"SET foreign_key_checks = 1", "CREATE TABLE orders (id INT PRIMARY KEY, customer VARCHAR(9), log INT, FOREIGN KEY (log) REFERENCES logs (id))",
-			"CREATE TABLE notes (id INT PRIMARY KEY, item INT)")
-		for _, table := range []string{"far", "logs", "regions", "orders"} {
-			w.alike("SHOW CREATE TABLE " + table)
+// A pair is a session of a proxy, and one of a plain server.
+type pair struct {
+	*runningProxy
+	proxy, oracle *client
+}
+
+func (g *runningProxy) pair() pair { return pair{g, g.connect(), connect(g.T, g.oracleDSN())} }
+
+func (p pair) exec(statements ...string) {
+	p.Helper()
+	p.oracle.exec(statements...)
+	p.proxy.exec(statements...)
+}
+
+func (p pair) read(queries ...string) {
+	p.Helper()
+	for _, sql := range queries {
+		p.proxy.expect(p.oracle.text(sql), sql)
+	}
+}
+
+// reject checks that each statement fails with the server's own error, and leaves the shards as they were.
+func (p pair) reject(statements ...string) {
+	p.Helper()
+	before := p.everythingOnShards()
+	for _, sql := range statements {
+		want, got := p.oracle.try(sql), p.proxy.try(sql)
+		namesCopy := want != nil && strings.Contains(want.Error(), "#sql")
+		if want == nil || errorNumber(got) != errorNumber(want) || got.Error() != want.Error() && !namesCopy || strings.Contains(got.Error(), "_shardgate_") {
+			p.Errorf("%s:\n got %v\nwant %v", sql, got, want)
 		}
-		equal(t, g.onShards("SELECT COLUMN_TYPE FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME = '_shardgate_root'"),
-			[]string{"varchar(9); varchar(9)", "varchar(9); varchar(9)"})
+	}
+	equal(p.T, p.everythingOnShards(), before)
+}
+
+// showsKeys compares the definitions of some tables, and what information_schema has on all keys.
+func (p pair) showsKeys(tables ...string) {
+	p.Helper()
+	for _, table := range tables {
+		p.read("SHOW CREATE TABLE " + table)
+	}
+	p.read(`SELECT CONSTRAINT_NAME, UNIQUE_CONSTRAINT_NAME, TABLE_NAME, REFERENCED_TABLE_NAME, DELETE_RULE FROM information_schema.REFERENTIAL_CONSTRAINTS
+		WHERE CONSTRAINT_SCHEMA = DATABASE() ORDER BY 1`, `SELECT TABLE_NAME, CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME
+		FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA = DATABASE() ORDER BY 1, 2, 3`)
+}
+
+func TestSchemaChangesAroundForeignKeysThatCrossShards(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		p := s.cluster(t, keyedTables, s.servers[0], s.servers[1]).serve().pair()
+		p.exec("CREATE TABLE near (id INT PRIMARY KEY, n INT)")
+		p.reject("CREATE TABLE far (id INT, n INT, FOREIGN KEY (n) REFERENCES near (n))", "CREATE TABLE far (n BIGINT, CONSTRAINT k FOREIGN KEY (n) REFERENCES near (id))",
+			"CREATE TABLE logs (id INT, n INT, FOREIGN KEY (n) REFERENCES away (id))", "CREATE TABLE far (n INT, FOREIGN KEY (n) REFERENCES orders (id))",
+			"CREATE TABLE regions (n INT, FOREIGN KEY (n) REFERENCES near (nothing))")
+		p.exec("CREATE TABLE far (id INT PRIMARY KEY, near INT, n INT, CONSTRAINT to_near FOREIGN KEY (near) REFERENCES near (ID))",
+			"CREATE TABLE logs (id INT PRIMARY KEY, far INT, n INT, CONSTRAINT to_far FOREIGN KEY (far) REFERENCES far (id))",
+			"CREATE TABLE regions (id INT PRIMARY KEY, log INT, far INT, FOREIGN KEY (log) REFERENCES logs (id) ON DELETE SET NULL)",
+			"SET foreign_key_checks = 0", "INSERT INTO near VALUES (1, 1)", "INSERT INTO far VALUES (1, 1, 1), (2, 1, 2)",
+			"INSERT INTO logs VALUES (1, 1, 2), (2, 2, 3), (3, 1, 4), (4, NULL, 9)", "INSERT INTO regions VALUES (1, 1, 1), (2, 2, 2), (3, 3, NULL), (4, 4, 2)",
+			"SET foreign_key_checks = 1")
+		p.showsKeys("far", "logs", "regions")
+		p.reject("DROP TABLE near", "TRUNCATE near", "DROP TABLE logs", "TRUNCATE logs", "DROP TABLE far", "ALTER TABLE near MODIFY id BIGINT",
+			"ALTER TABLE far MODIFY near BIGINT", "ALTER TABLE near DROP id", "ALTER TABLE far DROP FOREIGN KEY nothing", "DROP INDEX to_far ON logs",
+			"ALTER TABLE logs ADD FOREIGN KEY (n) REFERENCES logs (id)", "ALTER TABLE logs ADD FOREIGN KEY (n) REFERENCES near (n)",
+			"ALTER TABLE far ADD FOREIGN KEY (n) REFERENCES near (id)", "ALTER TABLE regions ADD m INT DEFAULT 7, ADD FOREIGN KEY (m) REFERENCES logs (id)")
+		w := p.twin()
+		w.alike("ALTER TABLE logs MODIFY n BIGINT", "ALTER TABLE far MODIFY n BIGINT", "ALTER TABLE regions ADD CONSTRAINT also FOREIGN KEY (far) REFERENCES far (id)",
+			"ALTER TABLE far ADD log INT DEFAULT 3, ADD CONSTRAINT to_log FOREIGN KEY (log) REFERENCES logs (id)",
+			"ALTER TABLE far RENAME COLUMN id TO number", "ALTER TABLE near CHANGE id code INT, RENAME TO nearby", "RENAME TABLE far TO away")
+		p.showsKeys("away", "logs", "regions")
+		p.shardsAgreeOn("regions")
+		p.exec("ALTER TABLE away DROP FOREIGN KEY to_log", "SET foreign_key_checks = 0", "ALTER TABLE regions ADD FOREIGN KEY (id) REFERENCES nearby (code)",
+			"SET foreign_key_checks = 1", "DROP TABLE regions, logs, away, nearby")
+		p.read("SHOW TABLES")
+	})
+}
+
+func TestClientsDoNotSeeTheColumnOfTheRoot(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		p := s.cluster(t, keyedTables, s.servers[0], s.servers[1]).serve().pair()
+		rootsAre := func(want string) {
+			t.Helper()
+			types := p.onShards("SELECT DISTINCT COLUMN_TYPE FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME = '_shardgate_root'")
+			equal(t, types, []string{want, want})
+		}
+		p.exec("CREATE TABLE items (id INT PRIMARY KEY, order_id INT, item INT CHECK (item > 0), s VARCHAR(9) DEFAULT 'é')", "CREATE TABLE notes SELECT 1 AS item LIMIT 0",
+			"CREATE TABLE orders (id INT PRIMARY KEY, customer VARCHAR(9))")
+		rootsAre("varchar(9)")
+		p.exec("ALTER TABLE orders MODIFY customer VARCHAR(20)", "ALTER TABLE items ADD late INT")
+		rootsAre("varchar(20)")
+		p.read("SHOW CREATE TABLE notes")
+		p.exec("CREATE TABLE plain LIKE items", "DROP TABLE notes", "CREATE TABLE notes LIKE plain", "CREATE TABLE chosen SELECT * FROM items",
+			"CREATE TEMPORARY TABLE brief LIKE notes")
+		for _, table := range []string{"items", "notes", "plain", "chosen", "brief"} {
+			p.read("SHOW CREATE TABLE "+table, "DESCRIBE "+table, "SHOW COLUMNS FROM "+table+" LIKE '%o%'")
+		}
+		p.read("SELECT TABLE_NAME, COLUMN_NAME, ORDINAL_POSITION FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME <> 'brief' ORDER BY 1, 3")
+		equal(t, p.onShards("SELECT COUNT(*) FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME = '_shardgate_root'"), []string{"2", "2"})
+		_ = mysql.ER_BAD_FIELD_ERROR
+		_ = sandbox.MySQL
+	})
+}
+
+func TestAChangeCannotMakeDuplicatesAcrossShards(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		p := s.cluster(t, "t: {key: id, algorithm: mod}", s.servers[0], s.servers[1]).serve().pair()
+		p.exec("CREATE TABLE t (id INT, s VARCHAR(9) COLLATE utf8mb4_bin, a INT, b INT, d DECIMAL(4, 2), UNIQUE s (s), UNIQUE d (d), UNIQUE ab (a, b))",
+			"INSERT INTO t VALUES (1, 'a', 1, 1, 1.1), (2, 'A', 1, 2, 1.2), (3, NULL, NULL, 3, NULL), (4, NULL, NULL, 4, NULL)")
+		before := p.everythingOnShards()
+		for _, change := range []string{"MODIFY s VARCHAR(9) COLLATE utf8mb4_general_ci", "MODIFY d INT", "ADD x INT DEFAULT 5, ADD UNIQUE (x, a)", "ADD UNIQUE (a)",
+			"ADD g INT AS (a + 1) STORED UNIQUE", "DROP KEY ab, DROP b, ADD UNIQUE ab (a)"} {
+			p.oracle.fails(1062, "ALTER TABLE t "+change)
+			p.proxy.fails(1062, "ALTER TABLE t "+change)
+		}
+		equal(t, p.everythingOnShards(), before)
+		p.reject("CREATE UNIQUE INDEX one ON t (a)")
+		p.exec("ALTER TABLE t ADD PRIMARY KEY (b)", "ALTER TABLE t MODIFY d DECIMAL(4, 1)", "CREATE UNIQUE INDEX two ON t (s(1), a)")
+		p.read("SHOW CREATE TABLE t")
 	})
 }

@@ -20,6 +20,8 @@ type alteration struct {
 	trials  map[*target]*trial
 	bans    []ban
 	copies  []*scratch // for the rehearsal
+
+	validated uint64 // the rows that new foreign keys were checked on
 }
 
 func (c *change) alter(d *plan.Define, targets []*target) error {
@@ -29,7 +31,7 @@ func (c *change) alter(d *plan.Define, targets []*target) error {
 	if err := c.findRows(targets); err != nil {
 		return err
 	}
-	for _, stage := range []func() error{a.tryOutAll, a.order, a.prove, a.apply} {
+	for _, stage := range []func() error{a.tryOutAll, a.order, a.prepareFamily, a.prove, a.apply} {
 		if err := stage(); err != nil {
 			return err
 		}
@@ -69,7 +71,7 @@ func (a *alteration) tryOutAll() error {
 		if r.err != nil {
 			return r.err
 		}
-		bans, err := r.bans(a.plan)
+		bans, err := r.bans(a.Plan.Database, a.plan)
 		if err == nil && r.textBefore == trials[0].textBefore {
 			err = checkAlike(r.traits, trials[0].traits)
 		}
@@ -149,7 +151,7 @@ func (a *alteration) order() error {
 // obstaclesOn returns the constraints of other tables that lose what they refer to, or whose names the change needs.
 func (a *alteration) obstaclesOn(t *target) (names []string, err error) {
 	for _, key := range t.children {
-		if r := a.trials[t]; !key.survives(r.before, r.after) {
+		if r := a.trials[t]; !key.survives(r.before, r.after) && (!a.steps.skipsKeys || key.child == "") { // or a mock-up has passed
 			names = append(names, a.Plan.Database.LogicalConstraint(key.name))
 		}
 	}
@@ -171,10 +173,28 @@ func (a *alteration) obstaclesOn(t *target) (names []string, err error) {
 	return names, err
 }
 
+// prepareFamily lets the table's descendants hold the values of a shard key that is about to be widened.
+func (a *alteration) prepareFamily() error {
+	before, after := a.trials[a.targets[0]].tables(a.plan)
+	if before.Key == nil || haveOneType(before.Key, after.Key) {
+		return nil
+	}
+	err := a.wait.patiently(func(int) error { return a.checkBans() }) // or a change that is refused would retype them
+	if err != nil {
+		return err
+	}
+	return a.prepareDescendants(after)
+}
+
 // isOnline reports whether the change can do without its hold once it has got that.
 func (a *alteration) isOnline() bool {
 	isAtomic := len(a.targets) == 1 && !a.plan.RestartsIDs
-	return a.bans == nil && a.intents.stored == nil && (isAtomic || a.plan.OnlyIndexes && !a.mayCopy())
+	return a.bans == nil && a.intents.stored == nil && !a.changesWrites() && (isAtomic || a.plan.OnlyIndexes && !a.mayCopy())
+}
+
+// changesWrites reports whether proxies must write the table's rows otherwise after the change, to keep a constraint.
+func (a *alteration) changesWrites() bool {
+	return a.validatesKeys() || a.trials[a.targets[0]].newUniques(a.plan) != nil
 }
 
 func (a *alteration) mayCopy() bool {
@@ -216,6 +236,9 @@ func (a *alteration) apply() (err error) {
 	} else {
 		err = a.intents.pledged([]pledge{a.pledgeAll(steps)}, func() error { return a.applyAndConclude(a.plan, steps, a.targets) })
 	}
+	if a.done != nil && a.changesWrites() { // before the hold ends
+		a.announce()
+	}
 	if err == nil {
 		a.countRows()
 	}
@@ -239,6 +262,9 @@ func (a *alteration) countRows() {
 	a.AffectedRows = a.done[0].copied
 	for i := 1; i < len(a.done) && a.plan.Table.Sharded(); i++ {
 		a.AffectedRows += a.done[i].copied
+	}
+	if a.validatesKeys() {
+		a.AffectedRows = a.validated
 	}
 	if len(a.Info) > 0 {
 		a.Info = fmt.Appendf(a.Info[:0], "Records: %d  Duplicates: 0  Warnings: %d", a.AffectedRows, a.Diagnostics.Count+len(a.plan.LeftOut))

@@ -137,6 +137,9 @@ func (a *alteration) pledgeAll(steps []step) pledge {
 	for _, name := range decisiveVariables {
 		p.Variables[name] = a.Session.Settings.Value(name)
 	}
+	if a.steps.skipsKeys {
+		p.Variables["foreign_key_checks"] = "0"
+	}
 	if p.Variables["timestamp"] == "" && !a.Now().IsZero() {
 		p.Variables["timestamp"] = session.Timestamp(a.Now())
 	}

@@ -6,6 +6,7 @@ import (
 	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
+	"slices"
 )
 
 // A shardConn is the connection on which DDL or LOCK TABLES works on a shard.
@@ -20,6 +21,11 @@ type shardConn struct {
 
 // shardConns has one connection for each shard of a statement.
 type shardConns []*shardConn
+
+// at returns the connection to a shard that is among them.
+func (shards shardConns) at(number int) *shardConn {
+	return shards[slices.IndexFunc(shards, func(on *shardConn) bool { return on.number == number })]
+}
 
 func (shards shardConns) releaseReplacements() {
 	for _, on := range shards {

@@ -105,20 +105,26 @@ func withModelFirst(d *plan.Define, targets []*target) []*target {
 
 // copyDefinition makes a table like one on another shard.
 func (c creation) copyDefinition(t, model *target) (isMade bool, err error) {
-	err = model.on.adapt(ownVariables(c.Statement.Dialect))
-	if err != nil {
-		return false, err
-	}
-	text, err := showCreate(model.on.Conn, model.name)
-	if err == nil {
-		text, err = catalog.ExactCreate(model.on.ask, model.on.Shard, model.name, text)
-	}
+	text, err := model.on.exactDefinition(model.name)
 	if err != nil {
 		return false, err
 	}
 	_, body, _ := strings.Cut(text, sqltext.QuoteName(model.name)+" (")
 	err = c.wait.patiently(func(int) error { return t.on.execUnchecked("CREATE TABLE " + sqltext.QuoteName(t.name) + " (" + body) })
 	return err == nil || t.on.Lost(), err
+}
+
+// exactDefinition returns SQL that makes the same table again, or "" if it does not exist.
+func (on *shardConn) exactDefinition(table string) (string, error) {
+	err := on.adapt(ownVariables(on.job.Statement.Dialect))
+	if err != nil {
+		return "", err
+	}
+	text, err := showCreate(on.Conn, table)
+	if text == "" || err != nil {
+		return "", err
+	}
+	return catalog.ExactCreate(on.ask, on.Shard, table, text)
 }
 
 func (c creation) createAt(t *target, d *plan.Define, all []*target) (isMade bool, err error) {

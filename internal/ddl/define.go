@@ -16,6 +16,8 @@ func Define(j *job.Job, d *plan.Define) error {
 	switch {
 	case err != nil:
 		return err
+	case d.Like != nil:
+		return createLike(j, d.Like)
 	case d.Replaces != nil:
 		return replace(j, d)
 	case intent != nil && d.Verb == plan.Create && completes(j.Statement, d, intent):
@@ -25,24 +27,35 @@ func Define(j *job.Job, d *plan.Define) error {
 	case d.Table.Temporary:
 		return defineTemporary(j, d)
 	}
-	return changeSchema(j, scopeOf(d.Table), d.Wait, func(c *change) error { return c.define(d) })
+	return changeSchema(j, scopeFor(j.Plan.Database, d), d.Wait, func(c *change) error { return c.define(d) })
 }
 
 // define runs the statement without any filling.
 func (c *change) define(d *plan.Define) error {
-	c.steps.skipsKeys = d.Verb == plan.Create && slices.ContainsFunc(d.AddedKeys, func(key schema.ForeignKey) bool {
-		return d.Table.IsApartFrom(c.Plan.Database.Table(key.Parent))
-	})
 	intent, err := c.intents.inherit(d.Table)
 	switch {
 	case err != nil:
 		return err
 	case intent != nil && (d.Verb == plan.Create || !completes(c.Statement, d, intent)):
 		return intent.Refusal()
-	case d.Table.Whole():
-		err = c.defineWhole(d)
+	case d.Verb == plan.Truncate:
+		err = c.checkTruncatable(d.Table)
 	default:
+		err = c.judgeKeys(d)
+	}
+	if err == nil {
+		err = c.checkStandInNames(d)
+	}
+	if err != nil {
+		return err
+	}
+	if addsUnchecked := c.steps.skipsKeys && d.Verb == plan.Alter && d.AddedKeys != nil; d.Table.Whole() && !addsUnchecked {
+		err = c.defineWhole(d)
+	} else {
 		err = c.defineEverywhere(d, intent != nil)
+	}
+	if err == nil {
+		err = c.followRenaming(d)
 	}
 	for _, warning := range d.LeftOut {
 		c.warn(warning)
@@ -51,7 +64,7 @@ func (c *change) define(d *plan.Define) error {
 }
 
 func (c *change) defineWhole(d *plan.Define) error {
-	on := c.shards[0]
+	on := c.shards.at(d.Table.Holders.First())
 	sql, err := on.withHomeCollation(d)
 	if err != nil {
 		return err
@@ -148,7 +161,7 @@ func (c *change) conclude(d *plan.Define, targets []*target) (err error) {
 }
 
 func (c *change) restartIDs(d *plan.Define) error {
-	if !d.RestartsIDs {
+	if !d.RestartsIDs || d.Table.Whole() {
 		return nil
 	}
 	return persistently(func() error {

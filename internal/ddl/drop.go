@@ -67,7 +67,11 @@ func (c removal) drop(d *plan.Drop) error {
 			return unknown
 		}
 	}
-	err = c.dropAll(present)
+	present, forbidden := c.withoutForbidden(present)
+	if forbidden != nil && !c.Statement.Dialect.MariaDB {
+		return forbidden
+	}
+	err = cmp.Or(c.dropAll(present), forbidden)
 	if err == nil {
 		err = c.intents.removeInherited(d.Tables)
 	}
@@ -106,6 +110,23 @@ func (c removal) findTables(d *plan.Drop) (present [][]*target, missing []string
 		}
 	}
 	return present, missing, nil
+}
+
+// withoutForbidden leaves out the tables that only another shard knows to be referred to, and returns the error for the first.
+// MariaDB drops tables in turn, and MySQL all at once.
+func (c removal) withoutForbidden(tables [][]*target) (allowed [][]*target, forbidden error) {
+	var gone []*schema.Table
+	for i := 0; i < len(tables) && !c.Statement.Dialect.MariaDB; i++ {
+		gone = append(gone, tables[i][0].table)
+	}
+	for _, targets := range tables {
+		err := c.checkDroppable(targets[0].table, gone)
+		if err == nil {
+			allowed, gone = append(allowed, targets), append(gone, targets[0].table)
+		}
+		forbidden = cmp.Or(forbidden, err)
+	}
+	return allowed, forbidden
 }
 
 // dropAll drops as a server does: MySQL all tables or none, and MariaDB each that it can.
@@ -150,8 +171,12 @@ func (c removal) dropTogether(targets, gone []*target) (err error) {
 			return !slices.ContainsFunc(gone, func(other *target) bool { return other.on == t.on && strings.EqualFold(other.name, key.child) })
 		})
 	}
-	steps := dropSteps(withFirst(targets, isReferredTo))
-	if c.checksKeys && slices.ContainsFunc(targets, isReferredTo) {
+	targets = withFirst(targets, isReferredTo)
+	steps := dropSteps(targets)
+	if c.checksKeys && isReferredTo(targets[0]) {
+		if c.Statement.Dialect.MariaDB { // which would drop the other parts all the same
+			steps = slices.Concat(dropSteps(targets[:1]), dropSteps(targets[1:]))
+		}
 		steps, err = c.steps.meetRefusal(steps)
 	}
 	if err != nil {

@@ -42,7 +42,7 @@ func createAndFill(j *job.Job, d *plan.Define) error {
 	j.Gates.Filling = name
 	defer func() { j.Gates.Filling = schema.TableName{} }()
 	var stored []pledge
-	err = changeSchema(j, scopeOf(d.Table), d.Wait, func(c *change) error {
+	err = changeSchema(j, scopeFor(j.Plan.Database, d), d.Wait, func(c *change) error {
 		err := c.define(d)
 		stored = c.intents.stored
 		return err

@@ -73,6 +73,7 @@ func (on *shardConn) addLock(table, mode string) {
 type gateSet struct {
 	changed, related []string
 	watched          []string // those that are to get an intent, also if the session has their gates already
+	drains           bool     // no statement that was planned before the change may run after it
 }
 
 // A holder keeps other sessions away from a change's tables.
@@ -110,6 +111,19 @@ func (h *holder) plan(targets []*target, remakesKeys bool) (g gateSet) {
 		}
 	}
 	return g
+}
+
+// planWithParents is plan for a change that also reads all the physical tables of some parents.
+func (h *holder) planWithParents(targets, parents []*target, remakesKeys bool) gateSet {
+	targets = slices.Clone(targets)
+	for _, t := range parents {
+		if mayWrite, isOwn := h.job.Held.Locked[logicalName(h.job.Plan.Database, t.name)]; isOwn && !mayWrite {
+			t.on.addLock(t.name, "READ")
+		} else {
+			targets = append(targets, t)
+		}
+	}
+	return h.plan(targets, remakesKeys)
 }
 
 func logicalName(d *schema.Database, physical string) schema.TableName {
@@ -163,8 +177,13 @@ func (h *holder) tryToTake(g gateSet, round int) error {
 	}
 	time.Sleep(time.Until(heard))
 	err = lockAllWithin(h.shards, min(round, maxLockRetries), func() bool { return h.wait.isOverdue() || h.job.Tx.Context().Err() != nil })
-	if err == nil {
-		shutGates(home, g.changed...)
+	if err != nil {
+		return err
+	}
+	shutGates(home, g.changed...)
+	if g.drains { // those that have queued behind the locks
+		unlockAll(h.shards)
+		err = lockAll(h.shards)
 	}
 	return err
 }

@@ -2,120 +2,135 @@ package ddl
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strings"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
+	"shardgate/internal/guard"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
-// A unique key may lack the shard key if it has the AUTO_INCREMENT column, whose values the proxy keeps apart.
-// The rows that are there already have had no such care, and no shard can compare its own with another's.
+// No shard can compare its rows with another's. So before a unique key that lacks the shard key is made, or its
+// values change, the held shards each sort the digests of their values, and this file merges those.
 
-// newIDKey returns a unique key that comes to rest on the AUTO_INCREMENT column by the change, or nil.
-func (r *trial) newIDKey(d *plan.Define) *schema.Unique {
-	id, changed := r.after.AutoIncrement(), d.Table.With(r.after)
-	if id == nil || !d.Table.Sharded() || d.Table.Rule.LocalUnique || r.before.Column(id.Name) == nil {
-		return nil
+// newUniques returns the keys that are to hold over all shards after the change, and that no key implies before it.
+func (r *trial) newUniques(d *plan.Define) (keys []schema.Unique) {
+	before, after := r.tables(d)
+	for _, key := range r.after.Uniques {
+		parts := r.after.PartsOfKey(key)
+		implies := func(old schema.Unique) bool {
+			oldParts := r.before.PartsOfKey(old)
+			isLost := func(was schema.Part) bool {
+				return !slices.ContainsFunc(parts, func(is schema.Part) bool { return r.keepsPart(d, was, is) })
+			}
+			return (!before.IsLoose(oldParts) || holdsOverAll(before, old)) && !slices.ContainsFunc(oldParts, isLost)
+		}
+		if after.IsLoose(parts) && holdsOverAll(after, key) && !slices.ContainsFunc(r.before.Uniques, implies) {
+			keys = append(keys, key)
+		}
 	}
-	for i, key := range r.after.Uniques {
-		lacks := func(column *schema.Column) bool { return schema.IndexOf(key.Columns, column.Name) < 0 }
-		isOld := func(old schema.Unique) bool { return slices.Equal(old.Columns, key.Columns) }
-		if slices.ContainsFunc(changed.KeyColumns(), lacks) && !slices.ContainsFunc(r.before.Uniques, isOld) {
-			return &r.after.Uniques[i]
+	return keys
+}
+
+// holdsOverAll reports whether the proxy enforces a unique key that lacks the shard key.
+func holdsOverAll(t *schema.Table, key schema.Unique) bool {
+	return !t.Rule.LocalUnique || slices.ContainsFunc(t.NeededIndexes(), func(x *schema.Index) bool { return x.Unique && x.Name == key.Name })
+}
+
+// checkNewUniques fails as a server does if two rows would have one value. changed has the table's rows as they are about to be.
+func (a *alteration) checkNewUniques(changed []*target) error {
+	r := a.trials[a.targets[0]]
+	for _, key := range r.newUniques(a.plan) {
+		parts := r.after.PartsOfKey(key)
+		value, err := a.shards.findTwice(changed, parts)
+		if value != nil {
+			return schema.Duplicate(a.plan.Table, key.Name, parts.Text(value), a.Statement.Dialect.MariaDB)
+		} else if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// checkIDsDiffer fails if two rows of the held targets have one id, and a new key forbids that.
-func (a *alteration) checkIDsDiffer() error {
-	r := a.trials[a.targets[0]]
-	key := r.newIDKey(a.plan)
-	if key == nil {
-		return nil
-	}
-	id, err := a.findTwice(r.after.AutoIncrement().Name)
-	switch {
-	case id == nil:
-		return err
-	case len(key.Columns) > 1 || key.Partial:
-		return wire.Refuse("the unique key "+key.Name+" while two rows have the id "+string(id),
-			"it could not be checked across shards", "give those rows different ids")
-	case a.Statement.Dialect.MariaDB:
-		return wire.Errorf(mysql.ER_DUP_ENTRY, "Duplicate entry '%s' for key '%s'", id, key.Name)
-	}
-	return wire.Errorf(mysql.ER_DUP_ENTRY, "Duplicate entry '%s' for key '%s.%s'", id, a.plan.Name, key.Name)
-}
-
-// An idStream is one shard's ids, in the order of their bytes.
-type idStream struct {
+// A valueStream is one shard's values, in the order of their digests.
+type valueStream struct {
 	on      *shardConn
 	columns []wire.Column
-	head    []byte // nil after the last
+	head    []wire.Value // a digest, and the value's cells; nil after the last
 }
 
-// findTwice merges the shards' values of a column, and returns the first that comes twice, or nil.
-func (a *alteration) findTwice(column string) (id []byte, err error) {
-	var streams []*idStream
-	for _, on := range a.shards {
+// findTwice merges the values that some physical tables have in some parts, and returns one that comes twice, or nil.
+func (shards shardConns) findTwice(targets []*target, parts schema.Parts) (value []wire.Value, err error) {
+	var streams []*valueStream
+	for _, on := range shards {
 		defer on.Drain()
-		s, err := a.openIDs(on, column)
-		if err != nil {
-			return nil, err
-		}
-		streams = append(streams, s)
+		streams = append(streams, &valueStream{on: on})
 	}
+	err = cmp.Or(guard.Each(streams, func(_ int, s *valueStream) error { return s.open(targets, parts) })...)
 	for last := []byte(nil); err == nil; {
-		streams = slices.DeleteFunc(streams, func(s *idStream) bool { return s.head == nil })
+		streams = slices.DeleteFunc(streams, func(s *valueStream) bool { return s.head == nil })
 		if len(streams) == 0 {
 			break
 		}
-		least := slices.MinFunc(streams, func(s, other *idStream) int { return bytes.Compare(s.head, other.head) })
-		if bytes.Equal(least.head, last) {
-			return last, nil
+		least := slices.MinFunc(streams, func(s, other *valueStream) int { return bytes.Compare(s.head[0].Data, other.head[0].Data) })
+		if bytes.Equal(least.head[0].Data, last) {
+			return least.head[1:], nil
 		}
-		last = least.head
+		last = least.head[0].Data
 		err = least.advance()
 	}
 	return nil, err
 }
 
-func (a *alteration) openIDs(on *shardConn, column string) (*idStream, error) {
-	s := &idStream{on: on}
-	var selects []string
-	for _, t := range a.targets {
-		if t.on == on {
-			selects = append(selects, "SELECT CAST(CAST("+sqltext.QuoteName(column)+" AS DECIMAL(20)) AS BINARY) FROM "+sqltext.QuoteName(t.name))
+// digestOf returns SQL for bytes that are the same for equal values, and for no others.
+func digestOf(parts schema.Parts) string {
+	var digests []string
+	for _, p := range parts {
+		switch {
+		case p.Column == nil || p.Column.Collation != "" && p.Column.Type != "enum" && p.Column.Type != "set":
+			digests = append(digests, "LEFT("+schema.Part{Expression: p.SQL()}.Export()+", 32)")
+		case p.Column.Type == "float" || p.Column.Type == "double": // whose zero has two signs
+			digests = append(digests, schema.Hash("IF("+p.SQL()+" = 0, '0', "+p.Export()+")"))
+		default:
+			digests = append(digests, schema.Hash(p.Export()))
 		}
 	}
-	err := on.adapt(ownVariables(a.Statement.Dialect))
-	if err != nil || selects == nil {
-		return s, err
-	}
-	n, err := on.Ask(wire.Query{SQL: []byte(strings.Join(selects, " UNION ALL ") + " ORDER BY 1" + allRows)})
-	if err == nil {
-		s.columns, err = on.ReadColumns(n)
-	}
-	if err != nil {
-		return s, err
-	}
-	return s, s.advance()
+	return "CAST(" + schema.Hash("CONCAT("+strings.Join(digests, ", ")+")") + " AS BINARY(32))"
 }
 
-func (s *idStream) advance() error {
+func (s *valueStream) open(targets []*target, parts schema.Parts) error {
+	var known, selects []string
+	for _, p := range parts {
+		known = append(known, p.SQL()+" IS NOT NULL")
+	}
+	for _, t := range targets {
+		if t.on == s.on {
+			selects = append(selects, "SELECT "+digestOf(parts)+", "+parts.Exports()+" FROM "+sqltext.QuoteName(t.name)+" WHERE "+strings.Join(known, " AND "))
+		}
+	}
+	err := s.on.adapt(ownVariables(s.on.job.Statement.Dialect))
+	if err != nil || selects == nil {
+		return err
+	}
+	n, err := s.on.Ask(wire.Query{SQL: []byte(strings.Join(selects, " UNION ALL ") + " ORDER BY 1" + allRows)})
+	if err == nil {
+		s.columns, err = s.on.ReadColumns(n)
+	}
+	if err != nil {
+		return err
+	}
+	return s.advance()
+}
+
+func (s *valueStream) advance() error {
 	s.head = nil
 	payload, err := s.on.ReadRow()
 	if payload == nil {
 		return err
 	}
-	cells, err := wire.ParseRow(nil, payload, s.columns, false)
-	if err == nil {
-		s.head = append([]byte{}, cells[0].Data...)
-	}
+	s.head, err = wire.ParseRow(nil, bytes.Clone(payload), s.columns, false)
 	return err
 }

@@ -6,11 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
-	"shardgate/internal/wire"
 )
 
 // errRowsHaveCome says that a target which was empty needs a copy after all. No table can be made during a hold.
@@ -20,12 +17,26 @@ var errRowsHaveCome = errors.New("a table has got rows")
 const ownParent = "_parent"
 
 // holdAndRehearse makes the change on a copy of each target that rows may defeat it on. The first needs none, as it can still fail.
-func (a *alteration) holdAndRehearse() error {
+func (a *alteration) holdAndRehearse() (err error) {
 	doubtful := slices.DeleteFunc(slices.Clone(a.targets[1:]), func(t *target) bool { return !a.trials[t].needsRehearsal(a.plan) })
+	if a.changesWrites() { // then the rows of all are compared
+		doubtful = a.targets
+	}
+	if a.validatesKeys() && a.plan.OnlyKeys {
+		doubtful = nil
+	}
+	var parents []*target
+	if a.validatesKeys() {
+		parents, err = a.findParents()
+	}
+	if err != nil {
+		return err
+	}
 	for _, on := range a.shards {
 		on.locks = nil
 	}
-	h := a.hold.plan(a.targets, a.remakesKeys())
+	h := a.hold.planWithParents(a.targets, parents, a.remakesKeys())
+	h.drains = a.changesWrites()
 	if a.isOnline() {
 		h.watched = nil
 	}
@@ -43,25 +54,45 @@ func (a *alteration) holdAndRehearse() error {
 		statements[t] = s.statement(a.plan)
 		t.on.locks = append(t.on.locks, s.name+" WRITE", s.name+" AS "+s.name+ownParent+" READ")
 	}
-	err := a.hold.take(h)
+	err = a.hold.take(h)
 	if err != nil {
 		return err
 	}
 	return a.wait.stoppable(func() error {
 		err := a.checkBans()
-		if err == nil {
-			err = a.checkIDsDiffer()
-		}
 		if err != nil {
 			return err
 		}
-		return a.shards.onEach(doubtful, func(t *target) error {
+		err = a.shards.onEach(doubtful, func(t *target) error {
 			if copies[t] == nil {
 				return a.checkStillEmpty(t)
 			}
 			return a.rehearse(copies[t], statements[t])
 		})
+		if err != nil || !a.changesWrites() {
+			return err
+		} else if doubtful == nil {
+			return a.compareShards(a.targets, parents)
+		}
+		var changed []*target
+		for _, s := range a.copies {
+			changed = append(changed, &target{table: s.of.table, on: s.of.on, site: s.of.site, name: s.name})
+		}
+		return a.compareShards(changed, parents)
 	})
+}
+
+// compareShards checks what no shard can by itself. changed has the table's rows as they are about to be.
+func (a *alteration) compareShards(changed, parents []*target) error {
+	err := a.checkNewUniques(changed)
+	if err != nil || !a.validatesKeys() {
+		return err
+	}
+	err = a.checkNewKeys(changed, parents)
+	if err == nil {
+		a.validated, err = a.shards.countAll(changed)
+	}
+	return err
 }
 
 func (a *alteration) checkBans() error {
@@ -92,7 +123,7 @@ func (a *alteration) rehearse(s *scratch, statement string) error {
 		_, err = s.alter(statement, a.plan.Name)
 	}
 	for _, key := range a.plan.AddedKeys {
-		if err == nil && a.checksKeys && a.mayBeValid(key, a.trials[s.of].after) {
+		if err == nil && a.checksKeys && !a.validatesKeys() && a.mayBeValid(key, a.trials[s.of].after) {
 			err = a.checkParents(s, key)
 		}
 	}
@@ -128,10 +159,7 @@ func (a *alteration) checkParents(s *scratch, key schema.ForeignKey) error {
 	if !found {
 		return err
 	}
-	constraint := fmt.Sprintf("FOREIGN KEY (%s) REFERENCES %s (%s)",
-		sqltext.QuoteNames(key.Columns), sqltext.QuoteName(key.Parent), sqltext.QuoteNames(key.ParentColumns))
-	return wire.Errorf(mysql.ER_NO_REFERENCED_ROW_2, "Cannot add or update a child row: a foreign key constraint fails (%s.%s, %s)",
-		sqltext.QuoteName(a.Plan.Database.Name), sqltext.QuoteName(a.plan.Name), constraint)
+	return a.noParent(key)
 }
 
 func (a *alteration) dropCopies() {

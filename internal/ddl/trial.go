@@ -42,7 +42,7 @@ func (c *change) tryOutNew(d *plan.Define, t *target) (*schema.Table, error) {
 	}
 	made.Name = d.Name
 	table := d.Table.With(made)
-	return table, table.Validate(c.Plan.Database)
+	return table, validate(c.Plan.Database, table)
 }
 
 // tryOut makes the trial of ALTER TABLE. It fails only if it could not be made.
@@ -107,22 +107,19 @@ type ban struct {
 }
 
 // bans checks the changed table against its rule, and returns what that forbids for some rows.
-func (r *trial) bans(d *plan.Define) (bans []ban, err error) {
-	old, changed := d.Table.With(r.before), d.Table.With(r.after)
-	err = changed.ValidateAlone()
+func (r *trial) bans(database *schema.Database, d *plan.Define) (bans []ban, err error) {
+	old, changed := r.tables(d)
+	err = validate(database, changed)
+	if err != nil || old.Whole() {
+		return nil, err
+	}
+	bans, err = r.familyBans(database, d)
 	if err != nil {
 		return nil, err
 	}
 	for i, level := range old.Levels() {
-		was, is := level.Key, changed.Levels()[i].Key
-		switch {
-		case was == nil:
-		case was.KeyKind() != is.KeyKind() || !is.Holds(was):
-			bans = append(bans, ban{"TRUE", wire.Refuse("this change to "+was.Name+" while "+d.Name+" has rows",
-				"it is the "+level.KeyRole()+", and another type, collation or a smaller size would strand them", "create a new table and copy the rows")})
-		case was.Nullable && !is.Nullable:
-			bans = append(bans, ban{sqltext.QuoteName(was.Name) + " IS NULL", wire.Refuse("NOT NULL for "+was.Name+" while some row has NULL",
-				"it is the "+level.KeyRole()+", and another value would strand the row", "UPDATE those rows first")})
+		if level.Key != nil {
+			bans = append(bans, keyBans(d.Name, level.KeyRole(), level.Key, changed.Levels()[i].Key)...)
 		}
 	}
 	id := r.after.AutoIncrement()

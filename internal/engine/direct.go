@@ -2,6 +2,7 @@ package engine
 
 import (
 	"regexp"
+	"slices"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/job"
@@ -20,7 +21,7 @@ func direct(j *job.Job, d *plan.Direct, sites []schema.Site) error {
 		return err
 	case d.Variables:
 		err = relayEdited(j, conns[0], func(cells []wire.Value) { editVariable(j, cells) })
-	case d.HasDefiner || d.ShowsCreate || d.ShowsIndexes:
+	case d.HasDefiner || d.ShowsCreate || d.ShowsIndexes || d.HidesRoot:
 		err = relayEdited(j, conns[0], func(cells []wire.Value) { editDescription(j, d, cells) })
 	default:
 		err = j.Relay(conns[0], j.QueryOn(conns[0], j.Plan.Direct))
@@ -43,6 +44,9 @@ func editDescription(j *job.Job, d *plan.Direct, cells []wire.Value) {
 	if d.ShowsCreate || d.ShowsIndexes {
 		cells[0].Data = []byte(j.Plan.Database.LogicalName(string(cells[0].Data)))
 	}
+	if d.ShowsCreate && d.HidesRoot {
+		cells[1].Data = []byte(schema.WithoutRoot(string(cells[1].Data)))
+	}
 	if d.ShowsCreate {
 		cells[1].Data = []byte(j.Plan.Database.LogicalSQL(string(cells[1].Data), sqltext.Dialect{Mode: j.Statement.Dialect.Mode &^ sqltext.NoBackslashEscapes}))
 	}
@@ -54,6 +58,7 @@ func relayEdited(j *job.Job, conn *backend.Conn, edit func([]wire.Value)) error 
 	if err != nil {
 		return err
 	}
+	result.Rows = slices.DeleteFunc(result.Rows, func(cells []wire.Value) bool { return string(cells[0].Data) == schema.RootColumn })
 	for _, cells := range result.Rows {
 		edit(cells)
 	}

@@ -8,11 +8,12 @@ import (
 
 var errOtherTriggers = &Race{Final: wire.Errorf(mysql.ER_TABLE_DEF_CHANGED, "Table definition has changed, please retry transaction")}
 
-// checkTriggers fails if a table has other triggers than the statement was planned for, as when it has waited for CREATE TRIGGER.
+// checkTriggers fails if a table has other triggers or keys than the statement was planned for, as when it has waited for CREATE TRIGGER.
 func (j *Job) checkTriggers() error {
 	latest := j.Cluster().Latest()
 	for _, awaited := range j.Plan.Awaits {
-		if now := latest.Database(awaited.Database.Name); now != nil && now != awaited.Database && !now.HasSameTriggers(awaited.Database, awaited.Table) {
+		now, then := latest.Database(awaited.Database.Name), awaited.Database
+		if now != nil && now != then && (!now.HasSameTriggers(then, awaited.Table) || !now.HasSameKeys(then, awaited.Table)) {
 			return errOtherTriggers
 		}
 	}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"strings"
 	"time"
 
 	"shardgate/internal/schema"
@@ -16,11 +17,13 @@ type Define struct {
 	// Wait is the time for which it may wait for locks, if it says so itself, as it can on MariaDB.
 	Wait *time.Duration
 
-	Trial Gap // the same change, with a gap for the name of a scratch table; only for a table that is not whole
+	Trial Gap // the same change, with a gap for the name of a scratch table; not for a whole one that is renamed or new
+	Mock  Gap // the same with its foreign keys, for a table of a mock-up
 
 	// For CREATE TABLE.
 	Collate   Gap             // the statement, with a gap for the option COLLATE, if the table would take that from its database
 	Fill      *Fill           // for a table that is made empty, and then filled
+	Like      *Like           // if the definition must be written out
 	Replaces  Template        // for CREATE OR REPLACE: the statement without those words
 	Model     schema.ShardSet // the one shard that has the tables which it names, if the others must copy its definition
 	ReadsRows bool            // its shard fills it, and so may wait for locks of rows
@@ -45,17 +48,48 @@ type Alteration struct {
 
 	JudgesRows   bool // rows may defeat it, even if a server does not copy them
 	OnlyIndexes  bool // it changes no answer, so the table need not be held meanwhile
+	OnlyUniques  bool // the same, but that some of the indexes are unique
+	OnlyKeys     bool // it adds foreign keys, and does nothing else
 	TogglesKeys  bool // it is DISABLE KEYS or ENABLE KEYS, which InnoDB ignores
 	Renames      bool // it may give a column another name
 	UsesDefaults bool // its result may depend on the defaults of a database or a server
 
 	Redefined   []Redefinition
+	Renamed     []Redefinition // by CHANGE or RENAME COLUMN
+	Dropped     []string       // columns
+	NewNames    []Redefinition // of tables, in turn
 	AddedKeys   []schema.ForeignKey
 	DroppedKeys []string
 	Constraints []string // the names that it gives
 }
 
-// Redefinition is the names of a column before and after MODIFY or CHANGE.
+// NewNameOf returns the name that a column has after the change.
+func (a *Alteration) NewNameOf(column string) string {
+	for _, r := range a.Renamed {
+		if strings.EqualFold(r.Old, column) {
+			return r.New
+		}
+	}
+	return column
+}
+
+// FinalName returns the name that a table has after the change.
+func (a *Alteration) FinalName(table string) string {
+	for _, r := range a.NewNames {
+		if strings.EqualFold(r.Old, table) {
+			table = r.New
+		}
+	}
+	return table
+}
+
+// Like is CREATE TABLE ... LIKE.
+type Like struct {
+	Head  Template // the statement up to the new table's name
+	Model *schema.Table
+}
+
+// Redefinition is the names of a column or a table before and after a change.
 type Redefinition struct{ Old, New string }
 
 // DefineVerb says what a Define does to its table.

@@ -66,6 +66,8 @@ type Direct struct {
 	Variables  bool // it is SHOW VARIABLES, where the session's autocommit must show
 	HasDefiner bool // it is a SHOW CREATE that names the backend's account
 
+	HidesRoot bool // it describes a table that has schema.RootColumn
+
 	// In a database with split tables, these may name a physical one.
 	ShowsCreate, ShowsIndexes bool
 }

@@ -2,6 +2,7 @@ package schema
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -60,5 +61,22 @@ func (t *Table) MatchesPartsOf(other *Table) bool {
 	return t.Split != nil && other.Split != nil && t.Split.layout == other.Split.layout && t.Rule.Split.Ahead == other.Rule.Split.Ahead
 }
 
+// HasRoot reports whether the table has RootColumn.
+func (t *Table) HasRoot() bool { return t.Definition.Column(RootColumn) != nil }
+
 // IsApartFrom reports whether some shard has the table, but not the parent of one of its foreign keys.
 func (t *Table) IsApartFrom(parent *Table) bool { return parent.Whole() && t.Holders != parent.Holders }
+
+var rootInDefinition = regexp.MustCompile("(?m)(,?)\n  [`\"]?" + RootColumn + "[`\"]? .*?(,?)$")
+
+// WithoutRoot takes RootColumn out of the text of SHOW CREATE TABLE.
+func WithoutRoot(create string) string {
+	at := rootInDefinition.FindStringSubmatchIndex(create)
+	switch {
+	case at == nil:
+		return create
+	case at[2] < at[3]: // the comma before it goes too
+		return create[:at[0]] + create[at[4]:]
+	}
+	return create[:at[0]] + create[at[1]:]
+}

@@ -107,7 +107,7 @@ func (d *Database) LogicalSQL(text string, dialect sqltext.Dialect) string {
 	if d.Splits == nil || s.Read([]byte(text), dialect) != nil {
 		return text
 	}
-	return rename(&s, text, func(i int) string {
+	return s.Rename(text, func(i int) string {
 		switch name := s.Name(i); {
 		case s.Is(i-1, "CONSTRAINT"):
 			return d.LogicalConstraint(name)
@@ -142,7 +142,7 @@ func isInFrom(s *sqltext.Statement, i int) bool {
 func (t *Table) CreateAt(site Site, create string, dialect sqltext.Dialect, parent func(name string) *Table) string {
 	var s sqltext.Statement
 	_ = s.Read([]byte(create), dialect) // a server wrote it
-	return rename(&s, create, func(i int) string {
+	return s.Rename(create, func(i int) string {
 		switch name := s.Name(i); {
 		case s.Is(i-1, "TABLE"):
 			return t.NameAt(site)
@@ -154,28 +154,4 @@ func (t *Table) CreateAt(site Site, create string, dialect sqltext.Dialect, pare
 			return name
 		}
 	})
-}
-
-// rename gives each name of a statement another, in the same quotes. An empty one removes it.
-// It copies from the original, which has the comments that reading blanks out.
-func rename(s *sqltext.Statement, original string, newName func(token int) string) string {
-	var text []byte
-	var done int32
-	for i, t := range s.Tokens {
-		if !s.IsName(i) {
-			continue
-		}
-		switch name, quote := newName(i), string(s.Text[t.Start]); {
-		case name == s.Name(i):
-			continue
-		case name == "":
-			text = append(text, original[done:s.Tokens[i-1].End]...)
-		case t.Kind == sqltext.QuotedName:
-			text = append(append(text, original[done:t.Start]...), quote+strings.ReplaceAll(name, quote, quote+quote)+quote...)
-		default:
-			text = append(append(text, original[done:t.Start]...), name...)
-		}
-		done = t.End
-	}
-	return string(append(text, original[done:]...))
 }

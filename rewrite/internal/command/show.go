@@ -112,7 +112,8 @@ func showTable(b *draft.Builder, i int) (plan.Action, error) {
 	}
 	read := &plan.Direct{NoTables: true, HasDefiner: b.Is(1, "CREATE") && t.Definition != nil && t.Definition.Engine == ""}
 	physical.NameOfPart(b, t, physical.FirstPartName)
-	if b.Plan.Database.Splits != nil {
+	read.HidesRoot = t.HasRoot()
+	if b.Plan.Database.Splits != nil || read.HidesRoot {
 		read.ShowsCreate, read.ShowsIndexes = b.Is(1, "CREATE"), t.Split != nil && b.Is(i-2, "INDEX", "INDEXES", "KEYS")
 	}
 	if read.ShowsIndexes && b.RefersTo(syntax.Span(rest, len(b.Tokens)), "Table") {

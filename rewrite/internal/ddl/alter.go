@@ -41,22 +41,50 @@ func alterTable(b *draft.Builder, at int) (plan.Action, error) {
 		return nil, err
 	}
 	b.Plan.Direct, b.Plan.ReadsClock = syntax.Splice(b.All(), final, named), true
-	if name.Whole() {
-		return define, nil
+	noteNames(b.SQL, define, clauses)
+	var renamed []syntax.Edit
+	for _, clause := range clauses {
+		if renamesTable(b.SQL, clause) { // a clause that changes nothing takes its place
+			renamed = append(renamed, syntax.Replace(clause, plan.SQL(" COMMENT = ''")))
+		}
 	}
+	define.Mock = plan.Gap{Before: plan.SQL("ALTER TABLE"), After: syntax.Splice(rest, final, renamed)}
 	lenient := anyAlgorithm(b.SQL, rest)
 	define.Lenient, define.Trial.Before = syntax.Splice(b.All(), final, named, lenient), plan.SQL("ALTER TABLE")
 	var tried []plan.Template
 	for _, clause := range clauses {
 		if dropsForeignKey(b.SQL, name.Definition, clause) {
 			define.DroppedKeys = append(define.DroppedKeys, b.Name(clause.To-1))
-		} else if kept := forTrial(b.SQL, define, clause); !kept.Empty() {
+		} else if kept := forTrial(b.SQL, define, clause); !kept.Empty() && !renamesTable(b.SQL, clause) {
 			tried = append(tried, syntax.Splice(kept, trial, lenient))
 		}
 	}
 	define.Trial.After = syntax.List("", tried)
+	define.OnlyKeys = tried == nil
 	judgeClauses(b.SQL, define, clauses)
 	return define, nil
+}
+
+func renamesTable(s *syntax.SQL, clause sqltext.Span) bool {
+	return s.Is(clause.From, "RENAME") && !s.Is(clause.From+1, "COLUMN", "INDEX", "KEY")
+}
+
+// noteNames notes which columns the clauses rename or drop, and any new name of the table.
+func noteNames(s *syntax.SQL, define *plan.Define, clauses []sqltext.Span) {
+	for _, clause := range clauses {
+		i := clause.From
+		column := s.Skip(s.Skip(i+1, "COLUMN"), "IF", "EXISTS")
+		switch {
+		case renamesTable(s, clause):
+			define.NewNames = []plan.Redefinition{{Old: define.Name, New: s.Name(s.EndOfName(s.Skip(s.Skip(i+1, "TO"), "AS")) - 1)}}
+		case s.HasPhrase(i, "RENAME", "COLUMN"):
+			define.Renamed = append(define.Renamed, plan.Redefinition{Old: s.Name(column), New: s.Name(column + 2)})
+		case s.Is(i, "CHANGE"):
+			define.Renamed = append(define.Renamed, redefinitionOf(s, clause))
+		case s.Is(i, "DROP") && s.Skip(s.Skip(column+1, "RESTRICT"), "CASCADE") == clause.To:
+			define.Dropped = append(define.Dropped, s.Name(column))
+		}
+	}
 }
 
 // forTrial returns the part of a clause that the scratch table gets, which has no foreign keys.
@@ -101,7 +129,7 @@ func checkAlteration(b *draft.Builder, name draft.TableName, clause sqltext.Span
 	switch {
 	case b.HasSubquery(clause):
 		return wire.Refuse("ALTER TABLE that involves a second table", "its rows may belong on other shards", "copy the rows with INSERT")
-	case b.Is(i, "RENAME") && !b.Is(i+1, "COLUMN", "INDEX", "KEY"):
+	case renamesTable(b.SQL, clause):
 		newName, err := b.TableAt(b.Skip(b.Skip(i+1, "TO"), "AS"))
 		if err != nil {
 			return err
@@ -117,9 +145,13 @@ func checkAlteration(b *draft.Builder, name draft.TableName, clause sqltext.Span
 	}
 	column := b.Skip(b.Skip(i+1, "COLUMN"), "IF", "EXISTS")
 	for _, level := range name.Levels() {
-		isKey := func(i int) bool { return strings.EqualFold(b.Name(i), level.Rule.Key) }
+		key, role := level.Rule.Key, level.KeyRole()
+		if level.Descent.Parent != "" {
+			key, role = level.Descent.Key, "key to the parent"
+		}
+		isKey := func(i int) bool { return strings.EqualFold(b.Name(i), key) }
 		if isKey(column) && !b.Is(column, "KEY", "INDEX") && (!b.Is(i, "CHANGE") || !isKey(column+1)) {
-			return wire.Refuse("dropping or renaming "+level.Rule.Key, "it is the "+level.KeyRole()+" of "+name.Spelled+", so the rows would be stranded",
+			return wire.Refuse("dropping or renaming "+key, "it is the "+role+" of "+name.Spelled+", so the rows would be stranded",
 				"create a new table and copy the rows")
 		}
 	}

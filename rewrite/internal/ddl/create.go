@@ -30,10 +30,6 @@ func createTable(b *draft.Builder, at int) (plan.Action, error) {
 	if err := cmp.Or(planLike(b, define, rest), planReplace(b, define, rest)); err != nil {
 		return nil, err
 	}
-	emptied, err := createSelect(b, define, name, rest)
-	if err != nil {
-		return nil, err
-	}
 	var clauses []sqltext.Span
 	if b.Is(rest.From, "(") && !b.Is(rest.From+1, "SELECT", "WITH", "TABLE", "(") {
 		clauses = b.Split(b.Inside(rest.From))
@@ -42,17 +38,20 @@ func createTable(b *draft.Builder, at int) (plan.Action, error) {
 	if err != nil {
 		return nil, err
 	}
+	emptied, err := createSelect(b, define, name, rest)
+	if err != nil {
+		return nil, err
+	}
 	named, err := nameConstraints(b.SQL, define, clauses)
 	if err != nil {
 		return nil, err
 	}
 	rooted, lead := withRoot(b, name.Table, rest, clauses != nil)
-	head := plan.Join(syntax.Splice(syntax.Span(0, rest.From)), lead)
-	b.Plan.Direct = plan.Join(head, plan.SQL(" "), syntax.Splice(rest, final, emptied, named, rooted))
-	if lead == nil {
-		b.Plan.Direct = syntax.Splice(b.All(), final, emptied, named, rooted)
-	}
+	b.Plan.Direct = plan.Join(syntax.Splice(syntax.Span(0, rest.From)), lead, syntax.Splice(rest, final, emptied, named, rooted))
 	define.Trial = plan.Gap{Before: plan.SQL("CREATE TABLE"), After: plan.Join(lead, syntax.Splice(rest, trial, emptied, rooted))}
+	if !define.ReadsRows && !b.Is(b.Skip(rest.From, "("), "LIKE") {
+		define.Mock = plan.Gap{Before: plan.SQL("CREATE TABLE"), After: plan.Join(lead, syntax.Splice(rest, final, emptied, rooted))}
+	}
 	options := rest
 	if clauses != nil {
 		options.From = b.After(rest.From)
@@ -88,6 +87,8 @@ func planLike(b *draft.Builder, define *plan.Define, rest sqltext.Span) error {
 	}
 	physical.NameOfPart(b, model, physical.FirstPartName)
 	switch {
+	case model.HasRoot() || define.Table.Descent.Parent != "":
+		define.Like = &plan.Like{Head: plan.Source(syntax.Span(0, rest.From)), Model: model.Table}
 	case !model.Whole() || model.Holders == define.Table.Holders:
 	case define.Table.Whole() || model.Temporary:
 		return wire.Refuse("CREATE TABLE ... LIKE "+model.Spelled, "it is not on the new table's shards", "write out its definition")
@@ -156,7 +157,8 @@ func createSelect(b *draft.Builder, define *plan.Define, name draft.TableName, r
 		query.From--
 	}
 	before := len(b.Plan.Substitutions)
-	if name.Whole() && !name.Temporary && judgeDefinition(b, query, name) == nil {
+	meetsKeys := slices.ContainsFunc(define.AddedKeys, func(key schema.ForeignKey) bool { return name.Crosses(key, b.Plan.Database.Table(key.Parent)) })
+	if name.Whole() && !name.Temporary && !meetsKeys && judgeDefinition(b, query, name) == nil {
 		define.ReadsRows = true
 		return nil, nil
 	}

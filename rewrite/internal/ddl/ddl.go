@@ -119,12 +119,14 @@ func planIndex(b *draft.Builder) (plan.Action, error) {
 	readWait(b.SQL, define, b.Find(rest, "WAIT", "NOWAIT"))
 	lenient := anyAlgorithm(b.SQL, rest)
 	define.Trial, define.Lenient = plan.Gap{Before: syntax.Splice(head), After: syntax.Splice(rest, lenient)}, syntax.Splice(b.All(), lenient)
+	define.Mock = plan.Gap{Before: syntax.Splice(head), After: syntax.Splice(rest)}
 	if b.Is(0, "DROP") {
 		define.JudgesRows = b.RefersTo(head, "PRIMARY")
 		return define, nil
 	}
 	define.JudgesRows = b.Mentions(head, "UNIQUE", "SPATIAL") || !indexesStoredColumns(b.SQL, name.Definition, rest)
 	define.OnlyIndexes = !define.JudgesRows
+	define.OnlyUniques = b.Mentions(head, "UNIQUE") && !b.Is(1, "OR") && indexesStoredColumns(b.SQL, name.Definition, rest)
 	return define, nil
 }
 
@@ -175,8 +177,12 @@ func onOneShard(b *draft.Builder, i int, separators ...string) (plan.Action, err
 		if !b.Is(name.To, separators...) {
 			break
 		}
+		old := name
 		if err == nil {
 			name, err = b.TableAt(name.To + 1)
+		}
+		if b.Is(old.To, "TO") {
+			define.NewNames = append(define.NewNames, plan.Redefinition{Old: old.Spelled, New: name.Spelled})
 		}
 	}
 	if err == nil && name.To < len(b.Tokens) && !b.Is(name.To, "RESTRICT", "CASCADE") {

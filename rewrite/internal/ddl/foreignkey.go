@@ -106,6 +106,9 @@ func readForeignKey(
 	}
 	if isForeignKey(b.SQL, clause) {
 		key.Columns, tokens = b.NamesAt(b.Find(clause, "(")), clause
+		if at := b.Find(clause, "FOREIGN"); b.Is(at-2, "CONSTRAINT") {
+			key.Name = b.Name(at - 1)
+		}
 	} else {
 		column := b.Skip(b.Skip(b.Skip(b.Skip(clause.From, "ADD"), "MODIFY"), "CHANGE"), "COLUMN")
 		key.Columns, tokens.To = []string{b.Name(column)}, min(tokens.To, clause.To)

@@ -20,6 +20,10 @@ func judgeClauses(s *syntax.SQL, define *plan.Define, clauses []sqltext.Span) {
 	define.TogglesKeys = all.To == all.From+2 && s.Is(all.From, "DISABLE", "ENABLE") && s.Is(all.From+1, "KEYS")
 	define.UsesDefaults = s.Mentions(all, "CHARSET", "CHARACTER", "COLLATE", "TIMESTAMP")
 	define.OnlyIndexes = true
+	define.OnlyUniques = !slices.ContainsFunc(clauses, func(clause sqltext.Span) bool {
+		isIndex := addsIndex(s, clause) || s.Is(clause.From, "ADD") && startsUnique(s, clause.From+1)
+		return !s.Is(clause.From, "ALGORITHM", "LOCK") && (!isIndex || !indexesStoredColumns(s, d, clause) || s.Mentions(clause, "PARTITION"))
+	})
 	for _, clause := range clauses {
 		if s.Is(clause.From, "ADD", "DROP", "TRUNCATE") && s.Is(clause.From+1, "PARTITION") { // the rest is a list of them
 			define.OnlyIndexes = false
@@ -65,6 +69,11 @@ func suitsAnyRow(s *syntax.SQL, d *schema.Definition, clause sqltext.Span) bool 
 
 func addsIndex(s *syntax.SQL, clause sqltext.Span) bool {
 	return s.Is(clause.From, "ADD") && s.Is(clause.From+1, "INDEX", "KEY", "FULLTEXT")
+}
+
+// startsUnique reports whether the definition of a unique key starts at token i.
+func startsUnique(s *syntax.SQL, i int) bool {
+	return s.Is(i, "UNIQUE") || s.Is(i, "CONSTRAINT") && (s.Is(i+1, "UNIQUE") || s.Is(i+2, "UNIQUE"))
 }
 
 // indexesStoredColumns reports whether the first list in a span has no expression or generated column, which may fail for some row.

@@ -61,7 +61,7 @@ func addShare(g *gatherer, src *resolve.Source, d *schema.Database, shard int, c
 	c := g.portion(src).copy
 	logical, exported := []string{"1"}, []string{"1"}
 	for i, column := range c.Columns {
-		logical = append(logical[:i], logicalValue(g.Builder, column, d, shard)+" AS "+sqltext.QuoteName(column.Name))
+		logical = append(logical[:i], logicalValue(g.Builder, src.Definition().Name, column, d, shard)+" AS "+sqltext.QuoteName(column.Name))
 		exported = append(exported[:i], column.Export(syntax.Qualified(src.Alias, column), false))
 	}
 	g.result.Fragments = append(g.result.Fragments, plan.Fragment{
@@ -78,12 +78,16 @@ func namesSchema(c schema.Column) bool {
 }
 
 // logicalValue uses REPLACE, whose result keeps the column's collation.
-func logicalValue(b *draft.Builder, column *schema.Column, d *schema.Database, shard int) string {
+func logicalValue(b *draft.Builder, view string, column *schema.Column, d *schema.Database, shard int) string {
 	switch name := sqltext.QuoteName(column.Name); {
 	case namesSchema(*column):
 		return fmt.Sprintf("IF(%s = DATABASE(), REPLACE(%[1]s, %[1]s, %s), NULL)", name, sqltext.QuoteText(d.Name))
 	case column.Name == "DEFINER":
 		return fmt.Sprintf("REPLACE(%s, %[1]s, %s)", name, sqltext.QuoteText(b.Session.User.Name+"@%"))
+	case column.Name == "ORDINAL_POSITION" && view == "COLUMNS":
+		return physical.PositionWithoutRoot(d)
+	case column.Name == "UNIQUE_CONSTRAINT_NAME":
+		return physical.ParentKeyName(d, shard)
 	case column.Name == "VIEW_DEFINITION":
 		return fmt.Sprintf("REPLACE(%s, CONCAT('`', DATABASE(), '`.'), %s)",
 			physical.WithoutParts(column.Name, d, shard), sqltext.QuoteText(sqltext.QuoteName(d.Name)+"."))
@@ -96,6 +100,9 @@ func logicalValue(b *draft.Builder, column *schema.Column, d *schema.Database, s
 // Each object is listed by its first holder, and with everyPart a sharded table by all, in all its parts.
 func shareOf(view *schema.Definition, d *schema.Database, shard int, everyPart bool) string {
 	inDatabase := view.Columns[slices.IndexFunc(view.Columns, namesSchema)].Name + " = DATABASE()"
+	if view.Name == "COLUMNS" || view.Name == "COLUMNS_EXTENSIONS" {
+		inDatabase += " AND COLUMN_NAME <> '" + schema.RootColumn + "'"
+	}
 	ofTables := func(column string) string {
 		listed, elsewhere := []string(nil), physical.StrangersOn(d, shard)
 		for _, name := range slices.Sorted(maps.Keys(d.Tables)) {
