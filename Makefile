@@ -31,6 +31,7 @@ LONG := $(LONG)|TestAPromotedReplicasLost|TestLossesFromBefore|TestAPreparedBran
 LONG := $(LONG)|TestNoKindOfReadIsTorn|TestEveryKindOfReadIsTorn|TestFewReadersOfTwo|TestFewOrdersAndPayments
 LONG := $(LONG)|TestAReadOnlyTransactionKeepsItsState|TestTheIDsOfLostConnections|TestALongReadCommitted
 LONG := $(LONG)|TestTimeIDsOutlast|TestTimeIDsAreTurned
+LONG := $(LONG)|TestSchemaChangesAroundForeignKeys|TestAChangeCannotMakeDuplicates
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 

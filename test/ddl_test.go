@@ -94,17 +94,11 @@ func TestDDLThatWouldStrandRowsIsRefused(t *testing.T) {
 	})
 }
 
-func TestUniqueKeysNeedTheShardKey(t *testing.T) {
+func TestUniqueKeysThatEachShardEnforces(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c := s.cluster(t, "t: {key: k, algorithm: hash}\nlocal: {key: k, algorithm: mod, unique: local}").serve().connect()
 		const k = "k VARCHAR(9) COLLATE utf8mb4_bin"
-		for _, rest := range []string{"u INT PRIMARY KEY", "u INT UNIQUE", "UNIQUE (k(2))"} {
-			c.fails(refused, "CREATE TABLE t ("+k+", "+rest+")", "unique: local")
-		}
 		c.exec("CREATE TABLE t (id INT PRIMARY KEY AUTO_INCREMENT, "+k+", u INT, UNIQUE (u, k))", "CREATE UNIQUE INDEX fine ON t (k)")
-		for _, ddl := range []string{"CREATE UNIQUE INDEX bad ON t (u)", "ALTER TABLE t ADD CONSTRAINT bad UNIQUE (u)", "ALTER TABLE t ADD w INT UNIQUE", "ALTER TABLE t MODIFY id INT"} {
-			c.fails(refused, ddl, "unique: local")
-		}
 		c.exec("ALTER TABLE t DROP CONSTRAINT fine, ADD CONSTRAINT fine UNIQUE (k, u)", "ALTER TABLE t ADD z INT, ADD CONSTRAINT positive CHECK (z > 0)",
 			"ALTER TABLE t DROP CONSTRAINT positive, RENAME COLUMN z TO y")
 		c.exec("CREATE TABLE local (k INT, u INT UNIQUE)", "INSERT INTO local VALUES (0, 1), (1, 1)")
@@ -112,23 +106,15 @@ func TestUniqueKeysNeedTheShardKey(t *testing.T) {
 	})
 }
 
-func TestForeignKeysAreEnforcedOrRefusedOrLeftOut(t *testing.T) {
+func TestForeignKeysAreEnforcedOrLeftOut(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g := s.cluster(t, `parent: {key: id, algorithm: mod}
 			child: {key: pid, algorithm: mod}
 			g: {global: true}
-			ringed: {key: pid, algorithm: hash}
 			loose: {key: id, algorithm: mod, foreign_keys: unenforced}
 			homely: {foreign_keys: unenforced}`).serve()
 		c := g.connect()
 		c.exec("CREATE TABLE parent (id INT PRIMARY KEY)", "CREATE TABLE g (id INT PRIMARY KEY)")
-		for _, create := range []string{
-			"ringed (pid INT, FOREIGN KEY (pid) REFERENCES parent (id))", "plain (pid INT REFERENCES parent (id))",
-			"child (pid INT, x INT, CONSTRAINT c FOREIGN KEY (x) REFERENCES parent (id))", "child (pid INT, FOREIGN KEY (pid) REFERENCES parent (id) ON DELETE SET NULL)",
-			"child (pid INT, FOREIGN KEY (pid) REFERENCES g (id) ON UPDATE CASCADE)",
-		} {
-			c.fails(refused, "CREATE TABLE "+create, "foreign_keys: unenforced")
-		}
 		c.exec("CREATE TABLE child (pid INT, gid INT, CHECK (gid > 0), FOREIGN KEY (pid) REFERENCES "+g.name+".parent (id) ON DELETE CASCADE)",
 			"ALTER TABLE child ADD CONSTRAINT to_g FOREIGN KEY (gid) REFERENCES g (id)",
 			"INSERT INTO parent VALUES (1), (2)", "INSERT INTO g VALUES (7)", "INSERT INTO child VALUES (1, 7), (2, 7)")
@@ -140,7 +126,7 @@ func TestForeignKeysAreEnforcedOrRefusedOrLeftOut(t *testing.T) {
 		c.fails(refused, "INSERT IGNORE INTO g VALUES (7) ON DUPLICATE KEY UPDATE id = 8", "copies")
 		c.exec("DELETE FROM parent WHERE id = 1", "ALTER TABLE g ADD version INT, ADD INDEX version (version)", "ALTER TABLE g DROP version")
 		c.expect("2", "SELECT pid FROM child")
-		c.fails(refused, "ALTER TABLE g ADD FOREIGN KEY (id) REFERENCES parent (id)")
+		c.fails(1452, "ALTER TABLE g ADD FOREIGN KEY (id) REFERENCES parent (id)")
 		c.exec("ALTER TABLE child DROP FOREIGN KEY to_g")
 
 		for _, ddl := range []string{
