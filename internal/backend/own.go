@@ -61,3 +61,6 @@ func (c *channel) visitRows(use func(row []string) error) error {
 	}
 	return err
 }
+
+// WithoutWaiting ends a query so that it fails on a row that a transaction is inserting, changing or deleting. Each server skips the other's comment.
+const WithoutWaiting = " /*!80000 FOR SHARE */ /*M! LOCK IN SHARE MODE */ NOWAIT"

@@ -1,9 +1,6 @@
 package gather
 
 import (
-	"slices"
-	"strings"
-
 	"shardgate/internal/backend"
 	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
@@ -64,10 +61,7 @@ func (r *Run) finalSettings() *session.Settings {
 		changes["timestamp"] = session.Timestamp(now)
 	}
 	if r.Judge && r.Session.Settings.Mode&sqltext.OnlyFullGroupBy != 0 && !readsMode(r.Statement) {
-		modes := slices.DeleteFunc(strings.Split(strings.Trim(r.Session.Settings.Value("sql_mode"), "'"), ","), func(mode string) bool {
-			return mode == "ONLY_FULL_GROUP_BY" || mode == "ANSI" // which has it, and whose other parts are listed too
-		})
-		changes["sql_mode"] = sqltext.QuoteText(strings.Join(modes, ","))
+		changes["sql_mode"] = r.Session.Settings.ModeWithout("ONLY_FULL_GROUP_BY", "ANSI") // which has it, and whose other parts are listed too
 	}
 	return r.Session.Settings.With(changes)
 }

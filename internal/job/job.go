@@ -15,6 +15,7 @@ import (
 	"shardgate/internal/catalog"
 	"shardgate/internal/memory"
 	"shardgate/internal/plan"
+	"shardgate/internal/schema"
 	"shardgate/internal/session"
 	"shardgate/internal/wire"
 	"shardgate/xa"
@@ -57,6 +58,7 @@ type Job struct {
 
 	search     xa.Search // of the step that is being entered
 	atEntries  *entryStep
+	touched    []schema.TableName // see Touch
 	withheld   withheld
 	scattering bool
 	now        time.Time
@@ -93,7 +95,7 @@ func (j *Job) Reset() {
 	if !j.Shards.HasBranches() { // or an idle session would keep an old catalog, with its plans
 		j.Gates.began = nil
 	}
-	j.Described = nil
+	j.Described, j.touched = nil, nil
 	j.Batch.Release()
 	j.Release()
 	j.copies.last = nil

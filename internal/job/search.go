@@ -18,6 +18,7 @@ func (j *Job) AddTouches(to *marks.Footprint, shard *backend.Shard, onlyWrites b
 	if e := j.atEntries; e != nil && !e.addTouches(to, shard, onlyWrites) {
 		return
 	}
+	j.addUnplanned(to, shard)
 	var buffer [8]plan.TouchedKey
 	for i := range j.Plan.Tables {
 		use := &j.Plan.Tables[i]

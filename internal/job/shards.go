@@ -60,7 +60,7 @@ func (j *Job) Connect(tx *xa.Transaction) {
 func (s *servers) Enter(d *schema.Database, sites []schema.Site, use xa.Use) ([]*backend.Conn, error) {
 	conns, err := s.enterSites(d, sites, use)
 	if err == nil && use >= xa.Write {
-		for i := 0; s.job.Plan.Splits != nil && i < len(sites); i++ {
+		for i := 0; (s.job.Plan.Splits != nil || s.job.touched != nil) && i < len(sites); i++ {
 			s.NotePart(conns[i], sites[i].Part)
 		}
 		if err := s.job.checkTriggers(); err != nil {

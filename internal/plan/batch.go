@@ -17,8 +17,9 @@ import (
 // Batch divides the rows of an Insert among the shards. The caller, in order:
 //  1. calls Survey;
 //  2. if there are Questions, has a server answer them and calls Survey again with the answers;
-//  3. raises the table's counter to HighestID, and takes NewIDs ids;
-//  4. calls Divide, and sends the Parts; or, if some Claims are contested, calls Restart, and sends the rows as DivideUpTo makes Parts of them.
+//  3. if the table has a parent, finds the Roots of the ParentKeys;
+//  4. raises the table's counter to HighestID, and takes NewIDs ids;
+//  5. calls Divide, and sends the Parts; or, if some Claims are contested, calls Restart, and sends the rows as DivideUpTo makes Parts of them.
 //
 // A session has one, and reuses its memory.
 type Batch struct {
@@ -28,6 +29,10 @@ type Batch struct {
 	HighestID uint64  // of those that the client gave
 	Parts     []Part  // in locking order; a global table has one
 	Claims    []Claim // in the rows' order; there are none unless the table has IDKeys, and the client gives an id
+
+	ParentKeys []wire.Value // by row
+	Roots      []schema.Constant
+	Known      []KnownRow // the rows of the Parts, if the insert is Kept and DivideUpTo has made those
 
 	firstID, nextID, idStep uint64
 
@@ -77,18 +82,19 @@ const (
 // Survey reads the rows, to learn what is needed to place them.
 func (t *Batch) Survey(b *Binding, insert *Insert, answers []schema.Constant) error {
 	t.binding, t.insert, t.answers = b, insert, answers
-	t.Questions, t.NewIDs, t.HighestID = nil, 0, 0
+	t.Questions, t.NewIDs, t.HighestID, t.ParentKeys, t.Roots = nil, 0, 0, nil, nil
 	covered := 0
 	for t.rewind(); t.next(); {
 		if err := t.readRow(); err != nil {
 			return err
 		}
-		if err := b.Statement.Memory.Cover(&covered, len(t.Questions)*bytesPerQuestion); err != nil {
+		if err := b.Statement.Memory.Cover(&covered, (len(t.Questions)+len(t.ParentKeys))*bytesPerQuestion); err != nil {
 			return err
 		}
 		if err := t.noteID(); err != nil {
 			return err
 		}
+		t.noteParentKey()
 	}
 	t.Rows = t.row
 	return nil
@@ -175,10 +181,12 @@ func (t *Batch) readField(field *Field) fill {
 	}
 	isDefault := field.Index >= len(t.scanner.Cells) || t.isDefault(cell)
 	var f fill
-	switch {
-	case field.Places == nil && !field.IsID && isDefault:
+	switch isNeeded := field.Places != nil || field.IsID || field.IsPinned; {
+	case field.Column.Name == schema.RootColumn && t.Roots != nil:
+		return fill{t.Roots[t.row-1], answered}
+	case !isNeeded && isDefault:
 		return fill{source: byDefault}
-	case field.Places == nil && !field.IsID:
+	case !isNeeded:
 		return f
 	case isDefault && field.Default == nil:
 		f.value.Kind = schema.Null
@@ -210,6 +218,9 @@ func (t *Batch) isSettled(field *Field, value schema.Constant) bool {
 	if field.Column.KeyKind() == schema.IntegerKey {
 		return value.Kind == schema.Null || value.AsInteger().Kind == schema.Integer
 	}
+	if field.IsPinned && value.Kind == schema.Unknown {
+		return false
+	}
 	return !slices.ContainsFunc(field.Places, func(level *schema.Table) bool {
 		_, err := level.Place(value)
 		return errors.Is(err, schema.ErrUnsure)
@@ -236,7 +247,7 @@ func (t *Batch) Divide(firstID, step uint64) error {
 		t.Claims = make([]Claim, 0, t.Rows)
 	}
 	t.Restart()
-	return t.DivideUpTo(t.Rows, nil)
+	return t.divideUpTo(t.Rows, nil, false)
 }
 
 // Restart has DivideUpTo go on from the first row.
@@ -247,7 +258,11 @@ func (t *Batch) Restart() {
 
 // DivideUpTo makes the Parts of the next rows, up to and with the given one. A row that has a detour goes there, and not to its own site.
 func (t *Batch) DivideUpTo(lastRow int, detours map[int]schema.Site) error {
-	t.Parts = t.Parts[:0]
+	return t.divideUpTo(lastRow, detours, t.insert.Kept != nil)
+}
+
+func (t *Batch) divideUpTo(lastRow int, detours map[int]schema.Site, tellsRows bool) error {
+	t.Parts, t.Known = t.Parts[:0], nil
 	for t.row < lastRow && t.next() {
 		if err := t.readRow(); err != nil {
 			return err
@@ -268,6 +283,9 @@ func (t *Batch) DivideUpTo(lastRow int, detours map[int]schema.Site) error {
 		if detour, ok := detours[t.row]; ok {
 			site = detour
 		}
+		if tellsRows {
+			t.Known = append(t.Known, t.knownRow(site))
+		}
 		part := t.startRow(site)
 		part.Rows = append(part.Rows, int32(t.row))
 		t.appendRow(&part.Query, site)
@@ -287,6 +305,7 @@ func (t *Batch) DivideUpTo(lastRow int, detours map[int]schema.Site) error {
 }
 
 func (t *Batch) placeRow() (site schema.Site, err error) {
+	site.Shard = t.insert.Table.Holders.First()
 	for i := range t.fills {
 		for _, level := range t.insert.Fields[i].Places {
 			place := &site.Shard
@@ -407,4 +426,5 @@ func (t *Batch) Release() {
 	clear(t.keys)
 	t.scanner = sqltext.RowScanner{Cells: t.scanner.Cells}
 	t.insert, t.answers, t.Questions, t.Claims = nil, nil, nil, nil
+	t.ParentKeys, t.Roots, t.Known = nil, nil, nil
 }

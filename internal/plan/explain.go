@@ -193,7 +193,7 @@ func (e *explanation) insert(insert *Insert) error {
 	if err := batch.Survey(e.Binding, insert, nil); err != nil {
 		return err
 	}
-	if batch.Questions != nil || batch.NewIDs > 0 && insert.Table.IsKey(insert.Table.Definition.AutoIncrement()) {
+	if batch.Questions != nil || insert.Table.Lineage != nil || batch.NewIDs > 0 && insert.Table.IsKey(insert.Table.Definition.AutoIncrement()) {
 		e.rows = append(e.rows, []string{"write, once the keys are computed", "by key", strings.TrimSpace(string(e.Statement.Text))})
 		return nil
 	}

@@ -83,6 +83,7 @@ type Change struct {
 	Returns bool // a DELETE's RETURNING list precedes the row numbers
 	Ignores bool // it has IGNORE, and changes nothing for which the order of the rows could matter
 	Targets []Target
+	Duties  schema.Duties
 	Unsafe  error // what it gets under sql_safe_updates
 
 	// Ordered says that the shards must change the rows as ORDER BY has them, or a constraint could judge otherwise.

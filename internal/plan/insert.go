@@ -5,7 +5,7 @@ import (
 	"shardgate/internal/sqltext"
 )
 
-// Insert is an INSERT or REPLACE of listed rows into a sharded or global table.
+// Insert is an INSERT or REPLACE of listed rows into a sharded or global table, or any whose constraints the proxy keeps.
 // The shards always get a column list, so that a stale catalog cannot misplace a row.
 type Insert struct {
 	Table      *schema.Table
@@ -35,6 +35,8 @@ type Insert struct {
 	// The values that an upsert gives keys and the id, where those are plainly neither the old row's nor the new row's.
 	NewKeys []Assignment
 	NewIDs  []sqltext.Span
+
+	Kept *Kept // nil unless it leaves duties to the proxy
 
 	Triggered bool // triggers see its rows, so each must be written once, and at its own site
 }

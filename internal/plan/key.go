@@ -22,11 +22,12 @@ type KeyPart struct {
 
 // Field is a column whose value the proxy must know or make.
 type Field struct {
-	Index   int // in a row
-	Column  *schema.Column
-	Places  []*schema.Table // the table if it is the shard key, and the split if it is that one's
-	IsID    bool
-	Default Template // nil where the default is NULL, zero or a new id
+	Index    int // in a row
+	Column   *schema.Column
+	Places   []*schema.Table // the table if it is the shard key, and the split if it is that one's
+	IsID     bool
+	IsPinned bool     // its value is computed first, though it places nothing
+	Default  Template // nil where the default is NULL, zero or a new id
 
 	IsDefaultUnsure bool // so a row must give a value
 }

@@ -12,10 +12,22 @@ type Write struct {
 	Returning bool
 	OneRow    bool // it locks one row at most, over all shards
 	InsertID  InsertID
+	Duties    schema.Duties
+	Followed  *Followed       // if those need rows
 	Clashing  []*schema.Table // those that it updates, and in which a row may collide with a stray
 
 	NewKeys []Assignment // values given to shard keys, which must not move a row
 	NewIDs  []Assignment // values given to AUTO_INCREMENT columns
+}
+
+// Followed is how a Write of one table lets the proxy see its rows, whose constraints that keeps.
+type Followed struct {
+	Table *schema.Table
+	Parts schema.Parts
+	Find  Template // locks the rows, and selects those parts
+	Apply Template // the client's statement, with a Bounds piece for some of the rows
+
+	Deletes, Ignores, IsOrdered bool
 }
 
 // Assignment is the value that an UPDATE gives a column of a table.

@@ -105,7 +105,7 @@ func (t *Table) validateOwnKey() error {
 
 func (t *Table) validateIndexes() error {
 	for _, x := range t.NeededIndexes() {
-		if slices.ContainsFunc(x.Parts, func(p Part) bool { return strings.HasSuffix(p.Expression, " array)") }) {
+		if x.Parts.IsMultiValued() {
 			return wire.Refuse(fmt.Sprintf("the unique key %s of %s", x.Name, t.Rule.Name), "a global index has one value for each row",
 				`add the shard key to it, or give the table "unique: local"`)
 		}

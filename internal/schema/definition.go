@@ -71,6 +71,16 @@ func (d *Definition) AutoIncrement() *Column {
 	return d.find(func(c *Column) bool { return c.AutoIncrement })
 }
 
+// StoredColumns returns those that a row takes along when it moves.
+func (d *Definition) StoredColumns() (columns []*Column) {
+	for i := range d.Columns {
+		if !d.Columns[i].Generated {
+			columns = append(columns, &d.Columns[i])
+		}
+	}
+	return columns
+}
+
 // ReadsClock reports whether writing a row can store the time. d may be nil.
 func (d *Definition) ReadsClock() bool {
 	return d.find(func(c *Column) bool { return c.ReadsClock }) != nil

@@ -133,3 +133,9 @@ func Duplicate(t *Table, key, value string, isMariaDB bool) *wire.Error {
 	}
 	return wire.Errorf(mysql.ER_DUP_ENTRY, "Duplicate entry '%s' for key '%s'", value, key)
 }
+
+// NamesKey reports whether the message of a duplicate, in any language, is about a key. MySQL puts the table's name before the key's.
+func NamesKey(message, key string) bool {
+	quoted := message[:lastQuote(message)]
+	return strings.HasSuffix(quoted, "'"+key) || strings.HasSuffix(quoted, "."+key)
+}

@@ -125,15 +125,16 @@ func (t *Table) isSplitLike(other *Table) bool {
 
 // NoParent returns a server's error for a row whose parent is missing.
 func (r *Reference) NoParent(database string, isMariaDB bool) *wire.Error {
-	return wire.Errorf(mysql.ER_NO_REFERENCED_ROW_2, "Cannot add or update a child row: a foreign key constraint fails (%s)", r.describe(database, isMariaDB))
+	return wire.Errorf(mysql.ER_NO_REFERENCED_ROW_2, "Cannot add or update a child row: a foreign key constraint fails (%s)", r.Describe(database, isMariaDB))
 }
 
 // StillReferenced returns a server's error for the change of a row that another refers to.
 func (r *Reference) StillReferenced(database string, isMariaDB bool) *wire.Error {
-	return wire.Errorf(mysql.ER_ROW_IS_REFERENCED_2, "Cannot delete or update a parent row: a foreign key constraint fails (%s)", r.describe(database, isMariaDB))
+	return wire.Errorf(mysql.ER_ROW_IS_REFERENCED_2, "Cannot delete or update a parent row: a foreign key constraint fails (%s)", r.Describe(database, isMariaDB))
 }
 
-func (r *Reference) describe(database string, isMariaDB bool) string {
+// Describe returns the key as such an error quotes it.
+func (r *Reference) Describe(database string, isMariaDB bool) string {
 	const longest = 192
 	text := fmt.Sprintf("%s.%s, CONSTRAINT %s FOREIGN KEY (%s) REFERENCES %s (%s)", sqltext.QuoteName(database), sqltext.QuoteName(r.From.Name()),
 		sqltext.QuoteName(r.Name), sqltext.QuoteNames(r.Columns), sqltext.QuoteName(r.Parent), sqltext.QuoteNames(r.ParentColumns))

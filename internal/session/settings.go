@@ -99,6 +99,12 @@ func (s *Settings) Has(name string) bool { return s.Value(name) != "" }
 // IsOff reports whether a variable that is a switch is off.
 func (s *Settings) IsOff(name string) bool { return s.text(name) == "0" || s.text(name) == "OFF" }
 
+// ModeWithout returns SQL for the session's sql_mode, less some of its words.
+func (s *Settings) ModeWithout(words ...string) string {
+	modes := slices.DeleteFunc(strings.Split(s.text("sql_mode"), ","), func(mode string) bool { return slices.Contains(words, mode) })
+	return sqltext.QuoteText(strings.Join(modes, ","))
+}
+
 // HasSet reports whether that value is not its default.
 func (s *Settings) HasSet(name string) bool { return s.values[name] != "" }
 

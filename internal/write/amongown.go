@@ -51,7 +51,7 @@ func (p *probe) lookAmongOwn(conns []*backend.Conn, parts []plan.Part) (failure 
 			p.free[part.Site] = r
 			continue
 		}
-		conns[i].Post(p.inOrder(part.Site, p.between(r.first, r.last), len(ids)) + withoutWaiting)
+		conns[i].Post(p.inOrder(part.Site, p.between(r.first, r.last), len(ids)) + backend.WithoutWaiting)
 		own[part.Site], asked = ids, append(asked, i)
 	}
 	var busy []*backend.Conn

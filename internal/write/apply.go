@@ -5,12 +5,12 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
+	"shardgate/internal/enforce"
 	"shardgate/internal/gather"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
@@ -23,19 +23,30 @@ import (
 // rowChanges is what a gathered UPDATE or DELETE does to one table, row by row. The rows are locked already.
 type rowChanges struct {
 	*plan.Target
-	job     *job.Job
-	cluster *catalog.Cluster
-
+	job       *job.Job
+	cluster   *catalog.Cluster
 	ordered   bool
-	rows      map[schema.Site][]row
+	deletes   bool
+	edits     []edit
 	highestID uint64
-	claims    []plan.Claim
-	vacated   suspects // the ids of the rows that leave each site
 
+	// Of the edits that are being applied.
+	rows      map[schema.Site][]row
+	claims    []plan.Claim
+	vacated   suspects      // the ids of the rows that leave each site
 	sites     []schema.Site // that get changes
 	exact     backend.Need
 	deletedAt []uint64 // rows, by site
-	deleted   uint64
+}
+
+// An edit is what happens to one row.
+type edit struct {
+	origin gather.Origin
+	rank   int
+	stored *row // nil if it is deleted
+	owner  schema.Site
+	id     *schema.ID   // if it claims one
+	old    *enforce.Row // only for applyKept
 }
 
 // A verb is what is done to a row. Without an order, they are applied in this one, so that a row which moves makes room for another.
@@ -66,11 +77,8 @@ func (r *row) setValues(columns []*schema.Column, cells []wire.Value) {
 	}
 }
 
-func newRowChanges(j *job.Job, t *plan.Target, ordered bool) *rowChanges {
-	return &rowChanges{
-		Target: t, job: j, cluster: j.Snapshot.Cluster(t.Database), ordered: ordered,
-		rows: map[schema.Site][]row{}, vacated: suspects{},
-	}
+func newRowChanges(j *job.Job, t *plan.Target, change *plan.Change) *rowChanges {
+	return &rowChanges{Target: t, job: j, cluster: j.Snapshot.Cluster(t.Database), ordered: change.Ordered, deletes: change.Deletes}
 }
 
 // admit precedes the reading of the rows. It refuses a write that may reach more shards than are allowed, and locks a global table.
@@ -80,36 +88,44 @@ func (c *rowChanges) admit(g *plan.Gather) error {
 		j.ShardsFor(&g.Route)
 		return j.Tx.CheckSpread(len(j.ShardsOf(&g.Fragments[c.Fragment])))
 	}
-	conns, err := j.Shards.Enter(c.Database, []schema.Site{{Shard: schema.Home}}, xa.Write)
-	if err != nil {
-		return err
-	}
-	return j.Shards.Leave(lockGlobal(conns[0], []string{strings.ToLower(c.Table.Name())}))
-}
-
-func (c *rowChanges) delete(origin gather.Origin, rank int) {
-	c.rows[origin.Site] = append(c.rows[origin.Site], row{verb: deleting, rank: rank, identity: origin.Identity})
+	return lockGlobalFirst(j, c.Database, c.Table)
 }
 
 // store notes a row that gets the exported values of some columns, and has those of the Watched ones.
-func (c *rowChanges) store(site schema.Site, r row, columns []*schema.Column, cells, watched []wire.Value) {
+func (c *rowChanges) store(d edit, r row, columns []*schema.Column, cells, watched []wire.Value) {
 	r.setValues(columns, cells)
 	for i, column := range c.Watched {
 		r.watched = append(r.watched, string(column.Literal(nil, &watched[i])))
 	}
 	if c.Claims && !watched[0].Null {
-		c.claims = append(c.claims, plan.Claim{ID: c.Watched[0].ParseID(watched[0].Data), Site: site})
+		d.id = new(c.Watched[0].ParseID(watched[0].Data))
 	}
-	c.rows[site] = append(c.rows[site], r)
+	d.stored = &r
+	c.edits = append(c.edits, d)
 }
 
-// stored returns the columns that a row takes along when it moves.
-func (c *rowChanges) stored() []*schema.Column {
-	return slices.DeleteFunc(slices.Clone(c.Columns), func(column *schema.Column) bool { return column.Generated })
+// divide gives each site its share of some edits.
+func (c *rowChanges) divide(edits []edit) {
+	c.rows, c.claims, c.vacated = map[schema.Site][]row{}, nil, suspects{}
+	for _, d := range edits {
+		from, leaves := d.origin.Site, d.stored == nil || d.owner != d.origin.Site
+		if leaves {
+			c.rows[from] = append(c.rows[from], row{verb: deleting, rank: d.rank, identity: d.origin.Identity})
+		}
+		if d.stored != nil {
+			c.rows[d.owner] = append(c.rows[d.owner], *d.stored)
+		}
+		if d.id != nil {
+			c.claims = append(c.claims, plan.Claim{ID: *d.id, Site: d.owner})
+		}
+		if d.id != nil && leaves {
+			c.vacated[from] = append(c.vacated[from], *d.id)
+		}
+	}
 }
 
 func (c *rowChanges) readUpdated(r *gather.Run, ranks map[uint64]int) error {
-	columns, stored := c.Assigned, c.stored()
+	columns, stored := c.Assigned, c.Table.Definition.StoredColumns()
 	if c.Moves {
 		columns = slices.Concat(c.Assigned, stored)
 		for _, key := range c.Table.KeyColumns() {
@@ -140,24 +156,22 @@ func (c *rowChanges) readUpdated(r *gather.Run, ranks map[uint64]int) error {
 				return err
 			}
 		}
+		d := edit{origin: origin, rank: rank, owner: owner}
 		if owner == origin.Site {
-			c.store(owner, row{verb: updating, rank: rank, identity: origin.Identity}, c.Assigned, cells, watched)
+			c.store(d, row{verb: updating, rank: rank, identity: origin.Identity}, c.Assigned, cells, watched)
 			return nil
 		}
-		c.delete(origin, rank)
-		if c.Claims && !watched[0].Null {
-			c.vacated[origin.Site] = append(c.vacated[origin.Site], c.Watched[0].ParseID(watched[0].Data))
-		}
-		c.store(owner, row{verb: inserting, rank: rank}, stored, cells[len(c.Assigned):], watched)
+		c.store(d, row{verb: inserting, rank: rank}, stored, cells[len(c.Assigned):], watched)
 		return c.Immobile
 	})
 }
 
-// apply sends the changes to the shards.
-func (c *rowChanges) apply() error {
-	if len(c.rows) == 0 {
+// apply sends some of the edits to the shards.
+func (c *rowChanges) apply(edits []edit) error {
+	if len(edits) == 0 {
 		return nil
 	}
+	c.divide(edits)
 	c.sortRows()
 	c.sites = slices.SortedFunc(maps.Keys(c.rows), schema.Site.Compare)
 	if c.Table.Rule.Global {
@@ -203,18 +217,15 @@ func (c *rowChanges) sortRows() {
 }
 
 func (c *rowChanges) take(_ *backend.Conn, i int) error {
-	if i == 0 || !c.Table.Rule.Global {
-		c.deleted += c.deletedAt[i]
+	if c.deletes && (i == 0 || !c.Table.Rule.Global) {
+		c.job.AffectedRows += c.deletedAt[i]
 	}
 	return nil
 }
 
 // sendRows runs one statement at a site, past the strays in its way.
 func (c *rowChanges) sendRows(conn *backend.Conn, site schema.Site, rows []row) error {
-	errorValues := 0
-	for _, r := range rows {
-		errorValues += r.errorValues
-	}
+	errorValues := countErrorValues(rows)
 	store := func() error {
 		return gather.Store(conn, c.exact, c.statement(sqltext.QuoteName(c.Table.NameAt(site))+c.Partitions, rows), errorValues)
 	}
@@ -230,7 +241,7 @@ func (c *rowChanges) send(conn *backend.Conn, i int) error {
 		site.Shard = schema.Home
 	}
 	for rest := c.rows[site]; len(rest) > 0; {
-		rows := c.batch(rest)
+		rows := firstBatch(rest, c.goesAlone)
 		rest = rest[len(rows):]
 		if err := c.sendRows(conn, site, rows); err != nil {
 			return err

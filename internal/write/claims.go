@@ -69,7 +69,7 @@ func (p *probe) lock(all suspects, lock string, further []string, visit func(sch
 	err := p.atSites(sites, useFor(lock), xa.LockOrder, func(conn *backend.Conn, i int) error {
 		rows[i] = nil
 		for ids := range slices.Chunk(all[sites[i]], idsPerQuery) {
-			result, err := conn.Fetch(p.selectRows(columns, sites[i], match{ids: ids}, allRows+" "+lock))
+			result, err := conn.Fetch(selectRows(p.table, columns, sites[i], match{ids: ids}, allRows+" "+lock))
 			if err != nil {
 				return err
 			}
@@ -182,11 +182,7 @@ func (p *probe) duplicateOf(key schema.Unique, entry string) error {
 	if key.Partial {
 		return refuseVague(p.table)
 	}
-	name := key.Name
-	if !p.job.Session.MariaDB {
-		name = p.table.Name() + "." + name
-	}
-	return wire.Errorf(mysql.ER_DUP_ENTRY, "Duplicate entry '%s' for key '%s'", entry, name)
+	return schema.Duplicate(p.table, key.Name, entry, p.job.Session.MariaDB)
 }
 
 func refuseVague(t *schema.Table) error {

@@ -1,6 +1,7 @@
 package write
 
 import (
+	"fmt"
 	"regexp"
 	"strconv"
 
@@ -37,3 +38,8 @@ func parseInfo(info []byte) (t tally) {
 }
 
 func (t *tally) add(other tally) { t[0], t[1] = t[0]+other[0], t[1]+other[1] }
+
+// report gives an UPDATE the text of its OK packet.
+func (t *tally) report(j *job.Job) {
+	j.Info = fmt.Appendf(j.Info[:0], "Rows matched: %d  Changed: %d  Warnings: %d", t[0], t[1], j.Diagnostics.Count)
+}

@@ -142,7 +142,7 @@ func insertBatches(j *job.Job, into *plan.Into, batches [][]byte, records int) e
 func changeGathered(j *job.Job, g *plan.Gather) error {
 	changes := make([]*rowChanges, len(g.Change.Targets))
 	for i := range changes {
-		changes[i] = newRowChanges(j, &g.Change.Targets[i], g.Change.Ordered)
+		changes[i] = newRowChanges(j, &g.Change.Targets[i], g.Change)
 		if err := changes[i].admit(g); err != nil {
 			return err
 		}
@@ -170,10 +170,7 @@ func changeGathered(j *job.Job, g *plan.Gather) error {
 		return err
 	})
 	for i := 0; err == nil && i < len(changes); i++ {
-		err = changes[i].apply()
-		if g.Change.Deletes {
-			j.AffectedRows += changes[i].deleted
-		}
+		err = changes[i].applyAll(g.Change.Duties)
 	}
 	if err == nil && g.Change.Returns {
 		return j.WriteResult(returned)
@@ -189,7 +186,7 @@ func readDeleted(r *gather.Run, columns []wire.Column, changes []*rowChanges) (b
 		for i, c := range changes {
 			if _, row := cells[width+i].Integer(); !cells[width+i].Null && !seen[[2]uint64{uint64(i), row}] {
 				seen[[2]uint64{uint64(i), row}] = true
-				c.delete(r.Origins[c.Fragment][row], len(seen))
+				c.edits = append(c.edits, edit{origin: r.Origins[c.Fragment][row], rank: len(seen)})
 			}
 		}
 		if width > 0 {

@@ -12,6 +12,7 @@ import (
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
 // copies are the parts of a write to a global table: one query, for every shard. The client hears what the home shard says.
@@ -80,4 +81,13 @@ func (c *copies) take(conn *backend.Conn, shard int) error {
 	return wire.Errorf(mysql.ER_CRASHED_ON_USAGE,
 		"The statement was undone: it changed %d rows of a global table on shard %s, but %d on the home shard, so the copies differ",
 		here, conn.Shard.Name, atHome)
+}
+
+// lockGlobalFirst is lockGlobal as a step by itself, for a write that reads rows before it changes any.
+func lockGlobalFirst(j *job.Job, d *schema.Database, t *schema.Table) error {
+	conns, err := j.Shards.Enter(d, []schema.Site{{Shard: schema.Home}}, xa.Write)
+	if err != nil {
+		return err
+	}
+	return j.Shards.Leave(lockGlobal(conns[0], []string{strings.ToLower(t.Name())}))
 }

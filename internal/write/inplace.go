@@ -1,7 +1,6 @@
 package write
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -23,6 +22,12 @@ func inPlace(j *job.Job, w *plan.Write, sites []schema.Site) error {
 	late, err := raiseAssigned(j, w.NewIDs)
 	if err != nil {
 		return err
+	}
+	if needsRows(j, w.Duties) {
+		return gatherIfStrayed(j, w, keptInPlace(j, w, sites, late))
+	}
+	if w.Duties.Unchecked {
+		defer j.Session.Override(noForeignKeyChecks)()
 	}
 	m := mutation{job: j, database: j.Plan.Database, sites: sites, order: xa.OrderFor(w.OneRow), streams: w.Returning}
 	if w.Global != nil {
@@ -51,7 +56,8 @@ type filteredParts struct {
 	job     *job.Job
 	write   *plan.Write
 	sites   []schema.Site
-	stays   []bool // see Binding.Stays
+	stays   []bool                 // see Binding.Stays
+	bounds  map[schema.Site]string // of a write that is Followed
 	replies []reply
 
 	total      tally
@@ -73,7 +79,14 @@ func (p *filteredParts) relay(conn *backend.Conn) error {
 func (p *filteredParts) moves(i int) bool { return p.stays != nil && !p.stays[i] }
 
 func (p *filteredParts) send(conn *backend.Conn, i int) error {
-	q := p.job.OwnQuery(func() wire.Query { return p.job.QueryAt(p.write.Part, p.sites[i]) })
+	q := p.job.OwnQuery(func() wire.Query {
+		if p.bounds == nil {
+			return p.job.QueryAt(p.write.Part, p.sites[i])
+		}
+		p.job.Bounds = p.bounds[p.sites[i]]
+		return p.job.QueryAt(p.write.Followed.Apply, p.sites[i])
+	})
+	q.Once = p.bounds != nil
 	err := p.replies[i].ask(conn, q)
 	if p.moves(i) && dependsOnShard(err) {
 		return plan.RefuseMove(p.write.NewKeys[0].Table)
@@ -102,7 +115,7 @@ func (p *filteredParts) take(conn *backend.Conn, i int) error {
 		p.shardFound = false
 	}
 	if isLast && len(j.Info) > 0 {
-		j.Info = fmt.Appendf(j.Info[:0], "Rows matched: %d  Changed: %d  Warnings: %d", p.total[0], p.total[1], j.Diagnostics.Count)
+		p.total.report(j)
 	}
 	return nil
 }
@@ -115,8 +128,8 @@ func dependsOnShard(err error) bool {
 // insertWhole learns whether the server generated an id, since only that changes LAST_INSERT_ID().
 func insertWhole(j *job.Job, w *plan.Write, conn *backend.Conn) error {
 	mustAsk := w.InsertID == plan.MaybeGenerated
-	if mustAsk && conn.HasInsertID {
-		if err := conn.Exec(backend.Do("LAST_INSERT_ID(0)")); err != nil {
+	if mustAsk {
+		if err := forgetInsertID(conn); err != nil {
 			return err
 		}
 	}
@@ -126,15 +139,32 @@ func insertWhole(j *job.Job, w *plan.Write, conn *backend.Conn) error {
 	}
 	id := j.InsertID
 	if mustAsk && (id != 0 || j.HasRows) {
-		result, err := conn.Fetch(wire.Query{SQL: []byte("SELECT LAST_INSERT_ID() LIMIT 1")})
-		if err != nil {
+		var err error
+		if id, err = askInsertID(conn); err != nil {
 			return err
 		}
-		_, id = result.Rows[0][0].Integer()
 	}
 	conn.HasInsertID = id != 0 || !mustAsk
 	if id != 0 {
 		j.Session.LastInsertID = id
 	}
 	return nil
+}
+
+// forgetInsertID precedes an INSERT after which askInsertID is to tell the id that it has generated, or 0.
+func forgetInsertID(conn *backend.Conn) (err error) {
+	if conn.HasInsertID {
+		err = conn.Exec(backend.Do("LAST_INSERT_ID(0)"))
+	}
+	conn.HasInsertID = true
+	return err
+}
+
+func askInsertID(conn *backend.Conn) (uint64, error) {
+	result, err := conn.Fetch(wire.Query{SQL: []byte("SELECT LAST_INSERT_ID() LIMIT 1")})
+	if err != nil {
+		return 0, err
+	}
+	_, id := result.Rows[0][0].Integer()
+	return id, nil
 }

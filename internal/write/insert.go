@@ -43,19 +43,11 @@ func insert(j *job.Job, p *plan.Insert, sources []schema.Site) error {
 	}
 	in, streak := &insertion{Job: j, Insert: p, sources: slices.Clone(sources)}, j.Held.Streak
 	j.Held.Streak = job.Streak{}
-	err := in.divide()
-	defer in.returnTicket()
-	switch {
-	case err != nil:
-	case p.Table.Rule.Global:
-		err = in.toGlobal()
-	case in.Batch.Claims != nil:
-		in.returnTicket()
-		err = in.withClaims(streak)
-	case in.dependsOnOrder():
-		err = in.Shards.Together(in.rowByRow)
-	default:
-		err = in.withoutClaims()
+	var err error
+	if p.Kept != nil && (needsRows(j, p.Kept.Duties) || p.Table.Whole()) {
+		err = in.kept()
+	} else {
+		err = in.plain(streak)
 	}
 	if err == nil && in.storedID != 0 {
 		j.InsertID, j.Session.LastInsertID = in.storedID, in.storedID
@@ -63,20 +55,43 @@ func insert(j *job.Job, p *plan.Insert, sources []schema.Site) error {
 	return p.Explain(err)
 }
 
-func (in *insertion) divide() error {
-	batch := &in.Batch
-	if err := batch.Survey(&in.Binding, in.Insert, nil); err != nil {
+// plain runs an INSERT that leaves the proxy no constraint to keep but that of its ids.
+func (in *insertion) plain(streak job.Streak) error {
+	if in.Kept != nil {
+		defer in.Session.Override(noForeignKeyChecks)()
+	}
+	err := in.survey()
+	if err == nil {
+		err = in.divide()
+	}
+	defer in.returnTicket()
+	switch {
+	case err != nil:
+		return err
+	case in.Table.Rule.Global:
+		return in.toGlobal()
+	case in.Batch.Claims != nil:
+		in.returnTicket()
+		return in.withClaims(streak)
+	case in.dependsOnOrder():
+		return in.Shards.Together(in.rowByRow)
+	}
+	return in.withoutClaims()
+}
+
+func (in *insertion) survey() error {
+	if err := in.Batch.Survey(&in.Binding, in.Insert, nil); err != nil || in.Batch.Questions == nil {
 		return err
 	}
-	if batch.Questions != nil {
-		answers, err := job.Evaluate(in.Job, batch.Questions)
-		if err != nil {
-			return err
-		}
-		if err := batch.Survey(&in.Binding, in.Insert, answers); err != nil {
-			return err
-		}
+	answers, err := job.Evaluate(in.Job, in.Batch.Questions)
+	if err != nil {
+		return err
 	}
+	return in.Batch.Survey(&in.Binding, in.Insert, answers)
+}
+
+func (in *insertion) divide() error {
+	batch := &in.Batch
 	if batch.NewIDs > 0 {
 		var err error
 		in.ids, err = in.takeIDs(sequence.Request{Count: batch.NewIDs, Given: batch.HighestID, WantsTicket: in.mayUseTicket()})
@@ -180,7 +195,7 @@ func (in *insertion) run(m mutation) error {
 	if len(in.sources) > 0 && !slices.Equal(m.sites, in.sources) {
 		return plan.ErrUpsertSource
 	}
-	if len(m.sites) > 1 && in.Plan.Effects != nil {
+	if len(in.Batch.Parts) > 1 && in.Plan.Effects != nil {
 		return wire.Refuse("LAST_INSERT_ID(expr) or assignments for rows of several shards", "they are not written in the statement's order", "insert the rows one by one")
 	}
 	in.undoable = m.isUndoable()

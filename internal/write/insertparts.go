@@ -55,8 +55,12 @@ func (in *insertion) send(conn *backend.Conn, i int) error {
 	if e, ok := errors.AsType[*wire.Error](err); ok && backend.Blame(err) == nil {
 		return &wire.Error{Code: e.Code, State: e.State, Message: renumberRow(e.Code, e.Message, rowInWhole(part))}
 	}
-	if err == nil {
+	switch {
+	case err != nil:
+	case !in.Table.Whole():
 		r.storedID, err = in.findStoredID(conn, part.Site, r.OK)
+	case in.Plan.Effects == nil && (r.InsertID != 0 || in.Returning):
+		r.storedID, err = askInsertID(conn)
 	}
 	return err
 }
@@ -71,6 +75,11 @@ func (in *insertion) failedForBeingAlone(part *plan.Part, err error) bool {
 func (in *insertion) sendPart(conn *backend.Conn, part *plan.Part, r *insertReply) (err error) {
 	if err := in.Prime(conn); err != nil {
 		return err
+	}
+	if in.Table.Whole() && in.Plan.Effects == nil { // whose server generates the ids
+		if err := forgetInsertID(conn); err != nil {
+			return err
+		}
 	}
 	r.returned, err = conn.Fetch(part.Query)
 	if err == nil {

@@ -28,10 +28,10 @@ func about(verb string, t *schema.Table, site schema.Site, m match, belonging, t
 	}
 }
 
-func (p *probe) selectRows(columns string, site schema.Site, m match, tail string) wire.Query {
-	return about("SELECT "+columns, p.table, site, m, p.table.NotStray(site, ""), tail)
+func selectRows(t *schema.Table, columns string, site schema.Site, m match, tail string) wire.Query {
+	return about("SELECT "+columns, t, site, m, t.NotStray(site, ""), tail)
 }
 
-func (p *probe) deleteRows(site schema.Site, m match) wire.Query {
-	return about("DELETE "+sqltext.QuoteName(p.table.NameAt(site)), p.table, site, m, p.table.NotStray(site, ""), "")
+func deleteRows(t *schema.Table, site schema.Site, m match) wire.Query {
+	return about("DELETE "+sqltext.QuoteName(t.NameAt(site)), t, site, m, t.NotStray(site, ""), "")
 }

@@ -49,9 +49,3 @@ func entryIn(message string) string {
 	}
 	return entry
 }
-
-// namesKey reports whether the message of a duplicate is about a key. MySQL puts the table's name before the key's.
-func namesKey(message, key string) bool {
-	quoted := quotedIn(message)
-	return strings.HasSuffix(quoted, "'"+key) || strings.HasSuffix(quoted, "."+key)
-}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
 	"shardgate/internal/guard"
 	"shardgate/internal/job"
@@ -27,9 +28,6 @@ const (
 	sitesPerQuery      = 64
 	maxHalvings        = 32 // of a site's lists in one look, past which the session settles them all by one locking read
 	longLookups        = 16 // that run at once, as each has its own list of ids
-
-	// withoutWaiting fails on a row that a transaction is inserting, changing or deleting. Each server skips the other's comment.
-	withoutWaiting = " /*!80000 FOR SHARE */ /*M! LOCK IN SHARE MODE */ NOWAIT"
 )
 
 // suspects has, for each site, the ids that a row there has, or has in some open transaction. They are in rising order.
@@ -226,7 +224,7 @@ func (p *probe) lookUpMany(ctx context.Context, l lookup) error {
 // inRange reads all the ids between a lookup's first and last, unless they are too many or one is locked.
 func (p *probe) inRange(ctx context.Context, l lookup) (done bool, err error) {
 	count, most := 0, 2*len(p.claims)
-	err = p.eachID(ctx, p.pool(l.site), p.inOrder(l.site, p.between(l.ids[0], l.ids[len(l.ids)-1]), most)+withoutWaiting, func(id schema.ID) {
+	err = p.eachID(ctx, p.pool(l.site), p.inOrder(l.site, p.between(l.ids[0], l.ids[len(l.ids)-1]), most)+backend.WithoutWaiting, func(id schema.ID) {
 		count++
 		if _, wanted := slices.BinarySearch(l.ids, id); wanted {
 			p.note(l.site, id)
@@ -242,7 +240,7 @@ func (p *probe) inRange(ctx context.Context, l lookup) (done bool, err error) {
 func (p *probe) inLists(ctx context.Context, group []lookup) error {
 	selects := make([]string, len(group))
 	for i, l := range group {
-		selects[i] = fmt.Sprintf("(SELECT %d, %s%s%s)", i, sqltext.QuoteName(p.column.Name), p.fromList(l), withoutWaiting)
+		selects[i] = fmt.Sprintf("(SELECT %d, %s%s%s)", i, sqltext.QuoteName(p.column.Name), p.fromList(l), backend.WithoutWaiting)
 	}
 	err := p.ask(ctx, group[0].site, selects, func(i int, id schema.ID) { p.note(group[i].site, id) })
 	switch l, half := group[0], len(group)/2; {

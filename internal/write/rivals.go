@@ -6,23 +6,18 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"shardgate/internal/backend"
-	"shardgate/internal/gather"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
-	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 	"shardgate/xa"
 )
 
 // A row of an INSERT that has a rival takes a detour: it is sent to the rival's site, whose server then fails, warns or
 // updates just as one server would. REPLACE deletes the rival instead, and an upsert that gives it a new key moves it first.
-
-var noForeignKeyChecks = map[string]string{"foreign_key_checks": "0"}
 
 // withClaims runs an INSERT that gives ids.
 func (in *insertion) withClaims(streak job.Streak) error {
@@ -172,11 +167,15 @@ func (s *stretch) run() (err error) {
 // errNoDetour fails a row that has a rival, and whose triggers must not run at the rival's site.
 func (s *stretch) errNoDetour() error {
 	if s.OutlivesDuplicates() {
-		return wire.Refuse("a row whose id a row of "+s.Table.Name()+" on another shard has", "its triggers would run on the wrong shard",
-			"update or delete that row in a statement of its own")
+		return errTriggeredDetour(s.Table)
 	}
 	first := s.claims[slices.Min(slices.Collect(maps.Keys(s.rivals)))]
 	return s.probe.duplicateOf(s.Table.IDKeys()[0], string(s.probe.column.AppendID(nil, first.ID)))
+}
+
+func errTriggeredDetour(t *schema.Table) error {
+	return wire.Refuse("a row whose id or unique key a row of "+t.Name()+" on another shard has", "its triggers would run on the wrong shard",
+		"update or delete that row in a statement of its own")
 }
 
 func (s *stretch) lockRivals() error {
@@ -202,7 +201,7 @@ func (s *stretch) lockRivals() error {
 func (s *stretch) compareAll(sites []schema.Site, i int, lock string) error {
 	matches := make([]bool, len(sites))
 	err := s.probe.atLockedSites(sites, useFor(lock), func(conn *backend.Conn, site schema.Site) error {
-		result, err := conn.Fetch(s.probe.selectRows("1", site, s.rivalsOf(i), "LIMIT 1 "+lock))
+		result, err := conn.Fetch(selectRows(s.Table, "1", site, s.rivalsOf(i), "LIMIT 1 "+lock))
 		matches[slices.Index(sites, site)] = len(result.Rows) > 0
 		return err
 	})
@@ -245,7 +244,7 @@ func (s *stretch) deleteRivals() error {
 	var deleted atomic.Uint64
 	err := s.probe.atLockedSites(slices.SortedFunc(maps.Keys(bySite), schema.Site.Compare), xa.Write, func(conn *backend.Conn, site schema.Site) error {
 		for indexes := range slices.Chunk(bySite[site], size) {
-			if _, err := conn.Fetch(s.probe.deleteRows(site, s.rivalsOf(indexes...))); err != nil {
+			if _, err := conn.Fetch(deleteRows(s.Table, site, s.rivalsOf(indexes...))); err != nil {
 				return err
 			}
 			deleted.Add(conn.End.AffectedRows)
@@ -272,16 +271,14 @@ func (s *stretch) meetRivals() error {
 					return err
 				}
 			}
-		case claim.Site:
+		default:
 			if err := s.sendUpTo(i); err != nil { // those before it find the rival where it is
 				return err
 			}
-			if err := s.fetchRival(i, rival); err != nil {
+			if err := s.fetch(rival, s.rivalsOf(i), site, claim.Site); err != nil {
 				return err
 			}
 			s.guests[site] = append(s.guests[site], claim.ID)
-		default:
-			return wire.Refuse("an upsert that moves a row by only one of its shard key and its split key", "it would belong with neither row", "use an UPDATE")
 		}
 	}
 	return nil
@@ -319,8 +316,8 @@ func (s *stretch) preferOwnSites() error {
 }
 
 // siteAfterUpdate returns where a row belongs once an upsert has updated it from a row of another site.
-func (s *stretch) siteAfterUpdate(old, given schema.Site) schema.Site {
-	for _, level := range s.Rekeyed {
+func (in *insertion) siteAfterUpdate(old, given schema.Site) schema.Site {
+	for _, level := range in.Rekeyed {
 		if level.IsSplit {
 			old.Part = given.Part
 		} else {
@@ -330,48 +327,22 @@ func (s *stretch) siteAfterUpdate(old, given schema.Site) schema.Site {
 	return old
 }
 
-// fetchRival moves a rival, as it is, to the site of the row that is about to give it that site's key.
-func (s *stretch) fetchRival(i int, from schema.Site) error {
-	if s.Table.Moving { // where it would pass for a stray
-		return wire.Refuse("an upsert that moves a row of "+s.Table.Name()+" now", "that table is being resharded", "use an UPDATE")
+// fetch moves a rival, as it is, to where an upsert is about to place it. That must be the site of the row whose key it gets.
+func (in *insertion) fetch(from schema.Site, rival match, to, given schema.Site) error {
+	switch {
+	case to != given:
+		return wire.Refuse("an upsert that moves a row by only one of its shard key and its split key", "it would belong with neither row", "use an UPDATE")
+	case in.Table.Moving: // where it would pass for a stray
+		return wire.Refuse("an upsert that moves a row of "+in.Table.Name()+" now", "that table is being resharded", "use an UPDATE")
+	case in.Immobile != nil:
+		return in.Immobile
 	}
-	if s.Immobile != nil {
-		return s.Immobile
-	}
-	var columns []*schema.Column
-	var exports []string
-	for k := range s.Table.Definition.Columns {
-		if column := &s.Table.Definition.Columns[k]; !column.Generated {
-			columns, exports = append(columns, column), append(exports, column.Export(sqltext.QuoteName(column.Name), false))
-		}
-	}
-	var taken backend.Result
-	err := s.probe.atLockedSites([]schema.Site{from}, xa.Write, func(conn *backend.Conn, _ schema.Site) (err error) {
-		if taken, err = conn.Fetch(s.probe.selectRows(strings.Join(exports, ", "), from, s.rivalsOf(i), allRows+" "+exclusiveLock)); err == nil {
-			_, err = conn.Fetch(s.probe.deleteRows(from, s.rivalsOf(i)))
-		}
-		return err
-	})
+	c := carrier{in.Job, in.Plan.Database}
+	rows, _, err := c.take(in.Table, from, rival)
 	if err != nil {
 		return err
 	}
-	// Its parents are not here. The upsert checks those of its new key.
-	exact := backend.Need{Settings: gather.ExactSettings(s.Session.Settings).With(noForeignKeyChecks), Catalog: s.Snapshot.Version}
-	return s.probe.atLockedSites([]schema.Site{s.claims[i].Site}, xa.Write, func(conn *backend.Conn, site schema.Site) error {
-		for _, cells := range taken.Rows {
-			var r row
-			for k, column := range columns {
-				if err := column.CheckExported(&cells[k]); err != nil {
-					return err
-				}
-			}
-			r.setValues(columns, cells)
-			if err := gather.Store(conn, exact, insertOf(sqltext.QuoteName(s.Table.NameAt(site)), columns, []row{r}), r.errorValues); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	return c.put(in.Table, to, rows) // its parents are not there, but the upsert checks those of its new key
 }
 
 // sendUpTo sends those of the stretch's first n rows that have yet to be sent.

@@ -20,10 +20,10 @@ const (
 	bytesPerStatement = 256 << 10
 )
 
-// batch returns as many of the first rows as one statement can take.
-func (c *rowChanges) batch(rows []row) []row {
+// firstBatch returns as many of the first rows as one statement can take.
+func firstBatch(rows []row, goesAlone func(row) bool) []row {
 	n, bytes := 1, 0
-	for ; n < min(len(rows), rowsPerStatement) && rows[n].verb == rows[0].verb && !c.goesAlone(rows[0]) && !c.goesAlone(rows[n]); n++ {
+	for ; n < min(len(rows), rowsPerStatement) && rows[n].verb == rows[0].verb && !goesAlone(rows[0]) && !goesAlone(rows[n]); n++ {
 		for _, value := range rows[n-1].values {
 			bytes += len(value) + len(rows[n-1].identity)
 		}
@@ -52,7 +52,7 @@ func (c *rowChanges) statement(table string, rows []row) string {
 	case updating:
 		return c.update(table, rows)
 	}
-	return insertOf(table, c.stored(), rows)
+	return insertOf(table, c.Table.Definition.StoredColumns(), rows)
 }
 
 func where(rows []row) string { return fmt.Sprintf(" WHERE %s LIMIT %d", anyOf(rows), len(rows)) }
@@ -108,4 +108,11 @@ func insertOf(table string, columns []*schema.Column, rows []row) string {
 		lists = append(lists, "("+strings.Join(r.values, ", ")+")")
 	}
 	return "INSERT INTO " + table + " (" + strings.Join(names, ", ") + ") VALUES " + strings.Join(lists, ", ")
+}
+
+func countErrorValues(rows []row) (n int) {
+	for _, r := range rows {
+		n += r.errorValues
+	}
+	return n
 }

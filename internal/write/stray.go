@@ -62,7 +62,7 @@ func confirmDuplicate(conn *backend.Conn, t *schema.Table, site schema.Site, isU
 		return err
 	}
 	message, uniques := wire.AsError(err).Message, t.LooseUniques()
-	i := slices.IndexFunc(uniques, func(unique schema.Unique) bool { return namesKey(message, unique.Name) })
+	i := slices.IndexFunc(uniques, func(unique schema.Unique) bool { return schema.NamesKey(message, unique.Name) })
 	if i < 0 || !isUpsert && !isComputed(t.Definition, uniques[i]) {
 		return err
 	}

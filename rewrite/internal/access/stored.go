@@ -11,7 +11,7 @@ import (
 // Changes notes that the statement writes rows of a table, and so fires its triggers.
 func Changes(b *draft.Builder, d *schema.Database, t *schema.Table) error {
 	f := draft.NewDependencies(d)
-	if err := cmp.Or(Uses(b, d, t, true), program.AddTriggers(b, f, t)); err != nil {
+	if err := cmp.Or(Uses(b, d, t, true), program.AddTriggers(b, f, t), CheckUnfollowed(b, d, draft.BasesOf(d, t)...)); err != nil {
 		return err
 	}
 	if err := program.CheckHolders(f, t, "a write to "+t.Name()); err != nil {
@@ -29,6 +29,7 @@ func Adopt(b *draft.Builder, f *draft.Dependencies) (err error) {
 		leaves := b.Effects()
 		leaves.Variables, leaves.InsertID = append(leaves.Variables, f.Variables...), leaves.InsertID || f.InsertID
 	}
+	b.KeyedByPrograms = cmp.Or(b.KeyedByPrograms, f.MeetsKeys)
 	b.Plan.Search.Unlocked = b.Plan.Search.Unlocked || f.ReadsUnlocked
 	for _, t := range f.Tables {
 		err = cmp.Or(err, Reaches(b, f.Database, t, f.Writes && !t.Rule.Global))

@@ -12,15 +12,15 @@ import (
 	"shardgate/rewrite/internal/syntax"
 )
 
-// Immobility returns why a table's rows cannot change site, or nil.
-func Immobility(database *schema.Database, t *schema.Table) error {
+// Immobility returns why a table's rows cannot change site, or nil. unchecked says that the proxy does the work of foreign keys.
+func Immobility(database *schema.Database, t *schema.Table, unchecked bool) error {
 	d := t.Definition
 	if database.HasTriggers(t) {
 		return wire.Refuse("moving a row of "+d.Name+" to another shard or physical table", "its triggers would see a DELETE and an INSERT",
 			"delete the row and insert it anew")
 	}
 	for _, key := range database.References(d.Name) {
-		if key.Acts() {
+		if key.Acts() && !unchecked {
 			return wire.Refuse("moving a row of "+d.Name+" to another shard or physical table", "a foreign key would cascade, or set NULL",
 				"insert the new row, update those that refer to it, then delete the old one")
 		}
@@ -73,16 +73,26 @@ func isInForeignKey(database *schema.Database, t *schema.Table, column *schema.C
 }
 
 // Watch notes which new values of an UPDATE's target must be read back, to find the rows that it collides with.
-func Watch(target *plan.Target, t *schema.Table) {
+// With follows set, they also tell the row from all others.
+func Watch(target *plan.Target, t *schema.Table, follows bool) {
 	changes := func(column *schema.Column) bool { return changesIDKey(t, column) }
 	if target.Moves && t.IDKeys() != nil || slices.ContainsFunc(target.Assigned, changes) {
 		target.Claims, target.Watched = true, []*schema.Column{t.Definition.AutoIncrement()}
 	}
+	watch := func(column *schema.Column) {
+		if !slices.Contains(target.Watched, column) {
+			target.Watched = append(target.Watched, column)
+		}
+	}
 	for _, unique := range t.LooseUniques() {
 		for _, part := range plan.KeyOf(t.Definition, unique).Parts {
-			if !slices.Contains(target.Watched, part.Column) {
-				target.Watched = append(target.Watched, part.Column)
-			}
+			watch(part.Column)
+		}
+	}
+	identity := t.Definition.PrimaryParts()
+	for _, column := range t.Definition.StoredColumns() {
+		if follows && (identity == nil && column.Type != "json" || slices.ContainsFunc(identity, func(p schema.Part) bool { return p.Column == column })) {
+			watch(column)
 		}
 	}
 }

@@ -32,7 +32,7 @@ func Insert(b *draft.Builder) (plan.Action, error) {
 	body := syntax.Span(text.Head.To, len(b.Tokens))
 	b.Plan.ReadsClock = b.Plan.ReadsClock || text.Target.Definition.ReadsClock()
 	switch {
-	case text.Target.Whole():
+	case text.Target.Whole() && keptInsert(b, text) == nil:
 		return insertWhole(b, text, body)
 	case text.IsListed && text.Target.Sharded() && b.HasSubquery(text.updates) && !text.hasSubqueryOutsideUpdates(b.SQL):
 		return upsertWithSubqueries(b, text, body)
@@ -61,13 +61,13 @@ func insertRows(b *draft.Builder, text *InsertText) (*plan.Mutate, error) {
 	insert := &plan.Insert{
 		Table: t, Rows: text.rows, Cells: text.Cells, Unlisted: text.Columns == nil, Returning: !text.Returning.Empty(),
 		Replace: b.Is(0, "REPLACE"), Ignore: b.Mentions(text.Head, "IGNORE"), Upsert: !text.updates.Empty(),
-		Triggered: b.Plan.Database.HasTriggers(t),
+		Triggered: b.Plan.Database.HasTriggers(t), Kept: keptInsert(b, text),
 	}
 	columns, err := addFields(insert, text.Columns, b.Dialect)
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(checkIDUnread(b.SQL, text), checkKeysComeFirst(b, insert, text), planClashes(b, insert, columns)); err != nil {
+	if err := cmp.Or(checkIDUnread(b.SQL, text), checkKeysComeFirst(b, insert, text), planClashes(b, insert, columns), completeKept(b, insert, text, columns)); err != nil {
 		return nil, err
 	}
 	for _, unique := range t.IDKeys() {
@@ -100,7 +100,7 @@ func addFields(insert *plan.Insert, columns []string, dialect sqltext.Dialect) (
 	}
 	insert.Given = len(columns)
 	for i := range all {
-		field, needed, err := newField(insert.Table, &all[i])
+		field, needed, err := newField(insert, &all[i], dialect)
 		if err != nil {
 			return nil, draft.Final(err)
 		}
@@ -154,15 +154,19 @@ func usesSessionValues(s *syntax.SQL, value sqltext.Span) bool {
 	return s.Mentions(value, "LAST_INSERT_ID") || slices.ContainsFunc(s.Tokens[value.From:value.To], isVariable)
 }
 
-func newField(t *schema.Table, column *schema.Column) (field plan.Field, needed bool, err error) {
-	field = plan.Field{Column: column, Places: t.KeyedBy(column), IsID: column.AutoIncrement}
+func newField(insert *plan.Insert, column *schema.Column, dialect sqltext.Dialect) (field plan.Field, needed bool, err error) {
+	t := insert.Table
+	field = plan.Field{Column: column, Places: t.KeyedBy(column), IsID: column.AutoIncrement && !t.Whole(), IsPinned: insert.Kept != nil && isPinned(t, column)}
 	switch {
 	case t.IsKey(column) && column.Default != "":
 		field.Default = plan.SQL("%s", column.Default)
 	case t.Rule.Global && isVolatile(*column):
 		field.Default, err = frozenDefault(column)
+	case field.IsPinned && column.Default != "" && !MayMisstateDefault(column, dialect):
+		field.Default = plan.SQL("%s", column.Default)
 	}
-	return field, t.IsKey(column) || field.IsID || field.Default != nil, err
+	isRoot := t.Lineage != nil && column == t.Lineage.Root
+	return field, t.IsKey(column) || field.IsID || field.IsPinned || isRoot || field.Default != nil, err
 }
 
 func freezeInsert(b *draft.Builder, text *InsertText) error {

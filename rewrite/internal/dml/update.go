@@ -25,11 +25,12 @@ func Update(r *route.Routing, n *ast.UpdateStmt) (plan.Action, error) {
 	}
 	write := &plan.Write{}
 	var targets []*resolve.Source
+	assigned := map[*resolve.Source][]*schema.Column{}
 	for i, assignment := range n.List {
 		value := syntax.Span(r.Find(assignments[i], "=", ":=")+1, assignments[i].To)
 		for _, src := range resolve.AssignedTo(assignment.Column, s) {
 			column := src.Definition().Column(assignment.Column.Name.O)
-			targets = append(targets, src)
+			targets, assigned[src] = append(targets, src), append(assigned[src], column)
 			if other, same := r.ColumnOf(assignment.Expr); column != nil && (other != src || same != column) {
 				if err := assign(r.SQL, write, s, src.Table, column, value); err != nil {
 					return nil, err
@@ -37,7 +38,7 @@ func Update(r *route.Routing, n *ast.UpdateStmt) (plan.Action, error) {
 			}
 		}
 	}
-	return planWrite(r, write, s, targets, n.Limit != nil)
+	return planWrite(r, write, targets, assigned, n.Limit != nil)
 }
 
 // assign notes a new value for a column, if that bears on placement or on ids.
@@ -63,11 +64,12 @@ func Delete(r *route.Routing, n *ast.DeleteStmt) (plan.Action, error) {
 	if returning && (n.Order != nil || r.HasSubquery(r.Clause("RETURNING"))) {
 		r.NeedsOneShard("RETURNING with an order or a subquery", "each shard returns its own rows")
 	}
-	return planWrite(r, &plan.Write{Returning: returning}, r.Top, r.Targets, n.Limit != nil)
+	return planWrite(r, &plan.Write{Returning: returning}, r.Targets, nil, n.Limit != nil)
 }
 
-// planWrite completes the plan of an UPDATE or a DELETE that changes rows of targets.
-func planWrite(r *route.Routing, write *plan.Write, s *resolve.Block, targets []*resolve.Source, limited bool) (plan.Action, error) {
+// planWrite completes the plan of an UPDATE or a DELETE that changes rows of targets. assigned is nil for a DELETE.
+func planWrite(r *route.Routing, write *plan.Write, targets []*resolve.Source, assigned map[*resolve.Source][]*schema.Column, limited bool) (plan.Action, error) {
+	s := r.Top
 	if err := r.CheckWritable(); err != nil {
 		return nil, err
 	}
@@ -80,6 +82,9 @@ func planWrite(r *route.Routing, write *plan.Write, s *resolve.Block, targets []
 			global = global || src.Table.Rule.Global
 			r.Plan.ReadsClock = r.Plan.ReadsClock || src.Definition().ReadsClock()
 		}
+	}
+	if err := planKept(r, write, targets, assigned); err != nil {
+		return nil, err
 	}
 	if global {
 		return &plan.Mutate{Input: write}, writeCopies(r.Query, write, s, limited)

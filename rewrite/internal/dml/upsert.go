@@ -68,8 +68,8 @@ func planUpsert(b *draft.Builder, insert *plan.Insert, text *InsertText, columns
 			return err
 		}
 	}
-	if insert.Rekeyed != nil && insert.IDKeys != nil {
-		insert.Immobile = Immobility(b.Plan.Database, t)
+	if insert.Rekeyed != nil {
+		insert.Immobile = Immobility(b.Plan.Database, t, insert.Kept != nil && insert.Kept.Unchecked)
 	}
 	return nil
 }

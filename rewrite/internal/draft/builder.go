@@ -33,6 +33,7 @@ type Builder struct {
 	SetsInsertID      int           // the first token at which it calls LAST_INSERT_ID(expr), or 0
 	Functions         *Dependencies // of the stored ones that it calls, or nil
 	Triggered         bool
+	KeyedByPrograms   *schema.Table // see Dependencies.MeetsKeys
 	WrittenByTriggers []*schema.Table
 
 	// These plan another statement, such as one in a stored program, and describe the columns of such a query.

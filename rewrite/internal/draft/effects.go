@@ -17,6 +17,7 @@ type Dependencies struct {
 
 	Tables     []*schema.Table
 	Written    []*schema.Table // those of them that they may change
+	MeetsKeys  *schema.Table   // one of those whose foreign keys their writes concern
 	Shards     schema.ShardSet // of those that are whole
 	Variables  []string
 	Writes     bool

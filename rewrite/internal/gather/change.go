@@ -127,7 +127,14 @@ func planChange(g *gatherer, change *plan.Change, assigned map[*resolve.Source][
 		if g.Triggered {
 			return nil, resolve.RefuseSpread("this write to "+src.Spelled, "its triggers would see other statements")
 		}
-		change.Targets = append(change.Targets, targetOf(g, src, assigned[src], change.Deletes))
+		write := schema.Write{Deletes: change.Deletes, Assigned: assigned[src], Moves: slices.ContainsFunc(assigned[src], src.Table.IsKey)}
+		change.Duties = change.Duties.With(src.Database.DutiesOf(src.Table, write))
+		if err := access.CheckDuties(g.Builder, src.Table, change.Duties); err != nil {
+			return nil, err
+		}
+	}
+	for _, src := range sources {
+		change.Targets = append(change.Targets, targetOf(g, src, assigned[src], change))
 	}
 	if ignores && slices.ContainsFunc(change.Targets, func(t plan.Target) bool { return t.Entangled || t.Moves || t.Claims }) {
 		return nil, plan.ErrIgnore
@@ -165,8 +172,8 @@ func orderOfUpdate(g *gatherer) plan.Template {
 	return syntax.Splice(syntax.Span(0, g.Clause("ORDER").To), edits, g.Labels(g.edits...), g.edits)
 }
 
-func targetOf(g *gatherer, src *resolve.Source, assigned []*schema.Column, deletes bool) plan.Target {
-	d, p := src.Definition(), g.portion(src)
+func targetOf(g *gatherer, src *resolve.Source, assigned []*schema.Column, change *plan.Change) plan.Target {
+	d, p, deletes := src.Definition(), g.portion(src), change.Deletes
 	assigned = slices.DeleteFunc(assigned, func(column *schema.Column) bool { return column.Generated })
 	checkMembers(g, assigned)
 	t := plan.Target{Copy: &plan.Copy{}, Assigned: assigned, Moves: slices.ContainsFunc(assigned, src.Table.IsKey)}
@@ -174,7 +181,7 @@ func targetOf(g *gatherer, src *resolve.Source, assigned []*schema.Column, delet
 		t.Partitions = " PARTITION (" + sqltext.QuoteNames(g.NamesAt(partitions.From+1)) + ")"
 	}
 	if !deletes {
-		dml.Watch(&t, src.Table)
+		dml.Watch(&t, src.Table, change.Duties.NeedRows())
 	}
 	needed := slices.Concat(assigned, t.Watched)
 	for _, column := range p.defaulted {
@@ -195,7 +202,7 @@ func targetOf(g *gatherer, src *resolve.Source, assigned []*schema.Column, delet
 	for _, key := range src.Database.References(d.Name) {
 		t.Entangled = t.Entangled || slices.ContainsFunc(key.ParentColumns, func(name string) bool { return d.Column(name) != nil && changes(name) })
 	}
-	t.Immobile = dml.Immobility(src.Database, src.Table)
+	t.Immobile = dml.Immobility(src.Database, src.Table, change.Duties.Unchecked)
 	return t
 }
 

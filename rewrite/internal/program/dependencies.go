@@ -240,8 +240,9 @@ func (w *programWalk) mention(i int) error {
 		}
 	}
 	if isWritten {
-		w.Written = append(append(w.Written, t), draft.BasesOf(w.Database, t)...)
-		return addTriggers(w.Builder, w.Dependencies, t, w.verb)
+		written := append(draft.BasesOf(w.Database, t), t)
+		w.Written = append(w.Written, written...)
+		return cmp.Or(w.checkDuties(written), addTriggers(w.Builder, w.Dependencies, t, w.verb))
 	}
 	return nil
 }

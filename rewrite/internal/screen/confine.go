@@ -45,7 +45,7 @@ func Confine(b *draft.Builder, action plan.Action) error {
 		fits = n.keepToOneSite(a)
 	case *plan.Insert:
 		suitsCopies := n.Variables == nil && !n.callsSome && (!n.InsertID || b.SetsInsertID > b.OnDuplicate())
-		fits = anyShardWillDo && (a.Table.Sharded() || suitsCopies)
+		fits = anyShardWillDo && (!a.Table.Rule.Global || suitsCopies)
 	case *plan.Gather:
 		readsListings := slices.ContainsFunc(a.Fragments, func(f plan.Fragment) bool { return f.Listing })
 		fits = anyShardWillDo && (!n.callsSome || len(b.Databases) == 1 && !readsListings)

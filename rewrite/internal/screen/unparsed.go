@@ -69,7 +69,7 @@ func JudgeTokens(b *draft.Builder, within sqltext.Span, pinned schema.ShardSet, 
 		}
 		err := access.Reaches(b, d, t, false)
 		if writes {
-			err = access.Changes(b, d, t)
+			err = cmp.Or(access.Changes(b, d, t), access.CheckUnfollowed(b, d, t))
 		}
 		if err != nil {
 			return pinned, err

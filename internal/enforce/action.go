@@ -1,0 +1,196 @@
+package enforce
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/wire"
+	"shardgate/xa"
+)
+
+const (
+	maxDepth       = 15 // of a cascade, with the client's own change
+	valuesPerQuery = 500
+)
+
+// A step is one action of a foreign key.
+type step struct {
+	*schema.Reference
+	ofUpdate bool // the parent has been updated, not deleted
+}
+
+// act does what foreign keys do to the rows that refer to some changed ones.
+func (e *Enforcer) act(t *schema.Table, changes []Change) error {
+	for i := 0; e.References && i < len(t.Referrers); i++ {
+		r := t.Referrers[i]
+		met := slices.DeleteFunc(slices.Clone(changes), func(c Change) bool { return c.Old.value(r.ToParts) == nil || !c.Alters(r.ToParts) })
+		if len(met) == 0 || !r.IsEnforced() {
+			continue
+		}
+		e.parents, e.path = nil, append(e.path, step{r, met[0].New != nil})
+		err := e.actOnChildren(r, met)
+		e.path = e.path[:len(e.path)-1]
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// actOnChildren is for changes that all update their rows, or all delete them.
+func (e *Enforcer) actOnChildren(r *schema.Reference, changes []Change) error {
+	isUpdate, action := changes[0].New != nil, r.OnDelete
+	if isUpdate {
+		action = r.OnUpdate
+	}
+	deletes := !isUpdate && action == schema.Cascade
+	forbids := !action.Changes() || !deletes && e.hasUpdated(r.From)
+	if forbids && slices.ContainsFunc(changes, func(c Change) bool { return refersToItself(r, c.Old) }) { // which a server still sees
+		return r.StillReferenced(e.database.Name, e.job.Session.MariaDB)
+	}
+	s := Search{Table: r.From, Parts: r.From.WatchedParts(), Use: xa.Lock}
+	if forbids {
+		s.Use = xa.Share
+	}
+	if forbids || deletes && r.From.Referrers == nil {
+		s.Parts, s.First = nil, true
+	}
+	groups, err := e.findChildren(s, r, changes, isUpdate && action == schema.Cascade)
+	switch {
+	case err != nil || groups == nil:
+		return err
+	case forbids:
+		return r.StillReferenced(e.database.Name, e.job.Session.MariaDB)
+	case len(e.path) >= maxDepth:
+		return e.errTooDeep(r)
+	case deletes:
+		return e.deleteChildren(r.From, groups)
+	}
+	return e.asOfCascade(r, changes[0], e.reassign(r.From, r.FromParts, groups))
+}
+
+// hasUpdated reports whether the change that has led here updates a table. A server then forbids another update of it, for fear of a cycle.
+func (e *Enforcer) hasUpdated(t *schema.Table) bool {
+	return slices.ContainsFunc(e.path, func(s step) bool { return s.ofUpdate && s.To == t })
+}
+
+// findChildren returns the rows that refer to the old values of some changes. Unless they are to follow those, they are to get NULLs.
+func (e *Enforcer) findChildren(s Search, r *schema.Reference, changes []Change, follow bool) (groups []group, err error) {
+	values, bySite := make([][]wire.Value, len(changes)), map[schema.Site][]int{}
+	for i, c := range changes {
+		values[i] = c.Old.Get(r.ToParts)
+	}
+	for i, sites := range e.sitesOf(r.From, r.FromParts, values) {
+		s.Spares = s.Spares || len(sites) > 1
+		for _, site := range sites {
+			bySite[site] = append(bySite[site], i)
+		}
+	}
+	size, nulls := valuesPerQuery, slices.Repeat([]wire.Value{{Null: true}}, len(r.FromParts))
+	if follow {
+		size = 1
+	}
+	for _, site := range slices.SortedFunc(maps.Keys(bySite), schema.Site.Compare) {
+		for some := range slices.Chunk(bySite[site], size) {
+			var listed [][]wire.Value
+			for _, i := range some {
+				listed = append(listed, values[i])
+			}
+			g := group{Query: Query{site, r.FromParts.Among(listed)}, cells: nulls}
+			if follow {
+				g.cells = changes[some[0]].New.Get(r.ToParts)
+			}
+			groups, s.Queries = append(groups, g), append(s.Queries, g.Query)
+		}
+	}
+	return e.fill(s, groups)
+}
+
+func (e *Enforcer) deleteChildren(t *schema.Table, groups []group) error {
+	if err := e.checkUntriggered(t, "DELETE"); err != nil {
+		return err
+	}
+	var queries []Query
+	var rows []*Row
+	for _, g := range groups {
+		queries, rows = append(queries, g.Query), append(rows, g.rows...)
+	}
+	if !e.IsTangled(t, true) {
+		return e.delete(t, queries, rows)
+	}
+	slices.SortStableFunc(rows, ByPrimaryKey(t))
+	for _, row := range rows {
+		if _, err := e.Delete(t, row); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Delete deletes a row, unless a cascade has done so since it was locked, and reports whether it has.
+func (e *Enforcer) Delete(t *schema.Table, row *Row) (bool, error) {
+	queries := []Query{row.Query(t)}
+	found, err := e.Find(Search{Table: t, Queries: queries, Parts: row.Parts, Use: xa.Lock, First: true})
+	if err != nil || found[0] == nil {
+		return false, err
+	}
+	return true, e.delete(t, queries, found[0])
+}
+
+func (e *Enforcer) delete(t *schema.Table, queries []Query, rows []*Row) error {
+	if err := e.writer.Run(t, queries, func(table string, _ int) string { return "DELETE FROM " + table }); err != nil {
+		return err
+	}
+	changes := make([]Change, len(rows))
+	for i, row := range rows {
+		changes[i].Old = row
+	}
+	return e.act(t, changes)
+}
+
+// checkUntriggered refuses a change that one server would make without the table's triggers.
+func (e *Enforcer) checkUntriggered(t *schema.Table, events ...string) error {
+	if !e.database.HasTriggerOn(t, events...) {
+		return nil
+	}
+	return wire.Refuse("this write, for which the proxy must change or move rows of "+t.Name(), "its triggers would fire, as they would not on one server",
+		"change those rows in a statement of their own first")
+}
+
+// asOfCascade returns the error that a server gives where the update of a child fails.
+func (e *Enforcer) asOfCascade(r *schema.Reference, cause Change, err error) error {
+	switch wire.Code(err) {
+	case mysql.ER_BAD_NULL_ERROR, mysql.ER_DATA_TOO_LONG:
+		return r.StillReferenced(e.database.Name, e.job.Session.MariaDB)
+	case mysql.ER_DUP_ENTRY:
+		parts, row := r.ToParts, cause.Old
+		if cause.New != nil {
+			row = cause.New
+		}
+		return wire.Errorf(mysql.ER_FOREIGN_DUPLICATE_KEY_WITH_CHILD_INFO,
+			"Foreign key constraint for table '%s', record '%s' would lead to a duplicate entry in table '%s', key '%s'",
+			r.To.Name(), parts.Text(row.Get(parts)), r.From.Name(), keyIn(r.From, err))
+	}
+	return err
+}
+
+// keyIn returns the name of the key that the error of a duplicate is about.
+func keyIn(t *schema.Table, err error) string {
+	for _, key := range t.Definition.Uniques {
+		if schema.NamesKey(wire.AsError(err).Message, key.Name) {
+			return key.Name
+		}
+	}
+	return ""
+}
+
+func (e *Enforcer) errTooDeep(r *schema.Reference) error {
+	const erDepthExceeded = 3008
+	if e.job.Session.MariaDB {
+		return wire.Errorf(mysql.ER_GET_ERRMSG, "Got error 193 '%s' from InnoDB", r.Describe(e.database.Name, true))
+	}
+	return wire.Errorf(erDepthExceeded, "Foreign key cascade delete/update exceeds max depth of %d.", maxDepth)
+}

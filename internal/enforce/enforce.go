@@ -1,0 +1,152 @@
+// Package enforce keeps the constraints that no shard can keep by itself: unique keys that have a global index, foreign keys
+// that cross shards, and the rule that a row lives with its parent.
+//
+// It works from rows as they are stored, inside the transaction of the write that has changed them. Its caller undoes the write if it fails.
+// It judges the state that a set of changes leaves. Where one server's answer would depend on the order of
+// the rows, the caller gives it one row at a time; see order.go.
+//
+// Locks make it hold at any isolation level:
+//
+//   - Whoever stores a value locks its entry, and only then looks for a row that has it.
+//   - A child's writer locks the parent, in share mode. A parent's writer looks for children with a locking read.
+package enforce
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/index"
+	"shardgate/internal/job"
+	"shardgate/internal/schema"
+	"shardgate/internal/session"
+	"shardgate/internal/wire"
+)
+
+// An Enforcer serves one statement.
+type Enforcer struct {
+	job      *job.Job
+	database *schema.Database
+	writer   Writer
+
+	// References says that it does the work of foreign keys, as the session wants their checks and the shards run without.
+	References bool
+	checksKeys bool
+
+	path    []step                         // the actions of foreign keys that have led to the running change
+	parents map[string]*Row                // that RootsOf has found and locked, by table and condition
+	tangled map[*schema.Table]entanglement // see order.go
+}
+
+// Writer changes rows, without the servers' checks of foreign keys.
+type Writer interface {
+	// Run sends each query's site, or every copy of a global table, the statement that a function makes of its physical name and the condition.
+	Run(t *schema.Table, queries []Query, statement func(table string, i int) string) error
+	// Move takes the rows of a query to another site, with new values in some columns.
+	Move(t *schema.Table, from Query, to schema.Site, parts schema.Parts, cells []wire.Value) error
+}
+
+// New returns an enforcer. With unchecked set, the shards are to run the statement without their checks of foreign keys.
+func New(j *job.Job, d *schema.Database, w Writer, unchecked bool) *Enforcer {
+	return &Enforcer{job: j, database: d, writer: w, checksKeys: ChecksKeys(j.Session), References: unchecked && ChecksKeys(j.Session)}
+}
+
+// ChecksKeys reports whether a session wants foreign keys enforced.
+func ChecksKeys(s *session.State) bool { return !s.Settings.IsOff("foreign_key_checks") }
+
+// IsViolation reports whether an error is that of a unique or foreign key, from a server or from here.
+func IsViolation(err error) bool {
+	_, isRace := errors.AsType[*job.Race](err)
+	return !isRace && backend.Blame(err) == nil && slices.Contains(violations, wire.Code(err))
+}
+
+var violations = []uint16{
+	mysql.ER_DUP_ENTRY, mysql.ER_NO_REFERENCED_ROW_2, mysql.ER_ROW_IS_REFERENCED_2, mysql.ER_FOREIGN_DUPLICATE_KEY_WITH_CHILD_INFO,
+}
+
+// Changed follows a write of some rows of a table, whose Old and New have its WatchedParts.
+func (e *Enforcer) Changed(t *schema.Table, changes []Change) error {
+	if err := e.followParents(t, changes); err != nil {
+		return err
+	}
+	before, err := e.enter(t, changes)
+	if err != nil {
+		return err
+	}
+	if err := e.act(t, changes); err != nil {
+		return err
+	}
+	if err := e.judge(t, changes, before, true); err != nil {
+		return err
+	}
+	return e.bringChildren(t, changes, before)
+}
+
+// An Admission is the right to store some new rows, whose entries are locked.
+type Admission struct {
+	*Enforcer
+	table   *schema.Table
+	changes []Change
+	before  index.Entries
+}
+
+// Admit precedes the INSERT of some rows whose CheckedParts are known. It enters them.
+func (e *Enforcer) Admit(t *schema.Table, rows ...*Row) (*Admission, error) {
+	a := &Admission{Enforcer: e, table: t, changes: Inserted(rows...)}
+	var err error
+	a.before, err = e.enter(t, a.changes)
+	return a, err
+}
+
+// Check returns a violation if a row has a rival at another site, among the others too, or lacks a parent.
+func (a *Admission) Check() error { return a.judge(a.table, a.changes, a.before, false) }
+
+// Stored follows the INSERT, if that has stored all the rows.
+func (a *Admission) Stored() error { return a.bringChildren(a.table, a.changes, a.before) }
+
+// A Violation is the error of a row, with its place in the order in which a server checks the keys.
+type Violation struct {
+	Err  *wire.Error
+	Rank int
+}
+
+// judge returns the violation that a server would find first.
+func (e *Enforcer) judge(t *schema.Table, changes []Change, before index.Entries, areStored bool) error {
+	duplicate, err := e.findDuplicate(t, changes, before, areStored)
+	if err != nil {
+		return err
+	}
+	orphan, err := e.findOrphan(t, changes)
+	switch {
+	case err != nil:
+		return err
+	case orphan != nil && (duplicate == nil || orphan.Rank < duplicate.Rank):
+		return orphan.Err
+	case duplicate != nil:
+		return duplicate.Err
+	}
+	return nil
+}
+
+// rankOfKey leaves a place before each unique key, for the foreign keys that use its index.
+func rankOfKey(t *schema.Table, name string) int {
+	if i := slices.IndexFunc(t.Definition.Uniques, func(key schema.Unique) bool { return key.Name == name }); i >= 0 {
+		return 2*i + 1
+	}
+	return 2*len(t.Definition.Uniques) + 1
+}
+
+func rankOfReference(r *schema.Reference) int {
+	d := r.From.Definition
+	for _, key := range d.Uniques {
+		if parts := d.PartsOfKey(key); len(parts) >= len(r.FromParts) && slices.Equal(parts[:len(r.FromParts)], r.FromParts) {
+			return rankOfKey(r.From, key.Name) - 1
+		}
+	}
+	if i := slices.IndexFunc(d.Indexes, func(index []string) bool { return len(index) > 0 && index[0] == r.FromParts[0].Column.Name }); i >= 0 {
+		return 2*len(d.Uniques) + 2 + i
+	}
+	return 2*len(d.Uniques) + 2
+}

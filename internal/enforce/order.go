@@ -1,0 +1,76 @@
+package enforce
+
+import (
+	"slices"
+
+	"shardgate/internal/schema"
+)
+
+// A server checks each row as it writes it, and finishes its cascades before it goes on. Mostly any order comes to the same.
+// This file tells where it does not.
+
+// An entanglement says whether it matters in which order a table's rows are deleted, and in which they are updated.
+type entanglement struct{ ofDeletes, ofUpdates bool }
+
+// IsTangled reports whether the cascade of one row of a table can decide what that of another does.
+// It can if it comes back to the table, or removes rows that would forbid the other.
+func (e *Enforcer) IsTangled(t *schema.Table, deletes bool) bool {
+	found, isKnown := e.tangled[t]
+	if !isKnown {
+		found = entanglement{isTangled(t, func(r *schema.Reference) schema.Action { return r.OnDelete }),
+			isTangled(t, func(r *schema.Reference) schema.Action { return r.OnUpdate })}
+		if e.tangled == nil {
+			e.tangled = map[*schema.Table]entanglement{}
+		}
+		e.tangled[t] = found
+	}
+	return e.References && (deletes && found.ofDeletes || !deletes && found.ofUpdates)
+}
+
+func isTangled(t *schema.Table, action func(*schema.Reference) schema.Action) bool {
+	changed, forbidding := []*schema.Table{t}, []*schema.Table(nil)
+	for i := 0; i < len(changed); i++ {
+		for _, r := range changed[i].Referrers {
+			switch {
+			case !r.IsEnforced():
+			case r.From == t:
+				return true
+			case !action(r).Changes():
+				forbidding = append(forbidding, r.From)
+			case !slices.Contains(changed, r.From):
+				changed = append(changed, r.From)
+			}
+		}
+	}
+	return slices.ContainsFunc(forbidding, func(other *schema.Table) bool { return slices.Contains(changed, other) })
+}
+
+// DependOnOrder reports whether some updates must be made one by one: a row takes a value that another gives up, or their cascades are tangled.
+func (e *Enforcer) DependOnOrder(t *schema.Table, changes []Change) bool {
+	for _, x := range t.Indexes {
+		if x.Unique && passesValues(x.Parts, changes) {
+			return true
+		}
+	}
+	return e.References && slices.ContainsFunc(t.Referrers, func(r *schema.Reference) bool {
+		isMet := slices.ContainsFunc(changes, func(c Change) bool { return c.New != nil && c.Alters(r.ToParts) })
+		return isMet && (e.IsTangled(t, false) || passesValues(r.ToParts, changes))
+	})
+}
+
+func passesValues(parts schema.Parts, changes []Change) bool {
+	givers := map[string]int{}
+	for i, c := range changes {
+		if value := c.Old.value(parts); value != nil && c.New != nil && c.Alters(parts) {
+			givers[parts.Canonical(value)] = i
+		}
+	}
+	for i, c := range changes {
+		if value := c.New.value(parts); value != nil {
+			if giver, exists := givers[parts.Canonical(value)]; exists && giver != i {
+				return true
+			}
+		}
+	}
+	return false
+}

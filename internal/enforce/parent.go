@@ -1,0 +1,96 @@
+package enforce
+
+import (
+	"slices"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/wire"
+	"shardgate/xa"
+)
+
+// Orphan returns the violation of a foreign key by the rows that have been admitted, or nil.
+func (a *Admission) Orphan() (*Violation, error) { return a.findOrphan(a.table, a.changes) }
+
+// findOrphan locks the parents of some rows. A row that changes site counts as new, since a parent's writer may have looked there already.
+func (e *Enforcer) findOrphan(t *schema.Table, changes []Change) (*Violation, error) {
+	if !e.References {
+		return nil, nil
+	}
+	references := slices.Clone(t.References)
+	slices.SortStableFunc(references, func(a, b *schema.Reference) int { return rankOfReference(a) - rankOfReference(b) })
+	for _, r := range references {
+		if !r.IsEnforced() || len(e.path) > 0 && e.path[len(e.path)-1].Reference == r {
+			continue
+		}
+		var values [][]wire.Value
+		var near []schema.Site
+		var mayLack []bool
+		seen := map[string]bool{}
+		for _, c := range changes {
+			value, isNew := c.New.value(r.FromParts), c.Alters(r.FromParts)
+			if value == nil || !isNew && c.Old.Site == c.New.Site || seen[schema.Pack(value)] || refersToItself(r, c.New) {
+				continue
+			}
+			seen[schema.Pack(value)] = isNew
+			values, near, mayLack = append(values, value), append(near, c.New.Site), append(mayLack, !isNew)
+		}
+		parents, err := e.lockParents(r.To, r.ToParts, values, nil, near)
+		if err != nil {
+			return nil, err
+		}
+		for i, parent := range parents {
+			if parent == nil && !mayLack[i] {
+				return &Violation{r.NoParent(e.database.Name, e.job.Session.MariaDB), rankOfReference(r)}, nil
+			}
+		}
+	}
+	return nil, nil
+}
+
+func refersToItself(r *schema.Reference, row *Row) bool {
+	own, wanted := row.value(r.ToParts), row.value(r.FromParts)
+	return r.From == r.To && own != nil && wanted != nil && r.ToParts.Canonical(own) == r.ToParts.Canonical(wanted)
+}
+
+// lockParents returns a row of a table for each of some values, or nil where it has none. It reads the given parts.
+// Any copy of a global table will do, so it takes that near each value.
+func (e *Enforcer) lockParents(t *schema.Table, key schema.Parts, values [][]wire.Value, parts schema.Parts, near []schema.Site) ([]*Row, error) {
+	parents := make([]*Row, len(values))
+	if key == nil || len(values) == 0 {
+		return parents, nil
+	}
+	for i, value := range values {
+		parents[i] = e.parents[t.Name()+key.Equal(value)]
+	}
+	if !slices.Contains(parents, nil) {
+		return parents, nil
+	}
+	sites := e.sitesOf(t, key, values)
+	for i := 0; t.Rule.Global && i < len(values); i++ {
+		sites[i] = []schema.Site{{Shard: near[i].Shard}}
+	}
+	if err := e.lockParentsAt(Search{Table: t, Parts: parts}, key, values, sites, parents); err != nil || !t.IsLoose(key) || !slices.Contains(parents, nil) {
+		return parents, err
+	}
+	// A row that is changing site can slip past one look.
+	return parents, e.lockParentsAt(Search{Table: t, Parts: parts}, key, values, e.sitesOf(t, key, values), parents)
+}
+
+// lockParentsAt looks for those that are missing.
+func (e *Enforcer) lockParentsAt(s Search, key schema.Parts, values [][]wire.Value, sites [][]schema.Site, parents []*Row) error {
+	var owners []int
+	for i, value := range values {
+		for n := 0; parents[i] == nil && n < len(sites[i]); n++ {
+			s.Queries, owners = append(s.Queries, Query{sites[i][n], key.Equal(value)}), append(owners, i)
+			s.Spares = s.Spares || n > 0
+		}
+	}
+	s.Use, s.First = xa.Share, true
+	found, err := e.Find(s)
+	for n, rows := range found {
+		if rows != nil {
+			parents[owners[n]] = rows[0]
+		}
+	}
+	return err
+}

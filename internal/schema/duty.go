@@ -1,0 +1,191 @@
+package schema
+
+import (
+	"slices"
+	"strings"
+
+	"shardgate/internal/sqltext"
+)
+
+// A Write is what a statement may do to a table's rows.
+type Write struct {
+	Inserts, Deletes bool
+	Assigned         []*Column
+	Moves            bool // rows may change site
+}
+
+// AnyWrite returns the write that may do anything to a table.
+func AnyWrite(t *Table) Write {
+	w := Write{Inserts: true, Deletes: true}
+	for i := 0; t.Definition != nil && i < len(t.Definition.Columns); i++ {
+		w.Assigned = append(w.Assigned, &t.Definition.Columns[i])
+	}
+	return w
+}
+
+// Duties are what a write leaves to the proxy.
+type Duties struct {
+	Maintains bool // an index or a lineage rests on what it changes
+	Meets     bool // so does a foreign key that is enforced
+	Unchecked bool // the shards must run it without their checks of foreign keys, so the proxy does the work of all that it meets
+}
+
+// NeedRows reports whether the proxy must see the rows that are changed.
+func (d Duties) NeedRows() bool { return d.Maintains || d.Unchecked && d.Meets }
+
+// Exist reports whether the shards cannot be left to do the write by themselves.
+func (d Duties) Exist() bool { return d.Maintains || d.Unchecked }
+
+// With returns the duties of two writes together.
+func (d Duties) With(other Duties) Duties {
+	return Duties{d.Maintains || other.Maintains, d.Meets || other.Meets, d.Unchecked || other.Unchecked}
+}
+
+// DutiesOf returns those of a write to a table.
+func (d *Database) DutiesOf(t *Table, w Write) Duties { return d.dutiesOf(t, w, map[cascade]bool{}) }
+
+// A cascade is a foreign key's action on a delete, or on an update.
+type cascade struct {
+	*Reference
+	ofDelete bool
+}
+
+func (d *Database) dutiesOf(t *Table, w Write, seen map[cascade]bool) (duties Duties) {
+	changes := func(parts Parts) bool { return w.Assigned != nil && d.mayChange(t, parts, w.Assigned) }
+	stores := func(parts Parts) bool { return w.Inserts || w.Moves || changes(parts) }
+	for _, x := range t.Indexes {
+		duties.Maintains = duties.Maintains || stores(slices.Concat(x.Parts, t.KeyParts()))
+	}
+	duties.Maintains = duties.Maintains || t.lineageParts() != nil && stores(t.lineageParts())
+	for _, r := range t.References {
+		// A server also checks a key that is unchanged, if another column of its index changes.
+		duties = duties.With(Duties{Meets: r.IsEnforced() && stores(r.FromParts), Unchecked: r.Crosses && (w.Inserts || w.Assigned != nil)})
+	}
+	for _, r := range t.Referrers {
+		if w.Deletes {
+			duties = duties.With(d.dutiesBehind(cascade{r, true}, r.OnDelete, seen))
+		}
+		if changes(r.ToParts) {
+			duties = duties.With(d.dutiesBehind(cascade{r, false}, r.OnUpdate, seen))
+		}
+		duties.Unchecked = duties.Unchecked || w.Moves && (r.Crosses || r.Acts()) // to its old shard, the row is deleted
+	}
+	return duties
+}
+
+// dutiesBehind returns those of a write that a foreign key refers to. A server's own cascade would neglect any of the child's.
+func (d *Database) dutiesBehind(c cascade, action Action, seen map[cascade]bool) Duties {
+	duties := Duties{Meets: c.IsEnforced(), Unchecked: c.Crosses}
+	if !action.Changes() || c.Crosses || seen[c] {
+		return duties
+	}
+	seen[c] = true
+	w := Write{Deletes: c.ofDelete && action == Cascade}
+	for i := 0; !w.Deletes && i < len(c.FromParts); i++ {
+		w.Assigned = append(w.Assigned, c.FromParts[i].Column)
+	}
+	duties.Unchecked = d.dutiesOf(c.From, w, seen).Exist()
+	return duties
+}
+
+func (d *Database) mayChange(t *Table, parts Parts, assigned []*Column) bool {
+	return slices.ContainsFunc(parts, func(p Part) bool {
+		return p.IsComputed() || p.Column.StampsUpdates || slices.Contains(assigned, p.Column) || d.TriggerMayAssign(t, p.Column)
+	})
+}
+
+// TriggerMayAssign reports whether a trigger of a table may change a column of the row that is being written.
+func (d *Database) TriggerMayAssign(t *Table, column *Column) bool {
+	return d.hasTrigger(t, func(s *sqltext.Statement) bool {
+		for i := range s.Tokens {
+			mayBeResult := s.Is(i+3, ",", ")") && s.Find(s.All(), "CALL") < i
+			if s.HasPhrase(i, "NEW", ".") && strings.EqualFold(s.Name(i+2), column.Name) && (s.Is(i-1, "SET", ",") && s.Is(i+3, "=", ":=") || mayBeResult) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// HasTriggerOn reports whether a table has a trigger for one of some events, such as "DELETE".
+func (d *Database) HasTriggerOn(t *Table, events ...string) bool {
+	return d.hasTrigger(t, func(s *sqltext.Statement) bool { return s.Find(s.All(), events...) < s.Find(s.All(), "ON") })
+}
+
+// hasTrigger takes one whose text is hidden to pass any test.
+func (d *Database) hasTrigger(t *Table, passes func(*sqltext.Statement) bool) bool {
+	for _, program := range d.Programs {
+		if !strings.EqualFold(program.Table, t.Name()) {
+			continue
+		}
+		var s sqltext.Statement
+		if s.Read([]byte(program.Text), sqltext.Dialect{Mode: program.Mode}) != nil || len(s.Tokens) == 0 || passes(&s) {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *Table) lineageParts() (parts Parts) {
+	if l := t.Lineage; l != nil {
+		parts = parts.With(Parts{{Column: l.Key}, {Column: l.Root}})
+	}
+	for _, l := range t.Heirs {
+		parts = parts.With(Parts{{Column: l.ParentKey}, {Column: l.ParentRoot}})
+	}
+	return parts
+}
+
+// CheckedParts returns those that the proxy must know of a new row. With references set, it is to check the foreign keys.
+func (t *Table) CheckedParts(references bool) Parts {
+	parts := t.KeyParts().With(t.lineageParts())
+	for _, x := range t.Indexes {
+		parts = parts.With(x.Parts)
+	}
+	for i := 0; references && i < len(t.References); i++ {
+		parts = parts.With(t.References[i].FromParts)
+	}
+	return parts
+}
+
+// WatchedParts returns all the parts that are in some key of the table, or that a foreign key refers to.
+func (t *Table) WatchedParts() Parts {
+	parts := t.CheckedParts(true)
+	for _, key := range t.Definition.Uniques {
+		if ofKey := t.Definition.PartsOfKey(key); !ofKey.IsMultiValued() {
+			parts = parts.With(ofKey)
+		}
+	}
+	for _, r := range t.Referrers {
+		parts = parts.With(r.ToParts)
+	}
+	return parts
+}
+
+// PrimaryParts returns those of the primary key, or nil.
+func (d *Definition) PrimaryParts() Parts {
+	if d.Primary == nil {
+		return nil
+	}
+	return d.PartsOfKey(d.Uniques[0])
+}
+
+// With returns the parts, followed by those of some others that they lack.
+func (ps Parts) With(others Parts) Parts {
+	for _, p := range others {
+		if !slices.Contains(ps, p) {
+			ps = append(slices.Clip(ps), p)
+		}
+	}
+	return ps
+}
+
+// Includes reports whether the parts have all of some others.
+func (ps Parts) Includes(others Parts) bool {
+	return !slices.ContainsFunc(others, func(p Part) bool { return !slices.Contains(ps, p) })
+}
+
+// IsMultiValued reports whether one of the parts is a JSON array, each of whose items is a value of the key.
+func (ps Parts) IsMultiValued() bool {
+	return slices.ContainsFunc(ps, func(p Part) bool { return strings.HasSuffix(p.Expression, " array)") })
+}

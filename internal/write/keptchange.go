@@ -1,0 +1,92 @@
+package write
+
+import (
+	"slices"
+
+	"shardgate/internal/enforce"
+	"shardgate/internal/job"
+	"shardgate/internal/schema"
+	"shardgate/internal/session"
+	"shardgate/internal/wire"
+)
+
+// A keptChange is an UPDATE or a DELETE of some rows whose constraints the proxy keeps. They are locked, and in the statement's order.
+type keptChange struct {
+	job      *job.Job
+	enforcer *enforce.Enforcer
+	table    *schema.Table
+	rows     int
+	deletes  bool
+
+	// apply writes a stretch of the rows, and returns what that has changed.
+	apply func(from, to int) ([]enforce.Change, error)
+	// skip, unless it is nil, counts a row that IGNORE leaves as it is.
+	skip func()
+	// unordered, unless it is nil, is the error if the order of the rows turns out to matter.
+	unordered error
+}
+
+func (c *keptChange) run() error {
+	longest := longestStretch
+	if c.deletes && c.enforcer.IsTangled(c.table, true) {
+		longest = 1
+	}
+	if c.unordered != nil && c.rows > longest {
+		return c.unordered
+	}
+	return inStretches(c.job, c.rows, longest, func(from, to int) (bool, error) {
+		if c.rows == 1 && c.skip == nil {
+			return true, c.write(from, to)
+		}
+		err := attempt(c.job, func() error { return c.write(from, to) })
+		switch {
+		case c.unordered != nil && isTrouble(err):
+			return false, c.unordered
+		case c.skip != nil && to-from == 1 && enforce.IsViolation(err):
+			warn(c.job, err)
+			c.skip()
+			return false, nil
+		}
+		return true, err
+	})
+}
+
+func (c *keptChange) write(from, to int) error {
+	changes, err := c.apply(from, to)
+	if err != nil {
+		return err
+	}
+	if len(changes) > 1 && c.enforcer.DependOnOrder(c.table, changes) {
+		return errTrouble
+	}
+	return c.enforcer.Changed(c.table, changes)
+}
+
+// warn gives the statement an error as the warning that IGNORE makes of it.
+func warn(j *job.Job, err error) {
+	e := wire.AsError(err)
+	j.Diagnostics.Add(session.Condition{Level: "Warning", Code: e.Code, Message: e.Message})
+}
+
+// firstRows returns the first row of each query, or nil where it has none.
+func firstRows(found [][]*enforce.Row) []*enforce.Row {
+	rows := make([]*enforce.Row, len(found))
+	for i := range found {
+		if found[i] != nil {
+			rows[i] = found[i][0]
+		}
+	}
+	return rows
+}
+
+// changesOf pairs old rows with new ones. Without those, they have been deleted.
+func changesOf(old, updated []*enforce.Row) []enforce.Change {
+	changes := make([]enforce.Change, len(old))
+	for i := range old {
+		changes[i].Old = old[i]
+		if updated != nil {
+			changes[i].New = updated[i]
+		}
+	}
+	return slices.DeleteFunc(changes, func(c enforce.Change) bool { return c.Old == nil })
+}

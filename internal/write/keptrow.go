@@ -1,0 +1,267 @@
+package write
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+
+	"shardgate/internal/enforce"
+	"shardgate/internal/plan"
+	"shardgate/internal/schema"
+	"shardgate/internal/session"
+	"shardgate/internal/wire"
+	"shardgate/xa"
+)
+
+// A keptRow is one row of a keptInsertion that may have rivals, or lack a parent. Those are found and locked first, at any site.
+// It then takes a detour to its first rival, whose server fails, warns or updates just as one server would. REPLACE deletes the rivals instead.
+type keptRow struct {
+	*keptInsertion
+	start  plan.Bookmark
+	number int
+	row    *enforce.Row
+	isSure bool // its values are all known, and so will be the same when it is sent
+	site   schema.Site
+}
+
+var errTried = errors.New("the trial is over")
+
+// write reports whether the row has needed its care.
+func (r *keptRow) write() (wasHard bool, err error) {
+	r.site = r.row.Site
+	err = r.withIDs(r.number-1, r.number, func(p *probe) error {
+		err := r.undoing(func() (err error) {
+			wasHard, err = r.resolve()
+			return err
+		})
+		if p != nil {
+			p.claims[0].Site = r.site
+		}
+		if r.Ignore && enforce.IsViolation(err) {
+			wasHard, err = true, r.skip(err)
+		}
+		return err
+	})
+	return wasHard, err
+}
+
+func (r *keptRow) resolve() (wasHard bool, err error) {
+	if isStored, err := r.learn(); err != nil {
+		return false, err
+	} else if !isStored {
+		return true, r.sendTo(r.row.Site)
+	}
+	admission, err := r.enforcer.Admit(r.Table, r.row)
+	if err != nil {
+		return false, err
+	}
+	use := xa.Share
+	if r.Replace || r.Upsert {
+		use = xa.Lock
+	}
+	rivals, err := admission.Rivals(use)
+	if err != nil {
+		return false, err
+	}
+	orphan, err := admission.Orphan()
+	switch {
+	case err != nil:
+		return false, err
+	case orphan != nil && (len(rivals) == 0 || orphan.Rank < rivals[0].Rank):
+		return true, r.reject(orphan.Err)
+	case len(rivals) == 0:
+		return false, r.store(admission)
+	case r.Replace:
+		return true, r.replace(admission, rivals)
+	case r.Upsert:
+		return true, r.update(rivals)
+	case rivals[0].Site != r.site && (r.Triggered || !r.Kept.Unchecked && r.Table.References != nil): // which would run, or fail, there
+		return true, r.reject(rivals[0].Err)
+	}
+	return true, r.sendTo(rivals[0].Site)
+}
+
+// learn has a server tell the values that the proxy cannot, by storing the row for a moment. It reports false if that has ignored the row.
+func (r *keptRow) learn() (isStored bool, err error) {
+	needed := r.checked
+	for _, key := range r.Table.Definition.Uniques {
+		if parts := r.Table.Definition.PartsOfKey(key); !parts.IsMultiValued() {
+			needed = needed.With(parts)
+		}
+	}
+	if id := r.Table.Definition.AutoIncrement(); r.Table.Whole() && id != nil { // which the server is to generate, if it is not known
+		needed = slices.DeleteFunc(slices.Clone(needed), func(p schema.Part) bool { return p.Column == id && !slices.Contains(r.checked, p) })
+	}
+	if r.isSure = r.row.Parts.Includes(needed); r.isSure {
+		return true, nil
+	}
+	var stored []*enforce.Row
+	err = r.undoing(func() (err error) {
+		stored, err = r.tryOut()
+		return cmp.Or(err, errTried)
+	})
+	switch {
+	case !errors.Is(err, errTried):
+		return false, err
+	case len(stored) > 1:
+		return false, enforce.RefuseUnidentified(r.Table)
+	case stored != nil:
+		r.row = stored[0]
+	}
+	return stored != nil, nil
+}
+
+func (r *keptRow) tryOut() (_ []*enforce.Row, err error) {
+	r.Batch.Return(r.start)
+	if r.Ignore && !r.Upsert { // which also decides how its values are converted
+		err = r.Batch.DivideUpTo(r.number, nil)
+	} else {
+		defer r.Session.Override(r.trialSettings())()
+		err = r.Batch.DivideTrial()
+	}
+	affected := r.AffectedRows
+	if err == nil {
+		_, err = r.sendParts()
+	}
+	if err != nil || r.AffectedRows == affected && len(r.replies[0].returned.Rows) == 0 {
+		return nil, err
+	}
+	return r.readBack([]*enforce.Row{r.row})
+}
+
+// trialSettings let a REPLACE convert values as IGNORE would.
+func (r *keptRow) trialSettings() map[string]string {
+	settings := maps.Clone(noForeignKeyChecks)
+	if r.Ignore {
+		settings["sql_mode"] = r.Session.Settings.ModeWithout("STRICT_TRANS_TABLES", "STRICT_ALL_TABLES", "TRADITIONAL")
+	}
+	return settings
+}
+
+func (r *keptRow) sendTo(site schema.Site) error {
+	r.Batch.Return(r.start)
+	if err := r.Batch.DivideUpTo(r.number, map[int]schema.Site{r.number: site}); err != nil {
+		return err
+	}
+	r.site = site
+	_, err := r.sendParts()
+	return err
+}
+
+// reject returns a violation, unless a server finds fault with the row's values, which it does first. With IGNORE, those are warnings.
+func (r *keptRow) reject(violation *wire.Error) error {
+	var warnings session.Diagnostics
+	err := r.undoing(func() error {
+		r.Diagnostics = session.Diagnostics{}
+		err := r.sendTo(r.row.Site)
+		warnings = r.Diagnostics
+		return cmp.Or(err, errTried)
+	})
+	if !errors.Is(err, errTried) && !enforce.IsViolation(err) {
+		return err
+	}
+	if !r.Ignore {
+		return violation
+	}
+	for _, c := range warnings.Conditions {
+		if !enforce.IsViolation(&wire.Error{Code: c.Code}) {
+			r.Diagnostics.Add(c)
+		}
+	}
+	return r.skip(violation)
+}
+
+// skip passes over the row, as IGNORE does.
+func (r *keptRow) skip(violation error) error {
+	warn(r.Job, violation)
+	r.duplicates++
+	r.Batch.Return(r.start)
+	return r.Batch.DivideUpTo(r.number, nil)
+}
+
+// store sends a row that has no rival left, but one that its own server replaces.
+func (r *keptRow) store(admission *enforce.Admission) error {
+	affected := r.AffectedRows
+	if err := r.sendTo(r.row.Site); err != nil || r.AffectedRows == affected && !r.Returning {
+		return err
+	}
+	if r.isSure {
+		return admission.Stored()
+	}
+	stored, err := r.readBack(r.knownRows())
+	if err != nil {
+		return err
+	}
+	return r.enforcer.Changed(r.Table, enforce.Inserted(stored...))
+}
+
+func (r *keptRow) replace(admission *enforce.Admission, rivals []enforce.Rival) error {
+	for _, rival := range rivals {
+		if rival.Site == r.row.Site && r.Table.Referrers == nil { // its server may find that it need not change it
+			continue
+		}
+		isDeleted, err := r.enforcer.Delete(r.Table, rival.Row)
+		if err != nil {
+			return err
+		}
+		if isDeleted && !r.Returning {
+			r.AffectedRows, r.duplicates = r.AffectedRows+1, r.duplicates+1
+		}
+	}
+	orphan, err := admission.Orphan() // a cascade may have taken its parent
+	if err != nil {
+		return err
+	} else if orphan != nil {
+		return r.reject(orphan.Err)
+	}
+	return r.store(admission)
+}
+
+// update is an upsert's way with its first rival.
+func (r *keptRow) update(rivals []enforce.Rival) error {
+	old := rivals[0].Row
+	site := r.siteAfterUpdate(old.Site, r.row.Site)
+	if r.Triggered && old.Site != r.row.Site {
+		return errTriggeredDetour(r.Table)
+	}
+	if site != old.Site {
+		if err := r.fetch(old.Site, match{condition: wire.Query{SQL: []byte(old.Query(r.Table).Condition)}}, site, r.row.Site); err != nil {
+			return err
+		}
+	}
+	if err := r.sendTo(site); err != nil {
+		return err
+	}
+	updated, err := r.findUpdated(old, site)
+	if err != nil {
+		return err
+	}
+	change := enforce.Change{Old: old, New: updated}
+	for _, other := range rivals[1:] { // an id has no index that would show this
+		if change.Alters(other.Key) && !(enforce.Change{Old: other.Row, New: updated}).Alters(other.Key) {
+			return other.Err
+		}
+	}
+	return r.enforcer.Changed(r.Table, []enforce.Change{change})
+}
+
+// findUpdated reads a row again, by any unique value that it has kept, or has got from the new one.
+func (r *keptRow) findUpdated(old *enforce.Row, site schema.Site) (*enforce.Row, error) {
+	for _, source := range []*enforce.Row{old, r.row} {
+		for _, key := range r.Table.Definition.Uniques {
+			parts := r.Table.Definition.PartsOfKey(key)
+			cells := source.Get(parts)
+			if cells == nil || schema.HasNull(cells) {
+				continue
+			}
+			s := enforce.Search{Table: r.Table, Queries: []enforce.Query{{Site: site, Condition: parts.Equal(cells)}}, Parts: old.Parts, Use: xa.Lock}
+			if found, err := r.enforcer.Find(s); err != nil {
+				return nil, err
+			} else if found[0] != nil {
+				return found[0][0], nil
+			}
+		}
+	}
+	return nil, enforce.RefuseUnidentified(r.Table)
+}

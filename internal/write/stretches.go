@@ -1,0 +1,69 @@
+package write
+
+import (
+	"errors"
+	"slices"
+
+	"shardgate/internal/enforce"
+	"shardgate/internal/job"
+	"shardgate/internal/schema"
+)
+
+// Where the proxy keeps constraints, rows are written in stretches, each judged by the state that it leaves. A stretch that
+// meets any trouble is undone and halved. So the row that fails, or needs care, comes by itself and after all before it, as on one server.
+
+// longestStretch bounds the work that is lost with one.
+const longestStretch = 1000
+
+// errTrouble undoes a stretch whose rows cannot be judged together.
+var errTrouble = errors.New("the rows must be written one by one")
+
+func isTrouble(err error) bool { return errors.Is(err, errTrouble) || enforce.IsViolation(err) }
+
+// inStretches has write take all of some rows, in order. That must undo a stretch for which it fails, and reports whether the next may be longer.
+func inStretches(j *job.Job, rows, longest int, write func(from, to int) (wasEasy bool, err error)) error {
+	for done, size := 0, longest; done < rows; {
+		if err := j.Shards.CheckTime(); err != nil {
+			return err
+		}
+		size = min(size, rows-done)
+		wasEasy, err := write(done, done+size)
+		switch {
+		case size > 1 && isTrouble(err):
+			size /= 2
+		case err != nil:
+			return err
+		case wasEasy:
+			done, size = done+size, min(2*size, longest)
+		default:
+			done += size
+		}
+	}
+	return nil
+}
+
+// attempt does some work of a statement. If that fails, neither the shards nor the statement's outcome show it.
+func attempt(j *job.Job, work func() error) error {
+	outcome, settings, lastInsertID := j.Outcome, j.Session.Settings, j.Session.LastInsertID
+	outcome.Info = slices.Clone(j.Info)
+	err := j.Shards.Together(work)
+	if err != nil {
+		j.Outcome, j.Session.Settings, j.Session.LastInsertID = outcome, settings, lastInsertID
+	}
+	return err
+}
+
+// keep runs a write that has duties, as one piece.
+func keep(j *job.Job, d *schema.Database, duties schema.Duties, write func(*enforce.Enforcer) error) error {
+	e := enforce.New(j, d, &carrier{j, d}, duties.Unchecked)
+	if duties.Unchecked {
+		defer j.Session.Override(noForeignKeyChecks)()
+	}
+	j.FixClock()
+	return j.Shards.Together(func() error { return write(e) })
+}
+
+// needsRows reports whether a write has duties that the session has not switched off.
+func needsRows(j *job.Job, duties schema.Duties) bool {
+	return duties.Maintains || duties.NeedRows() && enforce.ChecksKeys(j.Session)
+}
