@@ -76,6 +76,8 @@ func (c *client) RunCommand(command plan.Action) error {
 		return admin.ShowShards(j, c.splitter, c.fleet)
 	case *plan.ShowRules:
 		return admin.ShowRules(j)
+	case *plan.ShowIndexes:
+		return admin.ShowIndexes(j)
 	case *plan.ShowPositions:
 		return admin.ShowPositions(j, c.fleet)
 	case *plan.CheckShards:

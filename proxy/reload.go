@@ -12,6 +12,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/conf"
+	"shardgate/internal/admin"
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
 	"shardgate/internal/wire"
@@ -136,7 +137,7 @@ func (c *client) reload() error {
 	if err := c.Reload(context.Background()); err != nil {
 		return wire.Errorf(mysql.ER_WRONG_ARGUMENTS, "The configuration was not reloaded: %v", err)
 	}
-	return nil
+	return admin.AwaitNewBuilds(&c.job, c.catalog.Current())
 }
 
 // follow brings the session to the latest configuration. One whose user has left the file keeps its rights, as on a server.

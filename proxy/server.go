@@ -25,6 +25,7 @@ import (
 	"shardgate/internal/backend"
 	"shardgate/internal/catalog"
 	"shardgate/internal/guard"
+	"shardgate/internal/index"
 	"shardgate/internal/memory"
 	"shardgate/internal/reshard"
 	"shardgate/internal/shapes"
@@ -149,7 +150,10 @@ func (s *Server) Serve(ctx context.Context) {
 	admitted, dismiss := context.WithCancel(running)
 	var background, clients sync.WaitGroup
 	background.Go(func() { _ = web.Serve(s.httpListener) }) // it ends only when it is closed
-	for _, run := range []func(context.Context){s.catalog.Watch, s.coordinator.Run, s.splitter.Run, s.resharder.Run, s.followRecord, s.page.Run, s.reap} {
+	keeper := &index.Keeper{Catalog: s.catalog, Splitter: s.splitter, Config: s.config.Load, IsTorn: s.coordinator.IsTorn, Log: s.log}
+	for _, run := range []func(context.Context){
+		s.catalog.Watch, s.coordinator.Run, s.splitter.Run, s.resharder.Run, keeper.Run, s.followRecord, s.page.Run, s.reap,
+	} {
 		background.Go(func() { guard.Keep(running, run) })
 	}
 	clients.Go(func() { s.accept(admitted, &clients) })

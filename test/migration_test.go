@@ -17,7 +17,7 @@ const (
 	ownTablesOfShard = "SELECT SUBSTRING(TABLE_NAME, 12) FROM information_schema.TABLES " +
 		"WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME LIKE '\\_shardgate%' ORDER BY 1"
 	tablesOfFormat1 = "decisions; gate; heartbeats; locks; move; record; sequences; waits"
-	tablesOfFormat2 = "decisions; heartbeats; intents; locks; marks; move; pending_ids; record; sequences; waits"
+	tablesOfFormat3 = "decisions; entries; heartbeats; intents; locks; marks; move; pending_ids; record; sequences; waits"
 
 	formatOfShard = "SELECT format, epoch FROM _shardgate_record"
 	movesOne      = "UPDATE t SET balance = balance + IF(id = 0, -1, 1) WHERE id IN (0, 1)"
@@ -38,8 +38,8 @@ func (c *cluster) expectOnShards(want, query string) {
 
 func (c *cluster) expectMigrated() {
 	c.Helper()
-	c.expectOnShards("2 2", formatOfShard)
-	c.expectOnShards(tablesOfFormat2, ownTablesOfShard)
+	c.expectOnShards("3 3", formatOfShard)
+	c.expectOnShards(tablesOfFormat3, ownTablesOfShard)
 }
 
 func (r *release) logs(part string) {
@@ -87,7 +87,7 @@ func TestTheFirstReleaseIsShutOut(t *testing.T) {
 
 			old.Kill()
 			output, err := exec.Command(program, "serve", "--config", old.path).CombinedOutput()
-			mentions(t, fmt.Errorf("%w: %s", err, output), "exit status 1", "its format is 2, and this one reads 1")
+			mentions(t, fmt.Errorf("%w: %s", err, output), "exit status 1", "its format is 3, and this one reads 1")
 		}
 	})
 }
@@ -217,7 +217,7 @@ func TestAShardOfTheFirstReleaseThatComesLate(t *testing.T) {
 		t.Log("a dump is loaded over it")
 		shard := c.shard(1)
 		shard.exec("UPDATE _shardgate_record SET format = 1, epoch = 1")
-		shard.sees("2 2", formatOfShard)
+		shard.sees("3 3", formatOfShard)
 		shard.expect("0", "SELECT COUNT(*) FROM _shardgate_marks")
 	})
 }

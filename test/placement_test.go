@@ -228,7 +228,7 @@ func TestTablesThatHoldRowsAreCheckedBeforeTheyAreRecorded(t *testing.T) {
 		odd.exec("CREATE TABLE late (id INT)", "INSERT INTO late VALUES (1)")
 		client.expect("1", "SELECT * FROM late")
 
-		even.exec("UPDATE _shardgate_record SET format = 3")
+		even.exec("UPDATE _shardgate_record SET format = 4")
 		_, err = c.tryServe(c.yaml())
 		mentions(t, err, "newer shardgate")
 	})

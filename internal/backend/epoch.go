@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -13,6 +15,13 @@ import (
 // Routing by an old placement is fenced off at no cost to a statement. Before a connection is first used for a
 // shard, it takes a named lock that shows its epoch, and then reads the shard's. So whoever changes the placement
 // can shut the shard's latch to new connections, find the others by their locks, and end those that their proxies have not given up.
+
+// standingQuery reads the generation too, so that a proxy which has yet to learn of new duties gets no new connection to write by.
+const standingQuery = "SELECT cluster, shard, IF(gate > 0, 0, epoch), CAST(JSON_EXTRACT(CONVERT(placement USING utf8mb4), '$.generation') AS SIGNED) FROM " +
+	RecordTable + " LIMIT 1"
+
+// generationPatience is how long a new connection waits for that, before its statement is planned again.
+const generationPatience = 2 * time.Second
 
 type standings map[*Backend]*standing
 
@@ -37,6 +46,31 @@ func (b *Backend) Registered(ctx context.Context, lockPrefix string) (ids []stri
 	err = EachRow(ctx, b.Control, "SELECT ID FROM information_schema.PROCESSLIST WHERE IS_USED_LOCK(CONCAT(?, ID)) = ID",
 		[]any{lockPrefix}, func(row []string) { ids = append(ids, row[0]) })
 	return ids, err
+}
+
+// OwnRegistered is Registered for the connections of this proxy. It asks no server.
+func (b *Backend) OwnRegistered(lockPrefix string) (ids []string) {
+	b.Server.mu.Lock()
+	defer b.Server.mu.Unlock()
+	for socket := range b.Server.sockets {
+		if id, found := strings.CutPrefix(socket.lockName(), lockPrefix); found {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// SetGeneration says which one the latest catalog has.
+func (s *Shard) SetGeneration(generation int64) { s.generation.Store(generation) }
+
+// awaitGeneration reports whether the catalog has reached one in time.
+func (s *Shard) awaitGeneration(ctx context.Context, generation int64) bool {
+	for start := Now(); s.generation.Load() < generation; time.Sleep(2 * time.Millisecond) {
+		if ctx.Err() != nil || Now()-start > generationPatience {
+			return false
+		}
+	}
+	return true
 }
 
 func (s *socket) lockName() string {
@@ -67,7 +101,7 @@ func (c *Conn) attach(b *Backend, standing *standing) error {
 		c.Prepend(Do("GET_LOCK('" + name + "', 0)"))
 	}
 	c.Autocommit() // or reading the table would start a transaction
-	result, err := c.Fetch(wire.Query{SQL: []byte("SELECT cluster, shard, IF(gate > 0, 0, epoch) FROM " + RecordTable + " LIMIT 1")})
+	result, err := c.Fetch(wire.Query{SQL: []byte(standingQuery)})
 	if err != nil {
 		return b.Unavailable(err)
 	}
@@ -78,6 +112,9 @@ func (c *Conn) attach(b *Backend, standing *standing) error {
 	case epoch != 0 && int64(epoch) < standing.Epoch && b != b.Shard.Primary():
 		return b.Unavailable(errors.New("its replica has yet to receive the latest record"))
 	case int64(epoch) != standing.Epoch:
+		return b.rerouted()
+	}
+	if _, generation := result.Rows[0][3].Integer(); !result.Rows[0][3].Null && !b.Shard.awaitGeneration(c.Context(), int64(generation)) {
 		return b.rerouted()
 	}
 	if c.confirmed == nil {

@@ -24,6 +24,7 @@ type Shard struct {
 	primary     atomic.Pointer[Backend]
 	tenure      atomic.Uint64
 	changed     atomic.Int64
+	generation  atomic.Int64
 	standing    atomic.Pointer[standing]
 	held        atomic.Pointer[chan struct{}]
 }

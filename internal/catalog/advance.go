@@ -79,7 +79,7 @@ func (m *Move) Begin(ctx context.Context, also func(Session) error) error {
 		return err
 	}
 	defer backend.Discard(conn)
-	return m.amend(ctx, conn, func(r *record) error {
+	return amend(ctx, conn, m.Home(), func(r *record) error {
 		if r.Move != nil || !reflect.DeepEqual(r.layout, m.record.layout) {
 			return ErrOvertaken
 		}
@@ -91,7 +91,7 @@ func (m *Move) Begin(ctx context.Context, also func(Session) error) error {
 // Advance records a step, on a connection to the home shard's server. In the same transaction, it calls also.
 // Unless latch is 0, the shards have been shut by it, and the step starts a new epoch.
 func (m *Move) Advance(ctx context.Context, conn *sql.Conn, step Step, latch Latch, also func(Session) error) error {
-	return m.amend(ctx, conn, func(r *record) error {
+	return amend(ctx, conn, m.Home(), func(r *record) error {
 		if !reflect.DeepEqual(r.Move, m.record.Move) {
 			return ErrOvertaken
 		}
@@ -107,13 +107,13 @@ func (m *Move) Advance(ctx context.Context, conn *sql.Conn, step Step, latch Lat
 }
 
 // amend changes the home shard's record. The proxies take it from there to the others.
-func (m *Move) amend(ctx context.Context, conn *sql.Conn, edit func(*record) error) error {
-	unlock, err := lockRecordOn(ctx, conn, m.Home())
+func amend(ctx context.Context, conn *sql.Conn, home *backend.Shard, edit func(*record) error) error {
+	unlock, err := lockRecordOn(ctx, conn, home)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	r, _, err := readRecordOn(ctx, conn, m.Home().Primary())
+	r, _, err := readRecordOn(ctx, conn, home.Primary())
 	if r == nil {
 		return cmp.Or(err, ErrOvertaken)
 	}
@@ -122,10 +122,10 @@ func (m *Move) amend(ctx context.Context, conn *sql.Conn, edit func(*record) err
 	}
 	r.Revision++
 	if err == nil {
-		err = r.write(ctx, conn, m.Home())
+		err = r.write(ctx, conn, home)
 	}
 	if err == nil {
-		err = (&Move{record: r}).CheckPrimary(ctx, conn, m.Home())
+		err = (&Move{record: r}).CheckPrimary(ctx, conn, home)
 	}
 	if err != nil {
 		_, _ = conn.ExecContext(ctx, "ROLLBACK") // a broken connection has done so

@@ -113,9 +113,8 @@ func (cs *census) postpone(shard *backend.Shard, err error) {
 
 func (cs *census) barOutdated(shard *backend.Shard, flaw string) {
 	own, latest := cs.copies[shard.Name].Epoch, cs.next.Epoch
-	if cs.copies[shard.Name].Format == firstFormat { // as it stores them, since an operator may put the second there
-		own, latest = own-1, latest-1
-	}
+	ahead := int64(format - cs.copies[shard.Name].Format)
+	own, latest = own-ahead, latest-ahead // as it stores them, since an operator may put the second there
 	cs.bar(shard, fmt.Errorf("%s %s, as after a restore from an old backup: its record has epoch %d, and the cluster's has %d; "+
 		"restore it from a newer backup, or restore every shard to one moment and restart the proxies; see docs/placement.md",
 		shard, flaw, own, latest))

@@ -7,6 +7,7 @@ package catalog
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
 	"slices"
@@ -51,7 +52,10 @@ type Catalog struct {
 	sightings sightings
 	poster    *sequence.Poster
 
+	name string // tells this proxy from others
+
 	publishing sync.Mutex
+	earlier    []*Snapshot         // on which writes are still counted, the oldest first
 	recording  *semaphore.Weighted // one change of a record at a time, as each holds a control connection
 }
 
@@ -62,6 +66,7 @@ type Snapshot struct {
 	Plans     *plan.Cache
 	clusters  map[*schema.Database]*Cluster
 	sightings *sightings
+	writes    atomic.Int64 // see BeginWrite
 }
 
 // Cluster returns the shards of one of the snapshot's databases.
@@ -74,7 +79,8 @@ type Cluster struct {
 	Move     *Move            // nil unless one is under way
 
 	tracker   *schemaTracker
-	record    *record  // nil if the database is unavailable
+	record    *record // nil if the database is unavailable
+	builds    []Build
 	sequences sync.Map // *schema.Table → sequence.Source
 }
 
@@ -86,7 +92,7 @@ func (c *Cluster) Announce(ctx context.Context) error {
 }
 
 func newCatalog(config *conf.Config, fleet *backend.Fleet, log *slog.Logger) *Catalog {
-	c := &Catalog{log: log, recording: semaphore.NewWeighted(1), poster: sequence.NewPoster(log)}
+	c := &Catalog{log: log, name: rand.Text()[:10], recording: semaphore.NewWeighted(1), poster: sequence.NewPoster(log)}
 	var trackers []*schemaTracker
 	for _, d := range config.Databases {
 		trackers = append(trackers, newSchemaTracker(c, d, fleet))
@@ -123,6 +129,7 @@ func (c *Catalog) Watch(ctx context.Context) {
 				crew.Go(k.watch)
 				crew.Go(k.pollOtherShards)
 				crew.Go(k.keepMonths)
+				crew.Go(k.vouch)
 				crew.Go(k.keepCounters)
 			}
 		}
@@ -185,5 +192,8 @@ func (c *Catalog) publishAfter(change func(version uint64)) {
 		next.Databases = append(next.Databases, cluster.Database)
 		next.clusters[cluster.Database] = cluster
 	}
-	c.current.Store(next)
+	if last := c.current.Swap(next); last != nil {
+		c.earlier = append(c.earlier, last)
+		c.forgetUnused()
+	}
 }

@@ -30,7 +30,8 @@ type census struct {
 	lacks   string             // a shard that the record has, and the file does not
 
 	migrated, unmigrated []*backend.Shard
-	unfinished           []error // why some could not be migrated
+	formats              map[string]int // of the unmigrated
+	unfinished           []error        // why some could not be migrated
 
 	stored *record // the latest
 	next   *record // as it should be

@@ -61,7 +61,8 @@ func (k *schemaTracker) checkReplicas(ctx context.Context) (problems []error) {
 
 func (s *refresh) notes(ctx context.Context) (notes []string) {
 	for _, shard := range s.unmigrated {
-		notes = append(notes, fmt.Sprintf("%s has format %d; serve migrates it to format %d, which earlier versions cannot use", shard, firstFormat, format))
+		notes = append(notes, fmt.Sprintf("%s has format %d; serve migrates it to format %d, which earlier versions cannot use",
+			shard, s.formats[shard.Name], format))
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.next.Tables)) {
 		if t := s.tables.database.Tables[name]; t != nil && t.Definition == nil {

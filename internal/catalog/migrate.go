@@ -16,22 +16,24 @@ import (
 	"shardgate/internal/schema"
 )
 
-// A shard of format 1 is migrated by itself, whenever a refresh finds it. Each step can be repeated.
+// A shard of an earlier format is migrated by itself, whenever a refresh finds it. Each step can be repeated.
 //
-// The proxies of that format leave no marks, and go on serving even when they can no longer read the record. So the servers must stop them:
+// Proxies of format 1 leave no marks, those of format 2 enter no values in indexes, and both may go on serving for a while. So the servers must stop them:
 //
-//  1. DecisionTable gets another column. Their INSERTs name no columns, so they can no longer decide a commit or a rollback.
-//  2. The record gets its new format, and with it the next epoch. Only then does a new connection serve today's proxies, and no longer theirs.
-//  3. The connections that they have are ended. Their gate table is dropped last, and shows until then that this step is due.
+//  1. The shard gets the tables that it lacks, and DecisionTable another column. The INSERTs of format 1 name no columns,
+//     so those proxies can no longer decide a commit or a rollback.
+//  2. The record gets its new format, and an epoch for each that it skips. Only then does a new connection serve today's proxies, and no longer theirs.
+//  3. The connections that they have are ended. The gate table of format 1 and the migratedRow go last, and show until then that this step is due.
 //
-// A record of format 1 is read as having that next epoch already, so migrating a shard puts it neither ahead of the others nor behind them.
+// An earlier record is read as having that epoch already, so migrating a shard puts it neither ahead of the others nor behind them.
 
 const (
 	firstFormat = 1
 	gateTable   = schema.OwnPrefix + "gate"
+	migratedRow = "migrated" // of MoveTable
 
-	// presentEpoch is SQL for the epoch of a record of either format.
-	presentEpoch = "(epoch + (format = 1))"
+	// presentEpoch is SQL for the epoch of a record of any format.
+	presentEpoch = "(epoch + 3 - format)"
 
 	// migrationPatience is how long a step waits for a table. It outlasts the commit of a frozen proxy.
 	migrationPatience = backend.Lease + 2*time.Second
@@ -39,10 +41,12 @@ const (
 
 // sortByFormat notes which shards have been migrated. Those that a move is adding or removing count too.
 func (cs *census) sortByFormat() {
+	cs.formats = map[string]int{}
 	for _, m := range cs.next.members().Shards {
 		switch r := cs.copies[m.Name]; {
 		case r == nil:
-		case r.Format == firstFormat:
+		case r.Format < format:
+			cs.formats[m.Name] = r.Format
 			cs.unmigrated = append(cs.unmigrated, cs.shards[m.Name])
 		default:
 			cs.migrated = append(cs.migrated, cs.shards[m.Name])
@@ -91,8 +95,13 @@ func migrateShard(ctx context.Context, shard *backend.Shard, cluster string) err
 		if err := createOwnTables(ctx, conn, shard); err != nil {
 			return err
 		}
-		// A dump that is loaded over a shard leaves the marks of later commits, which would hide that it has lost them.
-		if _, err := conn.ExecContext(ctx, "DELETE FROM "+shard.Table(marks.Table)); err != nil {
+		if r.Format == firstFormat { // a dump that is loaded over a shard leaves the marks of later commits, which would hide that it has lost them
+			_, err = conn.ExecContext(ctx, "DELETE FROM "+shard.Table(marks.Table))
+		}
+		if err == nil {
+			_, err = conn.ExecContext(ctx, "REPLACE INTO "+shard.Table(MoveTable)+" VALUES (?, '')", migratedRow)
+		}
+		if err != nil {
 			return err
 		}
 		_, err = conn.ExecContext(ctx, "UPDATE "+shard.Table(backend.RecordTable)+" SET epoch = "+presentEpoch+", format = ?", format)
@@ -110,28 +119,39 @@ func widenDecisions(ctx context.Context, on Session, shard *backend.Shard) error
 	return err
 }
 
-// clearFirstFormat takes step 3 where it is due. What fails is left to the next refresh, since prepared branches can have locks on the table.
-func (s *refresh) clearFirstFormat(ctx context.Context) {
+// clearEarlierFormats takes step 3 where it is due. What fails is left to the next refresh, since prepared branches can have locks on the table.
+func (s *refresh) clearEarlierFormats(ctx context.Context) {
 	shards := slices.DeleteFunc(slices.Clone(s.migrated), func(shard *backend.Shard) bool { return s.cleared[shard.Name] })
-	shutOut := backend.Identity{Cluster: s.next.Cluster, Epoch: s.next.Epoch - 1}
-	errs := guard.Each(shards, func(_ int, shard *backend.Shard) error { return s.catalog.clearShard(ctx, shard, shutOut) })
+	present := backend.Identity{Cluster: s.next.Cluster, Epoch: s.next.Epoch}
+	errs := guard.Each(shards, func(_ int, shard *backend.Shard) error { return s.catalog.clearShard(ctx, shard, present) })
 	for i, shard := range shards {
 		s.cleared[shard.Name] = backend.UnlessAbsent(errs[i]) == nil
 	}
 }
 
-func (c *Catalog) clearShard(ctx context.Context, shard *backend.Shard, shutOut backend.Identity) error {
+func (c *Catalog) clearShard(ctx context.Context, shard *backend.Shard, present backend.Identity) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	table, ignore := shard.Table(gateTable), func([]string) {}
-	if err := backend.EachRow(ctx, shard.Control(), "SELECT name FROM "+table+" LIMIT 0", nil, ignore); err != nil {
+	var isDue bool
+	row, table, ignore := shard.Table(MoveTable)+" WHERE name = '"+migratedRow+"'", shard.Table(gateTable), func([]string) {}
+	if err := backend.EachRow(ctx, shard.Control(), "SELECT 1 FROM "+row, nil, func([]string) { isDue = true }); err != nil {
 		return err
 	}
-	if err := c.endConnections(ctx, shard.Primary(), shutOut); err != nil {
-		return err
+	errGate := backend.EachRow(ctx, shard.Control(), "SELECT name FROM "+table+" LIMIT 0", nil, ignore)
+	if errGate != nil && (!isDue || !backend.LacksTable(errGate)) {
+		return errGate
+	}
+	for range format - firstFormat {
+		present.Epoch--
+		if err := c.endConnections(ctx, shard.Primary(), present); err != nil {
+			return err
+		}
 	}
 	return onWritable(ctx, shard, time.Second, func(ctx context.Context, conn *sql.Conn) error {
-		err := backend.EachRow(ctx, conn, "SELECT name FROM "+table+" FOR UPDATE NOWAIT", nil, ignore) // a branch keeps such locks even through a crash
+		_, err := conn.ExecContext(ctx, "DELETE FROM "+row)
+		if err == nil { // a branch keeps such locks even through a crash
+			err = backend.EachRow(ctx, conn, "SELECT name FROM "+table+" FOR UPDATE NOWAIT", nil, ignore)
+		}
 		if err == nil {
 			_, err = conn.ExecContext(ctx, "DROP TABLE "+table)
 		}

@@ -77,6 +77,7 @@ func (s *refresh) propose(ctx context.Context) (*Move, error) {
 		}
 		target.Tables[name] = p
 	}
+	target.Entries = r.Entries
 	r.Move.Other = target
 	m, err := s.describe(r)
 	if err != nil || m.Tables == nil && m.From.All == m.To.All {

@@ -21,7 +21,7 @@ import (
 )
 
 // format is the version of all the _shardgate_ tables. docs/placement.md describes them.
-const format = 2
+const format = 3
 
 const decisionFormatColumn = "format TINYINT NOT NULL DEFAULT 2"
 
@@ -87,12 +87,20 @@ type record struct {
 	layout
 	Numbered int   `json:"numbered"` // how many shards it has had
 	Move     *move `json:"move,omitempty"`
+
+	Generation int64                  `json:"generation,omitempty"` // rises when writers get new duties; see fence.go
+	Fenced     int64                  `json:"fenced,omitempty"`     // the latest generation that all writes are known to have
+	Builds     map[string]buildRecord `json:"builds,omitempty"`     // by Build.Key
+	Indexed    bool                   `json:"indexed,omitempty"`    // it has had an index, so there may be entries
+	Pending    []pendingKey           `json:"pending,omitempty"`
+	Existing   []string               `json:"existing,omitempty"` // the sharded tables that a proxy has seen
 }
 
 // A layout says where all rows are.
 type layout struct {
-	Shards []member             `json:"shards"` // in the order of joining; the first is the home shard
-	Tables map[string]placement `json:"tables"` // by name in lower case
+	Shards  []member             `json:"shards"`  // in the order of joining; the first is the home shard
+	Tables  map[string]placement `json:"tables"`  // by name in lower case
+	Entries location             `json:"entries"` // of schema.EntryTable
 }
 
 type member struct {
@@ -107,7 +115,7 @@ func newRecord() *record {
 
 func (r *record) clone() *record {
 	c := *r
-	c.Shards, c.Tables = slices.Clone(r.Shards), maps.Clone(r.Tables)
+	c.Shards, c.Tables, c.Builds = slices.Clone(r.Shards), maps.Clone(r.Tables), maps.Clone(r.Builds)
 	return &c
 }
 
@@ -146,12 +154,13 @@ func readRecordOn(ctx context.Context, on Session, b *backend.Backend) (r *recor
 		return nil, "", on.QueryRowContext(ctx, "SHOW CREATE DATABASE "+sqltext.QuoteName(b.Schema)).Scan(new(string), new(string))
 	case err != nil:
 		return nil, "", err
-	case r.Format != format && r.Format != firstFormat:
+	case r.Format > format || r.Format < firstFormat:
 		return nil, "", fault{fmt.Errorf("%s was set up by a newer shardgate: its format is %d, and this one reads %d", b, r.Format, format)}
 	}
 	if err := json.Unmarshal(body, r); err != nil || len(r.Shards) == 0 || r.Tables == nil {
 		return nil, "", fault{fmt.Errorf("the record of %s is damaged; copy the placement column of %s from another shard", b, backend.RecordTable)}
 	}
+	r.placeEntries()
 	return r, name, nil
 }
 

@@ -17,15 +17,17 @@ type refresh struct {
 	rows   *rowChecker
 	tables *tablePlanner
 	move   *Move
+	builds []Build
 	err    error // why there is no result
 }
 
 func (k *schemaTracker) refresh(ctx context.Context) *refresh {
 	shards := &census{schemaTracker: k, copies: map[string]*record{}, down: map[string]error{}, barred: map[string]bool{}, traits: map[string]*traits{}}
 	found := &inventory{census: shards, outlines: map[string]map[string]*outline{}}
-	rows := &rowChecker{census: shards, names: map[*backend.Shard]map[string]string{}}
+	rows := &rowChecker{census: shards, names: map[*backend.Shard]map[string]string{}, probed: map[[2]string]bool{}}
 	s := &refresh{inventory: found, rows: rows, tables: &tablePlanner{inventory: found, rows: rows, spread: map[string]string{}}}
-	for _, step := range []func(context.Context) error{s.readCopies, s.planShards, s.readContents, s.tables.planTables, s.planMove, s.checkBehind} {
+	steps := []func(context.Context) error{s.readCopies, s.planShards, s.readContents, s.tables.planTables, s.planMove, s.checkBehind, s.planIndexes}
+	for _, step := range steps {
 		if s.err = step(ctx); s.err != nil {
 			if _, isFault := errors.AsType[fault](s.err); isFault {
 				s.faults = append(s.faults, s.err)

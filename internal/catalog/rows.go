@@ -19,7 +19,8 @@ import (
 // A rowChecker asks the shards whether their rows agree with a rule.
 type rowChecker struct {
 	*census
-	names map[*backend.Shard]map[string]string // the tables of each shard that has been asked
+	names  map[*backend.Shard]map[string]string // the tables of each shard that has been asked
+	probed map[[2]string]bool                   // by shard and table, whether it has rows
 }
 
 // spelling returns a table's name as a shard has it, or "" if the shard lacks the table.

@@ -61,9 +61,6 @@ func (tp *tablePlanner) planTables(ctx context.Context) error {
 		return err
 	}
 	tp.contents.disableViews(d)
-	if err := tp.planIndexes(); err != nil {
-		return err
-	}
 	return tp.enrol(ctx)
 }
 

@@ -39,7 +39,7 @@ type schemaTracker struct {
 	routers    map[string]*schema.Table // by location, since a ring takes a while to build
 	collations []string                 // that the server has been found to weigh rightly
 	logged     map[string]bool
-	cleared    map[string]bool // the shards that have nothing left of format 1
+	cleared    map[string]bool // the shards that have nothing left of an earlier format
 
 	// What the last refresh found, for shards that are down at the next.
 	knownBarred map[string]bool
@@ -116,7 +116,7 @@ func (k *schemaTracker) syncInTurn(ctx context.Context, mode syncMode) error {
 		s = k.migrate(ctx, s)
 	}
 	if s.mayChangeShards(mode) {
-		s.clearFirstFormat(ctx)
+		s.clearEarlierFormats(ctx)
 	}
 	if s.needsRecording(mode) {
 		s = k.record(ctx, s, mode)
@@ -210,7 +210,7 @@ func (k *schemaTracker) adopt(s *refresh) {
 	if k.catalog.profile.Load() == nil {
 		k.catalog.profile.Store(s.profile)
 	}
-	cluster := &Cluster{tracker: k, Database: s.tables.database, Move: s.move, record: s.next}
+	cluster := &Cluster{tracker: k, Database: s.tables.database, Move: s.move, record: s.next, builds: s.builds}
 	for _, m := range s.next.Shards {
 		cluster.Shards = append(cluster.Shards, k.shards[m.Name])
 	}
@@ -232,6 +232,9 @@ func (k *schemaTracker) adopt(s *refresh) {
 		}
 		k.cluster.Store(cluster)
 	})
+	for _, shard := range k.shards { // only now is every new write checked against it
+		shard.SetGeneration(s.next.Generation)
+	}
 }
 
 // admit tells each shard what it is in the given version of the catalog.

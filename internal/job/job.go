@@ -60,6 +60,7 @@ type Job struct {
 	atEntries  *entryStep
 	touched    []schema.TableName // see Touch
 	withheld   withheld
+	writing    *catalog.Snapshot // on which the running step is counted, if it writes
 	scattering bool
 	now        time.Time
 	shards     []*backend.Shard
@@ -95,6 +96,7 @@ func (j *Job) Reset() {
 	if !j.Shards.HasBranches() { // or an idle session would keep an old catalog, with its plans
 		j.Gates.began = nil
 	}
+	j.endWrite()
 	j.Described, j.touched = nil, nil
 	j.Batch.Release()
 	j.Release()

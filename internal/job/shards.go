@@ -63,11 +63,16 @@ func (s *servers) Enter(d *schema.Database, sites []schema.Site, use xa.Use) ([]
 		for i := 0; (s.job.Plan.Splits != nil || s.job.touched != nil) && i < len(sites); i++ {
 			s.NotePart(conns[i], sites[i].Part)
 		}
-		if err := s.job.checkTriggers(); err != nil {
+		if err := cmp.Or(s.job.beginWrite(), s.job.checkTriggers()); err != nil {
 			return nil, s.Leave(err)
 		}
 	}
 	return conns, err
+}
+
+func (s *servers) Leave(err error) error {
+	s.job.endWrite()
+	return s.Transaction.Leave(err)
 }
 
 // Together looks at the triggers again when the steps have their locks, since they may have waited for those too.

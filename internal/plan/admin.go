@@ -29,6 +29,9 @@ type ShowShards struct{ action }
 // ShowRules is SHOW SHARD RULES.
 type ShowRules struct{ action }
 
+// ShowIndexes is SHOW SHARD INDEXES.
+type ShowIndexes struct{ action }
+
 // ShowQueries is SHOW SHARD QUERIES.
 type ShowQueries struct{ action }
 

@@ -80,8 +80,9 @@ type Database struct {
 	Unavailable error    // why the database cannot be used at all; the other fields are then empty
 	Shards      []string // names, in the order in which the shards joined the cluster
 	All         ShardSet
-	Moving      bool // a move is under way
-	FoldsNames  bool // its servers take the names of tables and aliases in any letter case
+	Generation  int64 // rises when writers get new duties
+	Moving      bool  // a move is under way
+	FoldsNames  bool  // its servers take the names of tables and aliases in any letter case
 
 	Tables      map[string]*Table // those that are listed, exist, or both
 	Splits      []*Table          // those of them that are split

@@ -16,7 +16,7 @@ var adminForms = map[string]string{
 	"SHOW XA":         "SHOW XA TRANSACTIONS ['id']",
 	"RESOLVE XA":      "RESOLVE XA 'id' COMMIT, ROLLBACK or ACCEPT, or RESOLVE XA ALL ACCEPT",
 	"SHOW SHARDS":     "SHOW SHARDS",
-	"SHOW SHARD":      "SHOW SHARD RULES, QUERIES or POSITIONS",
+	"SHOW SHARD":      "SHOW SHARD RULES, INDEXES, QUERIES or POSITIONS",
 	"CHECK SHARDS":    "CHECK SHARDS [table]",
 	"SHOW RESHARD":    "SHOW RESHARD",
 	"RELOAD CONFIG":   "RELOAD CONFIG",
@@ -57,6 +57,8 @@ func Admin(b *draft.Builder) (plan.Action, error) {
 		return &plan.ShowShards{}, nil
 	case b.IsExactly("SHOW", "SHARD", "RULES"):
 		return &plan.ShowRules{}, nil
+	case b.IsExactly("SHOW", "SHARD", "INDEXES"):
+		return &plan.ShowIndexes{}, nil
 	case b.IsExactly("SHOW", "SHARD", "QUERIES"):
 		return &plan.ShowQueries{}, nil
 	case b.IsExactly("SHOW", "SHARD", "POSITIONS"):
