@@ -136,9 +136,17 @@ func (r *rig) sysbenchCommand(ctx context.Context, e *endpoint, args ...string) 
 
 // driven returns the load of go-sql-driver on 16 connections. query makes each statement, which must return rows.
 func (r *rig) driven(query func() (text string, args []any)) load {
+	return r.drivenBy(manyThreads, func(ctx context.Context, conn *sql.Conn) error {
+		text, args := query()
+		return needRows(conn.QueryContext(ctx, text, args...))
+	})
+}
+
+// drivenBy returns the load of some connections that each repeat an operation.
+func (r *rig) drivenBy(connections int, operate func(context.Context, *sql.Conn) error) load {
 	return func(ctx context.Context, e *endpoint, begin func()) (operations, perSecond float64, err error) {
 		var sessions []*session
-		for range manyThreads {
+		for range connections {
 			s := r.session(ctx, e)
 			defer s.close()
 			sessions = append(sessions, s)
@@ -153,8 +161,7 @@ func (r *rig) driven(query func() (text string, args []any)) load {
 		for _, s := range sessions {
 			clients.Go(func() (err error) {
 				for ; err == nil && time.Since(start).Seconds() < float64(*seconds); count.Add(1) {
-					text, args := query()
-					err = needRows(s.conn.QueryContext(context.WithoutCancel(ctx), text, args...))
+					err = operate(context.WithoutCancel(ctx), s.conn)
 				}
 				return err
 			})

@@ -44,6 +44,7 @@ var benchmarks = []struct {
 	{"flood", flooding},
 	{"bulk", bulkInserts},
 	{"ids", numberedInserts},
+	{"keys", keys},
 	{"memory", memoryLimit},
 	{"scan", scanning},
 	{"stream", streaming},
