@@ -30,7 +30,7 @@ LONG := $(LONG)|TestEveryKindOfWriteLeaves|TestReadsLeaveAReplica|TestALockingSt
 LONG := $(LONG)|TestAPromotedReplicasLost|TestLossesFromBefore|TestAPreparedBranchIsNoLoss|TestAMoveWaitsForTorn|TestEvidenceOutlasts|TestVeryManyLosses|TestMending
 LONG := $(LONG)|TestNoKindOfReadIsTorn|TestEveryKindOfReadIsTorn|TestFewReadersOfTwo|TestFewOrdersAndPayments
 LONG := $(LONG)|TestAReadOnlyTransactionKeepsItsState|TestTheIDsOfLostConnections|TestALongReadCommitted
-LONG := $(LONG)|TestTimeIDsOutlast|TestTimeIDsAreTurned
+LONG := $(LONG)|TestTimeIDsOutlast|TestTimeIDsAreTurned|TestChaosOfKeys
 LONG := $(LONG)|TestSchemaChangesAroundForeignKeys|TestAChangeCannotMakeDuplicates
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB

@@ -88,7 +88,7 @@ func TestChaos(t *testing.T) {
 		caused := map[string]int{}
 		for i := range *faults {
 			c.awaitProgress()
-			caused[c.causeFault(i)]++
+			caused[c.causeFault(i, c.pickTrap())]++
 			c.awaitReads(load, *reads*(i+1) / *faults)
 		}
 		c.awaitProgress()
@@ -276,7 +276,7 @@ func (c *chaos) awaitProgress() {
 }
 
 // causeFault returns its name, once it is over. It strikes at a step of a commit or a read, where chance would seldom put it.
-func (c *chaos) causeFault(turn int) string {
+func (c *chaos) causeFault(turn int, at *trap) string {
 	p, server := c.proxies[c.random.IntN(2)], c.servers[c.random.IntN(2)]
 	replica := c.replicas[server][0]
 	pause := time.Duration(c.random.Float64() * c.random.Float64() * 2 * float64(backend.Lease))
@@ -295,7 +295,7 @@ func (c *chaos) causeFault(turn int) string {
 		{"all of a proxy's connections silent", func(*link) { p.network.muteAll() }, func() { c.awaitEveryClient(p); c.awaitSilentLocks(p) }},
 		{"SIGSTOP of a replica", func(*link) { replica.Process().Freeze() }, func() { time.Sleep(pause); replica.Process().Thaw() }},
 	}
-	kind, at := kinds[turn%len(kinds)], c.pickTrap()
+	kind := kinds[turn%len(kinds)]
 	at.spring = kind.strike
 	select {
 	case <-p.network.lay(at):
@@ -307,11 +307,14 @@ func (c *chaos) causeFault(turn int) string {
 }
 
 func (c *chaos) pickTrap() *trap {
-	traps := []*trap{
-		{prefix: "UPDATE", after: true},
-		{prefix: marks.HeadsQuery(marks.Table)},
-		{prefix: "SELECT GET_LOCK('shardgate:door:", after: true, anywhere: true}, // a reader is holding commits back
-	}
+	return c.commitStepOr(
+		&trap{prefix: "UPDATE", after: true},
+		&trap{prefix: marks.HeadsQuery(marks.Table)},
+		&trap{prefix: "SELECT GET_LOCK('shardgate:door:", after: true, anywhere: true}, // a reader is holding commits back
+	)
+}
+
+func (c *chaos) commitStepOr(traps ...*trap) *trap {
 	for _, s := range steps {
 		t := &trap{prefix: s.prefix, after: s.after}
 		if s.prefix == "COMMIT" { // which readers send too

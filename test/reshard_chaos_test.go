@@ -82,13 +82,7 @@ func (s *storm) run(t *testing.T, on *site) {
 }
 
 func (s *storm) setUp(t *testing.T, on *site) {
-	options := []string{"--rpl-semi-sync-master-wait-point=AFTER_SYNC", "--rpl-semi-sync-slave-enabled", "--rpl-semi-sync-master-timeout=1000000000"}
-	if on.flavor == sandbox.MySQL {
-		options = []string{
-			"--plugin-load=semisync_source.so;semisync_replica.so", "--rpl-semi-sync-replica-enabled", "--rpl-semi-sync-source-timeout=1000000000",
-		}
-	}
-	servers := on.spares(t, 2, options...)
+	servers := on.spares(t, 2, on.lossless()...)
 	s.movePair, s.network = &movePair{on, servers[0], servers[1]}, newNetwork(t)
 	must(t, s.replica.Follow(t.Context(), s.primary))
 	must(t, s.awaitAcks(s.primary, true))
@@ -122,8 +116,16 @@ func (s *storm) setUp(t *testing.T, on *site) {
 	s.awaitProgress()
 }
 
+// lossless returns the options of servers whose commits can wait for a replica.
+func (s *site) lossless() []string {
+	if s.flavor == sandbox.MySQL {
+		return []string{"--plugin-load=semisync_source.so;semisync_replica.so", "--rpl-semi-sync-replica-enabled", "--rpl-semi-sync-source-timeout=1000000000"}
+	}
+	return []string{"--rpl-semi-sync-master-wait-point=AFTER_SYNC", "--rpl-semi-sync-slave-enabled", "--rpl-semi-sync-master-timeout=1000000000"}
+}
+
 // awaitAcks has a server's commits wait for its replica, or no longer.
-func (s *storm) awaitAcks(server *sandbox.Server, waits bool) error {
+func (s *site) awaitAcks(server *sandbox.Server, waits bool) error {
 	variable := "rpl_semi_sync_master_enabled"
 	if s.flavor == sandbox.MySQL {
 		variable = "rpl_semi_sync_source_enabled"
@@ -166,7 +168,7 @@ func (s *storm) strike(phase string) {
 	switch s.crash {
 	case phase:
 		s.primary.Kill()
-		s.applyRelayLog()
+		s.applyRelayLog(s.T, s.replica)
 		must(s.T, s.replica.Promote(s.Context()))
 		s.primary = s.replica
 	case "":
@@ -177,9 +179,9 @@ func (s *storm) strike(phase string) {
 
 var mariaDBPosition = regexp.MustCompile(`^\d+-\d+-\d+$`)
 
-// applyRelayLog waits until the replica has applied all that it has acknowledged.
-func (s *storm) applyRelayLog() {
-	replica := root(s.T, s.replica)
+// applyRelayLog waits until a replica has applied all that it has acknowledged.
+func (s *site) applyRelayLog(t *testing.T, server *sandbox.Server) {
+	replica := root(t, server)
 	if s.flavor == sandbox.MySQL {
 		replica.exec("STOP REPLICA IO_THREAD")
 		replica.sees("1", "SELECT GTID_SUBSET(RECEIVED_TRANSACTION_SET, @@global.gtid_executed) FROM performance_schema.replication_connection_status")

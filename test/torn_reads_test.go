@@ -12,8 +12,8 @@ import (
 var reads = flag.Int("reads", 0, "how many reads the tests of torn reads check on each server, at least")
 
 // replicatedCluster makes four shards on two new servers, each with a replica. All start read-only, as docs/replicas.md advises.
-func (s *site) replicatedCluster(t *testing.T, tables string) *cluster {
-	servers := s.spares(t, 4, "--read-only")
+func (s *site) replicatedCluster(t *testing.T, tables string, options ...string) *cluster {
+	servers := s.spares(t, 4, append(options, "--read-only")...)
 	replicas := map[*sandbox.Server][]*sandbox.Server{}
 	for i, primary := range servers[:2] {
 		must(t, primary.Promote(t.Context()))
