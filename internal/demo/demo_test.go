@@ -59,6 +59,11 @@ func TestTheDemoAnswersItsOwnQueriesAndCleansUp(t *testing.T) {
 		t.Errorf("got the credit %s, %v", credit, err)
 	}
 	addShard(t, db, find(`Configuration: +(\S+)`))
+	var customers, grams int
+	err = db.QueryRow("SELECT (SELECT COUNT(*) FROM customers), SUM(grams) FROM parcels WHERE order_id = 4").Scan(&customers, &grams)
+	if err != nil || customers != 8 || grams != 4500 {
+		t.Errorf("got %d customers and %d grams, %v; the email that is taken must be refused", customers, grams, err)
+	}
 }
 
 // addShard does what docs/resharding.md says.
