@@ -161,12 +161,14 @@ func (c *contest) note(k kind, err error) {
 	if err == nil {
 		c.acked.Add(1)
 		outcome = k.name + ": done"
+	} else if errors.Is(err, errTorn) {
+		outcome = k.name + ": wrong"
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.tally[outcome]++
-	isNews := c.tally[outcome] == 1 && !slices.Contains(contestErrors, errorNumber(err))
-	if isNews || errors.Is(err, errTorn) {
+	isFault := errors.Is(err, errTorn) || !slices.Contains(contestErrors, errorNumber(err))
+	if isFault && c.tally[outcome] <= 3 {
 		c.Errorf("%s %s: %s: %v", time.Now().Format(time.StampMilli), c.phase, k.name, err)
 	}
 }
