@@ -60,7 +60,9 @@ type keyedTable struct {
 	sought     [][]string // the columns that reads give
 	references []keyedReference
 	create     string
-	rows       [][]any // on the oracle, as keyedColumns
+
+	hasVirtualKey bool
+	rows          [][]any // on the oracle, as keyedColumns
 }
 
 type keyedReference struct {
@@ -120,6 +122,7 @@ func (g *keyGenerator) uniqueKeys(t *keyedTable) (items []string) {
 		if key == "g" {
 			items = append(items, "g INT AS (w % 9) "+g.pick("STORED", "VIRTUAL"))
 		}
+		t.hasVirtualKey = t.hasVirtualKey || key[0] == '(' || key == "g" && strings.HasSuffix(items[len(items)-1], "VIRTUAL")
 		items = append(items, fmt.Sprintf("UNIQUE KEY u%d (%s)", i, key))
 		columns := strings.Split(strings.NewReplacer("s(1)", "s", "s(2)", "s", "(w * 2)", "w").Replace(key), ", ")
 		t.sought = append(t.sought, columns)
@@ -165,7 +168,7 @@ func (g *keyGenerator) foreignKeys(t *keyedTable) (items []string) {
 		parent := t
 		if len(g.tables) > 0 && !g.oneIn(6) {
 			parent = anyOf(g, g.tables)
-		} else if g.oneIn(2) {
+		} else if g.oneIn(2) || t.hasVirtualKey { // MySQL 8.4.2 can crash on an upsert into such a table that refers to itself
 			continue
 		}
 		key := anyOf(g, parent.uniques)

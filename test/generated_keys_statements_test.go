@@ -213,6 +213,13 @@ func (g *keyGenerator) tail(t *keyedTable) string {
 	return " WHERE " + condition + " ORDER BY id" + g.pick("", " DESC") + ", k" + g.pick("", "", " LIMIT 2")
 }
 
+func (g *keyGenerator) ignore() string {
+	if g.oneIn(12) {
+		return "IGNORE "
+	}
+	return ""
+}
+
 func (g *keyGenerator) update(t *keyedTable) string {
 	row := g.newRow(t)
 	var assignments []string
@@ -225,7 +232,7 @@ func (g *keyGenerator) update(t *keyedTable) string {
 		}
 		assignments = append(assignments, column+" = "+value)
 	}
-	return g.pick("UPDATE ", "UPDATE ", "UPDATE ", "UPDATE ", "UPDATE IGNORE ") + t.name + " SET " + listed(assignments) + g.tail(t)
+	return "UPDATE " + g.ignore() + t.name + " SET " + listed(assignments) + g.tail(t)
 }
 
 func (g *keyGenerator) delete(t *keyedTable, s *keyedStatement) string {
@@ -234,7 +241,7 @@ func (g *keyGenerator) delete(t *keyedTable, s *keyedStatement) string {
 		s.isUnordered = true
 		return "DELETE FROM " + t.name + " WHERE " + g.condition(t)
 	}
-	return g.pick("DELETE", "DELETE", "DELETE", "DELETE", "DELETE IGNORE") + " FROM " + t.name + g.tail(t)
+	return "DELETE " + g.ignore() + "FROM " + t.name + g.tail(t)
 }
 
 func (g *keyGenerator) read(t *keyedTable, s *keyedStatement) string {

@@ -169,7 +169,7 @@ func (w *keyedWorld) run(s keyedStatement) {
 	}
 	isSame := got.String() == want.String() || s.isUnordered && want.err != nil && errorNumber(got.err) == errorNumber(want.err)
 	if !isSame {
-		w.fail(nil, "wrong outcome\n got %v\nwant %v", got, want)
+		w.report(nil, "wrong outcome\n got %v\nwant %v", got, want) // the world goes on if its tables are still right
 	}
 	if s.writes != nil || s.reads != nil {
 		kind := strings.Fields(s.sql)[0]
@@ -278,8 +278,14 @@ func (w *keyedWorld) checkShards(g *runningProxy) {
 	}
 }
 
-// fail ends the world with a script that leads to the fault, unless that depends on entries which earlier statements have left.
 func (w *keyedWorld) fail(tables []*keyedTable, format string, args ...any) {
+	w.Helper()
+	w.report(tables, format, args...)
+	w.FailNow()
+}
+
+// report gives a script that leads to the fault, unless that depends on entries which earlier statements have left.
+func (w *keyedWorld) report(tables []*keyedTable, format string, args ...any) {
 	w.Helper()
 	var rules, script, statements []string
 	for _, s := range w.sinceThen {
@@ -303,6 +309,6 @@ func (w *keyedWorld) fail(tables []*keyedTable, format string, args ...any) {
 		}
 	}
 	script = slices.Concat(script, fill, []string{"SET foreign_key_checks = 1"}, w.settings, statements)
-	w.Fatalf("%s\n%s\n%s;\nagain: go test ./test -run '%s$' -seed %d -rounds %d",
+	w.Errorf("%s\n%s\n%s;\nagain: go test ./test -run '%s$' -seed %d -rounds %d",
 		fmt.Sprintf(format, args...), strings.Join(rules, "\n"), strings.Join(script, ";\n"), w.Name(), *seed, *rounds)
 }

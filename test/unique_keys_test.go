@@ -118,7 +118,9 @@ func TestTheSecondWriterOfAValueWaitsForTheFirst(t *testing.T) {
 			for _, session := range []*client{first, second} {
 				session.exec("SET SESSION TRANSACTION ISOLATION LEVEL " + level)
 			}
-			insert := func(id int) string { return fmt.Sprintf("INSERT INTO people (id, email) VALUES (%d, 'v%d')", 10*i+id, i) }
+			insert := func(id int) string {
+				return fmt.Sprintf("INSERT INTO people (id, email) VALUES (%d, 'v%d')", 10*i+id, i)
+			}
 			race := func(write, rival, end string) error {
 				first.exec("BEGIN", write)
 				outcome := second.start(rival)
