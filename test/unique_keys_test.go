@@ -25,8 +25,8 @@ func (s rehearsal) run(statements ...string) {
 			s.Errorf("%s %s (the server: %v)", grade.Verdict, grade.Detail, err)
 		case err == nil:
 			s.alike("SHOW WARNINGS")
-		case number != 3008: // before which MySQL lists InnoDB's own error
-			s.alike("SHOW ERRORS LIMIT 1")
+		case number != 3008 && number != 1296: // beside which a server lists InnoDB's own
+			s.alike("SHOW ERRORS")
 		}
 		for _, table := range s.tables {
 			s.alike("SELECT * FROM " + table)

@@ -37,7 +37,7 @@ func (e *Enforcer) findDuplicate(t *schema.Table, changes []Change, before index
 		if !x.Unique || first != nil {
 			continue
 		}
-		s, values, stored := Search{Table: t, Use: xa.Share, First: true, Spares: true}, [][]wire.Value(nil), map[string][]schema.Site{}
+		s, values, stored := Search{Table: t, Parts: shown(x.Parts), Use: xa.Share, First: true, Spares: true}, [][]wire.Value(nil), map[string][]schema.Site{}
 		for _, c := range changes {
 			value := newValue(x, c)
 			if value == nil {
@@ -64,10 +64,27 @@ func (e *Enforcer) findDuplicate(t *schema.Table, changes []Change, before index
 			return nil, err
 		}
 		if i := slices.IndexFunc(found, func(rows []*Row) bool { return rows != nil }); i >= 0 {
-			first = e.duplicate(t, x.Name, x.Parts, values[i])
+			value := slices.Clone(values[i])
+			for n, part := range s.Parts {
+				if part != x.Parts[n] {
+					value[n] = found[i][0].Cells[n]
+				}
+			}
+			first = e.duplicate(t, x.Name, s.Parts, value)
 		}
 	}
 	return first, nil
+}
+
+// shown returns parts whose cells are as a message has them. That of a TIMESTAMP is not, as it has no time zone.
+func shown(parts schema.Parts) schema.Parts {
+	parts = slices.Clone(parts)
+	for i, p := range parts {
+		if p.Column != nil && p.Column.Type == "timestamp" {
+			parts[i] = schema.Part{Expression: p.SQL()}
+		}
+	}
+	return parts
 }
 
 // holdersOf returns the queries for the rows that may have an entry's value, but for those at one site.

@@ -90,14 +90,14 @@ func (d *Database) dutiesBehind(c cascade, action Action, seen map[cascade]bool)
 
 func (d *Database) mayChange(t *Table, parts Parts, assigned []*Column) bool {
 	return slices.ContainsFunc(parts, func(p Part) bool {
-		return p.IsComputed() || p.Column.StampsUpdates || slices.Contains(assigned, p.Column) || d.TriggerMayAssign(t, p.Column)
+		return p.IsComputed() || p.Column.StampsUpdates || slices.Contains(assigned, p.Column) || d.TriggerMayAssign(t, "UPDATE", p.Column)
 	})
 }
 
-// TriggerMayAssign reports whether a trigger of a table may change a column of the row that is being written.
-func (d *Database) TriggerMayAssign(t *Table, column *Column) bool {
+// TriggerMayAssign reports whether a table's trigger for an event may change a column of the row that is being written.
+func (d *Database) TriggerMayAssign(t *Table, event string, column *Column) bool {
 	return d.hasTrigger(t, func(s *sqltext.Statement) bool {
-		for i := range s.Tokens {
+		for i, fires := 0, firesOn(s, event); fires && i < len(s.Tokens); i++ {
 			mayBeResult := s.Is(i+3, ",", ")") && s.Find(s.All(), "CALL") < i
 			if s.HasPhrase(i, "NEW", ".") && strings.EqualFold(s.Name(i+2), column.Name) && (s.Is(i-1, "SET", ",") && s.Is(i+3, "=", ":=") || mayBeResult) {
 				return true
@@ -109,7 +109,11 @@ func (d *Database) TriggerMayAssign(t *Table, column *Column) bool {
 
 // HasTriggerOn reports whether a table has a trigger for one of some events, such as "DELETE".
 func (d *Database) HasTriggerOn(t *Table, events ...string) bool {
-	return d.hasTrigger(t, func(s *sqltext.Statement) bool { return s.Find(s.All(), events...) < s.Find(s.All(), "ON") })
+	return d.hasTrigger(t, func(s *sqltext.Statement) bool { return firesOn(s, events...) })
+}
+
+func firesOn(trigger *sqltext.Statement, events ...string) bool {
+	return trigger.Find(trigger.All(), events...) < trigger.Find(trigger.All(), "ON")
 }
 
 // hasTrigger takes one whose text is hidden to pass any test.

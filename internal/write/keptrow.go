@@ -31,7 +31,7 @@ var errTried = errors.New("the trial is over")
 func (r *keptRow) write() (wasHard bool, err error) {
 	r.site = r.row.Site
 	err = r.withIDs(r.number-1, r.number, func(p *probe) error {
-		err := r.undoing(func() (err error) {
+		warnings, err := r.hearing(func() (err error) {
 			wasHard, err = r.resolve()
 			return err
 		})
@@ -39,7 +39,7 @@ func (r *keptRow) write() (wasHard bool, err error) {
 			p.claims[0].Site = r.site
 		}
 		if r.Ignore && enforce.IsViolation(err) {
-			wasHard, err = true, r.skip(err)
+			return r.skip(err, warnings)
 		}
 		return err
 	})
@@ -149,31 +149,35 @@ func (r *keptRow) sendTo(site schema.Site) error {
 	return err
 }
 
-// reject returns a violation, unless a server finds fault with the row's values, which it does first. With IGNORE, those are warnings.
-func (r *keptRow) reject(violation *wire.Error) error {
-	var warnings session.Diagnostics
-	err := r.undoing(func() error {
-		r.Diagnostics = session.Diagnostics{}
-		err := r.sendTo(r.row.Site)
-		warnings = r.Diagnostics
-		return cmp.Or(err, errTried)
+// hearing is undoing that also returns the warnings of the work.
+func (r *keptRow) hearing(work func() error) (warnings []session.Condition, err error) {
+	earlier := len(r.Diagnostics.Conditions)
+	err = r.undoing(func() error {
+		defer func() { warnings = slices.Clone(r.Diagnostics.Conditions[earlier:]) }()
+		return work()
 	})
+	return warnings, err
+}
+
+// reject returns a violation, unless a server finds fault with the row's values, which it does first.
+func (r *keptRow) reject(violation *wire.Error) error {
+	warnings, err := r.hearing(func() error { return cmp.Or(r.sendTo(r.row.Site), errTried) })
 	if !errors.Is(err, errTried) && !enforce.IsViolation(err) {
 		return err
 	}
-	if !r.Ignore {
-		return violation
-	}
-	for _, c := range warnings.Conditions {
+	for _, c := range warnings {
 		if !enforce.IsViolation(&wire.Error{Code: c.Code}) {
 			r.Diagnostics.Add(c)
 		}
 	}
-	return r.skip(violation)
+	return violation
 }
 
 // skip passes over the row, as IGNORE does.
-func (r *keptRow) skip(violation error) error {
+func (r *keptRow) skip(violation error, warnings []session.Condition) error {
+	for _, c := range warnings {
+		r.Diagnostics.Add(c)
+	}
 	warn(r.Job, violation)
 	r.duplicates++
 	r.Batch.Return(r.start)

@@ -53,7 +53,7 @@ func completeKept(b *draft.Builder, insert *plan.Insert, text *InsertText, colum
 		return nil
 	}
 	for _, part := range insert.Table.WatchedParts() {
-		if !part.IsComputed() && !b.Plan.Database.TriggerMayAssign(insert.Table, part.Column) {
+		if !part.IsComputed() && !b.Plan.Database.TriggerMayAssign(insert.Table, "INSERT", part.Column) {
 			known := plan.KeyPart{Index: schema.IndexOf(columns, part.Column.Name), Column: part.Column, Prefix: part.Prefix}
 			insert.Kept.Known = append(insert.Kept.Known, known)
 		}
