@@ -25,7 +25,7 @@ func (s rehearsal) run(statements ...string) {
 			s.Errorf("%s %s (the server: %v)", grade.Verdict, grade.Detail, err)
 		case err == nil:
 			s.alike("SHOW WARNINGS")
-		case number != 3008 && number != 1296: // beside which a server lists InnoDB's own
+		case number != 3008 && number != 1296 && !strings.Contains(sql, "JOIN"): // for which a server lists further errors
 			s.alike("SHOW ERRORS")
 		}
 		for _, table := range s.tables {

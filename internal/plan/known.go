@@ -12,7 +12,7 @@ import (
 type Kept struct {
 	schema.Duties
 	Known []KeyPart // the table's WatchedParts that a row's values can tell
-	// Trial is the Head of a REPLACE. Where only a server can tell a row's values, that stores them for a moment.
+	// Trial is the Head without its verb. Where only a server can tell a row's values, it stores them for a moment.
 	Trial Template
 	// MayMeetOwn says that nothing is left to the proxy if a row meets a rival at its own site.
 	MayMeetOwn bool
@@ -74,12 +74,12 @@ func (t *Batch) Return(to Bookmark) {
 	t.scanner, t.row, t.asked, t.nextID = to.scanner, to.row, to.asked, to.nextID
 }
 
-// DivideTrial is DivideUpTo for the next row, as a REPLACE with nothing behind its values.
-func (t *Batch) DivideTrial() error {
+// DivideTrial is DivideUpTo for the next row, with another verb and nothing behind its values.
+func (t *Batch) DivideTrial(verb string) error {
 	insert := t.insert
 	defer func() { t.insert = insert }()
 	trial := *insert
-	trial.Head, trial.Tail, trial.Returns, trial.NewKeys = insert.Kept.Trial, nil, nil, nil
+	trial.Head, trial.Tail, trial.Returns, trial.NewKeys = Wrap(verb, insert.Kept.Trial, ""), nil, nil, nil
 	t.insert = &trial
 	return t.DivideUpTo(t.row+1, nil)
 }

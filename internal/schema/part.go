@@ -296,6 +296,8 @@ func (ps Parts) Text(cells []wire.Value) string {
 		data := p.withoutDigest(cells[i]).Data
 		if p.Column == nil {
 			_, data, _ = bytes.Cut(data, []byte(" "))
+		} else if p.Column.Type == "binary" { // which is padded
+			data = data[:max(1, len(bytes.TrimRight(data, "\x00")))]
 		}
 		for _, b := range data {
 			if isOdd := b < ' ' || b > '~'; isOdd && (p.Column == nil || p.Column.Collation == "") {

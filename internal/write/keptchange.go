@@ -3,6 +3,8 @@ package write
 import (
 	"slices"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"shardgate/internal/enforce"
 	"shardgate/internal/job"
 	"shardgate/internal/schema"
@@ -43,7 +45,9 @@ func (c *keptChange) run() error {
 		case c.unordered != nil && isTrouble(err):
 			return false, c.unordered
 		case c.skip != nil && to-from == 1 && enforce.IsViolation(err):
-			warn(c.job, err)
+			if !c.job.Session.MariaDB || wire.Code(err) != mysql.ER_DUP_ENTRY { // of which MariaDB says nothing
+				warn(c.job, err)
+			}
 			c.skip()
 			return false, nil
 		}

@@ -96,13 +96,12 @@ func (r *keptRow) learn() (isStored bool, err error) {
 	if r.isSure = r.row.Parts.Includes(needed); r.isSure {
 		return true, nil
 	}
-	var stored []*enforce.Row
-	err = r.undoing(func() (err error) {
-		stored, err = r.tryOut()
-		return cmp.Or(err, errTried)
-	})
+	stored, err := r.tryOut("REPLACE")
+	if r.Ignore && slices.Contains(skippedErrors, wire.Code(err)) {
+		stored, err = r.tryOut("INSERT IGNORE")
+	}
 	switch {
-	case !errors.Is(err, errTried):
+	case err != nil:
 		return false, err
 	case len(stored) > 1:
 		return false, enforce.RefuseUnidentified(r.Table)
@@ -112,22 +111,22 @@ func (r *keptRow) learn() (isStored bool, err error) {
 	return stored != nil, nil
 }
 
-func (r *keptRow) tryOut() (_ []*enforce.Row, err error) {
+func (r *keptRow) tryOut(verb string) (stored []*enforce.Row, err error) {
 	r.Batch.Return(r.start)
-	if r.Ignore && !r.Upsert { // which also decides how its values are converted
-		err = r.Batch.DivideUpTo(r.number, nil)
-	} else {
-		defer r.Session.Override(r.trialSettings())()
-		err = r.Batch.DivideTrial()
-	}
-	affected := r.AffectedRows
-	if err == nil {
-		_, err = r.sendParts()
-	}
-	if err != nil || r.AffectedRows == affected && len(r.replies[0].returned.Rows) == 0 {
+	if err := r.Batch.DivideTrial(verb); err != nil {
 		return nil, err
 	}
-	return r.readBack([]*enforce.Row{r.row})
+	err = r.undoing(func() (err error) {
+		r.Session.Override(r.trialSettings()) // which is undone with the rest
+		if _, err = r.sendParts(); err == nil && r.replies[0].AffectedRows > 0 {
+			stored, err = r.readBack([]*enforce.Row{r.row})
+		}
+		return cmp.Or(err, errTried)
+	})
+	if errors.Is(err, errTried) {
+		return stored, nil
+	}
+	return nil, err
 }
 
 // trialSettings let a REPLACE convert values as IGNORE would.

@@ -58,7 +58,7 @@ func completeKept(b *draft.Builder, insert *plan.Insert, text *InsertText, colum
 			insert.Kept.Known = append(insert.Kept.Known, known)
 		}
 	}
-	insert.Kept.Trial = plan.Wrap("REPLACE INTO ", plan.Source(syntax.Span(text.Target.From, text.Head.To)), " ("+sqltext.QuoteNames(columns)+") VALUES ")
+	insert.Kept.Trial = plan.Wrap(" INTO ", plan.Source(syntax.Span(text.Target.From, text.Head.To)), " ("+sqltext.QuoteNames(columns)+") VALUES ")
 	return access.CheckDuties(b, insert.Table, insert.Kept.Duties)
 }
 
