@@ -32,6 +32,7 @@ LONG := $(LONG)|TestNoKindOfReadIsTorn|TestEveryKindOfReadIsTorn|TestFewReadersO
 LONG := $(LONG)|TestAReadOnlyTransactionKeepsItsState|TestTheIDsOfLostConnections|TestALongReadCommitted
 LONG := $(LONG)|TestTimeIDsOutlast|TestTimeIDsAreTurned|TestChaosOfKeys
 LONG := $(LONG)|TestSchemaChangesAroundForeignKeys|TestAChangeCannotMakeDuplicates
+LONG := $(LONG)|TestALookupFindsAValue|TestALookupPassesOver|TestALookupOnALagging|TestALockingLookup|TestALookupNeedsNoShard
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 

@@ -60,6 +60,15 @@ func rowsRead(conns []*backend.Conn) (n int) {
 	return n
 }
 
+// answerWithoutRows is for when no shard has any. Each then has the whole answer, unless the statement as written would find its strays.
+func (s *scatter) answerWithoutRows() error {
+	first := s.streams[0]
+	if route := s.Plan.Route(); route != nil && route.HasStrays([]int{first.site.Shard}) {
+		return plan.NeedsGather("this aggregate of no rows now", "the database is being resharded", "run it when the move is done")
+	}
+	return s.Relay(first.conn, s.QueryAt(s.Plan.Direct, first.site))
+}
+
 func (s *scatter) run() error {
 	var rows source
 	var err error
@@ -74,8 +83,8 @@ func (s *scatter) run() error {
 	if err != nil {
 		return err
 	}
-	if rows == nil { // every shard is without rows, so any of them has the whole answer
-		return s.Relay(s.streams[0].conn, s.QueryAt(s.Plan.Direct, s.streams[0].site))
+	if rows == nil {
+		return s.answerWithoutRows()
 	}
 	page := &window{rows, s.Offset, s.Count}
 	if err := s.send(page); err != nil {

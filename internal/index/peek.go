@@ -59,7 +59,7 @@ func peekAt(ctx context.Context, shard *backend.Shard, names []string) (Entries,
 // peekFor is Peek between the steps of a statement. Where it can, it uses the pool, which is larger and cheaper.
 // tail is ifDemoted, or empty for a caller who leaves that to the proxy's own watch of the servers.
 func peekFor(j *job.Job, names []string, tail string) (Entries, error) {
-	if j.Session.InTransaction || j.Tx.HasBranches() || j.Tx.HasPinned() {
+	if j.Tx.HasBranches() || j.Tx.HasPinned() { // it must not wait for the pool while it holds some of that
 		return Peek(j.Tx.Context(), j.Cluster(), names)
 	}
 	sites, groups := ByShard(j.Plan.Database, names)
@@ -70,7 +70,7 @@ func peekFor(j *job.Job, names []string, tail string) (Entries, error) {
 	found := make([]Entries, len(sites))
 	peek := func(i int) (err error) {
 		conns[i].Prepend("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
-		found[i], err = fetch(conns[i], groups[i], tail)
+		found[i], err = fetch(j, conns[i], groups[i], tail)
 		if err != nil { // the level may still be in force
 			conns[i].Close()
 		} else if found[i][""] != nil {
@@ -87,8 +87,12 @@ func peekFor(j *job.Job, names []string, tail string) (Entries, error) {
 }
 
 // fetch reads some entries in one query without locks, under any session's settings.
-func fetch(conn *backend.Conn, names []string, tail string) (Entries, error) {
-	result, err := conn.Fetch(wire.Query{SQL: []byte(plainSelect(schema.EntryTable, names, tail))})
+func fetch(j *job.Job, conn *backend.Conn, names []string, tail string) (Entries, error) {
+	query := plainSelect(schema.EntryTable, names, tail)
+	if j.Session.Settings.IsOff("sql_big_selects") {
+		query = backend.Unguarded(query)
+	}
+	result, err := conn.Fetch(wire.Query{SQL: []byte(query)})
 	found := make(Entries, len(result.Rows))
 	for _, cells := range result.Rows {
 		e := parseEntry(cells[0].Data, cells[1])
@@ -106,7 +110,8 @@ func plainSelect(table string, names []string, tail string) string {
 	if tail != "" {
 		columns += ", holders IS NULL"
 	}
-	return "SELECT /*M! SQL_NO_CACHE */ " + columns + " FROM " + table + " WHERE name IN (" + strings.Join(literals, ", ") + ")" + tail + " LIMIT " + sqltext.NoLimit
+	where := " WHERE name IN (" + strings.Join(literals, ", ") + ")"
+	return "SELECT /*M! SQL_NO_CACHE */ " + columns + " FROM " + table + where + tail + " LIMIT " + sqltext.NoLimit
 }
 
 func united(sets []Entries) Entries {

@@ -38,7 +38,7 @@ func Recall(j *job.Job, sought []plan.Sought, peeked Entries) error {
 	found := make([]Entries, len(conns))
 	err = j.Shards.FanOut(conns, xa.Once, func(i int) (err error) {
 		if at := slices.Index(keepers, schema.Site{Shard: shards[i]}); at >= 0 {
-			found[i], err = fetch(conns[i], groups[at], "")
+			found[i], err = fetch(j, conns[i], groups[at], "")
 		}
 		return err
 	})

@@ -195,8 +195,8 @@ func (b *Binding) idleShard(among *schema.ShardSet) int {
 	return among.First()
 }
 
-// hasStrays reports whether some table of a route may have strays on one of some shards.
-func (r *Route) hasStrays(shards []int) bool {
+// HasStrays reports whether some table of a route may have strays on one of some shards.
+func (r *Route) HasStrays(shards []int) bool {
 	return slices.ContainsFunc(r.Tables, func(reach Reach) bool { return slices.ContainsFunc(shards, reach.Table.Strays.Has) })
 }
 

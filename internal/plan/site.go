@@ -19,7 +19,7 @@ type pinnedPart struct {
 func (b *Binding) Sites(r *Route) []schema.Site {
 	shards := b.ShardsFor(r)
 	b.sites = b.sites[:0]
-	b.pinned, b.MeetsStrays = b.pinned[:0], b.found != nil && r.hasStrays(shards)
+	b.pinned, b.MeetsStrays = b.pinned[:0], b.found != nil && r.HasStrays(shards)
 	if b.Plan.Splits == nil || len(shards) == 1 && !b.MeetsStrays && b.pinParts(r) {
 		for _, shard := range shards {
 			b.sites = append(b.sites, schema.Site{Shard: shard})
