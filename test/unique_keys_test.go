@@ -58,7 +58,7 @@ func TestAUniqueKeyHoldsOverAllShards(t *testing.T) {
 			"UPDATE people SET email = 'cy' WHERE id > 2", "UPDATE IGNORE people SET email = 'cy', n = 1 WHERE id > 2", "UPDATE people SET b = 2 WHERE id = 4",
 			"UPDATE people SET b = 3 - b", "UPDATE people SET b = b + 1", "UPDATE people SET b = b + 1 ORDER BY b DESC", "UPDATE people SET b = b - 1",
 			"UPDATE people SET id = id + 5 WHERE email = 'ann'", "INSERT INTO people (id, email) VALUES (1, 'ann')", "UPDATE people SET email = 'x' WHERE id = 99",
-			"UPDATE people p JOIN people q ON q.id = 2 SET p.email = q.email WHERE p.id = 4", "INSERT INTO people (id, email) SELECT id + 21, email FROM people",
+			"UPDATE people p JOIN people q ON q.id = 2 SET p.email = q.email WHERE p.id = 4", "INSERT INTO people (id, email) SELECT id + 21, email FROM people ORDER BY id",
 			"INSERT INTO people (id, email) VALUES (31, 'bob') ON DUPLICATE KEY UPDATE id = 31")
 		// A transaction never waits for itself.
 		w.run("BEGIN", "DELETE FROM people WHERE email = 'ann'", "INSERT INTO people (id, email) VALUES (41, 'ann')", "UPDATE people SET email = 'tmp' WHERE id = 41",

@@ -22,10 +22,13 @@ type step struct {
 	ofUpdate bool // the parent has been updated, not deleted
 }
 
-// act does what foreign keys do to the rows that refer to some changed ones.
-func (e *Enforcer) act(t *schema.Table, changes []Change) error {
-	for i := 0; e.References && i < len(t.Referrers); i++ {
-		r := t.Referrers[i]
+// act does what foreign keys do to the rows that refer to some changed ones, as far as a rank.
+func (e *Enforcer) act(t *schema.Table, changes []Change, upTo int) error {
+	rank := func(r *schema.Reference) int { return rankOf(t, r.ToParts) }
+	for _, r := range byRank(t.Referrers, rank) {
+		if !e.References || rank(r) > upTo {
+			break
+		}
 		met := slices.DeleteFunc(slices.Clone(changes), func(c Change) bool { return c.Old.value(r.ToParts) == nil || !c.Alters(r.ToParts) })
 		if len(met) == 0 || !r.IsEnforced() {
 			continue
@@ -42,28 +45,19 @@ func (e *Enforcer) act(t *schema.Table, changes []Change) error {
 
 // actOnChildren is for changes that all update their rows, or all delete them.
 func (e *Enforcer) actOnChildren(r *schema.Reference, changes []Change) error {
-	isUpdate, action := changes[0].New != nil, r.OnDelete
-	if isUpdate {
-		action = r.OnUpdate
+	if e.forbids(r, changes[0]) {
+		return e.checkUnreferred(r, changes)
 	}
-	deletes := !isUpdate && action == schema.Cascade
-	forbids := !action.Changes() || !deletes && e.hasUpdated(r.From)
-	if forbids && slices.ContainsFunc(changes, func(c Change) bool { return refersToItself(r, c.Old) }) { // which a server still sees
-		return r.StillReferenced(e.database.Name, e.job.Session.MariaDB)
-	}
+	isUpdate := changes[0].New != nil
+	deletes := !isUpdate && r.OnDelete == schema.Cascade
 	s := Search{Table: r.From, Parts: r.From.WatchedParts(), Use: xa.Lock}
-	if forbids {
-		s.Use = xa.Share
-	}
-	if forbids || deletes && r.From.Referrers == nil {
+	if deletes && r.From.Referrers == nil {
 		s.Parts, s.First = nil, true
 	}
-	groups, err := e.findChildren(s, r, changes, isUpdate && action == schema.Cascade)
+	groups, err := e.findChildren(s, r, changes, isUpdate && r.OnUpdate == schema.Cascade)
 	switch {
 	case err != nil || groups == nil:
 		return err
-	case forbids:
-		return r.StillReferenced(e.database.Name, e.job.Session.MariaDB)
 	case len(e.path) >= maxDepth:
 		return e.errTooDeep(r)
 	case deletes:
@@ -72,9 +66,30 @@ func (e *Enforcer) actOnChildren(r *schema.Reference, changes []Change) error {
 	return e.asOfCascade(r, changes[0], e.reassign(r.From, r.FromParts, groups))
 }
 
-// hasUpdated reports whether the change that has led here updates a table. A server then forbids another update of it, for fear of a cycle.
-func (e *Enforcer) hasUpdated(t *schema.Table) bool {
-	return slices.ContainsFunc(e.path, func(s step) bool { return s.ofUpdate && s.To == t })
+// forbids reports whether a foreign key allows a change only to a row that none refers to.
+// For fear of a cycle, a server lets no cascade update a table whose update has led to it.
+func (e *Enforcer) forbids(r *schema.Reference, c Change) bool {
+	action := r.OnDelete
+	if c.New != nil {
+		action = r.OnUpdate
+	}
+	updates := c.New != nil || action == schema.SetNull
+	isUpdated := c.New != nil && r.From == r.To || slices.ContainsFunc(e.path, func(s step) bool { return s.ofUpdate && s.To == r.From })
+	return !action.Changes() || updates && isUpdated
+}
+
+// checkUnreferred fails if a foreign key forbids some changes.
+func (e *Enforcer) checkUnreferred(r *schema.Reference, changes []Change) error {
+	if !e.forbids(r, changes[0]) {
+		return nil
+	}
+	if !slices.ContainsFunc(changes, func(c Change) bool { return refersToItself(r, c.Old) }) { // which a server still sees
+		groups, err := e.findChildren(Search{Table: r.From, Use: xa.Share, First: true}, r, changes, false)
+		if err != nil || groups == nil {
+			return err
+		}
+	}
+	return r.StillReferenced(e.database.Name, e.job.Session.MariaDB)
 }
 
 // findChildren returns the rows that refer to the old values of some changes. Unless they are to follow those, they are to get NULLs.
@@ -148,7 +163,7 @@ func (e *Enforcer) delete(t *schema.Table, queries []Query, rows []*Row) error {
 	for i, row := range rows {
 		changes[i].Old = row
 	}
-	return e.act(t, changes)
+	return e.act(t, changes, lastRank)
 }
 
 // checkUntriggered refuses a change that one server would make without the table's triggers.

@@ -12,12 +12,8 @@
 package enforce
 
 import (
-	"errors"
-	"slices"
+	"cmp"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
-	"shardgate/internal/backend"
 	"shardgate/internal/index"
 	"shardgate/internal/job"
 	"shardgate/internal/schema"
@@ -56,16 +52,6 @@ func New(j *job.Job, d *schema.Database, w Writer, unchecked bool) *Enforcer {
 // ChecksKeys reports whether a session wants foreign keys enforced.
 func ChecksKeys(s *session.State) bool { return !s.Settings.IsOff("foreign_key_checks") }
 
-// IsViolation reports whether an error is that of a unique or foreign key, from a server or from here.
-func IsViolation(err error) bool {
-	_, isRace := errors.AsType[*job.Race](err)
-	return !isRace && backend.Blame(err) == nil && slices.Contains(violations, wire.Code(err))
-}
-
-var violations = []uint16{
-	mysql.ER_DUP_ENTRY, mysql.ER_NO_REFERENCED_ROW_2, mysql.ER_ROW_IS_REFERENCED_2, mysql.ER_FOREIGN_DUPLICATE_KEY_WITH_CHILD_INFO,
-}
-
 // Changed follows a write of some rows of a table, whose Old and New have its WatchedParts.
 func (e *Enforcer) Changed(t *schema.Table, changes []Change) error {
 	if err := e.followParents(t, changes); err != nil {
@@ -75,10 +61,14 @@ func (e *Enforcer) Changed(t *schema.Table, changes []Change) error {
 	if err != nil {
 		return err
 	}
-	if err := e.act(t, changes); err != nil {
+	violation, err := e.judge(t, changes, before, true)
+	if err != nil {
 		return err
 	}
-	if err := e.judge(t, changes, before, true); err != nil {
+	if violation != nil {
+		return cmp.Or(e.act(t, changes, violation.Rank), error(violation.Err))
+	}
+	if err := e.act(t, changes, lastRank); err != nil {
 		return err
 	}
 	return e.bringChildren(t, changes, before)
@@ -101,52 +91,26 @@ func (e *Enforcer) Admit(t *schema.Table, rows ...*Row) (*Admission, error) {
 }
 
 // Check returns a violation if a row has a rival at another site, among the others too, or lacks a parent.
-func (a *Admission) Check() error { return a.judge(a.table, a.changes, a.before, false) }
+func (a *Admission) Check() error {
+	violation, err := a.judge(a.table, a.changes, a.before, false)
+	if violation != nil {
+		return violation.Err
+	}
+	return err
+}
 
 // Stored follows the INSERT, if that has stored all the rows.
 func (a *Admission) Stored() error { return a.bringChildren(a.table, a.changes, a.before) }
 
-// A Violation is the error of a row, with its place in the order in which a server checks the keys.
-type Violation struct {
-	Err  *wire.Error
-	Rank int
-}
-
-// judge returns the violation that a server would find first.
-func (e *Enforcer) judge(t *schema.Table, changes []Change, before index.Entries, areStored bool) error {
+// judge returns the violation that a server would find first, or nil.
+func (e *Enforcer) judge(t *schema.Table, changes []Change, before index.Entries, areStored bool) (*Violation, error) {
 	duplicate, err := e.findDuplicate(t, changes, before, areStored)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	orphan, err := e.findOrphan(t, changes)
-	switch {
-	case err != nil:
-		return err
-	case orphan != nil && (duplicate == nil || orphan.Rank < duplicate.Rank):
-		return orphan.Err
-	case duplicate != nil:
-		return duplicate.Err
+	if err != nil || orphan != nil && (duplicate == nil || orphan.Rank < duplicate.Rank) {
+		return orphan, err
 	}
-	return nil
-}
-
-// rankOfKey leaves a place before each unique key, for the foreign keys that use its index.
-func rankOfKey(t *schema.Table, name string) int {
-	if i := slices.IndexFunc(t.Definition.Uniques, func(key schema.Unique) bool { return key.Name == name }); i >= 0 {
-		return 2*i + 1
-	}
-	return 2*len(t.Definition.Uniques) + 1
-}
-
-func rankOfReference(r *schema.Reference) int {
-	d := r.From.Definition
-	for _, key := range d.Uniques {
-		if parts := d.PartsOfKey(key); len(parts) >= len(r.FromParts) && slices.Equal(parts[:len(r.FromParts)], r.FromParts) {
-			return rankOfKey(r.From, key.Name) - 1
-		}
-	}
-	if i := slices.IndexFunc(d.Indexes, func(index []string) bool { return len(index) > 0 && index[0] == r.FromParts[0].Column.Name }); i >= 0 {
-		return 2*len(d.Uniques) + 2 + i
-	}
-	return 2*len(d.Uniques) + 2
+	return duplicate, nil
 }

@@ -16,18 +16,16 @@ func (e *Enforcer) findOrphan(t *schema.Table, changes []Change) (*Violation, er
 	if !e.References {
 		return nil, nil
 	}
-	references := slices.Clone(t.References)
-	slices.SortStableFunc(references, func(a, b *schema.Reference) int { return rankOfReference(a) - rankOfReference(b) })
-	for _, r := range references {
+	for _, r := range byRank(t.References, func(r *schema.Reference) int { return rankOf(t, r.FromParts) }) {
 		if !r.IsEnforced() || len(e.path) > 0 && e.path[len(e.path)-1].Reference == r {
 			continue
 		}
 		var values [][]wire.Value
 		var near []schema.Site
 		var mayLack []bool
-		seen := map[string]bool{}
+		seen, checked := map[string]bool{}, r.CheckedOn()
 		for _, c := range changes {
-			value, isNew := c.New.value(r.FromParts), c.Alters(r.FromParts)
+			value, isNew := c.New.value(r.FromParts), c.Alters(checked)
 			if value == nil || !isNew && c.Old.Site == c.New.Site || seen[schema.Pack(value)] || refersToItself(r, c.New) {
 				continue
 			}
@@ -40,7 +38,7 @@ func (e *Enforcer) findOrphan(t *schema.Table, changes []Change) (*Violation, er
 		}
 		for i, parent := range parents {
 			if parent == nil && !mayLack[i] {
-				return &Violation{r.NoParent(e.database.Name, e.job.Session.MariaDB), rankOfReference(r)}, nil
+				return &Violation{r.NoParent(e.database.Name, e.job.Session.MariaDB), rankOf(t, r.FromParts)}, nil
 			}
 		}
 	}

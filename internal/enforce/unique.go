@@ -76,12 +76,12 @@ func (e *Enforcer) findDuplicate(t *schema.Table, changes []Change, before index
 	return first, nil
 }
 
-// shown returns parts whose cells are as a message has them. That of a TIMESTAMP is not, as it has no time zone.
+// shown returns parts whose cells are as a message has them. That of a TIMESTAMP has no time zone, and that of a UUID is bytes.
 func shown(parts schema.Parts) schema.Parts {
 	parts = slices.Clone(parts)
 	for i, p := range parts {
-		if p.Column != nil && p.Column.Type == "timestamp" {
-			parts[i] = schema.Part{Expression: p.SQL()}
+		if p.Column != nil && (p.Column.Type == "timestamp" || p.Column.IsPacked()) {
+			parts[i] = schema.Part{Expression: "CONCAT(" + p.SQL() + ")"}
 		}
 	}
 	return parts

@@ -169,6 +169,9 @@ func (p *Plan) LocksRows() bool {
 
 // Pinned returns the shards of the statement's tables that are whole.
 func (p *Plan) Pinned() schema.ShardSet {
+	if insert, ok := p.Input().(*Insert); ok && insert.Table.Whole() {
+		return insert.Table.Holders
+	}
 	if r := p.Route(); r != nil {
 		return r.Pinned
 	}

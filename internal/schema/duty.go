@@ -59,7 +59,7 @@ func (d *Database) dutiesOf(t *Table, w Write, seen map[cascade]bool) (duties Du
 	duties.Maintains = duties.Maintains || t.lineageParts() != nil && stores(t.lineageParts())
 	for _, r := range t.References {
 		// A server also checks a key that is unchanged, if another column of its index changes.
-		duties = duties.With(Duties{Meets: r.IsEnforced() && stores(r.FromParts), Unchecked: r.Crosses && (w.Inserts || w.Assigned != nil)})
+		duties = duties.With(Duties{Meets: r.IsEnforced() && stores(r.CheckedOn()), Unchecked: r.Crosses && (w.Inserts || w.Assigned != nil)})
 	}
 	for _, r := range t.Referrers {
 		if w.Deletes {

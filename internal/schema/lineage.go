@@ -73,4 +73,6 @@ func (t *Table) ValidateDescent(parent *Table) error {
 
 // placesNullAsZero holds where the type of RootColumn would otherwise decide the shard of a row without a parent.
 // That type is not known until the root's table exists.
-func (t *Table) placesNullAsZero() bool { return t.Rule.Key == RootColumn && t.Rule.Algorithm == "hash" }
+func (t *Table) placesNullAsZero() bool {
+	return t.Rule.Key == RootColumn && t.Rule.Algorithm == "hash"
+}

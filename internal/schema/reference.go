@@ -69,6 +69,26 @@ type Reference struct {
 // IsEnforced reports whether anybody enforces it.
 func (r *Reference) IsEnforced() bool { return !r.Crosses || !r.From.Rule.UnenforcedForeignKeys }
 
+// CheckedOn returns the parts on whose change a server looks for a row's parent: those that its entry in the key's index has.
+func (r *Reference) CheckedOn() Parts {
+	d := r.From.Definition
+	parts := r.FromParts.With(d.PrimaryParts())
+	if key := d.KeyStartingWith(r.FromParts); key != nil {
+		parts = parts.With(d.PartsOfKey(*key))
+	}
+	return parts
+}
+
+// KeyStartingWith returns the first unique key that can serve a foreign key of some parts, or nil.
+func (d *Definition) KeyStartingWith(parts Parts) *Unique {
+	for i, key := range d.Uniques {
+		if all := d.PartsOfKey(key); len(all) >= len(parts) && slices.Equal(all[:len(parts)], parts) {
+			return &d.Uniques[i]
+		}
+	}
+	return nil
+}
+
 // Connect gives the tables their references, their lineages and their indexes, of which none is ready.
 func (d *Database) Connect() {
 	tables := slices.DeleteFunc(slices.Sorted(maps.Keys(d.Tables)), func(name string) bool { return d.Tables[name].Definition == nil })

@@ -23,12 +23,12 @@ import (
 // rowChanges is what a gathered UPDATE or DELETE does to one table, row by row. The rows are locked already.
 type rowChanges struct {
 	*plan.Target
-	job       *job.Job
-	cluster   *catalog.Cluster
-	ordered   bool
-	deletes   bool
-	edits     []edit
-	highestID uint64
+	job              *job.Job
+	cluster          *catalog.Cluster
+	ordered          bool
+	deletes, ignores bool
+	edits            []edit
+	highestID        uint64
 
 	// Of the edits that are being applied.
 	rows      map[schema.Site][]row
@@ -78,7 +78,7 @@ func (r *row) setValues(columns []*schema.Column, cells []wire.Value) {
 }
 
 func newRowChanges(j *job.Job, t *plan.Target, change *plan.Change) *rowChanges {
-	return &rowChanges{Target: t, job: j, cluster: j.Snapshot.Cluster(t.Database), ordered: change.Ordered, deletes: change.Deletes}
+	return &rowChanges{Target: t, job: j, cluster: j.Snapshot.Cluster(t.Database), ordered: change.Ordered, deletes: change.Deletes, ignores: change.Ignores}
 }
 
 // admit precedes the reading of the rows. It refuses a write that may reach more shards than are allowed, and locks a global table.

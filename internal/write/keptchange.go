@@ -17,7 +17,7 @@ type keptChange struct {
 	job      *job.Job
 	enforcer *enforce.Enforcer
 	table    *schema.Table
-	rows     int
+	rows     []*enforce.Row
 	deletes  bool
 
 	// apply writes a stretch of the rows, and returns what that has changed.
@@ -33,11 +33,11 @@ func (c *keptChange) run() error {
 	if c.deletes && c.enforcer.IsTangled(c.table, true) {
 		longest = 1
 	}
-	if c.unordered != nil && c.rows > longest {
+	if c.unordered != nil && len(c.rows) > longest {
 		return c.unordered
 	}
-	return inStretches(c.job, c.rows, longest, func(from, to int) (bool, error) {
-		if c.rows == 1 && c.skip == nil {
+	return inStretches(c.job, len(c.rows), longest, func(from, to int) (bool, error) {
+		if len(c.rows) == 1 && c.skip == nil {
 			return true, c.write(from, to)
 		}
 		err := attempt(c.job, func() error { return c.write(from, to) })
@@ -57,7 +57,9 @@ func (c *keptChange) run() error {
 
 func (c *keptChange) write(from, to int) error {
 	changes, err := c.apply(from, to)
-	if err != nil {
+	if err != nil && to-from == 1 {
+		return c.enforcer.Reconsider(c.table, c.rows[from], err)
+	} else if err != nil {
 		return err
 	}
 	if len(changes) > 1 && c.enforcer.DependOnOrder(c.table, changes) {

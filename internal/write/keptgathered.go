@@ -40,16 +40,21 @@ func (c *rowChanges) applyKept(e *enforce.Enforcer) error {
 		}
 		return byKey(a.old, b.old)
 	})
-	change := keptChange{job: c.job, enforcer: e, table: c.Table, rows: len(edits), deletes: c.deletes}
-	change.apply = func(from, to int) ([]enforce.Change, error) { return c.applySome(e, edits[from:to]) }
+	change := keptChange{job: c.job, enforcer: e, table: c.Table, deletes: c.deletes}
+	for _, d := range edits {
+		change.rows = append(change.rows, d.old)
+	}
+	if c.ignores {
+		change.skip = c.skip
+	}
+	change.apply = func(from, to int) ([]enforce.Change, error) {
+		return c.applySome(e, edits[from:to], change.rows[from:to])
+	}
 	return change.run()
 }
 
-func (c *rowChanges) applySome(e *enforce.Enforcer, edits []edit) ([]enforce.Change, error) {
-	old, affected := make([]*enforce.Row, len(edits)), c.job.AffectedRows
-	for i, d := range edits {
-		old[i] = d.old
-	}
+func (c *rowChanges) applySome(e *enforce.Enforcer, edits []edit, old []*enforce.Row) ([]enforce.Change, error) {
+	affected := c.job.AffectedRows
 	if err := c.apply(edits); err != nil {
 		return nil, err
 	}
@@ -81,4 +86,17 @@ func (c *rowChanges) afterwards(d edit) enforce.Query {
 		}
 	}
 	return enforce.Query{Site: d.owner, Condition: strings.Join(equals, " AND ")}
+}
+
+// skip takes back the count of a row that has changed only in the copy.
+func (c *rowChanges) skip() {
+	if c.deletes {
+		return
+	}
+	total := parseInfo(c.job.Info)
+	total[1]--
+	total.report(c.job)
+	if !c.job.Session.FoundRows {
+		c.job.AffectedRows--
+	}
 }

@@ -48,7 +48,7 @@ func (k *keptWrite) run(sites []schema.Site) error {
 	if k.rows == nil { // for the server's own reply
 		return k.send(map[schema.Site]string{k.SiteFor(t, sites[0]): "FALSE"})
 	}
-	c := keptChange{job: k.Job, enforcer: k.enforcer, table: t, rows: len(k.rows), deletes: k.Followed.Deletes, apply: k.apply}
+	c := keptChange{job: k.Job, enforcer: k.enforcer, table: t, rows: k.rows, deletes: k.Followed.Deletes, apply: k.apply}
 	if !k.Followed.IsOrdered {
 		slices.SortStableFunc(k.rows, enforce.ByPrimaryKey(t))
 	} else if k.rows[0].Site != k.rows[len(k.rows)-1].Site {

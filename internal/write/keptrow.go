@@ -234,7 +234,7 @@ func (r *keptRow) update(rivals []enforce.Rival) error {
 		}
 	}
 	if err := r.sendTo(site); err != nil {
-		return err
+		return r.enforcer.Reconsider(r.Table, old, err)
 	}
 	updated, err := r.findUpdated(old, site)
 	if err != nil {

@@ -136,10 +136,11 @@ func planChange(g *gatherer, change *plan.Change, assigned map[*resolve.Source][
 	for _, src := range sources {
 		change.Targets = append(change.Targets, targetOf(g, src, assigned[src], change))
 	}
-	if ignores && slices.ContainsFunc(change.Targets, func(t plan.Target) bool { return t.Entangled || t.Moves || t.Claims }) {
+	isJudgedByRow := change.Duties.NeedRows() && len(s.Sources) == 1
+	if ignores && !isJudgedByRow && slices.ContainsFunc(change.Targets, func(t plan.Target) bool { return t.Entangled || t.Moves || t.Claims }) {
 		return nil, plan.ErrIgnore
 	}
-	change.Ordered = s.Orders != nil && len(sources) == 1 && change.Targets[0].Entangled
+	change.Ordered = s.Orders != nil && len(sources) == 1 && (change.Targets[0].Entangled || isJudgedByRow)
 	if change.Ordered && len(s.Sources) > 1 {
 		return nil, resolve.RefuseSpread("ORDER BY in an UPDATE with a join that changes a key", "the order of the rows depends on the server's plan")
 	}
@@ -166,7 +167,7 @@ func planChange(g *gatherer, change *plan.Change, assigned map[*resolve.Source][
 func orderOfUpdate(g *gatherer) plan.Template {
 	verb, set := g.Find(g.All(), "UPDATE"), g.Assignments()
 	edits := []syntax.Edit{
-		syntax.Replace(syntax.Span(verb, g.Skip(verb+1, "LOW_PRIORITY")), plan.SQL(" SELECT %s FROM ", plan.RowColumn)),
+		syntax.Replace(syntax.Span(verb, g.Skip(g.Skip(verb+1, "LOW_PRIORITY"), "IGNORE")), plan.SQL(" SELECT %s FROM ", plan.RowColumn)),
 		{Span: syntax.Span(set.From-1, set.To)},
 	}
 	return syntax.Splice(syntax.Span(0, g.Clause("ORDER").To), edits, g.Labels(g.edits...), g.edits)
@@ -202,6 +203,7 @@ func targetOf(g *gatherer, src *resolve.Source, assigned []*schema.Column, chang
 	for _, key := range src.Database.References(d.Name) {
 		t.Entangled = t.Entangled || slices.ContainsFunc(key.ParentColumns, func(name string) bool { return d.Column(name) != nil && changes(name) })
 	}
+	p.isKept = change.Duties.NeedRows()
 	t.Immobile = dml.Immobility(src.Database, src.Table, change.Duties.Unchecked)
 	return t
 }

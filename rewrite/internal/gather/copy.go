@@ -154,7 +154,7 @@ func (g *gatherer) uniquesOf(src *resolve.Source) []schema.Unique {
 		has := func(column *schema.Column) bool { return column != nil && slices.Contains(unique.Columns, column.Name) }
 		placed := !slices.ContainsFunc(src.Table.KeyColumns(), func(key *schema.Column) bool { return !has(key) })
 		holds := !src.Sharded() || placed || has(d.AutoIncrement()) && (!g.result.Judge || p.renumbered)
-		return !holds || unique.Partial || p.collapsed != nil || slices.ContainsFunc(unique.Columns, func(name string) bool {
+		return !holds || p.isKept || unique.Partial || p.collapsed != nil || slices.ContainsFunc(unique.Columns, func(name string) bool {
 			column := d.Column(name)
 			return !slices.Contains(p.copy.Columns, column) || column.Length > 4*indexedPrefix || column.Invisible ||
 				p.target && column.Generated // which in a copy does not follow an UPDATE

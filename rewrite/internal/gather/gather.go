@@ -43,6 +43,7 @@ type portion struct {
 	target    bool
 	collapsed *partial // which has its rows
 
+	isKept     bool // the proxy judges its changed rows one by one, so the copy must not fail for a later one
 	renumbered bool // an UPDATE assigns its ids, so the copy needs their keys to fail where one server would
 
 	// Columns that are assigned their defaults: those that the copy declares, and those that the shards send with each row.
