@@ -3,8 +3,6 @@ package write
 import (
 	"slices"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/enforce"
 	"shardgate/internal/job"
 	"shardgate/internal/schema"
@@ -45,7 +43,7 @@ func (c *keptChange) run() error {
 		case c.unordered != nil && isTrouble(err):
 			return false, c.unordered
 		case c.skip != nil && to-from == 1 && enforce.IsViolation(err):
-			if !c.job.Session.MariaDB || wire.Code(err) != mysql.ER_DUP_ENTRY { // of which MariaDB says nothing
+			if !c.job.Session.MariaDB || c.deletes { // MariaDB skips updates silently
 				warn(c.job, err)
 			}
 			c.skip()

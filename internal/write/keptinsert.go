@@ -19,7 +19,8 @@ type keptInsertion struct {
 	*insertion
 	enforcer *enforce.Enforcer
 	checked  schema.Parts
-	isWary   bool // the last row had a rival, or lacked a parent
+	look     *probe // for the ids of the rows that are being written, if the client gives them
+	isWary   bool   // the last row had a rival, or lacked a parent
 }
 
 func (in *insertion) kept() error {
@@ -116,16 +117,15 @@ func (k *keptInsertion) hopefully(from int, rows []*enforce.Row) error {
 	if !areKnown && len(rows) > 1 && (k.Table.Whole() || k.enforcer.IsTangled(k.Table, true)) { // a later row must not pass for a parent
 		return errTrouble
 	}
-	work := func() error {
-		return k.withIDs(from, from+len(rows), func(p *probe) error {
-			switch {
-			case p != nil && (p.isAtOdds() || len(p.known) > 0):
-				return errTrouble
-			case areKnown:
-				return k.checkAndSend(rows)
-			}
-			return k.sendAndCheck(rows)
-		})
+	if err := k.lookForIDs(from, from+len(rows)); err != nil {
+		return err
+	}
+	if k.look != nil && (k.look.isAtOdds() || len(k.look.known) > 0) {
+		return errTrouble
+	}
+	work := func() error { return k.sendAndCheck(rows) }
+	if areKnown {
+		work = func() error { return k.checkAndSend(rows) }
 	}
 	if areKnown && !k.OutlivesDuplicates() && len(k.Batch.Parts) == 1 { // a server undoes its own part
 		return work()
@@ -194,17 +194,24 @@ func (k *keptInsertion) withServerID(row *enforce.Row) *enforce.Row {
 
 // sendParts sends the rows that have been divided, and reports whether each has been stored as a new one.
 func (k *keptInsertion) sendParts() (areNew bool, err error) {
-	affected, duplicates, rows := k.AffectedRows, k.duplicates, len(k.Batch.Known)
+	affected, duplicates := k.AffectedRows, k.duplicates
+	if err := k.sendUnconfirmed(); err != nil {
+		return false, err
+	}
+	areNew = k.AffectedRows == affected+uint64(len(k.Batch.Known)) && k.duplicates == duplicates
+	if k.Returning { // for which a server counts nothing
+		areNew = !k.OutlivesDuplicates()
+	}
+	return areNew, k.confirmIDs()
+}
+
+func (k *keptInsertion) sendUnconfirmed() error {
 	m := k.mutation()
 	m.isPiece = true
 	if k.Table.Rule.Global {
 		m.global, m.sites, m.parts = []string{strings.ToLower(k.Table.Name())}, everyShard(m.database), everyCopy{k.insertion}
 	}
-	err = k.run(m)
-	if k.Returning { // for which a server counts nothing
-		return !k.OutlivesDuplicates(), err
-	}
-	return k.AffectedRows == affected+uint64(rows) && k.duplicates == duplicates, err
+	return k.run(m)
 }
 
 // everyCopy sends the one part of a global table to every shard.
@@ -226,23 +233,24 @@ func (c everyCopy) take(conn *backend.Conn, shard int) error {
 	return nil
 }
 
-// withIDs calls write between the looks that keep some rows' ids unique without an index. It gets the first, or nil if no id is given.
-func (k *keptInsertion) withIDs(from, to int, write func(*probe) error) (err error) {
-	if k.Batch.Claims == nil {
-		if err := write(nil); err != nil || k.IDKeys == nil || !k.ids.Contested() {
-			return err
-		}
+// lookForIDs is the first of the two looks that keep some rows' ids unique without an index; see claims.go.
+func (k *keptInsertion) lookForIDs(from, to int) (err error) {
+	if k.Batch.Claims != nil {
+		k.look = k.probe(slices.Clone(k.Batch.Claims[from:to]))
+		k.look.known, err = k.look.run()
+	}
+	return err
+}
+
+// confirmIDs is the second.
+func (k *keptInsertion) confirmIDs() error {
+	if k.look != nil {
+		return k.confirm(k.look)
+	}
+	if k.IDKeys != nil && k.ids.Contested() {
 		if contested, _ := k.contested(k.generatedClaims()); contested != nil {
 			return errRace
 		}
-		return nil
 	}
-	p := k.probe(slices.Clone(k.Batch.Claims[from:to]))
-	if p.known, err = p.run(); err != nil {
-		return err
-	}
-	if err := write(p); err != nil {
-		return err
-	}
-	return k.confirm(p)
+	return nil
 }

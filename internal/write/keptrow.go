@@ -22,27 +22,22 @@ type keptRow struct {
 	number int
 	row    *enforce.Row
 	isSure bool // its values are all known, and so will be the same when it is sent
-	site   schema.Site
 }
 
 var errTried = errors.New("the trial is over")
 
 // write reports whether the row has needed its care.
 func (r *keptRow) write() (wasHard bool, err error) {
-	r.site = r.row.Site
-	err = r.withIDs(r.number-1, r.number, func(p *probe) error {
-		warnings, err := r.hearing(func() (err error) {
-			wasHard, err = r.resolve()
-			return err
-		})
-		if p != nil {
-			p.claims[0].Site = r.site
-		}
-		if r.Ignore && enforce.IsViolation(err) {
-			return r.skip(err, warnings)
-		}
+	if err := r.lookForIDs(r.number-1, r.number); err != nil {
+		return false, err
+	}
+	warnings, err := r.hearing(func() (err error) {
+		wasHard, err = r.resolve()
 		return err
 	})
+	if r.Ignore && enforce.IsViolation(err) {
+		return true, r.skip(err, warnings)
+	}
 	return wasHard, err
 }
 
@@ -52,6 +47,10 @@ func (r *keptRow) resolve() (wasHard bool, err error) {
 	} else if !isStored {
 		return true, r.sendTo(r.row.Site)
 	}
+	return r.meetRivals()
+}
+
+func (r *keptRow) meetRivals() (wasHard bool, err error) {
 	admission, err := r.enforcer.Admit(r.Table, r.row)
 	if err != nil {
 		return false, err
@@ -73,10 +72,10 @@ func (r *keptRow) resolve() (wasHard bool, err error) {
 	case len(rivals) == 0:
 		return false, r.store(admission)
 	case r.Replace:
-		return true, r.replace(admission, rivals)
+		return true, r.replace(admission, rivals, orphan)
 	case r.Upsert:
 		return true, r.update(rivals)
-	case rivals[0].Site != r.site && (r.Triggered || !r.Kept.Unchecked && r.Table.References != nil): // which would run, or fail, there
+	case rivals[0].Site != r.row.Site && (r.Triggered || !r.Kept.Unchecked && r.Table.References != nil): // which would run, or fail, there
 		return true, r.reject(rivals[0].Err)
 	}
 	return true, r.sendTo(rivals[0].Site)
@@ -118,7 +117,7 @@ func (r *keptRow) tryOut(verb string) (stored []*enforce.Row, err error) {
 	}
 	err = r.undoing(func() (err error) {
 		r.Session.Override(r.trialSettings()) // which is undone with the rest
-		if _, err = r.sendParts(); err == nil && r.replies[0].AffectedRows > 0 {
+		if err = r.sendUnconfirmed(); err == nil && r.replies[0].AffectedRows > 0 {
 			stored, err = r.readBack([]*enforce.Row{r.row})
 		}
 		return cmp.Or(err, errTried)
@@ -143,7 +142,9 @@ func (r *keptRow) sendTo(site schema.Site) error {
 	if err := r.Batch.DivideUpTo(r.number, map[int]schema.Site{r.number: site}); err != nil {
 		return err
 	}
-	r.site = site
+	if r.look != nil {
+		r.look.claims[0].Site = site
+	}
 	_, err := r.sendParts()
 	return err
 }
@@ -199,7 +200,7 @@ func (r *keptRow) store(admission *enforce.Admission) error {
 	return r.enforcer.Changed(r.Table, enforce.Inserted(stored...))
 }
 
-func (r *keptRow) replace(admission *enforce.Admission, rivals []enforce.Rival) error {
+func (r *keptRow) replace(admission *enforce.Admission, rivals []enforce.Rival, orphan *enforce.Violation) error {
 	for _, rival := range rivals {
 		if rival.Site == r.row.Site && r.Table.Referrers == nil { // its server may find that it need not change it
 			continue
@@ -211,11 +212,12 @@ func (r *keptRow) replace(admission *enforce.Admission, rivals []enforce.Rival) 
 		if isDeleted && !r.Returning {
 			r.AffectedRows, r.duplicates = r.AffectedRows+1, r.duplicates+1
 		}
+		if r.Table.Referrers != nil { // a cascade may have changed its other rivals, or taken its parent
+			_, err := r.meetRivals()
+			return err
+		}
 	}
-	orphan, err := admission.Orphan() // a cascade may have taken its parent
-	if err != nil {
-		return err
-	} else if orphan != nil {
+	if orphan != nil {
 		return r.reject(orphan.Err)
 	}
 	return r.store(admission)
