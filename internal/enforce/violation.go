@@ -1,0 +1,72 @@
+package enforce
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/job"
+	"shardgate/internal/schema"
+	"shardgate/internal/wire"
+)
+
+// A server writes a row index by index. For each it sees to the rows that refer to the old value, then looks for the
+// parents of the new one, and then for a duplicate. A rank is a place in that order, which decides between a row's errors.
+
+const lastRank = math.MaxInt
+
+// A Violation is the error of a row.
+type Violation struct {
+	Err  *wire.Error
+	Rank int
+}
+
+// IsViolation reports whether an error is that of a unique or foreign key, from a server or from here.
+func IsViolation(err error) bool {
+	_, isRace := errors.AsType[*job.Race](err)
+	return !isRace && backend.Blame(err) == nil && slices.Contains(violations, wire.Code(err))
+}
+
+var violations = []uint16{
+	mysql.ER_DUP_ENTRY, mysql.ER_NO_REFERENCED_ROW_2, mysql.ER_ROW_IS_REFERENCED_2, mysql.ER_FOREIGN_DUPLICATE_KEY_WITH_CHILD_INFO,
+}
+
+// rankOfKey returns that of a duplicate.
+func rankOfKey(t *schema.Table, name string) int {
+	if i := slices.IndexFunc(t.Definition.Uniques, func(key schema.Unique) bool { return key.Name == name }); i >= 0 {
+		return 2*i + 1
+	}
+	return lastRank // it is pending
+}
+
+// rankOf returns that of a foreign key, by its columns at either end.
+func rankOf(t *schema.Table, parts schema.Parts) int {
+	d := t.Definition
+	if key := d.KeyStartingWith(parts); key != nil {
+		return rankOfKey(t, key.Name) - 1
+	}
+	return 2*len(d.Uniques) + max(0, slices.IndexFunc(d.Indexes, func(index []string) bool { return len(index) > 0 && index[0] == parts[0].Column.Name }))
+}
+
+func byRank(references []*schema.Reference, rank func(*schema.Reference) int) []*schema.Reference {
+	if len(references) < 2 {
+		return references
+	}
+	return slices.SortedStableFunc(slices.Values(references), func(a, b *schema.Reference) int { return rank(a) - rank(b) })
+}
+
+// Reconsider returns the error of a server that has failed to update one row. It had not seen who refers to the value that it was giving up.
+func (e *Enforcer) Reconsider(t *schema.Table, old *Row, err error) error {
+	for i := 0; e.References && IsViolation(err) && wire.Code(err) == mysql.ER_DUP_ENTRY && i < len(t.Referrers); i++ {
+		r := t.Referrers[i]
+		key := t.Definition.KeyStartingWith(r.ToParts)
+		if key != nil && len(key.Items) == len(r.ToParts) && keyIn(t, err) == key.Name && r.IsEnforced() && old.value(r.ToParts) != nil {
+			err = cmp.Or(e.checkUnreferred(r, []Change{{Old: old, New: old}}), err)
+		}
+	}
+	return err
+}
