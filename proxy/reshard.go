@@ -29,7 +29,8 @@ func (s *Server) propose(ctx context.Context, start bool) (flows []reshard.Flow,
 		}
 		for i := 0; err == nil && i < len(moves); i++ {
 			var some []reshard.Flow
-			some, err = reshard.Plan(ctx, moves[i], !start)
+			snapshot := s.catalog.Current()
+			some, err = reshard.Plan(ctx, moves[i], snapshot.Cluster(snapshot.Database(moves[i].From.Name)), !start)
 			flows = append(flows, some...)
 		}
 		for i := 0; err == nil && start && i < len(moves); i++ {

@@ -19,7 +19,6 @@ func TestMovesThatAreRefused(t *testing.T) {
 		ops := g.admin()
 		ops.exec("CREATE TABLE t (id INT PRIMARY KEY, balance INT)", "INSERT INTO t"+valuesUpTo(30, "#, #"), "CREATE TABLE keyless (id INT)",
 			"CREATE TABLE watched (id INT PRIMARY KEY, n INT)", "CREATE TRIGGER counts BEFORE INSERT ON watched FOR EACH ROW SET NEW.n = 1",
-			"CREATE TABLE named (id INT PRIMARY KEY, name VARCHAR(9) UNIQUE)", "CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES named (id))",
 			"CREATE TABLE used (id INT PRIMARY KEY)", "CREATE PROCEDURE uses() DELETE FROM used", "CREATE TABLE taken (id INT PRIMARY KEY)")
 		c.shard(1).exec("CREATE TABLE taken (id INT PRIMARY KEY)")
 		ops.exec("CREATE TABLE t_1 (name TEXT)", "CREATE TABLE stamped (id INT PRIMARY KEY, at DATETIME DEFAULT NOW() ON UPDATE NOW())")
@@ -27,8 +26,6 @@ func TestMovesThatAreRefused(t *testing.T) {
 		for want, p := range map[string]placement{
 			"no primary key":             {shards: "0 1", tables: bankTable + "\nkeyless" + mod + "}"},
 			"has the trigger counts":     {shards: "0 1", tables: bankTable + "\nwatched" + mod + "}"},
-			"the unique key name":        {shards: "0 1", tables: bankTable + "\nnamed" + mod + "}"},
-			"the foreign key from child": {shards: "0 1", tables: bankTable + "\nnamed" + mod + ", unique: local}"},
 			"the procedure uses names":   {shards: "0 1", tables: bankTable + "\nused" + mod + "}"},
 			"a table t_1 already":        {shards: "0 1", tables: "t" + mod + ", split: 2}"},
 			"nope as the":                {shards: "0 1", tables: "t" + mod + ", split: {tables: 2, key: nope}}"},

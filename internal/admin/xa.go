@@ -59,6 +59,13 @@ func ResolveXA(j *job.Job, c *xa.Coordinator, resolve *plan.ResolveXA) error {
 
 // AcceptLoss gives up the lost parts of torn transactions, and lists those transactions, for each shard that lacks them.
 func AcceptLoss(j *job.Job, c *xa.Coordinator, accept *plan.AcceptLoss) (err error) {
+	for _, d := range j.Snapshot.Databases {
+		if c.IsTorn(d.Name) { // the lost parts may be entries
+			if _, err := j.Snapshot.Cluster(d).Rebuild(context.Background(), ""); err != nil {
+				return err
+			}
+		}
+	}
 	var accepted []xa.Report
 	if accept.All {
 		accepted, err = c.AcceptAll(context.Background())

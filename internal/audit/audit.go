@@ -29,6 +29,8 @@ const (
 	Duplicate  Kind = "duplicate"
 	Differs    Kind = "copy differs"
 	Orphan     Kind = "orphan"
+	Unindexed  Kind = "not indexed"
+	Apart      Kind = "apart from parent"
 	Drift      Kind = "schema drift"
 	Unusable   Kind = "unusable"
 	Unfinished Kind = "unfinished change"
@@ -107,6 +109,10 @@ func Table(ctx context.Context, cluster *catalog.Cluster, name string) (Report, 
 	for attempts := 3; ; attempts-- {
 		a := &audit{cluster: cluster, name: name, table: cluster.Database.Table(name), counts: map[Kind]int{}}
 		err := a.run(ctx)
+		if errors.Is(err, catalog.ErrOvertaken) && attempts > 1 && cluster.Now().Database.Unavailable == nil { // by a move or a failover
+			cluster = cluster.Now()
+			continue
+		}
 		switch wire.Code(err) {
 		case mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_FIELD_ERROR, mysql.ER_TABLE_DEF_CHANGED: // DDL has come between
 			if attempts > 1 {
@@ -120,7 +126,10 @@ func Table(ctx context.Context, cluster *catalog.Cluster, name string) (Report, 
 func (a *audit) run(ctx context.Context) error {
 	a.readers = &readers{}
 	defer a.close()
-	steps := []func(context.Context) error{a.checkFinished, a.checkSchema, a.findCopies, a.checkPlaces, a.checkUniques, a.checkGlobal, a.checkOrphans}
+	steps := []func(context.Context) error{
+		a.checkFinished, a.checkSchema, a.findCopies, a.checkPlaces, a.checkUniques, a.checkGlobal, a.checkOrphans,
+		a.checkCrossingKeys, a.checkLineage, a.checkIndexes,
+	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil && !errors.Is(err, errCut) {
 			return err

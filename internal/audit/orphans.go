@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 )
 
@@ -18,7 +19,7 @@ type reference struct {
 }
 
 // checkOrphans finds rows whose parent is gone, as writes under foreign_key_checks = 0 leave them.
-// A shard has only the foreign keys that it can enforce, so one query sees both rows as of one moment.
+// It is for the keys that a shard enforces by itself, so one query sees both rows as of one moment.
 func (a *audit) checkOrphans(ctx context.Context) error {
 	for _, c := range a.copies {
 		if c.ForeignKeys == nil {
@@ -26,7 +27,9 @@ func (a *audit) checkOrphans(ctx context.Context) error {
 		}
 		references, err := c.references(ctx)
 		for i := 0; err == nil && i < len(references); i++ {
-			err = a.findOrphans(ctx, c, references[i])
+			if !a.crosses(references[i]) {
+				err = a.findOrphans(ctx, c, references[i])
+			}
 		}
 		if err != nil {
 			return err
@@ -72,6 +75,11 @@ func (r *reference) orphanSQL() string {
 		conditions = append(conditions, "NOT EXISTS (SELECT 1 FROM "+r.parentSQL+" parent WHERE "+strings.Join(matches, " AND ")+")")
 	}
 	return strings.Join(conditions, " AND ")
+}
+
+func (a *audit) crosses(r *reference) bool {
+	name := a.cluster.Database.LogicalConstraint(r.name)
+	return slices.ContainsFunc(a.table.References, func(known *schema.Reference) bool { return known.Name == name && known.Crosses })
 }
 
 func (a *audit) findOrphans(ctx context.Context, c *tableCopy, r *reference) error {

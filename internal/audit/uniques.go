@@ -25,7 +25,7 @@ const (
 )
 
 // checkUniques finds values of a unique key that several shards have. Only a key with the AUTO_INCREMENT column needs
-// it: under one with the shard key, one of the rows is misplaced, and any other holds per shard by the table's rule.
+// it: under one with the shard key, one of the rows is misplaced, and any other has an index or holds per shard.
 func (a *audit) checkUniques(ctx context.Context) error {
 	if !a.table.Sharded() || a.copies == nil {
 		return nil
@@ -34,7 +34,8 @@ func (a *audit) checkUniques(ctx context.Context) error {
 	id := d.AutoIncrement()
 	var keys []schema.Unique
 	for _, key := range d.Uniques {
-		if isKeptByID(key, id, a.table) && !slices.ContainsFunc(key.Columns, a.isUneven) {
+		isIndexed := slices.ContainsFunc(a.table.Indexes, func(x *schema.Index) bool { return x.Unique && x.Ready && x.Name == key.Name })
+		if isKeptByID(key, id, a.table) && !isIndexed && !slices.ContainsFunc(key.Columns, a.isUneven) {
 			keys = append(keys, key)
 		}
 	}

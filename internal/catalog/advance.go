@@ -36,6 +36,9 @@ func Switch(handover string) Step {
 	}
 }
 
+// Clear notes that the other side's rows and tables are gone. It comes before End only where tables are to lose schema.RootColumn.
+func Clear(r *record) { r.Move.Cleared = true }
+
 // End takes the move out of the record.
 func End(r *record) { r.Move = nil }
 

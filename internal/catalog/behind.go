@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"shardgate/internal/backend"
@@ -29,6 +30,8 @@ func (cs *census) findOutdated(ctx context.Context) {
 		case errs[i] != nil:
 			cs.postpone(shard, errs[i])
 		case ready[i]:
+		case cs.next.Indexed && !reflect.DeepEqual(r.Entries, cs.next.Entries) && !cs.next.isSwitched():
+			cs.barOutdated(shard, "is from before a move of index entries")
 		case r.placesLike(cs.next.layout) || cs.next.isSwitched() && r.placesLike(cs.next.Move.Other):
 			cs.doubted = append(cs.doubted, shard)
 		default:

@@ -137,6 +137,7 @@ func (s *refresh) planIndexes(ctx context.Context) error {
 	for _, b := range needed {
 		recorded, isRecorded := s.next.Builds[b.Key]
 		if b.Index != nil {
+			d.Building = d.Building || recorded.State == Building
 			b.Index.Ready = recorded.State == Ready && (b.Heir == nil || b.Index.Ready)
 		}
 		if isRecorded {
@@ -150,7 +151,7 @@ func (s *refresh) planIndexes(ctx context.Context) error {
 // descentOf returns a table's parent. One that a move is adopting has it from the start, so that writers keep its RootColumn right.
 func (r *record) descentOf(name string) schema.Descent {
 	of := r.Tables[name].Descent
-	if r.Move != nil && !r.Move.Switched {
+	if r.Move != nil && !r.Move.Switched && !r.Move.Cleared {
 		of = cmp.Or(of, r.Move.Other.Tables[name].Descent)
 	}
 	return schema.Descent{Parent: of.Parent, Key: of.Key, ParentRoot: of.ParentRoot}

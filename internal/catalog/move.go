@@ -19,6 +19,7 @@ type move struct {
 	ID       string              `json:"id"`
 	Fenced   bool                `json:"fenced,omitempty"` // no proxy routes without knowing of it
 	Switched bool                `json:"switched,omitempty"`
+	Cleared  bool                `json:"cleared,omitempty"`  // all that is left to do is to drop some tables' schema.RootColumn
 	Handover string              `json:"handover,omitempty"` // the mover's progress at the switch, which a failover of the home shard must not lose
 	Other    layout              `json:"other"`              // the new one before the switch, the old one after it
 	Leaving  map[string][]string `json:"leaving,omitempty"`  // the DSNs of shards that the new one lacks, without passwords
@@ -39,14 +40,14 @@ func (r *record) members() layout {
 
 // Move is a change of placement, planned or under way.
 type Move struct {
-	ID               string
-	Fenced, Switched bool
+	ID                        string
+	Fenced, Switched, Cleared bool
 
 	// From and To list the same Shards, and have their own in All. The Strays of a table in From
 	// are the shards that may gain rows; those in To are the shards that may lose some.
 	From, To *schema.Database
 	Shards   []*backend.Shard // nil for one that this proxy's file lacks
-	Tables   []string         // that exist and are Moving
+	Tables   []string         // that exist and are Moving. Both sides have schema.EntryTable among their Tables.
 
 	record *record
 }
@@ -64,6 +65,11 @@ func (m *Move) LockPrefix() string {
 	return backend.Identity{Cluster: m.record.Cluster, Epoch: m.record.Epoch}.LockPrefix()
 }
 
+// clientTables returns the Tables that clients can see.
+func (m *Move) clientTables() []string {
+	return slices.DeleteFunc(slices.Clone(m.Tables), schema.IsOwn)
+}
+
 // Home returns the home shard, which is on both sides.
 func (m *Move) Home() *backend.Shard { return m.Shards[schema.Home] }
 
@@ -76,6 +82,9 @@ func (s *refresh) planMove(context.Context) (err error) {
 		return err
 	}
 	for name, marked := range s.move.Serving().Tables {
+		if name == schema.EntryTable {
+			continue
+		}
 		t := s.tables.database.Tables[name]
 		if t == nil {
 			t = s.tables.database.Table(name)
@@ -95,7 +104,7 @@ func (s *refresh) planMove(context.Context) (err error) {
 		s.tables.fileApplies = false
 		s.faults = append(s.faults, fmt.Errorf("database %s: rows of %s are being moved, "+
 			"and the file has neither the placement in use nor the one that they move to; "+
-			"use the file of RESHARD START until the move is done or cancelled", s.file.Name, cmp.Or(strings.Join(s.move.Tables, ", "), "its tables")))
+			"use the file of RESHARD START until the move is done or cancelled", s.file.Name, cmp.Or(strings.Join(s.move.clientTables(), ", "), "its tables")))
 	}
 	return nil
 }
@@ -121,7 +130,7 @@ func listed(tables map[string]placement) map[string]placement {
 
 // describe builds both sides of a record's move from the tables that the refresh has found.
 func (s *refresh) describe(r *record) (*Move, error) {
-	m := &Move{ID: r.Move.ID, Fenced: r.Move.Fenced, Switched: r.Move.Switched, record: r}
+	m := &Move{ID: r.Move.ID, Fenced: r.Move.Fenced, Switched: r.Move.Switched, Cleared: r.Move.Cleared, record: r}
 	var names []string
 	for _, member := range r.members().Shards {
 		names, m.Shards = append(names, member.Name), append(m.Shards, s.shards[member.Name])
@@ -149,15 +158,18 @@ func (tp *tablePlanner) side(shards []string, own, other layout) (*schema.Databa
 		d.All.Add(slices.Index(shards, m.Name))
 	}
 	names := slices.Concat(slices.Collect(maps.Keys(tp.database.Tables)), slices.Collect(maps.Keys(own.Tables)), slices.Collect(maps.Keys(other.Tables)))
-	for _, name := range names {
-		here, there := own.Tables[name], other.Tables[name]
+	for _, name := range append(names, schema.EntryTable) {
+		here, there, definition := own.Tables[name], other.Tables[name], tp.database.Table(name).Definition
+		if name == schema.EntryTable {
+			here.location, there.location, definition = own.Entries, other.Entries, entryDefinition
+		}
 		t, err := tp.placed(name, here, d)
 		if err != nil {
 			return d, fmt.Errorf("table %s: %w", name, err)
 		}
-		t = t.With(tp.database.Table(name).Definition)
+		t = t.With(definition)
 		t.ViewText = tp.database.Table(name).ViewText
-		t.Moving = !reflect.DeepEqual(here.location, there.location) || !sameShards && !t.Whole()
+		t.Moving = !reflect.DeepEqual(here.location, there.location) || !sameShards && !t.Whole() && name != schema.EntryTable
 		for i, shard := range shards {
 			if there.adds(here.location, shard, shards[schema.Home]) {
 				t.Strays.Add(i)

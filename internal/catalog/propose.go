@@ -77,14 +77,18 @@ func (s *refresh) propose(ctx context.Context) (*Move, error) {
 		}
 		target.Tables[name] = p
 	}
-	target.Entries = r.Entries
+	target.Entries = entriesOver(target.Shards)
 	r.Move.Other = target
 	m, err := s.describe(r)
-	if err != nil || m.Tables == nil && m.From.All == m.To.All {
+	if err != nil || len(m.clientTables()) == 0 && m.From.All == m.To.All {
 		return nil, err
 	}
 	for name, p := range target.Tables {
 		t := m.To.Tables[name]
+		if root := m.To.RootOf(t); t.Definition != nil && t.Key == nil && root != t { // the mover adds the column
+			p.KeyKind = root.RootType().KeyKind()
+			target.Tables[name] = p
+		}
 		for _, key := range slices.DeleteFunc(t.KeyColumns(), func(key *schema.Column) bool { return key == nil }) {
 			if refusal, err := s.rows.checkCollation(ctx, key); refusal != nil || err != nil {
 				return nil, cmp.Or(refusal, err)

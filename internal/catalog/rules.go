@@ -86,6 +86,9 @@ func (tp *tablePlanner) planTable(ctx context.Context, name string, wanted place
 	}
 	switch {
 	case keeps || refusal != nil || err != nil:
+	case t.Definition != nil && wanted.Descent != recorded.Descent && (recorded.Descent != descent{} || t.Key == nil):
+		refusal = errors.New("it exists, and the file changes its parent or the key of its root, which its rows must carry; " +
+			"serve it by its present rule, and then move it with RESHARD")
 	case wanted.Split != split{} || recorded.Split != split{}:
 		refusal, err = tp.checkSplit(ctx, name, t, recorded, wanted)
 	case recorded.isHome():

@@ -180,9 +180,9 @@ func (s *scope) stoppedInRace(err error) error {
 	return nil
 }
 
-// mayHaveMetMover reports whether an error may be a deadlock with the mover, which one server would not have had.
+// mayHaveMetMover reports whether an error may be a deadlock with the mover or an index's builder, which one server would not have had.
 func (s *scope) mayHaveMetMover(err error) bool {
-	return wire.Code(err) == mysql.ER_LOCK_DEADLOCK && s.job.Plan.Database.Moving
+	return wire.Code(err) == mysql.ER_LOCK_DEADLOCK && (s.job.Plan.Database.Moving || s.job.Plan.Database.Building)
 }
 
 // afterRerouting is for shards that have another placement than the plan was made for. It waits for the proxy to have that too.

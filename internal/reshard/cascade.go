@@ -82,7 +82,7 @@ func cascadesFrom(d *schema.Database, c cascade) iter.Seq2[schema.ForeignKey, ca
 	return func(yield func(schema.ForeignKey, cascade) bool) {
 		for _, child := range d.Tables {
 			for _, key := range cmp.Or(child.Definition, &schema.Definition{}).ForeignKeys {
-				if !strings.EqualFold(key.Parent, c.table.Name()) {
+				if !strings.EqualFold(key.Parent, c.table.Name()) || child.Crosses(key, c.table) { // what the proxy does is in the log
 					continue
 				}
 				known := map[string]int{}

@@ -24,7 +24,7 @@ import (
 func checkTables(m *catalog.Move) (faults []error) {
 	for _, name := range slices.Sorted(maps.Keys(m.To.Tables)) {
 		if t := m.To.Tables[name]; t.Definition != nil {
-			err := checkTable(t, m.To)
+			err := cmp.Or(checkDescent(m, t), checkTable(withRoot(m.To, t), m.To))
 			if err == nil { // the others rely on its keys
 				err = cmp.Or(checkKeptReferences(m, t), checkViewSources(m, t))
 			}
@@ -53,9 +53,8 @@ func checkTables(m *catalog.Move) (faults []error) {
 
 func checkTable(t *schema.Table, d *schema.Database) error {
 	switch {
-	case !t.Moving && !slices.ContainsFunc(t.Definition.ForeignKeys, func(key schema.ForeignKey) bool { return d.Table(key.Parent).Moving }):
-		return nil
 	case !t.Moving:
+		return nil
 	case !strings.EqualFold(t.Definition.Engine, "InnoDB"):
 		return errors.New("only InnoDB tables can be moved")
 	case t.Definition.Primary == nil:
@@ -63,13 +62,7 @@ func checkTable(t *schema.Table, d *schema.Database) error {
 	case t.Definition.IsUneven():
 		return errors.New("its columns differ between shards; complete that change first")
 	}
-	if err := t.ValidateAlone(); err != nil {
-		return err
-	}
-	if err := t.Validate(d); err != nil {
-		return fmt.Errorf("%w. A foreign key that is not to be enforced must be dropped first", err)
-	}
-	return nil
+	return t.Validate(d)
 }
 
 // tablesIn returns the tables that a program may name.
@@ -131,7 +124,7 @@ func (sc *scope) checkTargets(ctx context.Context, made bool) error {
 	for _, name := range sc.Tables {
 		t := sc.tables[name]
 		for _, p := range t.other.places {
-			if made || t.isShared(p) {
+			if made || t.isShared(p) || schema.IsOwn(name) { // a new shard gets the proxy's tables when the move starts
 				continue
 			}
 			if definition, _, err := sc.showCreate(ctx, p); definition != "" || err != nil {

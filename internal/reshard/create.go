@@ -38,6 +38,9 @@ func (sc *scope) exactCreate(ctx context.Context, p place) (string, error) {
 // createTables replaces any tables at the new places, which an earlier mover has made and left empty.
 func (sc *scope) createTables(ctx context.Context, dialect sqltext.Dialect) error {
 	for _, name := range sc.Tables {
+		if schema.IsOwn(name) {
+			continue
+		}
 		t := sc.tables[name]
 		definition, err := sc.exactCreate(ctx, t.own.places[0])
 		definition = sc.From.LogicalSQL(definition, sqltext.Dialect{})

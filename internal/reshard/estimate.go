@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"shardgate/internal/catalog"
+	"shardgate/internal/schema"
 	"shardgate/internal/wire"
 )
 
@@ -23,7 +24,7 @@ type Flow struct {
 }
 
 // Plan checks that a proposed move can be made, and changes nothing. With estimates set, it also returns its flows.
-func Plan(ctx context.Context, move *catalog.Move, estimates bool) (flows []Flow, err error) {
+func Plan(ctx context.Context, move *catalog.Move, serving *catalog.Cluster, estimates bool) (flows []Flow, err error) {
 	m := &scope{Move: move}
 	if faults := checkTables(move); faults != nil {
 		return nil, errors.Join(faults...)
@@ -33,7 +34,10 @@ func Plan(ctx context.Context, move *catalog.Move, estimates bool) (flows []Flow
 	}
 	defer m.links.close()
 	m.tables = tablesOf(move)
-	if err := cmp.Or(m.checkServers(ctx), m.checkTargets(ctx, false)); err != nil || !estimates {
+	if err := cmp.Or(m.checkServers(ctx), m.checkTargets(ctx, false)); err != nil {
+		return nil, err
+	}
+	if err := checkUniques(ctx, move, serving); err != nil || !estimates {
 		return nil, err
 	}
 	return m.estimate(ctx)
@@ -50,7 +54,7 @@ func (sc *scope) estimate(ctx context.Context) (flows []Flow, err error) {
 		for _, pair := range slices.SortedFunc(maps.Keys(rows), func(a, b [2]int) int { return slices.Compare(a[:], b[:]) }) {
 			flows = append(flows, Flow{sc.From.Name, t.own.Name(), sc.From.Shards[pair[0]], sc.From.Shards[pair[1]], int64(math.Round(rows[pair]))})
 		}
-		if len(rows) == 0 {
+		if len(rows) == 0 && !schema.IsOwn(name) {
 			flows = append(flows, Flow{Database: sc.From.Name, Table: t.own.Name()})
 		}
 	}
@@ -64,6 +68,10 @@ func (sc *scope) sample(ctx context.Context, t *table, source place, rows map[[2
 	if err := reader.QueryRowContext(ctx, "SELECT IFNULL(MAX(TABLE_ROWS), 0) FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?",
 		sc.Shards[source.shard].Primary().Schema, source.name).Scan(&total); err != nil {
 		return err
+	}
+	if hasParent(t.other.Table) && !hasParent(t.own.Table) {
+		spread(t, source, total, rows)
+		return nil
 	}
 	// The first rows stand for all, unless the order of their keys decides their place.
 	condition, share := fmt.Sprint("TRUE LIMIT ", sampleRows), 1.0
@@ -89,4 +97,17 @@ func (sc *scope) sample(ctx context.Context, t *table, source place, rows map[[2
 		rows[[2]int{source.shard, target}] += n / share
 	}
 	return nil
+}
+
+// spread is sample for a table whose rows do not have their roots yet. It takes them to be shared out as the keys are.
+func spread(t *table, source place, total float64, rows map[[2]int]float64) {
+	for _, target := range t.other.places {
+		share := 1 / float64(len(t.other.places))
+		if t.other.Rule.Algorithm != "range" {
+			share = t.other.Share(target.shard)
+		}
+		if target != source && total*share >= 1 {
+			rows[[2]int{source.shard, target.shard}] += total * share
+		}
+	}
 }

@@ -101,6 +101,7 @@ func (m *mover) halt(ctx context.Context, reason error) error {
 		m.plan()
 	case m.Clearing && m.Positions == nil:
 		m.plan(checking, copying)
+		m.planAdoption()
 	case m.Clearing:
 		m.plan(copying, verifying) // in case it is resumed, since copies have been deleted
 	}
@@ -118,6 +119,8 @@ func (m *mover) resume(ctx context.Context) error {
 	}
 	var steps []func(context.Context) error
 	switch {
+	case m.Cleared:
+		steps = append(steps, m.dropRoots, m.end)
 	case m.desired == wantDiscard:
 		steps = append(steps, m.acceptFound, m.discard)
 	case m.desired == wantCancel:
@@ -139,7 +142,12 @@ func (m *mover) resume(ctx context.Context) error {
 	return nil
 }
 
-func (m *mover) end(ctx context.Context) error { return m.cutover.advance(ctx, catalog.End) }
+func (m *mover) end(ctx context.Context) error {
+	if !m.Cleared && m.disowned() != nil {
+		return m.Advance(ctx, m.home(), catalog.Clear, 0, func(catalog.Session) error { return nil })
+	}
+	return m.cutover.advance(ctx, catalog.End)
+}
 
 // takeOver goes by what the shards say now that no other mover can change it.
 func (m *mover) takeOver(ctx context.Context) error {

@@ -20,7 +20,10 @@ func (m *mover) prepare(ctx context.Context) (err error) {
 	if err == nil {
 		err = m.checkColumns(ctx)
 	}
-	for err == nil && len(m.Todo) > 0 && m.Todo[0].Verb == checking {
+	if err == nil {
+		err = m.adoptAgainIfLost(ctx)
+	}
+	for err == nil && len(m.Todo) > 0 && (m.Todo[0].Verb == adopting || m.Todo[0].Verb == checking) {
 		err = m.walker.work(ctx)
 		if m.desired != wantRun {
 			return cmp.Or(err, catalog.ErrOvertaken)
@@ -38,8 +41,25 @@ func (m *mover) prepare(ctx context.Context) (err error) {
 	return m.copier.startFollowing(ctx)
 }
 
+// adoptAgainIfLost is for a shard that has lost some of the mover's writes, which may have been roots.
+func (m *mover) adoptAgainIfLost(ctx context.Context) error {
+	if m.adopted() == nil {
+		return nil
+	}
+	loser, err := m.lostCopies(ctx)
+	if loser == nil {
+		return err
+	}
+	m.planAdoption()
+	m.doubtAll()
+	return m.save(ctx)
+}
+
 func (m *mover) setUp(ctx context.Context) error {
 	if err := m.checkTargets(ctx, m.Made); err != nil {
+		return err
+	}
+	if err := m.addRoots(ctx); err != nil {
 		return err
 	}
 	m.Made = true
@@ -61,6 +81,7 @@ func (m *mover) setUp(ctx context.Context) error {
 		m.Estimate += flow.Rows
 	}
 	m.plan(checking, copying)
+	m.planAdoption()
 	m.Fingerprints = fingerprints
 	return m.save(ctx)
 }

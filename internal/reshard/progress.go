@@ -26,6 +26,7 @@ const (
 type verb string
 
 const (
+	adopting  verb = "adopting"
 	checking  verb = "checking"
 	copying   verb = "copying"
 	verifying verb = "verifying"

@@ -15,9 +15,10 @@ func checkKeptReferences(m *catalog.Move, t *schema.Table) error {
 	old := m.From.Table(t.Name())
 	oldSites, before, after := old.Sites(), newSide(old), newSide(t)
 	for _, key := range t.Definition.ForeignKeys {
+		oldParent, parent := m.From.Table(key.Parent), m.To.Table(key.Parent)
 		for _, site := range t.Sites() {
 			i := slices.Index(before.places, after.placeAt(site))
-			if i >= 0 && m.From.Table(key.Parent).NameAt(oldSites[i]) != m.To.Table(key.Parent).NameAt(site) {
+			if i >= 0 && oldParent.NameAt(old.ParentSite(oldSites[i], oldParent)) != parent.NameAt(t.ParentSite(site, parent)) {
 				return fmt.Errorf("its foreign key %s refers to a physical table of %s that would change; drop it first, and add it again afterwards",
 					key.Name, key.Parent)
 			}

@@ -41,6 +41,9 @@ func (s side) homes(keys []wire.Value) ([]place, error) {
 	if !s.Sharded() {
 		return s.places, nil
 	}
+	if s.Key == nil { // it has yet to get schema.RootColumn
+		return nil, nil
+	}
 	values := make([]schema.Constant, len(s.keys))
 	for i, key := range s.keys {
 		values[i] = key.Constant(&keys[i])

@@ -38,6 +38,8 @@ func (wk *walker) doChunk(ctx context.Context) error {
 	}
 	places := slices.Concat(t.sources, t.targets)
 	switch verb {
+	case adopting:
+		places = t.own.places
 	case checking:
 		places = keep(t.targets, t.isShared)
 	case removing:
@@ -72,9 +74,11 @@ func (wk *walker) doChunk(ctx context.Context) error {
 	return nil
 }
 
-// pass checks, copies, verifies or removes a region's rows, and returns how many they were.
+// pass adopts, checks, copies, verifies or removes a region's rows, and returns how many they were.
 func (wk *walker) pass(ctx context.Context, v verb, t *table, places []place, r region) (n int64, err error) {
 	switch v {
+	case adopting:
+		return wk.rows.fillRoots(ctx, t, r)
 	case checking: // no stray has been made yet
 		for i := 0; err == nil && i < len(places); i++ {
 			err = wk.eachStray(ctx, t, places[i], r, "1", func([]wire.Value) error { return t.errMisplaced() })

@@ -82,6 +82,7 @@ type Database struct {
 	All         ShardSet
 	Generation  int64 // rises when writers get new duties
 	Moving      bool  // a move is under way
+	Building    bool  // so is the build of an index
 	FoldsNames  bool  // its servers take the names of tables and aliases in any letter case
 
 	Tables      map[string]*Table // those that are listed, exist, or both
