@@ -33,6 +33,7 @@ LONG := $(LONG)|TestAReadOnlyTransactionKeepsItsState|TestTheIDsOfLostConnection
 LONG := $(LONG)|TestTimeIDsOutlast|TestTimeIDsAreTurned|TestChaosOfKeys
 LONG := $(LONG)|TestSchemaChangesAroundForeignKeys|TestAChangeCannotMakeDuplicates
 LONG := $(LONG)|TestALookupFindsAValue|TestALookupPassesOver|TestALookupOnALagging|TestALockingLookup|TestALookupNeedsNoShard
+LONG := $(LONG)|TestMovesCarryKeys|TestABuildUnderUpdates|TestAFrozenProxyCannot|TestAnOldSnapshotAndALagging|TestTheSweeperRemoves|TestAReloadBuilds
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 

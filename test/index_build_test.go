@@ -197,9 +197,9 @@ func TestAWriteThatWasPlannedBeforeAnIndexIsWaitedFor(t *testing.T) {
 		ops.exec(createPeople)
 		ops.addPeople(8)
 		holder.exec("DO GET_LOCK('" + c.name + "', 0)")
-		c.shard(1).exec("CREATE TRIGGER slow BEFORE INSERT ON people FOR EACH ROW SET NEW.n = GET_LOCK('" + c.name + "', 60)")
+		root(t, c.shards[1]).exec("USE "+c.schema(1), "CREATE TRIGGER slow BEFORE INSERT ON people FOR EACH ROW SET NEW.n = GET_LOCK('" + c.name + "', 60)")
 		done := other.connect().start("INSERT INTO people (id, email) VALUES (9, 'slow@x')")
-		holder.sees("1", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE STATE = 'User lock' AND DB = DATABASE()")
+		root(t, c.shards[1]).sees("1", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE STATE = 'User lock' AND DB = '"+c.schema(1)+"'")
 
 		g.tables = globalPeople
 		g.reload(g.yaml())
