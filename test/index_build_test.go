@@ -265,6 +265,42 @@ func TestAShardThatHasLostEntriesHasThemBuiltAgain(t *testing.T) {
 	})
 }
 
+func TestATornTransactionKeepsIndexesFromRouting(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, globalPeople)
+		g := c.serve()
+		ops := g.admin()
+		ops.exec(createPeople)
+		restore := c.dumpShard(2)
+		ops.exec("INSERT INTO people (id, email)" + valuesUpTo(40, "4 * # + 1, 'p#'"))
+		restore()
+		g.awaitTorn(1)
+		ops.seesIndexes("email building")
+		ops.exec("RESOLVE XA ALL ACCEPT")
+		ops.seesIndexes("email ready")
+		equal(t, c.countEntries(), 40)
+	})
+}
+
+func TestAnIndexIsKeptUpUntilNoProxyRoutesByIt(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, globalPeople)
+		g := c.serve()
+		ops := g.admin()
+		ops.exec(createPeople)
+		slow, n := c.serveThrough()
+		slow.connect().expect("0", "SELECT COUNT(*) FROM people")
+		n.do(n.freeze)
+		g.setTables(localPeople)
+		ops.exec("RELOAD CONFIG", "INSERT INTO people (id, email) VALUES (1, 'a')", "INSERT INTO people (id, email) VALUES (2, 'a')")
+		equal(t, c.countEntries(), 1)
+		n.do(n.mend)
+		c.shard(0).sees("0", "SELECT placement LIKE '%retiring%' FROM _shardgate_record")
+		ops.exec("CREATE TABLE brings_a_refresh (id INT)", "INSERT INTO people (id, email) VALUES (3, 'b')")
+		equal(t, c.countEntries(), 1)
+	})
+}
+
 func TestAStoreOfFormat2IsMigrated(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c := s.cluster(t, localPeople)

@@ -132,6 +132,10 @@ func (s *refresh) planIndexes(ctx context.Context) error {
 		if err := s.recordBuilds(ctx, needed); err != nil {
 			return err
 		}
+		s.recordRetiring()
+	}
+	for _, rule := range s.next.Retiring {
+		rule.addTo(d)
 	}
 	d.Generation = s.next.Generation
 	for _, b := range needed {

@@ -93,6 +93,7 @@ type record struct {
 	Builds     map[string]buildRecord `json:"builds,omitempty"`     // by Build.Key
 	Indexed    bool                   `json:"indexed,omitempty"`    // it has had an index, so there may be entries
 	Pending    []pendingKey           `json:"pending,omitempty"`
+	Retiring   []retiringRule         `json:"retiring,omitempty"`
 	Existing   []string               `json:"existing,omitempty"` // the sharded tables that a proxy has seen
 }
 

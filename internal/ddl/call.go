@@ -37,6 +37,10 @@ func Call(j *job.Job, call *plan.Call) error {
 	}
 	conn := conns[0]
 	if call.Writes {
+		defer j.EndWrite()
+		if err := j.BeginWrite(); err != nil {
+			return j.Tx.Leave(err)
+		}
 		j.Tx.KeepsPart()
 	}
 	if j.Session.InTransaction {

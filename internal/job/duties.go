@@ -6,9 +6,9 @@ import (
 	"shardgate/internal/plan"
 )
 
-// beginWrite counts a step for the fences of package catalog. It fails if its plan may lack a duty that writers have been given since.
-func (j *Job) beginWrite() error {
-	j.endWrite()
+// BeginWrite counts a step for the fences of package catalog. It fails if its plan may lack a duty that writers have been given since.
+func (j *Job) BeginWrite() error {
+	j.EndWrite()
 	j.writing = j.Cluster().BeginWrite()
 	if j.writing == j.Snapshot {
 		return nil
@@ -30,7 +30,8 @@ func (j *Job) beginWrite() error {
 	return nil
 }
 
-func (j *Job) endWrite() {
+// EndWrite undoes BeginWrite, if that has been called. Shards calls both itself.
+func (j *Job) EndWrite() {
 	if j.writing != nil {
 		j.writing.EndWrite()
 		j.writing = nil

@@ -96,7 +96,7 @@ func (j *Job) Reset() {
 	if !j.Shards.HasBranches() { // or an idle session would keep an old catalog, with its plans
 		j.Gates.began = nil
 	}
-	j.endWrite()
+	j.EndWrite()
 	j.Described, j.touched = nil, nil
 	j.Batch.Release()
 	j.Release()

@@ -63,7 +63,7 @@ func (s *servers) Enter(d *schema.Database, sites []schema.Site, use xa.Use) ([]
 		for i := 0; (s.job.Plan.Splits != nil || s.job.touched != nil) && i < len(sites); i++ {
 			s.NotePart(conns[i], sites[i].Part)
 		}
-		if err := cmp.Or(s.job.beginWrite(), s.job.checkTriggers()); err != nil {
+		if err := cmp.Or(s.job.BeginWrite(), s.job.checkTriggers()); err != nil {
 			return nil, s.Leave(err)
 		}
 	}
@@ -71,7 +71,7 @@ func (s *servers) Enter(d *schema.Database, sites []schema.Site, use xa.Use) ([]
 }
 
 func (s *servers) Leave(err error) error {
-	s.job.endWrite()
+	s.job.EndWrite()
 	return s.Transaction.Leave(err)
 }
 
