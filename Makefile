@@ -31,9 +31,9 @@ LONG := $(LONG)|TestAPromotedReplicasLost|TestLossesFromBefore|TestAPreparedBran
 LONG := $(LONG)|TestNoKindOfReadIsTorn|TestEveryKindOfReadIsTorn|TestFewReadersOfTwo|TestFewOrdersAndPayments
 LONG := $(LONG)|TestAReadOnlyTransactionKeepsItsState|TestTheIDsOfLostConnections|TestALongReadCommitted
 LONG := $(LONG)|TestTimeIDsOutlast|TestTimeIDsAreTurned|TestChaosOfKeys
-LONG := $(LONG)|TestSchemaChangesAroundForeignKeys|TestAChangeCannotMakeDuplicates
 LONG := $(LONG)|TestALookupFindsAValue|TestALookupPassesOver|TestALookupOnALagging|TestALockingLookup|TestALookupNeedsNoShard
 LONG := $(LONG)|TestMovesCarryKeys|TestABuildUnderUpdates|TestAFrozenProxyCannot|TestAnOldSnapshotAndALagging|TestTheSweeperRemoves|TestAReloadBuilds
+LONG := $(LONG)|TestSchemaChangesAroundForeignKeys|TestAChangeCannot|TestNoOrphanSlipsIn|TestKeysThatWereLeftOut|TestAUniqueIndexIsBuiltBeside
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 

@@ -44,7 +44,7 @@ type client struct {
 	quits           bool // after this reply
 }
 
-func (s *Server) serveClient(ctx context.Context, socket net.Conn) {
+func (s *Server) newClient(socket net.Conn) *client {
 	c := &client{Server: s, id: s.lastID.Add(1), address: socket.RemoteAddr().String(), conn: wire.NewConn(socket, maxLoginPacket)}
 	c.session.ID = c.id
 	c.session.Host, _, _ = net.SplitHostPort(c.address) // a TCP address always splits
@@ -55,6 +55,11 @@ func (s *Server) serveClient(ctx context.Context, socket net.Conn) {
 	c.follow()
 	c.engine = engine.New(&c.job, &planner{job: &c.job, catalog: s.catalog, metrics: s.metrics}, c)
 
+	return c
+}
+
+func (s *Server) serveClient(ctx context.Context, socket net.Conn) {
+	c := s.newClient(socket)
 	defer c.job.Memory.Close()
 	defer c.conn.Close()
 	defer s.census.sockets.Add(-1)

@@ -7,6 +7,7 @@ import (
 	"shardgate/internal/ddl"
 	"shardgate/internal/plan"
 	"shardgate/internal/session"
+	"shardgate/internal/write"
 )
 
 // RunCommand runs a statement that is neither a read nor a write.
@@ -32,7 +33,7 @@ func (c *client) RunCommand(command plan.Action) error {
 	case *plan.Kill:
 		return c.kill(action)
 	case *plan.Define:
-		return ddl.Define(j, action)
+		return ddl.Define(j, action, write.PlaceByKeys)
 	case *plan.Drop:
 		return ddl.Drop(j, action)
 	case *plan.Begin:

@@ -38,7 +38,13 @@ func (s *Server) Reload(ctx context.Context) error {
 		err = s.try(next, s.fleet.Including(next, s.catalog.IsLeaving), judge)
 	}
 	if err == nil {
+		err = s.checkLeftOut(ctx, next)
+	}
+	if err == nil {
 		err = s.adopt(ctx, next)
+	}
+	if err == nil {
+		s.enforceLeftOut(ctx)
 	}
 	s.metrics.noteReload(err)
 	if err != nil {

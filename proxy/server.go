@@ -156,6 +156,7 @@ func (s *Server) Serve(ctx context.Context) {
 	} {
 		background.Go(func() { guard.Keep(running, run) })
 	}
+	background.Go(func() { guard.Keep(running, s.enforceLeftOutAtStart) })
 	clients.Go(func() { s.accept(admitted, &clients) })
 	s.log.Info("serving", "mysql", s.Addr().String(), "http", s.HTTPAddr().String())
 

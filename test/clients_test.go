@@ -21,11 +21,11 @@ import (
 )
 
 // clientTables places the shop that every program under clients/ builds. A customer's email is
-// unique but is not the shard key, and a note points to an order that may be on another shard.
-const clientTables = `customers: {key: id, algorithm: mod, unique: local}
-	orders: {key: customer_id, algorithm: mod}
+// unique but is not the shard key, and a note has only its order's id.
+const clientTables = `customers: {key: id, algorithm: mod}
+	orders: {key: customer_id, algorithm: mod, lookups: [product_id]}
 	favorites: {key: customer_id, algorithm: mod}
-	notes: {key: order_id, algorithm: hash, foreign_keys: unenforced}
+	notes: {parent: orders, key: order_id}
 	products: {global: true}`
 
 // A target is a database as a client reaches it.
@@ -154,6 +154,10 @@ func dumpInAndOut(t *testing.T, s *site) {
 	c := s.cluster(t, `customers: {key: id, algorithm: mod}
 		orders: {key: customer_id, algorithm: mod}
 		accounts: {key: email, algorithm: hash}
+		items: {parent: orders, key: order_id}
+		item_notes: {parent: items, key: item_id}
+		addresses: {parent: customers, key: customer_id}
+		complaints: {key: id, algorithm: hash, lookups: [order_id]}
 		products: {global: true}`)
 	g := c.serve()
 	shell := serverTool(t, s.flavor, string(s.flavor))
@@ -173,12 +177,18 @@ func dumpInAndOut(t *testing.T, s *site) {
 	source := c.plainTarget(s.servers[0])
 	source.run(t, clientFile(t, "dump/shop.sql"), shell...)
 	want, original := contents(t, source), dump(t, source, plainOptions...)
-	equal(t, strings.Count(want, "\nINSERT INTO "), 2225)
+	equal(t, strings.Count(want, "\nINSERT INTO "), 2225+600+200+200+150)
 	c.dropOracle()
 
-	g.target().run(t, original, shell...)
-	c.expectSpread("orders")
-	c.expectSpread("accounts")
+	for range 2 { // the second time over the tables of the first
+		g.target().run(t, original, shell...)
+		for _, table := range []string{"orders", "accounts", "items", "item_notes", "addresses", "complaints"} {
+			c.expectSpread(table)
+		}
+		g.connect().expect("200 200", `SELECT COUNT(*), (SELECT COUNT(*) FROM addresses a JOIN customers c ON c.id = a.customer_id)
+			FROM item_notes n JOIN items i ON i.id = n.item_id JOIN orders o ON o.id = i.order_id`)
+		g.admin().expect("", "CHECK SHARDS")
+	}
 	for _, option := range []string{"", "--single-transaction"} {
 		t.Run(cmp.Or(option, "defaults"), func(t *testing.T) {
 			c.createDatabase(s.servers[1], c.name)

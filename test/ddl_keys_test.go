@@ -1,12 +1,12 @@
 package test
 
 import (
+	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
-
-	"shardgate/internal/sandbox"
 )
 
 const keyedTables = `orders: {key: customer, algorithm: hash}
@@ -114,8 +114,9 @@ func TestClientsDoNotSeeTheColumnOfTheRoot(t *testing.T) {
 		}
 		p.read("SELECT TABLE_NAME, COLUMN_NAME, ORDINAL_POSITION FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME <> 'brief' ORDER BY 1, 3")
 		equal(t, p.onShards("SELECT COUNT(*) FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME = '_shardgate_root'"), []string{"2", "2"})
-		_ = mysql.ER_BAD_FIELD_ERROR
-		_ = sandbox.MySQL
+		p.changesNothing(p.proxy, mysql.ER_BAD_FIELD_ERROR, "SELECT _shardgate_root FROM items", "UPDATE items SET `_SHARDGATE_ROOT` = 1", "INSERT INTO notes (_shardgate_root) VALUES (1)",
+			"ALTER TABLE items DROP _shardgate_root", "CREATE INDEX i ON items (_shardgate_root)", "CREATE VIEW v AS SELECT i._shardgate_root FROM items i",
+			"PREPARE p FROM 'SELECT _shardgate_root FROM items'")
 	})
 }
 
@@ -134,5 +135,131 @@ func TestAChangeCannotMakeDuplicatesAcrossShards(t *testing.T) {
 		p.reject("CREATE UNIQUE INDEX one ON t (a)")
 		p.exec("ALTER TABLE t ADD PRIMARY KEY (b)", "ALTER TABLE t MODIFY d DECIMAL(4, 1)", "CREATE UNIQUE INDEX two ON t (s(1), a)")
 		p.read("SHOW CREATE TABLE t")
+	})
+}
+
+func TestAChangeCannotPartChildrenFromTheirParents(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		p := s.cluster(t, keyedTables, s.servers[0], s.servers[1]).serve().pair()
+		const orders, fill = "CREATE TABLE orders (id INT PRIMARY KEY, customer INT, n INT)", "INSERT INTO orders VALUES (1, 1, 1), (2, 2, 2), (3, 3, 3), (4, 4, 4)"
+		areJoined := func() {
+			t.Helper()
+			p.read("SELECT o.id, i.id, n.id FROM orders o JOIN items i ON i.order_id = o.id JOIN notes n ON n.item = i.id ORDER BY 1",
+				"SELECT id FROM items WHERE order_id = 2", "SELECT id FROM items WHERE order_id = 3", "SELECT id FROM notes WHERE item = 14")
+			p.admin().expect("", "CHECK SHARDS")
+		}
+		p.exec(orders, "CREATE TABLE items (id INT PRIMARY KEY, order_id INT, n INT)", "CREATE TABLE notes (id INT, item INT)", fill,
+			"INSERT INTO items VALUES (11, 1, 0), (12, 2, 0), (13, 3, 0), (14, 4, 0), (15, NULL, 0)", "INSERT INTO notes VALUES (1, 11), (2, 12), (3, 13), (4, 14)")
+		p.changesNothing(p.proxy, refused, "ALTER TABLE items DROP order_id", "ALTER TABLE items CHANGE order_id o INT, CHANGE n order_id INT",
+			"ALTER TABLE items MODIFY order_id TINYINT", "ALTER TABLE items MODIFY order_id INT NOT NULL", "ALTER TABLE items MODIFY order_id VARCHAR(9)",
+			"ALTER TABLE orders DROP PRIMARY KEY", "ALTER TABLE orders DROP PRIMARY KEY, ADD PRIMARY KEY (n)", "ALTER TABLE items MODIFY id TINYINT",
+			"ALTER TABLE orders MODIFY customer VARCHAR(9)")
+		p.exec("ALTER TABLE orders MODIFY customer BIGINT, MODIFY id BIGINT", "UPDATE orders SET customer = 1 << 40 WHERE id = 2")
+		areJoined()
+		p.exec("TRUNCATE orders")
+		areJoined()
+		p.exec("INSERT INTO orders VALUES (1, 4, 1), (2, 3, 2), (3, 2, 3), (4, 1, 4)")
+		areJoined()
+		p.exec("DROP TABLE orders")
+		p.read("SELECT id FROM items WHERE order_id = 2", "SELECT id FROM notes WHERE item = 13")
+		p.proxy.fails(refused, "CREATE TABLE orders (id INT PRIMARY KEY, customer VARCHAR(9))", "empty items first")
+		p.exec(orders, fill)
+		areJoined()
+	})
+}
+
+func TestAUniqueIndexIsBuiltBesideWriters(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := s.cluster(t, "t: {key: id, algorithm: mod, lookups: [d]}", s.servers[0], s.servers[1]).serve()
+		p := g.pair()
+		p.exec("CREATE TABLE t (id INT PRIMARY KEY, email VARCHAR(20), d DATETIME)",
+			"INSERT INTO t VALUES (1, 'a', '2020-01-01 10:00'), (2, 'b', '2020-01-02 10:00'), (4, 'a', NULL)")
+		p.reject("CREATE UNIQUE INDEX email ON t (email)")
+		p.exec("INSERT INTO t VALUES (3, 'b', NULL)", "DELETE FROM t WHERE id > 2")
+
+		intents := func() []string { return g.onShards("SELECT COUNT(*) FROM _shardgate_intents") }
+		advance, stop := g.keepBusy(2, func(c *client, session, turn int) {
+			must(t, c.try("INSERT INTO t (id, email) VALUES (?, ?)", 10+2*turn+session, fmt.Sprint(session, "-", turn)))
+		})
+		advance()
+		p.exec("CREATE UNIQUE INDEX email ON t (email)")
+		advance()
+		stop()
+		equal(t, intents(), []string{"0", "0"})
+		p.proxy.expect("1", "SELECT COUNT(*) = COUNT(DISTINCT email) FROM t")
+		p.reject("INSERT INTO t (id, email) VALUES (4, 'a')")
+		p.exec("ALTER TABLE t MODIFY d DATE")
+		p.read("SELECT id FROM t WHERE d = '2020-01-01'", "SELECT id FROM t WHERE d = '2020-01-02'")
+		g.admin().expect("", "CHECK SHARDS")
+	})
+}
+
+func TestNoOrphanSlipsInBesideANewForeignKey(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, "parent: {key: id, algorithm: mod}\nchild: {key: id, algorithm: mod}", s.servers[0], s.servers[1])
+		g, ddl := c.serve(), c.serve().connect()
+		ddl.exec("CREATE TABLE parent (id INT PRIMARY KEY)", "CREATE TABLE child (id INT PRIMARY KEY, parent INT)")
+		var stays atomic.Bool // the key is there, so an orphan is left as evidence
+		advance, stop := g.keepBusy(3, func(c *client, session, turn int) {
+			id := 10*turn + 2*session
+			c.exec(fmt.Sprintf("INSERT INTO parent VALUES (%d)", id), fmt.Sprintf("INSERT INTO child VALUES (%d + 1, %[1]d)", id))
+			if stays.Load() {
+				c.fails(mysql.ER_ROW_IS_REFERENCED_2, fmt.Sprint("DELETE FROM parent WHERE id = ", id))
+				return
+			}
+			c.exec("BEGIN")
+			err := c.try(fmt.Sprint("DELETE FROM parent WHERE id = ", id))
+			if err == nil {
+				err = c.try(fmt.Sprint("DELETE FROM child WHERE id = 1 + ", id))
+			}
+			c.exec(map[bool]string{true: "COMMIT", false: "ROLLBACK"}[err == nil])
+		})
+		advance()
+		ddl.exec("ALTER TABLE child ADD FOREIGN KEY (parent) REFERENCES parent (id)")
+		stays.Store(true)
+		advance()
+		stop()
+		ddl.expect("0", "SELECT COUNT(*) FROM child c LEFT JOIN parent p ON p.id = c.parent WHERE p.id IS NULL")
+	})
+}
+
+func TestKeysThatWereLeftOutAreAddedByAReload(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		const tables = "parent: {key: id, algorithm: mod}\nchild: {key: id, algorithm: mod, lookups: [absent]%s}"
+		c := s.cluster(t, fmt.Sprintf(tables, ", foreign_keys: unenforced"), s.servers[0], s.servers[1])
+		g := c.serve()
+		p := g.pair()
+		p.exec("CREATE TABLE parent (id INT PRIMARY KEY)", "CREATE TABLE child (id INT, old INT, FOREIGN KEY (old) REFERENCES parent (id))", "DROP TABLE child",
+			"CREATE TABLE child (id INT, a INT, b INT, FOREIGN KEY (a) REFERENCES parent (id) ON DELETE CASCADE)",
+			"ALTER TABLE child ADD CONSTRAINT gone FOREIGN KEY (b) REFERENCES parent (id)", "ALTER TABLE child DROP FOREIGN KEY gone",
+			"ALTER TABLE child RENAME COLUMN a TO up", "INSERT INTO parent VALUES (1)", "INSERT INTO child VALUES (2, 1, 9)")
+		p.proxy.exec("INSERT INTO child VALUES (1, 2, 9)")
+		before := g.everythingOnShards()
+		c.tables = fmt.Sprintf(tables, "")
+		g.rewrite(c.yaml())
+		mentions(t, g.Reload(t.Context()), "child_ibfk_1", "a foreign key constraint fails")
+		equal(t, g.everythingOnShards(), before)
+		p.proxy.exec("INSERT INTO child VALUES (3, 2, 9)", "DELETE FROM child WHERE up = 2")
+		g.reload(c.yaml())
+		p.read("SELECT CONSTRAINT_NAME, COLUMN_NAME FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA = DATABASE() ORDER BY 1")
+		p.reject("INSERT INTO child VALUES (1, 2, 9)")
+		p.exec("DELETE FROM parent", "ALTER TABLE child DROP FOREIGN KEY child_ibfk_1")
+		p.read("SELECT COUNT(*) FROM child")
+		g.reload(c.yaml())
+		p.exec("INSERT INTO child VALUES (1, 2, 9)")
+	})
+}
+
+func TestChildrenCanComeBeforeTheTableOfTheirParent(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		p := s.cluster(t, keyedTables, s.servers[0], s.servers[1]).serve().pair()
+		p.exec("CREATE TABLE notes (id INT, item INT)", "INSERT INTO notes VALUES (1, 1), (2, 2), (3, 3), (4, 4), (5, 9)",
+			"CREATE TABLE items (id INT PRIMARY KEY, order_id VARCHAR(9))", "INSERT INTO items VALUES (1, 'a'), (2, 'b'), (3, 'B'), (4, 'c'), (5, 'd'), (6, NULL)",
+			"CREATE TABLE orders (customer VARCHAR(9) PRIMARY KEY)", "INSERT INTO orders VALUES ('a'), ('b'), ('c')")
+		p.read("SELECT customer, i.id, n.id FROM orders o JOIN items i ON i.order_id = o.customer JOIN notes n ON n.item = i.id ORDER BY 2")
+		for _, key := range []string{"a", "b", "c", "d"} {
+			p.read("SELECT id FROM items WHERE order_id = '" + key + "' ORDER BY 1")
+		}
+		p.admin().expect("", "CHECK SHARDS")
 	})
 }

@@ -114,7 +114,9 @@ func TestABuildMeetsOlderTransactions(t *testing.T) {
 			"UPDATE people SET email = 'second@x' WHERE id = 50")
 
 		g.reload(strings.NewReplacer(", unique: local", "", "{key: k,", "{lookups: [tag], key: k,").Replace(g.yaml()))
-		eventually(t, func() error { return errorUnless(strings.Contains(ops.text("SHOW SHARD INDEXES"), "waiting for a transaction")) })
+		eventually(t, func() error {
+			return errorUnless(strings.Contains(ops.text("SHOW SHARD INDEXES"), "waiting for a transaction"))
+		})
 		equal(t, ops.indexStates(), "tag building; email building")
 		old.exec("ROLLBACK TO a", "COMMIT")
 		ops.seesIndexes("tag ready; email ready")

@@ -69,6 +69,9 @@ func (s *refresh) notes(ctx context.Context) (notes []string) {
 			notes = append(notes, fmt.Sprintf("table %s.%s does not exist yet; CREATE TABLE through the proxy makes it", s.file.Name, name))
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(s.tables.database.Tables)) {
+		notes = append(notes, keyNotes(s.file.Name, s.tables.database.Tables[name])...)
+	}
 	for _, shard := range s.up() {
 		names, _ := s.rows.tableNames(ctx, shard) // a shard that fails now gives no notes
 		notes = append(notes, s.tables.lackingParts(shard, names)...)

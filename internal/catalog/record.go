@@ -94,6 +94,7 @@ type record struct {
 	Indexed    bool                   `json:"indexed,omitempty"`    // it has had an index, so there may be entries
 	Pending    []pendingKey           `json:"pending,omitempty"`
 	Retiring   []retiringRule         `json:"retiring,omitempty"`
+	LeftOut    LeftOut                `json:"left_out,omitempty"`
 	Existing   []string               `json:"existing,omitempty"` // the sharded tables that a proxy has seen
 }
 

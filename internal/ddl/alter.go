@@ -31,7 +31,7 @@ func (c *change) alter(d *plan.Define, targets []*target) error {
 	if err := c.findRows(targets); err != nil {
 		return err
 	}
-	for _, stage := range []func() error{a.tryOutAll, a.order, a.prepareFamily, a.prove, a.apply} {
+	for _, stage := range []func() error{a.tryOutAll, a.preferBuilds, a.order, a.prepareFamily, a.prove, a.apply} {
 		if err := stage(); err != nil {
 			return err
 		}
@@ -189,13 +189,16 @@ func (a *alteration) prepareFamily() error {
 // isOnline reports whether the change can do without its hold once it has got that.
 func (a *alteration) isOnline() bool {
 	isAtomic := len(a.targets) == 1 && !a.plan.RestartsIDs
-	return a.bans == nil && a.intents.stored == nil && !a.changesWrites() && (isAtomic || a.plan.OnlyIndexes && !a.mayCopy())
+	return a.bans == nil && a.intents.stored == nil && !a.changesWrites() && !a.changesValues() &&
+		(isAtomic || a.plan.OnlyIndexes && !a.mayCopy())
 }
 
 // changesWrites reports whether proxies must write the table's rows otherwise after the change, to keep a constraint.
 func (a *alteration) changesWrites() bool {
-	return a.validatesKeys() || a.trials[a.targets[0]].newUniques(a.plan) != nil
+	return a.validatesKeys() || !a.plan.OnlyIndexes && a.trials[a.targets[0]].newUniques(a.plan) != nil
 }
+
+func (a *alteration) changesValues() bool { return a.trials[a.targets[0]].changesValues(a.plan) }
 
 func (a *alteration) mayCopy() bool {
 	return slices.ContainsFunc(a.targets, func(t *target) bool { return a.trials[t].needsRehearsal(a.plan) })
@@ -224,6 +227,16 @@ func (a *alteration) prove() error {
 }
 
 func (a *alteration) apply() (err error) {
+	if a.plan.OnlyProves {
+		return nil
+	}
+	a.needsBuild = a.trials[a.targets[0]].addsIndex(a.plan)
+	if a.changesValues() {
+		err = a.distrustIndexes(a.plan.Name)
+	}
+	if err != nil {
+		return err
+	}
 	steps := []step{a.targets[0].step(a.Plan.Direct)}
 	for _, t := range a.targets[1:] {
 		steps = append(steps, t.step(a.plan.Lenient))
@@ -236,7 +249,7 @@ func (a *alteration) apply() (err error) {
 	} else {
 		err = a.intents.pledged([]pledge{a.pledgeAll(steps)}, func() error { return a.applyAndConclude(a.plan, steps, a.targets) })
 	}
-	if a.done != nil && a.changesWrites() { // before the hold ends
+	if a.done != nil && (a.changesWrites() || a.changesValues()) { // before the hold ends
 		a.announce()
 	}
 	if err == nil {

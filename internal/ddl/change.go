@@ -26,6 +26,7 @@ type change struct {
 	*progress
 	shards     shardConns // with the home shard first, if there are several
 	checksKeys bool       // foreign_key_checks
+	needsBuild bool       // it leaves its table a global index that is not ready
 
 	wait    *waiter
 	intents *intentLog

@@ -78,6 +78,11 @@ func createAnew(j *job.Job, d *plan.Define, intent *catalog.Intent) error {
 	if err != nil {
 		return err
 	}
+	return repeat(j)
+}
+
+// repeat plans the running statement anew, and runs it.
+func repeat(j *job.Job) error {
 	return j.Nested(wire.Query{SQL: j.Statement.Source(j.Statement.All()), Params: j.Params, Prepared: j.Prepared})
 }
 
@@ -182,7 +187,10 @@ func (c *change) completeAlter(d *plan.Define, targets []*target) error {
 		err = c.alter(d, targets)
 	default:
 		c.steps.variables = intent.Variables
-		err = c.applyAndConclude(d, steps, targets)
+		err = c.distrustIndexes(d.Name) // a build may have read the rows that are yet to change
+		if err == nil {
+			err = c.applyAndConclude(d, steps, targets)
+		}
 	}
 	return c.intents.settle(err)
 }

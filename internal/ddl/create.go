@@ -37,6 +37,11 @@ func (c creation) create(d *plan.Define, targets []*target) error {
 	if err != nil {
 		return err
 	}
+	open, err := c.shutChildrenOut(made)
+	if err != nil {
+		return err
+	}
+	defer open()
 	defer c.hold.release()
 	err = c.wait.patiently(func(int) error { return c.hide(d) })
 	if err != nil {

@@ -57,7 +57,7 @@ func needsMockUp(database *schema.Database, d *plan.Define) bool {
 		parent := database.Table(key.Parent)
 		return child.IsApartFrom(parent) || d.Verb != plan.Create && child.Crosses(key, parent)
 	}
-	return slices.ContainsFunc(keysOf(d), func(key schema.ForeignKey) bool { return misleads(d.Table, key) }) ||
+	return d.OnlyProves || slices.ContainsFunc(keysOf(d), func(key schema.ForeignKey) bool { return misleads(d.Table, key) }) ||
 		slices.ContainsFunc(referrersOf(database, d.Table), func(r *schema.Reference) bool { return misleads(r.From, r.ForeignKey) })
 }
 

@@ -2,6 +2,7 @@ package ddl
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"shardgate/internal/job"
@@ -11,7 +12,18 @@ import (
 )
 
 // Define runs DDL on every shard that holds a table.
-func Define(j *job.Job, d *plan.Define) error {
+func Define(j *job.Job, d *plan.Define, place Placer) error {
+	err := define(j, d)
+	if first, ok := errors.AsType[*placeFirst](err); ok {
+		return first.run(j, place)
+	}
+	if first, ok := errors.AsType[*buildFirst](err); ok {
+		return buildAndRepeat(j, d, first.keys)
+	}
+	return err
+}
+
+func define(j *job.Job, d *plan.Define) error {
 	intent, err := knownIntent(j, d.Table)
 	switch {
 	case err != nil:
@@ -27,7 +39,15 @@ func Define(j *job.Job, d *plan.Define) error {
 	case d.Table.Temporary:
 		return defineTemporary(j, d)
 	}
-	return changeSchema(j, scopeFor(j.Plan.Database, d), d.Wait, func(c *change) error { return c.define(d) })
+	needsBuild := d.Verb == plan.Create && d.Table.Sharded() && d.Table.Definition == nil
+	err = changeSchema(j, scopeFor(j.Plan.Database, d), d.Wait, func(c *change) error {
+		defer func() { needsBuild = needsBuild || c.needsBuild }()
+		return c.define(d)
+	})
+	if err == nil && needsBuild {
+		awaitIndexes(j, d)
+	}
+	return err
 }
 
 // define runs the statement without any filling.
@@ -54,13 +74,11 @@ func (c *change) define(d *plan.Define) error {
 	} else {
 		err = c.defineEverywhere(d, intent != nil)
 	}
-	if err == nil {
-		err = c.followRenaming(d)
+	if err != nil || d.OnlyProves {
+		return err
 	}
-	for _, warning := range d.LeftOut {
-		c.warn(warning)
-	}
-	return err
+	c.noteLeftOut(d)
+	return c.followRenaming(d)
 }
 
 func (c *change) defineWhole(d *plan.Define) error {

@@ -34,6 +34,7 @@ func Drop(j *job.Job, d *plan.Drop) error {
 	if d.Tables == nil {
 		return j.Tx.CommitImplicitly()
 	}
+	defer forgetLeftOut(j, d.Tables)
 	return changeSchema(j, s, nil, func(c *change) error {
 		for _, t := range d.Tables {
 			_, err := c.intents.inherit(t)

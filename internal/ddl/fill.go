@@ -54,6 +54,9 @@ func createAndFill(j *job.Job, d *plan.Define) error {
 	err = fillOrDrop(j, d, stored[0])
 	openGates(home, name.Table)
 	_ = announce(j) // otherwise the proxies look at the table's gate until their next survey
+	if err == nil && d.Table.Sharded() {
+		awaitIndexes(j, d)
+	}
 	return err
 }
 

@@ -199,6 +199,12 @@ func (h *holder) release() {
 // forget is release for a hold whose locks no later one is to take.
 func (h *holder) forget() {
 	h.release()
+	h.unlock()
+}
+
+// unlock gives up the servers' locks for good, and leaves the gates as they are.
+func (h *holder) unlock() {
+	unlockAll(h.shards)
 	for _, on := range h.shards {
 		on.locks = nil
 	}

@@ -36,7 +36,7 @@ func (a *alteration) holdAndRehearse() (err error) {
 		on.locks = nil
 	}
 	h := a.hold.planWithParents(a.targets, parents, a.remakesKeys())
-	h.drains = a.changesWrites()
+	h.drains = a.changesWrites() || a.changesValues()
 	if a.isOnline() {
 		h.watched = nil
 	}

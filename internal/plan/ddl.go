@@ -32,7 +32,7 @@ type Define struct {
 
 	NamesKeys   bool // the table is split, and its foreign keys have other names in each part
 	RestartsIDs bool
-	LeftOut     []string // a warning for each foreign key that the shards will not get
+	LeftOut     []schema.ForeignKey // that the shards will not get; one without a name is none that a server would make
 }
 
 // Gap is SQL that lacks a piece which is known only when it runs.
@@ -50,17 +50,19 @@ type Alteration struct {
 	OnlyIndexes  bool // it changes no answer, so the table need not be held meanwhile
 	OnlyUniques  bool // the same, but that some of the indexes are unique
 	OnlyKeys     bool // it adds foreign keys, and does nothing else
+	OnlyProves   bool // it is to fail as it would, but to change nothing
 	TogglesKeys  bool // it is DISABLE KEYS or ENABLE KEYS, which InnoDB ignores
 	Renames      bool // it may give a column another name
 	UsesDefaults bool // its result may depend on the defaults of a database or a server
 
-	Redefined   []Redefinition
-	Renamed     []Redefinition // by CHANGE or RENAME COLUMN
-	Dropped     []string       // columns
-	NewNames    []Redefinition // of tables, in turn
-	AddedKeys   []schema.ForeignKey
-	DroppedKeys []string
-	Constraints []string // the names that it gives
+	Redefined     []Redefinition
+	Renamed       []Redefinition // by CHANGE or RENAME COLUMN
+	Dropped       []string       // columns
+	NewNames      []Redefinition // of tables, in turn
+	AddedKeys     []schema.ForeignKey
+	DroppedKeys   []string
+	ForgottenKeys []string // those that it drops of the keys that were left out
+	Constraints   []string // the names that it gives
 }
 
 // NewNameOf returns the name that a column has after the change.

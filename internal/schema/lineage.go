@@ -47,6 +47,12 @@ func (l *Lineage) Index() *Index {
 	return l.Parent.IndexOn(Parts{{Column: l.ParentKey}})
 }
 
+// IsNotPlacedByKey returns the condition for the rows that have a key, and another root than that.
+func (l *Lineage) IsNotPlacedByKey() string {
+	key := Part{Column: l.Key}.SQL()
+	return "(" + key + " IS NOT NULL AND NOT (" + RootColumn + " <=> " + key + "))"
+}
+
 // ValidateDescent checks that a table can live with the rows of its parent, if it has one.
 func (t *Table) ValidateDescent(parent *Table) error {
 	if t.Descent.Parent == "" {

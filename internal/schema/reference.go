@@ -33,6 +33,12 @@ const (
 // Changes reports whether the action is one of those.
 func (a Action) Changes() bool { return a == Cascade || a == SetNull }
 
+// JoinsLike reports whether another foreign key of the same table joins the same columns.
+func (k ForeignKey) JoinsLike(other ForeignKey) bool {
+	return strings.EqualFold(k.Parent, other.Parent) &&
+		slices.EqualFunc(k.Columns, other.Columns, strings.EqualFold) && slices.EqualFunc(k.ParentColumns, other.ParentColumns, strings.EqualFold)
+}
+
 // Acts reports whether a change of the parent can change the rows that refer to it.
 func (k ForeignKey) Acts() bool { return k.OnDelete.Changes() || k.OnUpdate.Changes() }
 

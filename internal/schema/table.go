@@ -22,6 +22,8 @@ type Table struct {
 	Moving bool     // a move is under way that changes its rule or its shards
 	Strays ShardSet // the shards on which that may have put, or left, rows that belong elsewhere
 
+	LeftOut []ForeignKey // those that the shards have not been given, under `foreign_keys: unenforced`
+
 	// What Database.Connect finds, by the definitions and by Descent.
 	Descent               Descent
 	Indexes               []*Index

@@ -35,6 +35,8 @@ type State struct {
 
 	LoadsBinary bool // it has set character_set_database to binary, as mysqlimport does
 
+	OnlyProvesKeys bool // it is the proxy's own, and its ADD FOREIGN KEY only finds out whether that would succeed
+
 	LastInsertID uint64
 	RowCount     int64
 	Found        uint64      // FOUND_ROWS()

@@ -53,14 +53,16 @@ func alterTable(b *draft.Builder, at int) (plan.Action, error) {
 	define.Lenient, define.Trial.Before = syntax.Splice(b.All(), final, named, lenient), plan.SQL("ALTER TABLE")
 	var tried []plan.Template
 	for _, clause := range clauses {
-		if dropsForeignKey(b.SQL, name.Definition, clause) {
+		if dropsUnenforced(b.SQL, name.Table, clause) {
+			continue
+		} else if dropsForeignKey(b.SQL, name.Definition, clause) {
 			define.DroppedKeys = append(define.DroppedKeys, b.Name(clause.To-1))
 		} else if kept := forTrial(b.SQL, define, clause); !kept.Empty() && !renamesTable(b.SQL, clause) {
 			tried = append(tried, syntax.Splice(kept, trial, lenient))
 		}
 	}
 	define.Trial.After = syntax.List("", tried)
-	define.OnlyKeys = tried == nil
+	define.OnlyKeys, define.OnlyProves = tried == nil, b.Session.OnlyProvesKeys
 	judgeClauses(b.SQL, define, clauses)
 	return define, nil
 }

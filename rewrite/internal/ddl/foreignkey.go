@@ -1,7 +1,8 @@
 package ddl
 
 import (
-	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 
 	"shardgate/internal/plan"
@@ -26,7 +27,7 @@ func foreignKeys(b *draft.Builder, define *plan.Define, clauses []sqltext.Span) 
 			continue
 		}
 		if dropsUnenforced(b.SQL, define.Table, clause) {
-			leftOut = append(leftOut, clause)
+			leftOut, define.ForgottenKeys = append(leftOut, clause), append(define.ForgottenKeys, b.Name(clause.To-1))
 		}
 		references := b.Find(clause, "REFERENCES")
 		if references == clause.To {
@@ -40,17 +41,34 @@ func foreignKeys(b *draft.Builder, define *plan.Define, clauses []sqltext.Span) 
 			return nil, nil, err
 		}
 		all = append(all, tokens)
-		if !define.Table.Crosses(key, parent) || !define.Table.Rule.UnenforcedForeignKeys {
-			if isForeignKey(b.SQL, clause) || enforcesReferences(b.SQL) {
+		isReal := isForeignKey(b.SQL, clause) || enforcesReferences(b.SQL)
+		if !define.Table.Crosses(key, parent) || !define.Table.Rule.UnenforcedForeignKeys || b.Session.OnlyProvesKeys {
+			if isReal {
 				define.AddedKeys = append(define.AddedKeys, key)
 			}
 			continue
 		}
-		leftOut = append(leftOut, tokens)
-		define.LeftOut = append(define.LeftOut, fmt.Sprintf("The foreign key from %s (%s) to %s could cross shards, so it and its index are left out",
-			define.Name, strings.Join(key.Columns, ", "), key.Parent))
+		if isReal && key.Name == "" {
+			key.Name = nextKeyName(define)
+		}
+		leftOut, define.LeftOut = append(leftOut, tokens), append(define.LeftOut, key)
 	}
 	return append(final, removals(clauses, leftOut)...), append(trial, removals(clauses, all)...), nil
+}
+
+// nextKeyName returns the name that one server would give to a further foreign key.
+func nextKeyName(define *plan.Define) string {
+	prefix, keys := define.Name+"_ibfk_", slices.Concat(define.Table.LeftOut, define.LeftOut)
+	if define.Table.Definition != nil {
+		keys = append(keys, define.Table.Definition.ForeignKeys...)
+	}
+	last := 0
+	for _, key := range keys {
+		if n, err := strconv.Atoi(strings.TrimPrefix(key.Name, prefix)); err == nil && strings.HasPrefix(key.Name, prefix) {
+			last = max(last, n)
+		}
+	}
+	return prefix + strconv.Itoa(last+1)
 }
 
 // enforcesReferences reports whether the servers make a foreign key of a REFERENCES in a column's definition.
@@ -62,10 +80,15 @@ func isForeignKey(s *syntax.SQL, clause sqltext.Span) bool {
 
 // dropsUnenforced reports whether a clause drops a foreign key that was left out.
 func dropsUnenforced(s *syntax.SQL, t *schema.Table, clause sqltext.Span) bool {
-	if !t.Rule.UnenforcedForeignKeys || t.Definition == nil || !s.HasPhrase(clause.From, "DROP", "FOREIGN", "KEY") {
+	name := s.Name(clause.To - 1)
+	if t.Definition == nil || t.Definition.HasForeignKey(name) {
 		return false
 	}
-	return !t.Definition.HasForeignKey(s.Name(clause.To - 1))
+	isRemembered := slices.ContainsFunc(t.LeftOut, func(key schema.ForeignKey) bool { return strings.EqualFold(key.Name, name) })
+	if s.HasPhrase(clause.From, "DROP", "FOREIGN", "KEY") {
+		return isRemembered || t.Rule.UnenforcedForeignKeys
+	}
+	return isRemembered && s.HasPhrase(clause.From, "DROP", "CONSTRAINT")
 }
 
 // readForeignKey reads a FOREIGN KEY clause, or the REFERENCES in a column's definition, and returns its tokens too.
@@ -108,10 +131,15 @@ func readForeignKey(
 		key.Columns, tokens = b.NamesAt(b.Find(clause, "(")), clause
 		if at := b.Find(clause, "FOREIGN"); b.Is(at-2, "CONSTRAINT") {
 			key.Name = b.Name(at - 1)
+		} else if b.Dialect.MariaDB && b.IsName(at+2) && b.Is(at+3, "(") {
+			key.Name = b.Name(at + 2)
 		}
 	} else {
 		column := b.Skip(b.Skip(b.Skip(b.Skip(clause.From, "ADD"), "MODIFY"), "CHANGE"), "COLUMN")
 		key.Columns, tokens.To = []string{b.Name(column)}, min(tokens.To, clause.To)
+	}
+	if !b.Is(name.To, "(") && b.Dialect.MariaDB { // which takes the columns of the same names
+		key.ParentColumns = key.Columns
 	}
 	return key, name.Table, tokens, nil
 }

@@ -6,6 +6,8 @@ import (
 	"bytes"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/session"
@@ -39,11 +41,18 @@ func CheckText(b *draft.Builder) error {
 			return b.SyntaxError(i + 1)
 		case t.Kind == sqltext.QuotedName && bytes.Contains(b.Bytes(t), []byte(syntax.PositionTag)):
 			return wire.Refuse("the character U+0001 in a name", "the proxy uses it as a mark", "choose another name")
+		case namesRoot(b.Statement, i):
+			return wire.Errorf(mysql.ER_BAD_FIELD_ERROR, "Unknown column '%s' in '%s'", b.Name(i), "field list")
 		case t.Kind <= sqltext.SystemVariable && b.Dialect.Mode&sqltext.UTF8 == 0 && !sqltext.IsASCII(b.Bytes(t)):
 			return wire.Refuse("names beyond ASCII in this character set", "the catalog is in UTF-8", "connect with utf8mb4")
 		}
 	}
 	return nil
+}
+
+// namesRoot reports whether a token is the name of schema.RootColumn, which only the proxy may read or write.
+func namesRoot(s *sqltext.Statement, i int) bool {
+	return s.IsName(i) && bytes.EqualFold(bytes.Trim(s.Bytes(s.Tokens[i]), "`\""), []byte(schema.RootColumn))
 }
 
 // Expressions goes through the expressions in a span, once the plan's database is known.

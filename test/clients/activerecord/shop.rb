@@ -108,7 +108,6 @@ end
 # @return [void]
 def dump_schema
   p ActiveRecord::Base.connection.tables.sort
-  ActiveRecord::SchemaDumper.ignore_tables = ['notes'] # its foreign key is unenforced
   ActiveRecord::SchemaDumper.dump
 end
 

@@ -29,8 +29,24 @@ CREATE TABLE orders (
   FOREIGN KEY (product_id) REFERENCES products (id),
   CHECK (number > 0)
 );
-CREATE TABLE accounts (email VARCHAR(80) PRIMARY KEY, token BINARY(16) NOT NULL, born DATE);
+CREATE TABLE accounts (email VARCHAR(80) PRIMARY KEY, token BINARY(16) NOT NULL UNIQUE, born DATE);
 CREATE TABLE settings (name VARCHAR(20) PRIMARY KEY, value TEXT);
+-- A dump goes by the alphabet, so these come before the tables that they refer to.
+CREATE TABLE items (
+  id INT AUTO_INCREMENT PRIMARY KEY,
+  order_id BIGINT,
+  serial_number VARCHAR(20) NOT NULL UNIQUE,
+  FOREIGN KEY (order_id) REFERENCES orders (id) ON DELETE CASCADE
+);
+CREATE TABLE item_notes (id INT PRIMARY KEY, item_id INT NOT NULL, FOREIGN KEY (item_id) REFERENCES items (id));
+CREATE TABLE addresses (id INT PRIMARY KEY, customer_id BIGINT UNSIGNED NOT NULL, FOREIGN KEY (customer_id) REFERENCES customers (id));
+CREATE TABLE complaints (
+  id INT PRIMARY KEY,
+  order_id BIGINT,
+  setting VARCHAR(20),
+  CONSTRAINT about FOREIGN KEY (order_id) REFERENCES orders (id) ON DELETE SET NULL,
+  FOREIGN KEY (setting) REFERENCES settings (name) ON UPDATE CASCADE
+);
 CREATE TABLE nothing_yet (id INT PRIMARY KEY);
 CREATE VIEW paid_orders AS SELECT id, customer_id FROM orders WHERE state = 'paid';
 
@@ -49,3 +65,7 @@ INSERT INTO orders (customer_id, product_id, number, weight, state, placed)
   FROM customers c, products p, products k WHERE c.id > 0;
 INSERT INTO accounts SELECT CONCAT('Zoë', id, '@example.com'), UNHEX(LEFT(SHA2(id, 256), 32)), '1999-12-31' + INTERVAL id DAY FROM customers;
 INSERT INTO settings SELECT CONCAT('setting', id), REPEAT('long ', id * 500) FROM customers WHERE id < 20;
+INSERT INTO items SELECT id, IF(id % 50 = 2, NULL, id), CONCAT('s-', id) FROM orders WHERE id <= 600;
+INSERT INTO item_notes SELECT id, id FROM items WHERE id % 3 = 0 AND order_id IS NOT NULL OR id IN (1, 4, 7, 10);
+INSERT INTO addresses SELECT 1000 - id, id FROM customers WHERE id > 0;
+INSERT INTO complaints SELECT id, 7 * id, IF(id % 2, 'setting3', NULL) FROM customers WHERE id BETWEEN 1 AND 150;

@@ -94,14 +94,14 @@ def read(session: Session) -> None:
 
 
 def inspect(connection: sa.Connection) -> None:
-    context = MigrationContext.configure(connection, opts={"include_object": lambda _, name, *__: name != "notes"})
-    print("drift:", compare_metadata(context, Base.metadata))  # but for notes, whose foreign key is unenforced
+    context = MigrationContext.configure(connection)
+    print("drift:", compare_metadata(context, Base.metadata))
     operations = Operations(context)
     operations.add_column("orders", sa.Column("placed", sa.DateTime, comment="in UTC"))
     operations.create_index("by_time", "orders", ["placed"])
     inspector = sa.inspect(connection)
     print(inspector.default_schema_name, inspector.get_table_names(), inspector.has_table("missing"))
-    for table in "customers", "orders":
+    for table in "customers", "orders", "notes":
         print(inspector.get_columns(table), inspector.get_indexes(table), inspector.get_foreign_keys(table), sep="\n")
 
 
