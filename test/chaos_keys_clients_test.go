@@ -167,7 +167,8 @@ func (c *contest) note(k kind, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.tally[outcome]++
-	isFault := errors.Is(err, errTorn) || !slices.Contains(contestErrors, errorNumber(err))
+	mustAwaitMove := errorNumber(err) == refused && strings.Contains(err.Error(), "is being resharded")
+	isFault := errors.Is(err, errTorn) || !slices.Contains(contestErrors, errorNumber(err)) && !mustAwaitMove
 	if isFault && c.tally[outcome] <= 3 {
 		c.Errorf("%s %s: %s: %v", time.Now().Format(time.StampMilli), c.phase, k.name, err)
 	}

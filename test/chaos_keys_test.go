@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/sandbox"
@@ -47,18 +48,20 @@ func TestChaosOfKeys(t *testing.T) {
 
 		ctx, stop := context.WithCancel(t.Context())
 		var clients sync.WaitGroup
+		defer c.logTally()
 		defer clients.Wait()
 		defer stop()
 		for i := range uint64(6) {
 			clients.Go(func() { c.keepFighting(ctx, c.proxies[i%2], i+1) })
 		}
 		c.takeTurns(max(5, *faults/5))
-		stop()
-		clients.Wait()
-		for _, outcome := range slices.Sorted(maps.Keys(c.tally)) {
-			t.Logf("%7d %s", c.tally[outcome], outcome)
-		}
 	})
+}
+
+func (c *contest) logTally() {
+	for _, outcome := range slices.Sorted(maps.Keys(c.tally)) {
+		c.Logf("%7d %s", c.tally[outcome], outcome)
+	}
 }
 
 // takeTurns causes a fault in each of some changes, and audits the tables after each. It ends with a failover.
@@ -76,10 +79,12 @@ func (c *contest) takeTurns(turns int) {
 	for turn := range turns {
 		change := changes[turn%len(changes)]
 		c.enter(fmt.Sprintf("in turn %d, with %s", turn, change.name))
+		fault, began := "", time.Now()
 		change.run(func() {
 			at := c.commitStepOr(&trap{prefix: "UPDATE", after: true}, &trap{prefix: "DELETE", after: true}, &trap{prefix: "INSERT", after: true})
-			c.Log(change.name, "and", c.causeFault(turn+int(*seed)-1, at))
+			fault = c.causeFault(turn+int(*seed)-1, at)
 		})
+		c.Logf("%s and %s: %.1f s", change.name, fault, time.Since(began).Seconds())
 		c.inspect()
 	}
 	c.enter("in the failover")

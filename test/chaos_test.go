@@ -145,9 +145,23 @@ func (c *chaos) spawn(program string) *process {
 	return p
 }
 
+// panicWriter drops a proxy's log, but for the panics.
+type panicWriter struct{ t *testing.T }
+
+func (w panicWriter) Write(text []byte) (int, error) {
+	for line := range strings.Lines(string(text)) {
+		if strings.Contains(line, "panic") {
+			w.t.Error(strings.ReplaceAll(line, `\n`, "\n"))
+		}
+	}
+	return len(text), nil
+}
+
 func (c *chaos) launch(p *process) {
 	var err error
-	p.Process, err = sandbox.StartProcess(exec.Command(p.command[0], p.command[1:]...))
+	command := exec.Command(p.command[0], p.command[1:]...)
+	command.Stderr = panicWriter{c.T}
+	p.Process, err = sandbox.StartProcess(command)
 	must(c.T, err)
 	must(c.T, p.Await(c.Context(), p.db.PingContext))
 }
