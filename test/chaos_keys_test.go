@@ -157,29 +157,39 @@ func (c *contest) toggleLookup(fault func()) {
 
 // move gives people, teams with their tasks, and seats another algorithm.
 func (c *contest) move(fault func()) {
-	reach := func(statement string, states ...string) {
-		eventually(c.T, func() error {
-			_, err := c.proxies[0].db.Exec(statement)
-			status := c.insist(c.proxies[1], "SHOW RESHARD")
-			if state, _, _ := strings.Cut(status, " "); !slices.Contains(states, state) {
-				return errors.Join(err, fmt.Errorf("SHOW RESHARD says %q; want %s", status, states))
-			}
-			return nil
-		})
-	}
 	c.edit("algorithm: mod", "algorithm: hash, virtual_nodes: 64")
-	reach("RESHARD START", "copying", "ready")
+	c.reach("RESHARD START", "copying", "ready")
 	faultsEarly := c.random.IntN(2) == 0
 	if faultsEarly {
 		fault()
 	}
-	reach("DO 0", "ready")
-	reach("RESHARD SWITCH", "switched")
+	c.reach("DO 0", "ready")
+	c.reach("RESHARD SWITCH", "switched")
 	if !faultsEarly {
 		fault()
 	}
 	c.awaitProgress()
-	reach("RESHARD FINISH", "done")
+	c.reach("RESHARD FINISH", "done")
+}
+
+// reach repeats a statement until the move has one of some states. The mover yields to locks, and
+// these clients are never without, so they are held back if it takes long.
+func (c *contest) reach(statement string, states ...string) {
+	began, holdBack, letGo := time.Now(), sync.OnceFunc(c.recess.Lock), func() {}
+	defer func() { letGo() }()
+	eventually(c.T, func() error {
+		if time.Since(began) > 3*time.Second {
+			holdBack()
+			letGo = c.recess.Unlock
+		}
+		_, err := c.proxies[0].db.Exec(statement)
+		status := c.insist(c.proxies[1], "SHOW RESHARD")
+		if state, _, _ := strings.Cut(status, " "); !slices.Contains(states, state) {
+			time.Sleep(50 * time.Millisecond) // spares the machine
+			return errors.Join(err, fmt.Errorf("SHOW RESHARD says %q; want %s", status, states))
+		}
+		return nil
+	})
 }
 
 func (c *contest) handOver(fault func()) {
