@@ -61,7 +61,7 @@ type keyedTable struct {
 	references []keyedReference
 	create     string
 
-	hasVirtualKey bool
+	hasVirtualKey bool // so no foreign key refers to it, or an upsert can crash MySQL 8.4.2
 	rows          [][]any // on the oracle, as keyedColumns
 }
 
@@ -146,7 +146,7 @@ func (g *keyGenerator) place(t *keyedTable) {
 	case n < 6 && len(parents) > 0:
 		parent := anyOf(g, parents)
 		t.shardKey, t.rule = "p", "{parent: "+parent.name+", key: p"
-		t.references = []keyedReference{{[]string{"p"}, parent.primary, parent, !g.oneIn(3)}}
+		t.references = []keyedReference{{[]string{"p"}, parent.primary, parent, !g.oneIn(3) && !parent.hasVirtualKey}}
 	default:
 		t.shardKey = g.pick("k", "k", "k", "id")
 		algorithm := g.pick("mod", "mod", "hash", "range, ranges: [{below: 2, shard: s2}, {below: 4, shard: s0}, {shard: s1}]")
@@ -168,13 +168,13 @@ func (g *keyGenerator) foreignKeys(t *keyedTable) (items []string) {
 		parent := t
 		if len(g.tables) > 0 && !g.oneIn(6) {
 			parent = anyOf(g, g.tables)
-		} else if g.oneIn(2) || t.hasVirtualKey { // MySQL 8.4.2 can crash on an upsert into such a table that refers to itself
+		} else if g.oneIn(2) {
 			continue
 		}
 		key := anyOf(g, parent.uniques)
 		columns := g.referringColumns(key)
 		isTaken := slices.ContainsFunc(t.references, func(r keyedReference) bool { return columns != nil && slices.Contains(r.columns, columns[0]) })
-		if columns != nil && !isTaken && (parent != t || !slices.Equal(columns, key)) {
+		if columns != nil && !isTaken && !parent.hasVirtualKey && (parent != t || !slices.Equal(columns, key)) {
 			t.references = append(t.references, keyedReference{columns, key, parent, true})
 		}
 	}
