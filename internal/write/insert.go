@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"shardgate/internal/backend"
+	"shardgate/internal/enforce"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
@@ -183,7 +184,11 @@ func (in *insertion) toShards(duties ...duty) error {
 		m.add(duty{maintain: func([]*backend.Conn) error { return in.conclude() }})
 	}
 	m.add(in.late.duties(in.Job)...)
-	return in.run(m)
+	err := in.run(m)
+	if len(m.sites) > 1 && enforce.IsViolation(err) && !in.Triggered {
+		return in.firstViolation(err)
+	}
+	return err
 }
 
 // mutation returns one for the batch's parts.

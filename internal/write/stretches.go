@@ -1,6 +1,7 @@
 package write
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -66,4 +67,28 @@ func keep(j *job.Job, d *schema.Database, duties schema.Duties, write func(*enfo
 // needsRows reports whether a write has duties that the session has not switched off.
 func needsRows(j *job.Job, duties schema.Duties) bool {
 	return duties.Maintains || duties.NeedRows() && enforce.ChecksKeys(j.Session)
+}
+
+// firstViolation follows an INSERT that has failed for a key at one of several sites, and has been undone. A row of another site may come before that one.
+// So it sends the rows again, in stretches, to find the error that one server would give.
+func (in *insertion) firstViolation(found error) error {
+	in.Batch.Restart()
+	err := attempt(in.Job, func() error { return cmp.Or(inStretches(in.Job, in.Batch.Rows, in.Batch.Rows/2, in.tryStretch), errTried) })
+	if errors.Is(err, errTried) {
+		return found
+	}
+	return err
+}
+
+func (in *insertion) tryStretch(_, to int) (wasEasy bool, err error) {
+	start := in.Batch.Bookmark()
+	if err := in.Batch.DivideUpTo(to, nil); err != nil {
+		return false, err
+	}
+	m := in.mutation()
+	m.isPiece = true
+	if err = in.run(m); err != nil { // which has undone it
+		in.Batch.Return(start)
+	}
+	return true, err
 }
