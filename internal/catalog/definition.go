@@ -71,22 +71,36 @@ func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (ma
 			return nil, err
 		}
 	}
-	return all, cmp.Or(orderUniques(ctx, shard, all), markJSON(ctx, shard, all))
+	for _, d := range all {
+		if err := orderKeys(ctx, shard, d); err != nil {
+			return nil, err
+		}
+	}
+	return all, markJSON(ctx, shard, all)
 }
 
-// orderUniques puts the unique keys in the server's order, which only SHOW gives.
-func orderUniques(ctx context.Context, shard *backend.Shard, all map[string]*schema.Definition) error {
-	for _, d := range all {
-		names := []string{"PRIMARY"}
-		if len(d.Uniques) > 2 || len(d.Uniques) == 2 && d.Primary == nil {
-			err := backend.EachRow(ctx, shard.Control(), "SHOW INDEX FROM "+shard.Table(d.Name), nil, func(row []string) { names = append(names, row[2]) })
-			if backend.UnlessAbsent(err) != nil {
-				return err
+// orderKeys puts the keys in the order in which a server checks them, where that can matter. Only SHOW gives it.
+func orderKeys(ctx context.Context, shard *backend.Shard, d *schema.Definition) error {
+	names, columns := []string{"PRIMARY"}, [][]string{nil}
+	if len(d.Uniques) > 2 || len(d.Uniques) == 2 && d.Primary == nil || len(d.ForeignKeys) > 1 {
+		err := backend.EachRow(ctx, shard.Control(), "SHOW INDEX FROM "+shard.Table(d.Name), nil, func(row []string) {
+			if names[len(names)-1] != row[2] {
+				names, columns = append(names, row[2]), append(columns, nil)
 			}
+			columns[len(columns)-1] = append(columns[len(columns)-1], row[4])
+		})
+		if backend.UnlessAbsent(err) != nil {
+			return err
 		}
-		place := func(key schema.Unique) uint { return uint(slices.Index(names, key.Name)) } // one that is not listed comes last
-		slices.SortStableFunc(d.Uniques, func(a, b schema.Unique) int { return cmp.Compare(place(a), place(b)) })
 	}
+	// As uint, the place of one that is not listed comes last.
+	slices.SortStableFunc(d.Uniques, func(a, b schema.Unique) int {
+		return cmp.Compare(uint(slices.Index(names, a.Name)), uint(slices.Index(names, b.Name)))
+	})
+	place := func(index []string) uint {
+		return uint(slices.IndexFunc(columns, func(listed []string) bool { return slices.Equal(listed, index) }))
+	}
+	slices.SortStableFunc(d.Indexes, func(a, b []string) int { return cmp.Compare(place(a), place(b)) })
 	return nil
 }
 

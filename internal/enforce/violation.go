@@ -49,7 +49,10 @@ func rankOf(t *schema.Table, parts schema.Parts) int {
 	if key := d.KeyStartingWith(parts); key != nil {
 		return rankOfKey(t, key.Name) - 1
 	}
-	return 2*len(d.Uniques) + max(0, slices.IndexFunc(d.Indexes, func(index []string) bool { return len(index) > 0 && index[0] == parts[0].Column.Name }))
+	serves := func(index []string) bool {
+		return len(index) >= len(parts) && slices.Equal(d.PartsOf(index[:len(parts)]), parts)
+	}
+	return 2*len(d.Uniques) + max(0, slices.IndexFunc(d.Indexes, serves))
 }
 
 func byRank(references []*schema.Reference, rank func(*schema.Reference) int) []*schema.Reference {

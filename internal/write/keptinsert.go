@@ -117,7 +117,7 @@ func (k *keptInsertion) hopefully(from int, rows []*enforce.Row) error {
 	if !areKnown && len(rows) > 1 && (k.Table.Whole() || k.enforcer.IsTangled(k.Table, true)) { // a later row must not pass for a parent
 		return errTrouble
 	}
-	if err := k.lookForIDs(from, from+len(rows)); err != nil {
+	if err := k.lookForIDs(from, from+len(rows), false); err != nil {
 		return err
 	}
 	if k.look != nil && (k.look.isAtOdds() || len(k.look.known) > 0) {
@@ -234,11 +234,16 @@ func (c everyCopy) take(conn *backend.Conn, shard int) error {
 }
 
 // lookForIDs is the first of the two looks that keep some rows' ids unique without an index; see claims.go.
-func (k *keptInsertion) lookForIDs(from, to int) (err error) {
-	if k.Batch.Claims != nil {
-		k.look = k.probe(slices.Clone(k.Batch.Claims[from:to]))
-		k.look.known, err = k.look.run()
+// A row that may take a detour needs it at its own site too.
+func (k *keptInsertion) lookForIDs(from, to int, everywhere bool) (err error) {
+	if k.Batch.Claims == nil {
+		return nil
 	}
+	k.look = k.probe(slices.Clone(k.Batch.Claims[from:to]))
+	if everywhere {
+		k.look.claims[0].Site = nowhere
+	}
+	k.look.known, err = k.look.run()
 	return err
 }
 

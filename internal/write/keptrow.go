@@ -18,17 +18,18 @@ import (
 // It then takes a detour to its first rival, whose server fails, warns or updates just as one server would. REPLACE deletes the rivals instead.
 type keptRow struct {
 	*keptInsertion
-	start  plan.Bookmark
-	number int
-	row    *enforce.Row
-	isSure bool // its values are all known, and so will be the same when it is sent
+	start    plan.Bookmark
+	number   int
+	row      *enforce.Row
+	isUpdate bool // it has met a rival, which it is to update
+	isSure   bool // its values are all known, and so will be the same when it is sent
 }
 
 var errTried = errors.New("the trial is over")
 
 // write reports whether the row has needed its care.
 func (r *keptRow) write() (wasHard bool, err error) {
-	if err := r.lookForIDs(r.number-1, r.number); err != nil {
+	if err := r.lookForIDs(r.number-1, r.number, true); err != nil {
 		return false, err
 	}
 	warnings, err := r.hearing(func() (err error) {
@@ -180,6 +181,9 @@ func (r *keptRow) skip(violation error, warnings []session.Condition) error {
 	}
 	warn(r.Job, violation)
 	r.duplicates++
+	if r.isUpdate && r.Session.FoundRows {
+		r.AffectedRows++
+	}
 	r.Batch.Return(r.start)
 	return r.Batch.DivideUpTo(r.number, nil)
 }
@@ -226,6 +230,7 @@ func (r *keptRow) replace(admission *enforce.Admission, rivals []enforce.Rival, 
 // update is an upsert's way with its first rival.
 func (r *keptRow) update(rivals []enforce.Rival) error {
 	old := rivals[0].Row
+	r.isUpdate = true
 	site := r.siteAfterUpdate(old.Site, r.row.Site)
 	if r.Triggered && old.Site != r.row.Site {
 		return errTriggeredDetour(r.Table)

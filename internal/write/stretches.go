@@ -73,7 +73,9 @@ func needsRows(j *job.Job, duties schema.Duties) bool {
 // So it sends the rows again, in stretches, to find the error that one server would give.
 func (in *insertion) firstViolation(found error) error {
 	in.Batch.Restart()
-	err := attempt(in.Job, func() error { return cmp.Or(inStretches(in.Job, in.Batch.Rows, in.Batch.Rows/2, in.tryStretch), errTried) })
+	err := attempt(in.Job, func() error {
+		return cmp.Or(inStretches(in.Job, in.Batch.Rows, in.Batch.Rows/2, in.tryStretch), errTried)
+	})
 	if errors.Is(err, errTried) {
 		return found
 	}
