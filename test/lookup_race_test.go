@@ -126,16 +126,20 @@ func TestALookupPassesOverStrays(t *testing.T) {
 		ops.reaches("ready")
 		w.seek(20 * *rounds)
 		ops.exec("RESHARD SWITCH")
-		w.succeed("UPDATE members SET email = NULL, phone = NULL WHERE id % 2 = 1", "DELETE FROM items WHERE id % 2 = 1", "DELETE FROM tickets WHERE id % 2 = 1",
-			"UPDATE members SET email = CONCAT('m', id - 1) WHERE id % 4 = 0")
-		w.seek(60 * *rounds)
-		for i := range 24 { // some of which lead to a shard with a stray that has them
-			w.same(fmt.Sprintf("SELECT id FROM members WHERE email = 'm%d'", i), fmt.Sprintf("UPDATE members SET n = n + 1 WHERE email = 'm%d'", i),
-				fmt.Sprintf("SELECT COUNT(DISTINCT region) FROM members WHERE email = 'm%d'", i), fmt.Sprint("SELECT * FROM items WHERE cart_id = ", i))
+		for shard := range 2 { // the strays get values that their rows have not, as if those had been swept from the index
+			g.shard(shard).exec(fmt.Sprint("UPDATE members SET email = CONCAT('gone', id), phone = 'gone' WHERE id % 3 <> ", shard),
+				fmt.Sprint("UPDATE items SET cart_id = id % 24 + 1 WHERE _shardgate_root % 3 <> ", shard))
 		}
-		ops.exec("RESHARD FINISH")
-		ops.reaches("done")
-		w.seek(10 * *rounds)
+		for i := range 24 {
+			for _, sql := range []string{
+				"SELECT id FROM members WHERE email = 'gone#'", "UPDATE members SET n = n + 1 WHERE email = 'gone#'", "SELECT * FROM items WHERE cart_id = #",
+				"SELECT COUNT(DISTINCT region) FROM members WHERE email = 'gone#'", "SELECT i.id FROM carts c JOIN items i ON i.cart_id = c.id WHERE c.id = #",
+			} {
+				w.same(strings.ReplaceAll(sql, "#", fmt.Sprint(i)))
+			}
+		}
+		w.same("SELECT COUNT(DISTINCT region) FROM members WHERE phone LIKE 'gone'")
+		w.seek(40 * *rounds)
 	})
 }
 

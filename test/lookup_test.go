@@ -202,7 +202,8 @@ func TestAStatementByAValueNeedsTwoShards(t *testing.T) {
 // pass gives a member's email to another.
 func (c *client) pass(email string, from, to int) {
 	c.t.Helper()
-	c.exec("BEGIN", fmt.Sprint("UPDATE members SET email = NULL WHERE id = ", from), fmt.Sprintf("UPDATE members SET email = '%s' WHERE id = %d", email, to), "COMMIT")
+	c.exec("BEGIN", fmt.Sprint("UPDATE members SET email = NULL WHERE id = ", from),
+		fmt.Sprintf("UPDATE members SET email = '%s' WHERE id = %d", email, to), "COMMIT")
 }
 
 func TestALookupKeepsToItsTransaction(t *testing.T) {
@@ -229,12 +230,13 @@ func TestALookupKeepsToItsTransaction(t *testing.T) {
 		for _, level := range []string{"READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"} {
 			a.exec("SET TRANSACTION ISOLATION LEVEL "+level, "BEGIN")
 			a.expect("", byEmail, "own")
-			a.exec("INSERT INTO members (id, email, phone) VALUES (201, 'own', 'own'), (202, NULL, 'own')")
+			a.exec("INSERT INTO members (id, email, phone) VALUES (201, 'own', 'own'), (202, NULL, 'own'), (203, NULL, NULL), (204, NULL, NULL)")
 			a.expect("201", byEmail, "own")
 			a.expect("201; 202", byPhone, "own")
-			for range 4 { // on the connections that have peeked
+			for id := 201; id <= 204; id++ { // one of them on the connection that has just peeked
 				b.expect("", byEmail, "own")
-				b.expect("", "SELECT id FROM members WHERE id > 200")
+				b.expect("", "SELECT id FROM members WHERE id = ?", id)
+				b.expect("", "SELECT id FROM members WHERE email = 'nobody' OR id = ?", id)
 			}
 			a.exec("ROLLBACK")
 		}

@@ -44,7 +44,7 @@ func Recall(j *job.Job, sought []plan.Sought, peeked Entries) error {
 	})
 	recalled := united(found)
 	for i, s := range sought {
-		sought[i].Sites = append(s.Sites, recalled.SitesOf(s)...)
+		sought[i].Sites = slices.Concat(s.Sites, recalled.SitesOf(s))
 	}
 	return j.Shards.Leave(err)
 }
