@@ -2,9 +2,6 @@ package schema
 
 import (
 	"slices"
-	"strings"
-
-	"shardgate/internal/sqltext"
 )
 
 // A Write is what a statement may do to a table's rows.
@@ -94,42 +91,6 @@ func (d *Database) mayChange(t *Table, parts Parts, assigned []*Column) bool {
 	})
 }
 
-// TriggerMayAssign reports whether a table's trigger for an event may change a column of the row that is being written.
-func (d *Database) TriggerMayAssign(t *Table, event string, column *Column) bool {
-	return d.hasTrigger(t, func(s *sqltext.Statement) bool {
-		for i, fires := 0, firesOn(s, event); fires && i < len(s.Tokens); i++ {
-			mayBeResult := s.Is(i+3, ",", ")") && s.Find(s.All(), "CALL") < i
-			if s.HasPhrase(i, "NEW", ".") && strings.EqualFold(s.Name(i+2), column.Name) && (s.Is(i-1, "SET", ",") && s.Is(i+3, "=", ":=") || mayBeResult) {
-				return true
-			}
-		}
-		return false
-	})
-}
-
-// HasTriggerOn reports whether a table has a trigger for one of some events, such as "DELETE".
-func (d *Database) HasTriggerOn(t *Table, events ...string) bool {
-	return d.hasTrigger(t, func(s *sqltext.Statement) bool { return firesOn(s, events...) })
-}
-
-func firesOn(trigger *sqltext.Statement, events ...string) bool {
-	return trigger.Find(trigger.All(), events...) < trigger.Find(trigger.All(), "ON")
-}
-
-// hasTrigger takes one whose text is hidden to pass any test.
-func (d *Database) hasTrigger(t *Table, passes func(*sqltext.Statement) bool) bool {
-	for _, program := range d.Programs {
-		if !strings.EqualFold(program.Table, t.Name()) {
-			continue
-		}
-		var s sqltext.Statement
-		if s.Read([]byte(program.Text), sqltext.Dialect{Mode: program.Mode}) != nil || len(s.Tokens) == 0 || passes(&s) {
-			return true
-		}
-	}
-	return false
-}
-
 func (t *Table) lineageParts() (parts Parts) {
 	if l := t.Lineage; l != nil {
 		parts = parts.With(Parts{{Column: l.Key}, {Column: l.Root}})
@@ -172,24 +133,4 @@ func (d *Definition) PrimaryParts() Parts {
 		return nil
 	}
 	return d.PartsOfKey(d.Uniques[0])
-}
-
-// With returns the parts, followed by those of some others that they lack.
-func (ps Parts) With(others Parts) Parts {
-	for _, p := range others {
-		if !slices.Contains(ps, p) {
-			ps = append(slices.Clip(ps), p)
-		}
-	}
-	return ps
-}
-
-// Includes reports whether the parts have all of some others.
-func (ps Parts) Includes(others Parts) bool {
-	return !slices.ContainsFunc(others, func(p Part) bool { return !slices.Contains(ps, p) })
-}
-
-// IsMultiValued reports whether one of the parts is a JSON array, each of whose items is a value of the key.
-func (ps Parts) IsMultiValued() bool {
-	return slices.ContainsFunc(ps, func(p Part) bool { return strings.HasSuffix(p.Expression, " array)") })
 }
