@@ -257,7 +257,8 @@ func TestChildrenCanComeBeforeTheTableOfTheirParent(t *testing.T) {
 			"CREATE TABLE items (id INT PRIMARY KEY, order_id VARCHAR(9))", "INSERT INTO items VALUES (1, 'a'), (2, 'b'), (3, 'B'), (4, 'c'), (5, 'd'), (6, NULL)",
 			"CREATE TABLE orders (customer VARCHAR(9) PRIMARY KEY)", "INSERT INTO orders VALUES ('a'), ('b'), ('c')")
 		p.read("SELECT customer, i.id, n.id FROM orders o JOIN items i ON i.order_id = o.customer JOIN notes n ON n.item = i.id ORDER BY 2")
-		for _, key := range []string{"a", "b", "c", "d"} {
+		p.exec("ALTER TABLE items MODIFY order_id VARCHAR(20)", "INSERT INTO items VALUES (9, 'longer than any')")
+		for _, key := range []string{"a", "b", "c", "d", "longer than any"} {
 			p.read("SELECT id FROM items WHERE order_id = '" + key + "' ORDER BY 1")
 		}
 		p.admin().expect("", "CHECK SHARDS")

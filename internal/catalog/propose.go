@@ -85,8 +85,8 @@ func (s *refresh) propose(ctx context.Context) (*Move, error) {
 	}
 	for name, p := range target.Tables {
 		t := m.To.Tables[name]
-		if root := m.To.RootOf(t); t.Definition != nil && t.Key == nil && root != t { // the mover adds the column
-			p.KeyKind = root.RootType().KeyKind()
+		if t.Definition != nil && t.Key == nil && t.Descent.Parent != "" { // the mover adds the column
+			p.KeyKind = m.To.RootType(t).KeyKind()
 			target.Tables[name] = p
 		}
 		for _, key := range slices.DeleteFunc(t.KeyColumns(), func(key *schema.Column) bool { return key == nil }) {

@@ -120,18 +120,19 @@ func (c *change) defineEverywhere(d *plan.Define, isUnfinished bool) error {
 		err = c.steps.runUnheld(targets[0].step(c.Plan.Direct))
 		c.done = nil
 		return err
-	case d.Verb == plan.Create:
-		err = creation{c}.create(d, targets)
-		if err != nil {
-			return err
-		}
-		return c.followRoot(d.Table)
 	case d.Verb == plan.Truncate:
 		return c.truncate(d, targets)
+	case d.Verb == plan.Create:
+		err = creation{c}.create(d, targets)
 	case isUnfinished:
-		return c.completeAlter(d, targets)
+		err = c.completeAlter(d, targets)
+	default:
+		err = c.alter(d, targets)
 	}
-	return c.alter(d, targets)
+	if err != nil || d.Verb == plan.Alter && d.Redefined == nil {
+		return err
+	}
+	return c.followRoot(d.Table)
 }
 
 func (c *change) truncate(d *plan.Define, targets []*target) error {

@@ -33,26 +33,38 @@ func (c *change) prepareDescendants(changed *schema.Table) error {
 	if changed.Descent.Parent != "" {
 		return nil
 	}
-	for _, table := range c.Plan.Database.DescendantsOf(changed) {
-		err := c.apart().retypeRoot(table, changed)
+	return c.retypeAll(c.Plan.Database.DescendantsOf(changed), changed)
+}
+
+// followRoot follows a change of a table with a parent. Its key may have been widened, and its root may have changed while it waited for its turn.
+func (c *change) followRoot(table *schema.Table) error {
+	if table.Descent.Parent == "" {
+		return nil
+	}
+	database := c.Plan.Database
+	changed := []*schema.Table{table, database.RootOf(table)}
+	for i, t := range changed {
+		now, err := c.shards[schema.Home].definitionOf(t.NameAt(schema.Site{}))
+		if now == nil || err != nil {
+			return err
+		}
+		now.Name = t.Name()
+		changed[i] = t.With(now)
+	}
+	if own := changed[0].Key; own == nil || haveOneType(own, database.RootType(changed[0], changed...)) {
+		return nil
+	}
+	return c.retypeAll(append(database.DescendantsOf(table), changed[0]), changed...)
+}
+
+func (c *change) retypeAll(tables []*schema.Table, changed ...*schema.Table) error {
+	for _, table := range tables {
+		err := c.apart().retypeRoot(table, c.Plan.Database.RootType(table, changed...))
 		if err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// followRoot is for a new table with a parent, whose root may have changed while the statement waited for its turn.
-func (c *change) followRoot(table *schema.Table) error {
-	if table.Descent.Parent == "" {
-		return nil
-	}
-	root := c.Plan.Database.RootOf(table)
-	now, err := c.shards[schema.Home].definitionOf(root.NameAt(schema.Site{}))
-	if now == nil || root.With(now).Key == nil || root.Key != nil && haveOneType(root.Key, root.With(now).Key) {
-		return err
-	}
-	return c.apart().retypeRoot(table, root.With(now))
 }
 
 // apart returns a change that runs within this one's turn, but stands or fails by itself.
@@ -70,8 +82,8 @@ func haveOneType(c, other *schema.Column) bool {
 }
 
 // retypeRoot needs no intent: the statement that calls for it does the rest when it is run again.
-func (c *change) retypeRoot(table, root *schema.Table) error {
-	targets, was, err := c.findMistyped(table, root.Key)
+func (c *change) retypeRoot(table *schema.Table, key *schema.Column) error {
+	targets, was, err := c.findMistyped(table, key)
 	if len(targets) == 0 || err != nil {
 		return err
 	}
@@ -83,20 +95,20 @@ func (c *change) retypeRoot(table, root *schema.Table) error {
 	if err != nil {
 		return err
 	}
-	isAlike := was.KeyKind() == root.Key.KeyKind() && (was.Type == "binary") == (root.Key.Type == "binary")
-	if !isAlike || !root.Key.Holds(was) {
+	isAlike := was.KeyKind() == key.KeyKind() && (was.Type == "binary") == (key.Type == "binary")
+	if !isAlike || !key.Holds(was) {
 		hasRoots, err := c.hasRowsWhere(targets, schema.RootColumn+" IS NOT NULL")
 		switch {
-		case err != nil || hasRoots && isAlike && was.Holds(root.Key) && was.Type != "binary":
+		case err != nil || hasRoots && isAlike && was.Holds(key) && was.Type != "binary":
 			return err
 		case hasRoots:
-			return wire.Refuse("the type "+root.Key.Declared+" for "+root.Key.Name+" of "+root.Name(),
+			return wire.Refuse("the type "+key.Declared+" for the shard key of "+c.Plan.Database.RootOf(table).Name(),
 				"the rows of "+table.Name()+" are placed by values of the type "+was.Declared+" that it had", "empty "+table.Name()+" first")
 		}
 	}
 	var steps []step
 	for _, t := range targets {
-		s := t.step(plan.SQL("ALTER TABLE %s MODIFY %s", sqltext.QuoteName(t.name), root.Key.DeclareRoot()))
+		s := t.step(plan.SQL("ALTER TABLE %s MODIFY %s", sqltext.QuoteName(t.name), key.DeclareRoot()))
 		s.isPreparatory = true
 		steps = append(steps, s)
 	}

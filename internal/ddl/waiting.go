@@ -42,7 +42,7 @@ func (p *placeFirst) run(j *job.Job, place Placer) error {
 // shutChildrenOut finds the children of a new table where it will look for them, and keeps their gates shut until open is called.
 func (c *change) shutChildrenOut(made *schema.Table) (open func(), err error) {
 	children := slices.DeleteFunc(c.Plan.Database.ChildrenOf(made), func(t *schema.Table) bool { return t.Lineage == nil })
-	if len(children) == 0 || made.Definition.Column(made.Definition.Primary[0]) != made.Key {
+	if len(children) == 0 || !made.IsShardedByPrimary() {
 		return func() {}, nil
 	}
 	other := c.apart()

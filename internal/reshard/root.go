@@ -63,7 +63,7 @@ func withRoot(d *schema.Database, t *schema.Table) *schema.Table {
 	if !hasParent(t) || t.Key != nil {
 		return t
 	}
-	root, definition := *d.RootOf(t).RootType(), *t.Definition
+	root, definition := *d.RootType(t), *t.Definition
 	root = schema.Column{
 		Name: schema.RootColumn, Type: root.Type, Declared: root.Declared, Length: root.Length, Collation: root.Collation, Nullable: true, Invisible: true,
 	}
@@ -80,7 +80,7 @@ func (m *mover) cluster() *catalog.Cluster {
 func (m *mover) addRoots(ctx context.Context) error {
 	lacking := keep(m.adopted(), func(name string) bool { return m.To.Tables[name].Key == nil })
 	for _, name := range lacking {
-		column := m.To.RootOf(m.To.Tables[name]).RootType().DeclareRoot()
+		column := m.To.RootType(m.To.Tables[name]).DeclareRoot()
 		if err := m.alter(ctx, m.tables[name], "ADD "+column, mysql.ER_DUP_FIELDNAME); err != nil {
 			return err
 		}

@@ -33,15 +33,35 @@ func (d *Database) DescendantsOf(parent *Table) (all []*Table) {
 	return all
 }
 
-// RootType returns a column of the type that RootColumn has in the table's descendants. Until the table exists, that is any which suits its rule.
-func (t *Table) RootType() *Column {
-	switch {
-	case t.Key != nil:
-		return t.Key
-	case len(t.Rule.Ranges) > 0 && strings.Contains(t.Rule.Ranges[0].Below, ":"):
-		return &Column{Type: "datetime", Declared: "datetime"}
+// RootType returns a column of the type that RootColumn is to have in a table. changed are tables whose definitions are newer than the database's.
+//
+// That is the type of the root's shard key or, until the root exists, any which suits its rule. But where the root's
+// primary key is its shard key, its children are placed by their own keys, and those may be of a wider type.
+func (d *Database) RootType(t *Table, changed ...*Table) *Column {
+	latest := func(name string) *Table {
+		if i := slices.IndexFunc(changed, func(t *Table) bool { return strings.EqualFold(t.Name(), name) }); i >= 0 {
+			return changed[i]
+		}
+		return d.Table(name)
 	}
-	return &Column{Type: "bigint", Declared: "bigint"}
+	child, root := t, latest(t.Descent.Parent)
+	for root.Descent.Parent != "" {
+		child, root = root, latest(root.Descent.Parent)
+	}
+	switch key := child.Definition.Column(child.Descent.Key); {
+	case root.Key == nil && len(t.Rule.Ranges) > 0 && strings.Contains(t.Rule.Ranges[0].Below, ":"):
+		return &Column{Type: "datetime", Declared: "datetime"}
+	case root.Key == nil:
+		return &Column{Type: "bigint", Declared: "bigint"}
+	case key != nil && root.IsShardedByPrimary() && key.KeyKind() == root.Key.KeyKind() && key.Holds(root.Key) && !root.Key.Holds(key):
+		return key
+	}
+	return root.Key
+}
+
+// IsShardedByPrimary reports whether the table's primary key is its shard key alone.
+func (t *Table) IsShardedByPrimary() bool {
+	return t.Key != nil && len(t.Definition.Primary) == 1 && t.Definition.Column(t.Definition.Primary[0]) == t.Key
 }
 
 // DeclareRoot returns SQL that defines RootColumn with the column's type.

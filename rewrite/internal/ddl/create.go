@@ -67,7 +67,7 @@ func withRoot(b *draft.Builder, t *schema.Table, rest sqltext.Span, hasList bool
 	if t.Descent.Parent == "" || b.Is(b.Skip(rest.From, "("), "LIKE") {
 		return nil, nil
 	}
-	column := b.Plan.Database.RootOf(t).RootType().DeclareRoot()
+	column := b.Plan.Database.RootType(t).DeclareRoot()
 	if !hasList {
 		return nil, plan.SQL(" (%s) ", column)
 	}
