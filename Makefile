@@ -33,6 +33,7 @@ LONG := $(LONG)|TestAReadOnlyTransactionKeepsItsState|TestTheIDsOfLostConnection
 LONG := $(LONG)|TestTimeIDsOutlast|TestTimeIDsAreTurned|TestChaosOfKeys
 LONG := $(LONG)|TestALookupFindsAValue|TestALookupPassesOver|TestALookupOnALagging|TestALockingLookup|TestALookupNeedsNoShard
 LONG := $(LONG)|TestMovesCarryKeys|TestABuildUnderUpdates|TestAFrozenProxyCannot|TestAnOldSnapshotAndALagging|TestTheSweeperRemoves|TestAReloadBuilds
+LONG := $(LONG)|TestABuildWaitsForAPrepared|TestATornTransactionKeeps|TestAnIndexIsKeptUp|TestAMoveAdoptsChildren
 LONG := $(LONG)|TestSchemaChangesAroundForeignKeys|TestAChangeCannot|TestNoOrphanSlipsIn|TestKeysThatWereLeftOut|TestAUniqueIndexIsBuiltBeside
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB

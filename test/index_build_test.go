@@ -12,6 +12,8 @@ const (
 	localPeople  = "people: {key: id, algorithm: mod, unique: local}"
 	globalPeople = "people: {key: id, algorithm: mod}"
 	createPeople = "CREATE TABLE people (id INT PRIMARY KEY, email VARCHAR(40), n INT NOT NULL DEFAULT 0, UNIQUE KEY email (email))"
+
+	buildersInsert = "/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ INSERT INTO _shardgate_entries"
 )
 
 // indexStates returns the name and state of each index.
@@ -125,6 +127,31 @@ func TestABuildMeetsOlderTransactions(t *testing.T) {
 	})
 }
 
+func TestABuildWaitsForAPreparedBranchThroughARestart(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		server := s.spare(t)
+		c := s.cluster(t, localPeople, s.servers[0], server)
+		g := c.serve()
+		ops, branch := g.admin(), c.shard(1)
+		ops.exec(createPeople)
+		ops.addPeople(20)
+		branch.exec("XA START 'x'", "INSERT INTO people (id, email) VALUES (21, 'prepared@x')", "XA END 'x'", "XA PREPARE 'x'")
+		branch.close()
+		g.tables = globalPeople
+		g.reload(g.yaml())
+		isWaiting := func() error { return errorUnless(strings.Contains(ops.text("SHOW SHARD INDEXES"), "waiting for a transaction")) }
+		eventually(t, isWaiting)
+
+		server.Kill()
+		eventually(t, func() error { return errorUnless(strings.Contains(ops.text("SHOW SHARD INDEXES"), "trying again")) })
+		must(t, server.Restart(t.Context()))
+		eventually(t, isWaiting)
+		c.shard(1).exec("XA COMMIT 'x'")
+		ops.seesIndexes("email ready")
+		ops.expect("21", "SELECT id FROM people WHERE email = 'prepared@x'")
+	})
+}
+
 func TestABuildUnderUpdatesOutlastsItsBuilder(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		const people = 3000
@@ -134,7 +161,7 @@ func TestABuildUnderUpdatesOutlastsItsBuilder(t *testing.T) {
 		ops.exec("CREATE TABLE people (k INT, id INT, email VARCHAR(40), UNIQUE KEY email (email), PRIMARY KEY (k, id))",
 			"INSERT INTO people"+valuesUpTo(people, "#, #, 'p#'"))
 
-		sprung := n.setAnywhere("/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ INSERT INTO _shardgate_entries", true, func(*link) { n.die() })
+		sprung := n.setAnywhere(buildersInsert, true, func(*link) { n.die() })
 		c.tables = "people: {key: k, algorithm: mod}"
 		file, err := os.ReadFile(doomed.path)
 		must(t, err)
@@ -162,6 +189,23 @@ func TestABuildUnderUpdatesOutlastsItsBuilder(t *testing.T) {
 		clients.stop()
 		ops.expect("", "CHECK SHARDS")
 		ops.fails(1062, "INSERT INTO people VALUES (0, 0, 'p1')")
+	})
+}
+
+func TestTheNewKeyOfADeadProxyIsWithdrawn(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, globalPeople)
+		ops := c.serve().admin()
+		ops.exec("CREATE TABLE people (id INT PRIMARY KEY, email VARCHAR(40))")
+		ops.addPeople(8)
+		doomed, n := c.serveThrough()
+		sprung := n.setAnywhere(buildersInsert, true, func(*link) { n.freeze() })
+		doomed.connect().start("CREATE UNIQUE INDEX email ON people (email)")
+		<-sprung
+		ops.seesIndexes("email building")
+		n.do(n.die)
+		ops.seesIndexes("")
+		eventually(t, func() error { return ops.try("INSERT INTO people VALUES (11, 'p2@x')") })
 	})
 }
 

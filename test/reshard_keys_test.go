@@ -94,6 +94,25 @@ func TestMovesCarryKeysAndAdoptChildren(t *testing.T) {
 	})
 }
 
+func TestAMoveAdoptsChildrenOnOneShardAndUnderASplitParent(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		const tables = "orders: {key: who, algorithm: hash, split: 2}\nitems: {parent: orders, key: o}"
+		g := s.cluster(t, "").servePlacement(placement{shards: "0"})
+		ops, w := g.admin(), g.twin()
+		w.agree("CREATE TABLE orders (id INT PRIMARY KEY, who VARCHAR(9))", "CREATE TABLE items (id INT PRIMARY KEY, o INT)",
+			"INSERT INTO orders"+valuesUpTo(20, "#, 'é#'")+", (21, NULL)", "INSERT INTO items"+valuesUpTo(50, "#, # % 23"))
+		for _, shards := range []string{"0", "0 1 2"} {
+			g.save(placement{shards: shards, tables: tables})
+			ops.exec("RESHARD START")
+			ops.completesMove()
+			ops.seesIndexes("PRIMARY ready; PRIMARY ready")
+			w.agree("SELECT * FROM items i JOIN orders o ON o.id = i.o ORDER BY i.id", "SELECT id FROM items WHERE o IN (3, 21, 22) ORDER BY id")
+		}
+		w.agree("INSERT INTO orders VALUES (22, 'late')", "SELECT * FROM items i JOIN orders o ON o.id = i.o ORDER BY i.id")
+		ops.expect("", "CHECK SHARDS")
+	})
+}
+
 func TestAMoveIsRefusedIfRowsDefeatAUniqueKey(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g := s.cluster(t, "").servePlacement(placement{shards: "0 1", tables: localPeople})

@@ -55,7 +55,7 @@ type sweep struct {
 // sweepIndex reports whether there may be more to remove at once. awaitReaders is step 4.
 func (s *survey) sweepIndex(ctx context.Context, id string, awaitReaders func(context.Context) error) (hasMore bool, err error) {
 	w := &sweep{survey: s, id: id, x: indexWith(s.cluster.Database, id), salt: fmt.Sprint(rand.Int64()), suspects: map[string]*suspect{}}
-	if w.x != nil && (!w.x.Ready || w.x.Table.Unusable != nil) {
+	if w.x != nil && (!w.x.Ready || !isUsable(w.x.Table)) {
 		return false, nil
 	}
 	if w.x != nil {
@@ -69,6 +69,11 @@ func (s *survey) sweepIndex(ctx context.Context, id string, awaitReaders func(co
 		}
 	}
 	return len(w.suspects) >= maxSuspects, nil
+}
+
+// isUsable reports whether this proxy knows where the rows of a table and of its heirs are.
+func isUsable(t *schema.Table) bool {
+	return t.Unusable == nil && !slices.ContainsFunc(t.Heirs, func(l *schema.Lineage) bool { return l.Child.Unusable != nil })
 }
 
 func indexWith(d *schema.Database, id string) *schema.Index {
