@@ -44,7 +44,8 @@ func (k *Keeper) Run(ctx context.Context) {
 			if c := snapshot.Cluster(d); !kept[d.Name] {
 				kept[d.Name] = true
 				attempts := map[string]attempt{}
-				crew.Go(k.repeating(c, "an index cannot be built", func(ctx context.Context, c *catalog.Cluster) error { return k.buildNext(ctx, c, attempts) }))
+				buildNext := func(ctx context.Context, c *catalog.Cluster) error { return k.buildNext(ctx, c, attempts) }
+				crew.Go(k.repeating(c, "an index cannot be built", buildNext))
 				crew.Go(k.repeating(c, "the record of the indexes cannot be changed", k.tend))
 				crew.Go(k.repeating(c, "stale entries cannot be swept", k.sweep))
 			}

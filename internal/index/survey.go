@@ -203,7 +203,7 @@ func isBusy(err error) bool {
 // A look reads pairs beside the scan, in one transaction for each server.
 type look struct {
 	*survey
-	ctx          context.Context //nolint:containedctx // it lasts for one call
+	ctx          context.Context
 	lock         string
 	transactions map[*sql.DB]*sql.Tx
 }

@@ -198,7 +198,8 @@ func (sc *scope) rootSQL(ctx context.Context, t *table, keys []tuple) (string, e
 	arms, columns := map[string]bool{}, []*schema.Column{primary, root}
 	for i := 0; keys != nil && i < len(parent.places); i++ {
 		p := parent.places[i]
-		query := "SELECT " + exports(columns) + " FROM " + sc.sqlName(p) + " WHERE " + conditions(columns[:1], keys)[0] + " AND NOT (" + parent.foreignAt(p) + ")"
+		query := "SELECT " + exports(columns) + " FROM " + sc.sqlName(p) + " WHERE " + conditions(columns[:1], keys)[0] +
+			" AND NOT (" + parent.foreignAt(p) + ")"
 		if err := scan(ctx, sc.links[p.shard].writer, query+shareLock, func(cells []wire.Value) error {
 			literals := tupleOf(columns, cells).literals()
 			if part := (schema.Part{Column: root}); cells[1].Null && root.Name != schema.RootColumn { // NULL is for rows without a parent
