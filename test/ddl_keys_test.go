@@ -2,11 +2,16 @@ package test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/catalog"
+	"shardgate/internal/wire"
 )
 
 const keyedTables = `orders: {key: customer, algorithm: hash}
@@ -67,7 +72,8 @@ func TestSchemaChangesAroundForeignKeysThatCrossShards(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		p := s.cluster(t, keyedTables, s.servers[0], s.servers[1]).serve().pair()
 		p.exec("CREATE TABLE near (id INT PRIMARY KEY, n INT)")
-		p.reject("CREATE TABLE far (id INT, n INT, FOREIGN KEY (n) REFERENCES near (n))", "CREATE TABLE far (n BIGINT, CONSTRAINT k FOREIGN KEY (n) REFERENCES near (id))",
+		p.reject("CREATE TABLE far (id INT, n INT, FOREIGN KEY (n) REFERENCES near (n))",
+			"CREATE TABLE far (n BIGINT, CONSTRAINT k FOREIGN KEY (n) REFERENCES near (id))",
 			"CREATE TABLE logs (id INT, n INT, FOREIGN KEY (n) REFERENCES away (id))", "CREATE TABLE far (n INT, FOREIGN KEY (n) REFERENCES orders (id))",
 			"CREATE TABLE regions (n INT, FOREIGN KEY (n) REFERENCES near (nothing))")
 		p.exec("CREATE TABLE far (id INT PRIMARY KEY, near INT, n INT, CONSTRAINT to_near FOREIGN KEY (near) REFERENCES near (ID))",
@@ -82,7 +88,8 @@ func TestSchemaChangesAroundForeignKeysThatCrossShards(t *testing.T) {
 			"ALTER TABLE logs ADD FOREIGN KEY (n) REFERENCES logs (id)", "ALTER TABLE logs ADD FOREIGN KEY (n) REFERENCES near (n)",
 			"ALTER TABLE far ADD FOREIGN KEY (n) REFERENCES near (id)", "ALTER TABLE regions ADD m INT DEFAULT 7, ADD FOREIGN KEY (m) REFERENCES logs (id)")
 		w := p.twin()
-		w.alike("ALTER TABLE logs MODIFY n BIGINT", "ALTER TABLE far MODIFY n BIGINT", "ALTER TABLE regions ADD CONSTRAINT also FOREIGN KEY (far) REFERENCES far (id)",
+		w.alike("ALTER TABLE logs MODIFY n BIGINT", "ALTER TABLE far MODIFY n BIGINT",
+			"ALTER TABLE regions ADD CONSTRAINT also FOREIGN KEY (far) REFERENCES far (id)",
 			"ALTER TABLE far ADD log INT DEFAULT 3, ADD CONSTRAINT to_log FOREIGN KEY (log) REFERENCES logs (id)",
 			"ALTER TABLE far RENAME COLUMN id TO number", "ALTER TABLE near CHANGE id code INT, RENAME TO nearby", "RENAME TABLE far TO away")
 		p.showsKeys("away", "logs", "regions")
@@ -101,8 +108,8 @@ func TestClientsDoNotSeeTheColumnOfTheRoot(t *testing.T) {
 			types := p.onShards("SELECT DISTINCT COLUMN_TYPE FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME = '_shardgate_root'")
 			equal(t, types, []string{want, want})
 		}
-		p.exec("CREATE TABLE items (id INT PRIMARY KEY, order_id INT, item INT CHECK (item > 0), s VARCHAR(9) DEFAULT 'é')", "CREATE TABLE notes SELECT 1 AS item LIMIT 0",
-			"CREATE TABLE orders (id INT PRIMARY KEY, customer VARCHAR(9))")
+		p.exec("CREATE TABLE items (id INT PRIMARY KEY, order_id INT, item INT CHECK (item > 0), s VARCHAR(9) DEFAULT 'é')",
+			"CREATE TABLE notes SELECT 1 AS item LIMIT 0", "CREATE TABLE orders (id INT PRIMARY KEY, customer VARCHAR(9))")
 		rootsAre("varchar(9)")
 		p.exec("ALTER TABLE orders MODIFY customer VARCHAR(20)", "ALTER TABLE items ADD late INT")
 		rootsAre("varchar(20)")
@@ -112,9 +119,20 @@ func TestClientsDoNotSeeTheColumnOfTheRoot(t *testing.T) {
 		for _, table := range []string{"items", "notes", "plain", "chosen", "brief"} {
 			p.read("SHOW CREATE TABLE "+table, "DESCRIBE "+table, "SHOW COLUMNS FROM "+table+" LIKE '%o%'")
 		}
-		p.read("SELECT TABLE_NAME, COLUMN_NAME, ORDINAL_POSITION FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME <> 'brief' ORDER BY 1, 3")
-		equal(t, p.onShards("SELECT COUNT(*) FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME = '_shardgate_root'"), []string{"2", "2"})
-		p.changesNothing(p.proxy, mysql.ER_BAD_FIELD_ERROR, "SELECT _shardgate_root FROM items", "UPDATE items SET `_SHARDGATE_ROOT` = 1", "INSERT INTO notes (_shardgate_root) VALUES (1)",
+		const columns = " FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND "
+		p.read("SELECT TABLE_NAME, COLUMN_NAME, ORDINAL_POSITION" + columns + "TABLE_NAME <> 'brief' ORDER BY 1, 3")
+		equal(t, p.onShards("SELECT COUNT(*)"+columns+"COLUMN_NAME = '_shardgate_root'"), []string{"2", "2"})
+		raw := p.raw()
+		raw.send(mysql.COM_FIELD_LIST, []byte("items\x00"))
+		var fields []string
+		for packet := raw.read(); !wire.IsEOF(packet); packet = raw.read() {
+			column, _, err := wire.ParseField(packet)
+			must(t, err)
+			fields = append(fields, string(column.Name))
+		}
+		equal(t, fields, []string{"id", "order_id", "item", "s", "late"})
+		p.changesNothing(p.proxy, mysql.ER_BAD_FIELD_ERROR, "SELECT _shardgate_root FROM items", "UPDATE items SET `_SHARDGATE_ROOT` = 1",
+			"INSERT INTO notes (_shardgate_root) VALUES (1)",
 			"ALTER TABLE items DROP _shardgate_root", "CREATE INDEX i ON items (_shardgate_root)", "CREATE VIEW v AS SELECT i._shardgate_root FROM items i",
 			"PREPARE p FROM 'SELECT _shardgate_root FROM items'")
 	})
@@ -170,25 +188,27 @@ func TestAChangeCannotPartChildrenFromTheirParents(t *testing.T) {
 
 func TestAUniqueIndexIsBuiltBesideWriters(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
-		g := s.cluster(t, "t: {key: id, algorithm: mod, lookups: [d]}", s.servers[0], s.servers[1]).serve()
+		g, n := s.cluster(t, "t: {key: id, algorithm: mod, lookups: [d]}", s.servers[0], s.servers[1]).serveThrough()
 		p := g.pair()
 		p.exec("CREATE TABLE t (id INT PRIMARY KEY, email VARCHAR(20), d DATETIME)",
 			"INSERT INTO t VALUES (1, 'a', '2020-01-01 10:00'), (2, 'b', '2020-01-02 10:00'), (4, 'a', NULL)")
 		p.reject("CREATE UNIQUE INDEX email ON t (email)")
 		p.exec("INSERT INTO t VALUES (3, 'b', NULL)", "DELETE FROM t WHERE id > 2")
 
-		intents := func() []string { return g.onShards("SELECT COUNT(*) FROM _shardgate_intents") }
 		advance, stop := g.keepBusy(2, func(c *client, session, turn int) {
 			must(t, c.try("INSERT INTO t (id, email) VALUES (?, ?)", 10+2*turn+session, fmt.Sprint(session, "-", turn)))
 		})
 		advance()
-		p.exec("CREATE UNIQUE INDEX email ON t (email)")
+		sent := n.sent(func() { p.exec("CREATE UNIQUE INDEX email ON t (email)") })
 		advance()
 		stop()
-		equal(t, intents(), []string{"0", "0"})
+		copiesRows := func(sql string) bool {
+			return strings.HasPrefix(sql, "INSERT INTO _shardgate_trial") && !strings.HasSuffix(sql, "LIMIT 1")
+		}
+		equal(t, slices.ContainsFunc(sent, copiesRows), false)
 		p.proxy.expect("1", "SELECT COUNT(*) = COUNT(DISTINCT email) FROM t")
 		p.reject("INSERT INTO t (id, email) VALUES (4, 'a')")
-		p.exec("ALTER TABLE t MODIFY d DATE")
+		equal(t, slices.ContainsFunc(n.sent(func() { p.exec("ALTER TABLE t MODIFY d DATE") }), copiesRows), true)
 		p.read("SELECT id FROM t WHERE d = '2020-01-01'", "SELECT id FROM t WHERE d = '2020-01-02'")
 		g.admin().expect("", "CHECK SHARDS")
 	})
@@ -234,6 +254,14 @@ func TestKeysThatWereLeftOutAreAddedByAReload(t *testing.T) {
 			"ALTER TABLE child ADD CONSTRAINT gone FOREIGN KEY (b) REFERENCES parent (id)", "ALTER TABLE child DROP FOREIGN KEY gone",
 			"ALTER TABLE child RENAME COLUMN a TO up", "INSERT INTO parent VALUES (1)", "INSERT INTO child VALUES (2, 1, 9)")
 		p.proxy.exec("INSERT INTO child VALUES (1, 2, 9)")
+		config := c.load(c.yaml())
+		fleet, err := backend.NewFleet(config)
+		must(t, err)
+		defer fleet.Close()
+		notes, err := catalog.Check(t.Context(), config, fleet)
+		must(t, err)
+		equal(t, notes, []string{"table " + c.name + ".child has no column absent, so that item of its lookups has no effect"})
+
 		before := g.everythingOnShards()
 		c.tables = fmt.Sprintf(tables, "")
 		g.rewrite(c.yaml())

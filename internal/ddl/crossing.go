@@ -108,7 +108,8 @@ func (c *change) checkDroppable(parent *schema.Table, gone []*schema.Table) erro
 	case c.Statement.Dialect.MariaDB:
 		return wire.Errorf(mysql.ER_ROW_IS_REFERENCED_2, "Cannot delete or update a parent row: a foreign key constraint fails")
 	default:
-		return wire.Errorf(erCannotDropParent, "Cannot drop table '%s' referenced by a foreign key constraint '%s' on table '%s'.", parent.Name(), r.Name, r.From.Name())
+		return wire.Errorf(erCannotDropParent, "Cannot drop table '%s' referenced by a foreign key constraint '%s' on table '%s'.",
+			parent.Name(), r.Name, r.From.Name())
 	}
 }
 

@@ -46,7 +46,8 @@ func (r *trial) keepsAllColumns(d *plan.Define) bool {
 }
 
 func keepsEveryValue(was, is *schema.Column) bool {
-	isWidened := was.KeyKind() != "" && was.KeyKind() == is.KeyKind() && is.Holds(was) && (was.Type == is.Type && is.Type != "binary" || is.KeyKind() == schema.IntegerKey)
+	storesAlike := was.Type == is.Type && is.Type != "binary" || is.KeyKind() == schema.IntegerKey
+	isWidened := was.KeyKind() != "" && was.KeyKind() == is.KeyKind() && is.Holds(was) && storesAlike
 	return (haveOneType(was, is) || isWidened) && (is.Nullable || !was.Nullable)
 }
 
@@ -70,8 +71,8 @@ func (r *trial) familyBans(database *schema.Database, d *plan.Define) (bans []ba
 		bans = keyBans(d.Name, "key to its parent", key, r.successor(d, key))
 	}
 	if was, is := r.before.Column(schema.RootColumn), r.after.Column(schema.RootColumn); was != nil && !haveOneType(was, is) {
-		return nil, wire.Refuse("converting all columns of "+d.Name, "its rows carry the shard key of "+database.RootOf(d.Table).Name()+", which must keep its collation",
-			"MODIFY the columns one by one")
+		return nil, wire.Refuse("converting all columns of "+d.Name,
+			"its rows carry the shard key of "+database.RootOf(d.Table).Name()+", which must keep its collation", "MODIFY the columns one by one")
 	}
 	if d.Table.Heirs == nil {
 		return bans, nil

@@ -41,7 +41,8 @@ func createLike(j *job.Job, like *plan.Like) error {
 func appendLikeness(sql []byte, create string, dialect sqltext.Dialect) ([]byte, error) {
 	var s sqltext.Statement
 	_ = s.Read([]byte(create), sqltext.Dialect{}) // a server wrote it
-	isMisread := dialect.Mode&sqltext.UTF8 == 0 && !sqltext.IsASCII([]byte(create)) || dialect.Mode&sqltext.NoBackslashEscapes != 0 && strings.Contains(create, `\`)
+	isMisread := dialect.Mode&sqltext.UTF8 == 0 && !sqltext.IsASCII([]byte(create)) ||
+		dialect.Mode&sqltext.NoBackslashEscapes != 0 && strings.Contains(create, `\`)
 	open := s.Find(s.All(), "(")
 	if isMisread || s.Is(1, "ALGORITHM") {
 		return nil, wire.Refuse("this CREATE TABLE ... LIKE", "a table with a parent is copied by its text, which this session cannot read as a table's",

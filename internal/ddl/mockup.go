@@ -65,7 +65,8 @@ func mockedFor(database *schema.Database, d *plan.Define) []*schema.Table {
 
 // drop also removes the copies that an earlier statement has had to leave.
 func (m *mockUp) drop() error {
-	rows, err := m.on.ask("SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND LOCATE('" + mockPrefix + "', TABLE_NAME) = 1" + allRows)
+	rows, err := m.on.ask("SELECT TABLE_NAME FROM information_schema.TABLES " +
+		"WHERE TABLE_SCHEMA = DATABASE() AND LOCATE('" + mockPrefix + "', TABLE_NAME) = 1" + allRows)
 	if rows == nil || err != nil {
 		return err
 	}
@@ -125,11 +126,10 @@ func (m *mockUp) rename(sql string, dialect sqltext.Dialect, isCopy bool) string
 }
 
 func (m *mockUp) table(name string) string {
-	own := m.nameFor("table", name)
 	if known := m.Plan.Database.Table(name); !m.Plan.Database.FoldsNames && known.Definition != nil && known.Name() != name {
 		return m.nameFor("misspelt table", name)
 	}
-	return own
+	return m.nameFor("table", name)
 }
 
 func (m *mockUp) constraint(name string) string { return m.nameFor("constraint", name) }
