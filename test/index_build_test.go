@@ -139,7 +139,9 @@ func TestABuildWaitsForAPreparedBranchThroughARestart(t *testing.T) {
 		branch.close()
 		g.tables = globalPeople
 		g.reload(g.yaml())
-		isWaiting := func() error { return errorUnless(strings.Contains(ops.text("SHOW SHARD INDEXES"), "waiting for a transaction")) }
+		isWaiting := func() error {
+			return errorUnless(strings.Contains(ops.text("SHOW SHARD INDEXES"), "waiting for a transaction"))
+		}
 		eventually(t, isWaiting)
 
 		server.Kill()
@@ -231,7 +233,9 @@ func TestAFrozenProxyCannotWritePastABuild(t *testing.T) {
 		equal(t, <-done != nil, true)
 		ops.expect("20", "SELECT COUNT(*) FROM people")
 		idle.exec("COMMIT")
-		eventually(t, func() error { return errorUnless(errorNumber(late.try("INSERT INTO people (id, email) VALUES (21, 'p2@x')")) == 1062) })
+		eventually(t, func() error {
+			return errorUnless(errorNumber(late.try("INSERT INTO people (id, email) VALUES (21, 'p2@x')")) == 1062)
+		})
 	})
 }
 
@@ -243,7 +247,7 @@ func TestAWriteThatWasPlannedBeforeAnIndexIsWaitedFor(t *testing.T) {
 		ops.exec(createPeople)
 		ops.addPeople(8)
 		holder.exec("DO GET_LOCK('" + c.name + "', 0)")
-		root(t, c.shards[1]).exec("USE "+c.schema(1), "CREATE TRIGGER slow BEFORE INSERT ON people FOR EACH ROW SET NEW.n = GET_LOCK('" + c.name + "', 60)")
+		root(t, c.shards[1]).exec("USE "+c.schema(1), "CREATE TRIGGER slow BEFORE INSERT ON people FOR EACH ROW SET NEW.n = GET_LOCK('"+c.name+"', 60)")
 		done := other.connect().start("INSERT INTO people (id, email) VALUES (9, 'slow@x')")
 		root(t, c.shards[1]).sees("1", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE STATE = 'User lock' AND DB = '"+c.schema(1)+"'")
 

@@ -24,15 +24,15 @@ func TestMovesThatAreRefused(t *testing.T) {
 		ops.exec("CREATE TABLE t_1 (name TEXT)", "CREATE TABLE stamped (id INT PRIMARY KEY, at DATETIME DEFAULT NOW() ON UPDATE NOW())")
 		const mod = ": {key: id, algorithm: mod"
 		for want, p := range map[string]placement{
-			"no primary key":             {shards: "0 1", tables: bankTable + "\nkeyless" + mod + "}"},
-			"has the trigger counts":     {shards: "0 1", tables: bankTable + "\nwatched" + mod + "}"},
-			"the procedure uses names":   {shards: "0 1", tables: bankTable + "\nused" + mod + "}"},
-			"a table t_1 already":        {shards: "0 1", tables: "t" + mod + ", split: 2}"},
-			"nope as the":                {shards: "0 1", tables: "t" + mod + ", split: {tables: 2, key: nope}}"},
-			"ON UPDATE would change it":  {shards: "0 1", tables: bankTable + "\nstamped" + mod + ", split: {algorithm: month, key: at, from: 2026-01}}"},
-			"a table taken already":      {shards: "0 1", tables: bankTable + "\ntaken" + mod + "}"},
-			"s0 is the home shard":       {shards: "1 2", tables: bankTable},
-			"would have no such column":  {shards: "0 1", tables: "t: {key: nothing, algorithm: mod}"},
+			"no primary key":            {shards: "0 1", tables: bankTable + "\nkeyless" + mod + "}"},
+			"has the trigger counts":    {shards: "0 1", tables: bankTable + "\nwatched" + mod + "}"},
+			"the procedure uses names":  {shards: "0 1", tables: bankTable + "\nused" + mod + "}"},
+			"a table t_1 already":       {shards: "0 1", tables: "t" + mod + ", split: 2}"},
+			"nope as the":               {shards: "0 1", tables: "t" + mod + ", split: {tables: 2, key: nope}}"},
+			"ON UPDATE would change it": {shards: "0 1", tables: bankTable + "\nstamped" + mod + ", split: {algorithm: month, key: at, from: 2026-01}}"},
+			"a table taken already":     {shards: "0 1", tables: bankTable + "\ntaken" + mod + "}"},
+			"s0 is the home shard":      {shards: "1 2", tables: bankTable},
+			"would have no such column": {shards: "0 1", tables: "t: {key: nothing, algorithm: mod}"},
 		} {
 			g.save(p)
 			ops.fails(wrongArguments, "RESHARD PLAN", want)

@@ -41,7 +41,8 @@ func (a *audit) checkCrossingKeys(ctx context.Context) error {
 // checkLineage finds the rows that do not live with their parents.
 func (a *audit) checkLineage(ctx context.Context) error {
 	l := a.table.Lineage
-	if !a.isSound() || l == nil || l.ParentKey == nil || a.table.Key != l.Root || l.Parent.Unusable != nil {
+	hasParent := l != nil && l.ParentKey != nil && a.table.Key == l.Root && l.Parent.Unusable == nil
+	if !a.isSound() || !hasParent {
 		return nil
 	}
 	return index.FindApart(ctx, a.cluster, l, func(f index.Fault) error { return a.addFault(Apart, f) })

@@ -26,7 +26,9 @@ func (k *schemaTracker) refresh(ctx context.Context) *refresh {
 	found := &inventory{census: shards, outlines: map[string]map[string]*outline{}}
 	rows := &rowChecker{census: shards, names: map[*backend.Shard]map[string]string{}, probed: map[[2]string]bool{}}
 	s := &refresh{inventory: found, rows: rows, tables: &tablePlanner{inventory: found, rows: rows, spread: map[string]string{}}}
-	steps := []func(context.Context) error{s.readCopies, s.planShards, s.readContents, s.tables.planTables, s.planMove, s.checkBehind, s.planIndexes, s.noteLeftOut}
+	steps := []func(context.Context) error{
+		s.readCopies, s.planShards, s.readContents, s.tables.planTables, s.planMove, s.checkBehind, s.planIndexes, s.noteLeftOut,
+	}
 	for _, step := range steps {
 		if s.err = step(ctx); s.err != nil {
 			if _, isFault := errors.AsType[fault](s.err); isFault {

@@ -136,7 +136,7 @@ func (j *journal) planAdoption() {
 	for _, name := range j.adopted() {
 		tasks = append(tasks, task{adopting, name})
 	}
-	j.Todo, j.Cursor = append(tasks, keep(j.Todo, func(t task) bool { return t.Verb != adopting })...), ""
+	j.Todo, j.Cursor = slices.Concat(tasks, keep(j.Todo, func(t task) bool { return t.Verb != adopting })), ""
 }
 
 // fillRoots gives a region's rows the roots of their parents. It locks both, so it meets every write that is not committed, and waits for none.
