@@ -12,7 +12,10 @@ import (
 )
 
 // EntryTable has the entries of all global indexes. It is sharded by the hash of its column EntryKey.
-const EntryTable, EntryKey = OwnPrefix + "entries", "name"
+const (
+	EntryTable = OwnPrefix + "entries"
+	EntryKey   = "name"
+)
 
 // An Index is a global index. For each value of some parts of a sharded table, its entry lists the keys of the rows that may have it.
 type Index struct {
