@@ -194,7 +194,8 @@ func (g *keyGenerator) condition(t *keyedTable) string {
 	case 2:
 		return "(" + g.equals(t, key) + " OR " + g.equals(t, anyOf(g, t.sought)) + ")"
 	case 3:
-		return g.pick(column+" IS NULL", column+" <=> "+value())
+		// With a parameter that is NULL, MySQL finds only one row of a unique key.
+		return g.pick(column+" IS NULL", column+" <=> "+literalOf(g.values(t, key[:1])[0]))
 	case 4:
 		return t.name + ".id" + g.pick(" < ", " > ") + g.sql(1+g.Int64N(16))
 	}

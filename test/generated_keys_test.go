@@ -2,6 +2,7 @@ package test
 
 import (
 	"database/sql"
+	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -11,6 +12,8 @@ import (
 	"strings"
 	"testing"
 )
+
+var checks = flag.Bool("checks", false, "run CHECK SHARDS after every generated transaction, to find the one that leaves a fault")
 
 // A keyedWorld runs a keyGenerator's statements through the proxy and on the oracle, and compares the tables after each write.
 type keyedWorld struct {
@@ -51,11 +54,16 @@ func TestGeneratedKeys(t *testing.T) {
 			t.Run(fmt.Sprint(world), func(t *testing.T) {
 				w := &keyedWorld{T: t, keyGenerator: &keyGenerator{generator: generator{Rand: rand.New(rand.NewPCG(*seed, world))}}, tally: tally}
 				g := w.create(s, world%2 == 1)
+				admin := g.admin()
 				for left := statements; left > 0; {
 					left -= w.episode(world%3 == 1)
+					if *checks {
+						w.checkShards(g.name, admin)
+					}
 				}
 				w.compare(w.tables)
-				w.checkShards(g)
+				w.forget()
+				w.checkShards(g.name, admin)
 			})
 		}
 		var all, refusals int
@@ -103,12 +111,17 @@ func (w *keyedWorld) connect() {
 	w.oracle.exec(w.settings...)
 }
 
-// episode runs one statement, or some in a transaction or without checks of foreign keys. It returns how many.
-func (w *keyedWorld) episode(mayOrphan bool) (count int) {
+// forget starts the script of a failure from the present rows.
+func (w *keyedWorld) forget() {
 	w.committed, w.sinceThen = map[*keyedTable][][]any{}, nil
 	for _, t := range w.tables {
 		w.committed[t] = t.rows
 	}
+}
+
+// episode runs one statement, or some in a transaction or without checks of foreign keys. It returns how many.
+func (w *keyedWorld) episode(mayOrphan bool) (count int) {
+	w.forget()
 	some := func(most int) {
 		for range 1 + w.IntN(most) {
 			w.run(w.next(w.sinceThen == nil))
@@ -256,11 +269,9 @@ func tuplesOf(rows [][]any) (tuples []string) {
 }
 
 // checkShards expects no fault but orphans, in just the tables in which the oracle has some.
-func (w *keyedWorld) checkShards(g *runningProxy) {
-	w.sinceThen = nil
+func (w *keyedWorld) checkShards(database string, admin *client) {
 	want, got := map[string]bool{}, map[string]bool{}
 	for _, t := range w.tables {
-		w.committed[t] = t.rows
 		for _, r := range t.references {
 			query := fmt.Sprintf("SELECT 1 FROM %s c WHERE CONCAT(c.%s) IS NOT NULL AND NOT EXISTS (SELECT 1 FROM %s up WHERE (up.%s) = (c.%s)) LIMIT 1",
 				t.name, strings.Join(r.columns, ", c."), r.parent.name, strings.Join(r.parentColumns, ", up."), strings.Join(r.columns, ", c."))
@@ -269,8 +280,8 @@ func (w *keyedWorld) checkShards(g *runningProxy) {
 			}
 		}
 	}
-	report := g.admin().text("CHECK SHARDS")
-	for _, fault := range regexp.MustCompile(`(?:^|; )`+g.name+` (\S+ \S+)`).FindAllStringSubmatch(report, -1) {
+	report := admin.text("CHECK SHARDS")
+	for _, fault := range regexp.MustCompile(`(?:^|; )`+database+` (\S+ \S+)`).FindAllStringSubmatch(report, -1) {
 		got[fault[1]] = true
 	}
 	if !maps.Equal(got, want) {
