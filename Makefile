@@ -89,7 +89,7 @@ lint-clients:
 	cd test/clients/activerecord && rubocop --format quiet
 	javac -Xlint:all -Werror -d bin/jdbc test/clients/jdbc/Shop.java
 
-# For example: make chaos FLAGS='-seed 7 -faults 21 -reads 10000'
+# For example: make chaos FLAGS='-seed 7 -faults 21 -reads 10000', or FLAGS='-run ChaosOfKeys'
 chaos:
 	@scripts/install.sh mysql mariadb
 	go test ./test -run 'Chaos|TornInAMove|$(HUGE)' -v -count 1 -timeout 2h -parallel 2 -faults 210 -reads 100000 $(FLAGS)

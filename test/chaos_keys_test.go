@@ -23,6 +23,8 @@ tasks: {parent: teams, key: team}
 posts: {key: id, algorithm: hash, lookups: [author]}
 seats: {key: aisle, algorithm: mod}`
 
+const everyPair = 45 // turns, of a change and a fault
+
 // A contest is clients of two proxy processes who fight over a few values and parents, while those fail and the indexes change.
 type contest struct {
 	*chaos
@@ -54,7 +56,7 @@ func TestChaosOfKeys(t *testing.T) {
 		for i := range uint64(6) {
 			clients.Go(func() { c.keepFighting(ctx, c.proxies[i%2], i+1) })
 		}
-		c.takeTurns(max(5, *faults/5))
+		c.takeTurns(max(5, *faults*everyPair/fullFaults))
 	})
 }
 

@@ -61,7 +61,7 @@ type keyedTable struct {
 	references []keyedReference
 	create     string
 
-	hasVirtualKey bool // so no foreign key refers to it, or an upsert can crash MySQL 8.4.2
+	hasVirtualKey bool    // so no foreign key refers to it, or an upsert can crash MySQL 8.4.2
 	rows          [][]any // on the oracle, as keyedColumns
 }
 
