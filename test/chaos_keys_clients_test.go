@@ -136,7 +136,7 @@ var contestants = []kind{
 }
 
 // contestErrors are those that the rows or a fault can cause. 0 is a lost connection.
-var contestErrors = []uint16{0, 1040, 1062, 1180, 1194, 1205, 1213, 1290, 1317, 1429, 1430, 1451, 1452, 1761, 1969, 3024}
+var contestErrors = []uint16{0, 1040, 1062, 1180, 1194, 1205, 1213, 1290, 1317, 1402, 1429, 1430, 1451, 1452, 1761, 1969, 3024}
 
 func (c *contest) keepFighting(ctx context.Context, p *process, stream uint64) {
 	db, err := sql.Open("mysql", strings.TrimSuffix(p.dsn, "?interpolateParams=true"))
