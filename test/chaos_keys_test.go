@@ -209,7 +209,6 @@ func (c *contest) failOver() {
 	primary := c.servers[c.random.IntN(2)]
 	replica := c.replicas[primary][0]
 	must(c.T, c.awaitAcks(primary, true))
-	root(c.T, replica).exec("STOP REPLICA IO_THREAD; START REPLICA IO_THREAD") // so that it acknowledges
 	c.awaitProgress()
 	at := c.commitStepOr()
 	at.spring = func(*link) { primary.Kill() }
@@ -236,6 +235,7 @@ func (c *contest) inspect() {
 	c.recess.Lock()
 	defer c.recess.Unlock()
 	c.awaitPrepared(0)
+	c.awaitReplicas()
 	for table, keys := range contestKeys {
 		if table == "people" && c.hasUniqueBadges() {
 			keys = strings.Replace(keys, "| badge", "badge |", 1)
