@@ -154,3 +154,26 @@ func TestTimeIDsOutlastTheHomeShard(t *testing.T) {
 		late.expect("1", "SELECT COUNT(*) = COUNT(DISTINCT id) FROM t")
 	})
 }
+
+func TestTimeIDsOutlastAMove(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, "")
+		g := c.servePlacement(placement{shards: "0 1 2", tables: timedRule})
+		a, admin, last := g.connect(), g.admin(), int64(0)
+		a.exec(timedTable)
+		c.awaitCounters(0, 1, 2)
+		g.save(placement{shards: "0 1 3", tables: timedRule})
+		for _, step := range [][2]string{{"START", "ready"}, {"SWITCH", "switched"}, {"FINISH", "done"}} {
+			admin.exec("RESHARD " + step[0])
+			admin.reaches(step[1])
+			id := a.insert("INSERT INTO t (k) VALUES (0), (1), (2)")
+			if id <= last {
+				t.Errorf("after %s, id %d has followed %d", step[0], id, last)
+			}
+			last = id + oneSecond
+			a.exec(fmt.Sprintf("INSERT INTO t VALUES (%d, 2)", last))
+		}
+		c.shard(3).expect("1", "SELECT last_id >= ? FROM _shardgate_sequences", last) // in the place of shard 2
+		a.expect("12", "SELECT COUNT(DISTINCT id) FROM t")
+	})
+}
