@@ -34,7 +34,7 @@ func decisionRow(gtrid string, participants []branch) string {
 // sendEarlyRow sends the row if the step is such a write.
 func (t *Transaction) sendEarlyRow() {
 	s := &t.step
-	if t.early.wasTried || t.depth > 0 || s.use < Write || len(s.conns) != 1 || len(t.branches) != 2 {
+	if t.early.wasTried || s.use < Write || len(s.conns) != 1 || len(t.branches) != 2 {
 		return
 	}
 	decider, second := t.branches[0], t.branches[1]

@@ -53,7 +53,12 @@ func New(j *job.Job, d *schema.Database, w Writer, unchecked bool) *Enforcer {
 func ChecksKeys(s *session.State) bool { return !s.Settings.IsOff("foreign_key_checks") }
 
 // Changed follows a write of some rows of a table, whose Old and New have its WatchedParts.
-func (e *Enforcer) Changed(t *schema.Table, changes []Change) error {
+func (e *Enforcer) Changed(t *schema.Table, changes []Change) (err error) {
+	defer func() {
+		if err != nil { // their locks may go when the write is undone
+			e.parents = nil
+		}
+	}()
 	if err := e.followParents(t, changes); err != nil {
 		return err
 	}

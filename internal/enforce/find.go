@@ -45,6 +45,10 @@ const (
 
 // Find runs a search in the session's transaction, and returns the rows of each query.
 func (e *Enforcer) Find(s Search) ([][]*Row, error) {
+	if s.Queries != nil && e.job.Held.Temporary[e.database.NameOf(s.Table)] != nil {
+		return nil, wire.Refuse("this write while a temporary table hides "+s.Table.Name(), "the proxy must read that for a foreign key",
+			"give the temporary table another name")
+	}
 	found, byShard := make([][]*Row, len(s.Queries)), map[int][]int{}
 	for i, q := range s.Queries {
 		byShard[q.Site.Shard] = append(byShard[q.Site.Shard], i)

@@ -62,10 +62,12 @@ func (c *rowChanges) applySome(e *enforce.Enforcer, edits []edit, old []*enforce
 		return deletions(old, c.job.AffectedRows-affected)
 	}
 	updated, err := c.read(e, edits, c.afterwards)
-	if err == nil && slices.Contains(updated, nil) {
-		err = enforce.RefuseUnidentified(c.Table)
+	if err != nil {
+		return nil, err
+	} else if slices.Contains(updated, nil) {
+		return nil, enforce.RefuseUnidentified(c.Table)
 	}
-	return changesOf(old, updated), err
+	return changesOf(old, updated), nil
 }
 
 func (c *rowChanges) read(e *enforce.Enforcer, edits []edit, query func(edit) enforce.Query) ([]*enforce.Row, error) {

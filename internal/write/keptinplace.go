@@ -102,10 +102,12 @@ func (k *keptWrite) apply(from, to int) ([]enforce.Change, error) {
 		return deletions(rows, k.AffectedRows-affected)
 	}
 	found, err := k.enforcer.Find(s)
-	if err == nil && slices.Contains(firstRows(found), nil) {
-		err = errNeedsCopies
+	if err != nil {
+		return nil, err
+	} else if slices.Contains(firstRows(found), nil) {
+		return nil, errNeedsCopies
 	}
-	return changesOf(rows, firstRows(found)), err
+	return changesOf(rows, firstRows(found)), nil
 }
 
 // deletions returns the changes of a DELETE of some rows. A cascade may have taken one before its turn.

@@ -7,7 +7,6 @@ import (
 	"shardgate/internal/backend"
 	"shardgate/internal/enforce"
 	"shardgate/internal/schema"
-	"shardgate/internal/wire"
 	"shardgate/xa"
 )
 
@@ -20,7 +19,8 @@ type keptInsertion struct {
 	enforcer *enforce.Enforcer
 	checked  schema.Parts
 	look     *probe // for the ids of the rows that are being written, if the client gives them
-	isWary   bool   // the last row had a rival, or lacked a parent
+	wasHard  bool   // the last row had a rival, or lacked a parent
+	nextID   uint64 // that a whole table's server must generate next, if the statement's ids are to be consecutive
 }
 
 func (in *insertion) kept() error {
@@ -32,6 +32,8 @@ func (in *insertion) kept() error {
 		longest := longestStretch
 		if in.Plan.Effects != nil {
 			longest = 1
+		} else if in.Table.Whole() { // whose server makes the ids of one statement consecutive
+			longest = in.Batch.Rows
 		}
 		if err := inStretches(in.Job, in.Batch.Rows, longest, k.write); err != nil {
 			return err
@@ -74,8 +76,8 @@ func (k *keptInsertion) write(from, to int) (wasEasy bool, err error) {
 		return false, err
 	}
 	rows := k.knownRows()
-	if !k.isWary {
-		err = k.hopefully(from, rows)
+	if !k.wasHard {
+		err = k.sendAsNew(from, rows)
 		if !isTrouble(err) {
 			return true, err
 		}
@@ -85,8 +87,8 @@ func (k *keptInsertion) write(from, to int) (wasEasy bool, err error) {
 		return false, err
 	}
 	r := keptRow{keptInsertion: k, start: start, number: to, row: rows[0]}
-	k.isWary, err = r.write()
-	return !k.isWary, err
+	k.wasHard, err = r.write()
+	return !k.wasHard, err
 }
 
 func (k *keptInsertion) knownRows() []*enforce.Row {
@@ -111,11 +113,14 @@ func (k *keptInsertion) undoing(work func() error) error {
 	return err
 }
 
-// hopefully sends the rows that have been divided, from one on.
-func (k *keptInsertion) hopefully(from int, rows []*enforce.Row) error {
+// sendAsNew sends the rows that have been divided, from one on, and is in trouble unless they are all new.
+func (k *keptInsertion) sendAsNew(from int, rows []*enforce.Row) error {
 	areKnown := !slices.ContainsFunc(rows, func(row *enforce.Row) bool { return !row.Parts.Includes(k.checked) })
-	if !areKnown && len(rows) > 1 && (k.Table.Whole() || k.enforcer.IsTangled(k.Table, true)) { // a later row must not pass for a parent
+	if !areKnown && len(rows) > 1 && !k.canReadBack(rows) {
 		return errTrouble
+	}
+	if err := k.lookForTwins(rows); err != nil {
+		return err
 	}
 	if err := k.lookForIDs(from, from+len(rows), false); err != nil {
 		return err
@@ -127,10 +132,34 @@ func (k *keptInsertion) hopefully(from int, rows []*enforce.Row) error {
 	if areKnown {
 		work = func() error { return k.checkAndSend(rows) }
 	}
+	var err error
 	if areKnown && !k.OutlivesDuplicates() && len(k.Batch.Parts) == 1 { // a server undoes its own part
-		return work()
+		err = work()
+	} else {
+		err = k.undoing(work)
 	}
-	return k.undoing(work)
+	if err != nil || !k.Table.Whole() || k.OutlivesDuplicates() {
+		return err
+	}
+	return k.checkConsecutive(rows)
+}
+
+// lookForTwins precedes a REPLACE of parents. A shard that lacks their children would count a row that it has already as a new one.
+func (k *keptInsertion) lookForTwins(rows []*enforce.Row) error {
+	if !k.Replace || !k.enforcer.References || k.Table.Referrers == nil {
+		return nil
+	}
+	s := enforce.Search{Table: k.Table, Use: xa.Lock, First: true, Spares: true}
+	for _, row := range rows {
+		if !k.awaitsID(row) {
+			s.Queries = append(s.Queries, row.Query(k.Table))
+		}
+	}
+	found, err := k.enforcer.Find(s)
+	if err == nil && len(slices.Concat(found...)) > 0 {
+		return errTrouble
+	}
+	return err
 }
 
 func (k *keptInsertion) checkAndSend(rows []*enforce.Row) error {
@@ -145,6 +174,8 @@ func (k *keptInsertion) checkAndSend(rows []*enforce.Row) error {
 	switch {
 	case err != nil:
 		return err
+	case areNew && k.mayCountOldAsNew() && k.Table.Heirs != nil:
+		return k.checkStored(rows)
 	case areNew:
 		return admission.Stored()
 	case k.Kept.MayMeetOwn:
@@ -160,37 +191,11 @@ func (k *keptInsertion) sendAndCheck(rows []*enforce.Row) error {
 	} else if !areNew {
 		return errTrouble
 	}
-	stored, err := k.readBack(rows)
-	if err != nil {
-		return err
-	}
-	return k.enforcer.Changed(k.Table, enforce.Inserted(stored...))
+	return k.checkStored(rows)
 }
 
-// readBack returns the rows that have just been stored, with any others that their known values cannot tell from them.
-func (k *keptInsertion) readBack(rows []*enforce.Row) ([]*enforce.Row, error) {
-	s := enforce.Search{Table: k.Table, Parts: k.Table.WatchedParts(), Use: xa.Lock}
-	isAsked := map[enforce.Query]bool{}
-	for _, row := range rows {
-		if q := k.withServerID(row).Query(k.Table); !isAsked[q] {
-			s.Queries, isAsked[q] = append(s.Queries, q), true
-		}
-	}
-	found, err := k.enforcer.Find(s)
-	if err == nil && slices.ContainsFunc(found, func(rows []*enforce.Row) bool { return rows == nil }) {
-		err = enforce.RefuseUnidentified(k.Table)
-	}
-	return slices.Concat(found...), err
-}
-
-// withServerID gives the one row that has been sent to a whole table the id that its server has reported.
-func (k *keptInsertion) withServerID(row *enforce.Row) *enforce.Row {
-	id := schema.Parts{{Column: k.Table.Definition.AutoIncrement()}}
-	if !k.Table.Whole() || id[0].Column == nil || row.Get(id) != nil || k.replies[0].InsertID == 0 {
-		return row
-	}
-	return row.With(id, []wire.Value{{Data: []byte(schema.Constant{Kind: schema.Integer, Magnitude: k.replies[0].InsertID}.SQL())}})
-}
+// mayCountOldAsNew reports whether a row that an upsert leaves as it is counts as one that it inserts.
+func (k *keptInsertion) mayCountOldAsNew() bool { return k.Upsert && k.Session.FoundRows }
 
 // sendParts sends the rows that have been divided, and reports whether each has been stored as a new one.
 func (k *keptInsertion) sendParts() (areNew bool, err error) {

@@ -32,7 +32,7 @@ func (r *keptRow) write() (wasHard bool, err error) {
 	if err := r.lookForIDs(r.number-1, r.number, true); err != nil {
 		return false, err
 	}
-	warnings, err := r.hearing(func() (err error) {
+	warnings, err := r.withWarnings(func() (err error) {
 		wasHard, err = r.resolve()
 		return err
 	})
@@ -46,9 +46,18 @@ func (r *keptRow) resolve() (wasHard bool, err error) {
 	if isStored, err := r.learn(); err != nil {
 		return false, err
 	} else if !isStored {
-		return true, r.sendTo(r.row.Site)
+		return true, r.sendInVain()
 	}
 	return r.meetRivals()
+}
+
+// sendInVain sends a row that its server has just ignored, for the error or the warning.
+func (r *keptRow) sendInVain() error {
+	affected := r.AffectedRows
+	if err := r.sendTo(r.row.Site); err != nil || r.AffectedRows == affected {
+		return err
+	}
+	return errRace
 }
 
 func (r *keptRow) meetRivals() (wasHard bool, err error) {
@@ -96,11 +105,18 @@ func (r *keptRow) learn() (isStored bool, err error) {
 	if r.isSure = r.row.Parts.Includes(needed); r.isSure {
 		return true, nil
 	}
-	stored, err := r.tryOut("REPLACE")
+	verb, firesDeletes := "REPLACE", !r.Replace && r.Plan.Database.HasTriggerOn(r.Table, "DELETE")
+	if firesDeletes {
+		verb = "INSERT IGNORE"
+	}
+	stored, err := r.tryOut(verb)
 	if r.Ignore && slices.Contains(skippedErrors, wire.Code(err)) {
 		stored, err = r.tryOut("INSERT IGNORE")
 	}
 	switch {
+	case err == nil && stored == nil && firesDeletes && r.Upsert:
+		return false, wire.Refuse("this upsert into "+r.Table.Name()+", which has a DELETE trigger",
+			"only a server can tell the row's unique values, and would fire that for it", "give those values as plain ones")
 	case err != nil:
 		return false, err
 	case len(stored) > 1:
@@ -119,7 +135,9 @@ func (r *keptRow) tryOut(verb string) (stored []*enforce.Row, err error) {
 	err = r.undoing(func() (err error) {
 		r.Session.Override(r.trialSettings()) // which is undone with the rest
 		if err = r.sendUnconfirmed(); err == nil && r.replies[0].AffectedRows > 0 {
-			stored, err = r.readBack([]*enforce.Row{r.row})
+			if stored, err = r.readBack([]*enforce.Row{r.row}); stored == nil {
+				err = cmp.Or(err, enforce.RefuseUnidentified(r.Table))
+			}
 		}
 		return cmp.Or(err, errTried)
 	})
@@ -150,8 +168,8 @@ func (r *keptRow) sendTo(site schema.Site) error {
 	return err
 }
 
-// hearing is undoing that also returns the warnings of the work.
-func (r *keptRow) hearing(work func() error) (warnings []session.Condition, err error) {
+// withWarnings is undoing that also returns the warnings of the work.
+func (r *keptRow) withWarnings(work func() error) (warnings []session.Condition, err error) {
 	earlier := len(r.Diagnostics.Conditions)
 	err = r.undoing(func() error {
 		defer func() { warnings = slices.Clone(r.Diagnostics.Conditions[earlier:]) }()
@@ -162,7 +180,7 @@ func (r *keptRow) hearing(work func() error) (warnings []session.Condition, err 
 
 // reject returns a violation, unless a server finds fault with the row's values, which it does first.
 func (r *keptRow) reject(violation *wire.Error) error {
-	warnings, err := r.hearing(func() error { return cmp.Or(r.sendTo(r.row.Site), errTried) })
+	warnings, err := r.withWarnings(func() error { return cmp.Or(r.sendTo(r.row.Site), errTried) })
 	if !errors.Is(err, errTried) && !enforce.IsViolation(err) {
 		return err
 	}
@@ -198,8 +216,8 @@ func (r *keptRow) store(admission *enforce.Admission) error {
 		return admission.Stored()
 	}
 	stored, err := r.readBack(r.knownRows())
-	if err != nil {
-		return err
+	if stored == nil {
+		return cmp.Or(err, enforce.RefuseUnidentified(r.Table))
 	}
 	return r.enforcer.Changed(r.Table, enforce.Inserted(stored...))
 }
@@ -236,18 +254,21 @@ func (r *keptRow) update(rivals []enforce.Rival) error {
 		return errTriggeredDetour(r.Table)
 	}
 	if site != old.Site {
-		if err := r.fetch(old.Site, match{condition: wire.Query{SQL: []byte(old.Query(r.Table).Condition)}}, site, r.row.Site); err != nil {
+		if err := r.fetch(old.Site, r.matchOf(old), site, r.row.Site); err != nil {
 			return err
 		}
 	}
 	if err := r.sendTo(site); err != nil {
 		return r.enforcer.Reconsider(r.Table, old, err)
 	}
-	updated, err := r.findUpdated(old, site)
+	updated, err := r.findUpdated(rivals, site)
 	if err != nil {
 		return err
 	}
 	change := enforce.Change{Old: old, New: updated}
+	if site != old.Site && !change.Alters(old.Parts) { // IGNORE has skipped the update
+		return r.fetch(site, r.matchOf(old), old.Site, old.Site)
+	}
 	for _, other := range rivals[1:] { // an id has no index that would show this
 		if change.Alters(other.Key) && !(enforce.Change{Old: other.Row, New: updated}).Alters(other.Key) {
 			return other.Err
@@ -256,8 +277,17 @@ func (r *keptRow) update(rivals []enforce.Rival) error {
 	return r.enforcer.Changed(r.Table, []enforce.Change{change})
 }
 
-// findUpdated reads a row again, by any unique value that it has kept, or has got from the new one.
-func (r *keptRow) findUpdated(old *enforce.Row, site schema.Site) (*enforce.Row, error) {
+func (r *keptRow) matchOf(row *enforce.Row) match {
+	return match{condition: wire.Query{SQL: []byte(row.Query(r.Table).Condition)}}
+}
+
+// findUpdated reads the first rival again, by any unique value that it has kept, or has got from the new row.
+func (r *keptRow) findUpdated(rivals []enforce.Rival, site schema.Site) (*enforce.Row, error) {
+	old := rivals[0].Row
+	isOther := func(row *enforce.Row) bool {
+		isSame := func(rival enforce.Rival) bool { return !(enforce.Change{Old: rival.Row, New: row}).Alters(old.Parts) }
+		return !isSame(rivals[0]) && slices.ContainsFunc(rivals, isSame)
+	}
 	for _, source := range []*enforce.Row{old, r.row} {
 		for _, key := range r.Table.Definition.Uniques {
 			parts := r.Table.Definition.PartsOfKey(key)
@@ -268,7 +298,7 @@ func (r *keptRow) findUpdated(old *enforce.Row, site schema.Site) (*enforce.Row,
 			s := enforce.Search{Table: r.Table, Queries: []enforce.Query{{Site: site, Condition: parts.Equal(cells)}}, Parts: old.Parts, Use: xa.Lock}
 			if found, err := r.enforcer.Find(s); err != nil {
 				return nil, err
-			} else if found[0] != nil {
+			} else if found[0] != nil && !isOther(found[0][0]) {
 				return found[0][0], nil
 			}
 		}
