@@ -132,7 +132,7 @@ func (l lookup) peekAndConfirm() error {
 func (l lookup) tryNewest() error {
 	j := l.job
 	s := &j.Sought[0]
-	entries, err := index.Glance(j, j.Sought)
+	entries, err := index.Guess(j, j.Sought)
 	if err != nil {
 		return l.runEverywhere(err)
 	}

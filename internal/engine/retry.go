@@ -102,7 +102,7 @@ func (s *scope) recovers(err error) bool {
 		return false
 	case backend.IsRerouted(err):
 		return s.afterRerouting()
-	case backend.Blame(err) != nil || s.mayHaveMetMover(err):
+	case backend.Blame(err) != nil || s.mayBeOwnDeadlock(err):
 		return s.rewind() && s.job.Shards.Retry(err) && s.startOver()
 	}
 	return s.mayBeStale(err) && s.afterStaleness(err)
@@ -180,9 +180,10 @@ func (s *scope) stoppedInRace(err error) error {
 	return nil
 }
 
-// mayHaveMetMover reports whether an error may be a deadlock with the mover or an index's builder, which one server would not have had.
-func (s *scope) mayHaveMetMover(err error) bool {
-	return wire.Code(err) == mysql.ER_LOCK_DEADLOCK && (s.job.Plan.Database.Moving || s.job.Plan.Database.Building)
+// mayBeOwnDeadlock reports whether an error may be a deadlock that one server would not have had: with the mover, with an index's builder or over entries.
+func (s *scope) mayBeOwnDeadlock(err error) bool {
+	d := s.job.Plan.Database
+	return wire.Code(err) == mysql.ER_LOCK_DEADLOCK && (d.Moving || d.Building || s.job.KeepsConstraints)
 }
 
 // afterRerouting is for shards that have another placement than the plan was made for. It waits for the proxy to have that too.

@@ -56,9 +56,17 @@ func peekAt(ctx context.Context, shard *backend.Shard, names []string) (Entries,
 	return found, nil
 }
 
+// A thoroughness says what a peek must not miss.
+type thoroughness uint8
+
+const (
+	committed   thoroughness = iota
+	uncommitted              // too, which costs a statement
+	latest                   // even if the proxy has yet to notice that the server has been demoted
+)
+
 // peekFor is Peek between the steps of a statement. Where it can, it uses the pool, which is larger and cheaper.
-// tail is ifDemoted, or empty for a caller who leaves that to the proxy's own watch of the servers.
-func peekFor(j *job.Job, names []string, tail string) (Entries, error) {
+func peekFor(j *job.Job, names []string, sees thoroughness) (Entries, error) {
 	if j.Tx.HasBranches() || j.Tx.HasPinned() { // it must not wait for the pool while it holds some of that
 		return Peek(j.Tx.Context(), j.Cluster(), names)
 	}
@@ -69,7 +77,13 @@ func peekFor(j *job.Job, names []string, tail string) (Entries, error) {
 	}
 	found := make([]Entries, len(sites))
 	peek := func(i int) (err error) {
-		conns[i].Prepend("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+		tail := ""
+		if sees >= uncommitted {
+			conns[i].Prepend("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+		}
+		if sees == latest {
+			tail = ifDemoted
+		}
 		found[i], err = fetch(j, conns[i], groups[i], tail)
 		if err != nil { // the level may still be in force
 			conns[i].Close()

@@ -66,7 +66,16 @@ func AreWithinReach(j *job.Job, sought []plan.Sought) bool {
 
 // Glance is Peek for some values, between the steps of a statement. On a primary that has just been demoted, it may lag as a replica does.
 func Glance(j *job.Job, sought []plan.Sought) (Entries, error) {
-	return peekFor(j, namesOf(sought), "")
+	return peekFor(j, namesOf(sought), uncommitted)
+}
+
+// Guess is a cheaper Glance for one value. If that has an entry, it may lack the holders that are being committed.
+func Guess(j *job.Job, sought []plan.Sought) (Entries, error) {
+	entries, err := peekFor(j, namesOf(sought), committed)
+	if err != nil || len(entries) > 0 {
+		return entries, err
+	}
+	return Glance(j, sought)
 }
 
 // PeekWithin is Peek for some values, during a step.
@@ -76,7 +85,7 @@ func PeekWithin(j *job.Job, sought []plan.Sought) (Entries, error) {
 
 // Confirm follows the step in which a statement has read its rows. It returns ErrPassed unless its Unsure values have kept to their Sites.
 func Confirm(j *job.Job) error {
-	return confirm(j, func(names []string) (Entries, error) { return peekFor(j, names, ifDemoted) })
+	return confirm(j, func(names []string) (Entries, error) { return peekFor(j, names, latest) })
 }
 
 // ConfirmWithin is Confirm during that step.

@@ -50,7 +50,8 @@ type Job struct {
 	// HasStoredValues says that the rows of the running INSERT come from a copy with the table's types, so that gathering them again is futile.
 	HasStoredValues bool
 
-	Races int // how often the statement has lost one
+	Races            int  // how often the statement has lost one
+	KeepsConstraints bool // so it takes locks that one server would not
 
 	Outcome
 
@@ -97,7 +98,7 @@ func (j *Job) Reset() {
 		j.Gates.began = nil
 	}
 	j.EndWrite()
-	j.Described, j.touched = nil, nil
+	j.Described, j.touched, j.KeepsConstraints = nil, nil, false
 	j.Batch.Release()
 	j.Release()
 	j.copies.last = nil

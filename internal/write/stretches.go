@@ -61,6 +61,7 @@ func keep(j *job.Job, d *schema.Database, duties schema.Duties, write func(*enfo
 		defer j.Session.Override(noForeignKeyChecks)()
 	}
 	j.FixClock()
+	j.KeepsConstraints = true
 	return j.Shards.Together(func() error { return write(e) })
 }
 
