@@ -278,7 +278,7 @@ func TestCheckShardsFindsWhatContradictsKeys(t *testing.T) {
 		g.shard(3).exec("SET foreign_key_checks = 0", "DELETE FROM people WHERE id = 3")
 		g.shard(2).exec("UPDATE items SET o = 1")
 		ops.findsFaults(g, "CHECK SHARDS",
-			"items apart from parent s2 the rows with o = '1' are not on the shard of their parent in orders",
+			"items apart from parent s2 the rows with o = '1' are not placed with their parent in orders",
 			"items not indexed s2 the index PRIMARY of orders does not lead to the row with o = '1'",
 			"orders orphan s2 the rows with person = '3' have no parent in people, by the foreign key whose",
 			"people not indexed s1 the index email of people does not lead to the row with email = 'direct@x'")

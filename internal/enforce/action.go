@@ -133,7 +133,9 @@ func (e *Enforcer) deleteChildren(t *schema.Table, groups []group) error {
 	for _, g := range groups {
 		queries, rows = append(queries, g.Query), append(rows, g.rows...)
 	}
-	if !e.IsTangled(t, true) {
+	if together, err := e.CanDeleteTogether(t, rows); err != nil {
+		return err
+	} else if together {
 		return e.delete(t, queries, rows)
 	}
 	slices.SortStableFunc(rows, ByPrimaryKey(t))

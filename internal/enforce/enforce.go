@@ -104,8 +104,10 @@ func (a *Admission) Check() error {
 	return err
 }
 
-// Stored follows the INSERT, if that has stored all the rows.
-func (a *Admission) Stored() error { return a.bringChildren(a.table, a.changes, a.before) }
+// Stored follows the INSERT, with those of the rows that it has stored.
+func (a *Admission) Stored(rows ...*Row) error {
+	return a.bringChildren(a.table, Inserted(rows...), a.before)
+}
 
 // judge returns the violation that a server would find first, or nil.
 func (e *Enforcer) judge(t *schema.Table, changes []Change, before index.Entries, areStored bool) (*Violation, error) {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"shardgate/internal/schema"
+	"shardgate/xa"
 )
 
 // A server checks each row as it writes it, and finishes its cascades before it goes on. Mostly any order comes to the same.
@@ -43,6 +44,28 @@ func isTangled(t *schema.Table, action func(*schema.Reference) schema.Action) bo
 		}
 	}
 	return slices.ContainsFunc(forbidding, func(other *schema.Table) bool { return slices.Contains(changed, other) })
+}
+
+// CanDeleteTogether reports whether the order in which some locked rows go does not matter, as it does not if no row refers to them.
+func (e *Enforcer) CanDeleteTogether(t *schema.Table, rows []*Row) (bool, error) {
+	if !e.IsTangled(t, true) {
+		return true, nil
+	} else if len(rows) == 1 {
+		return false, nil
+	}
+	for _, r := range t.Referrers {
+		var changes []Change
+		for _, row := range rows {
+			if r.IsEnforced() && row.value(r.ToParts) != nil {
+				changes = append(changes, Change{Old: row})
+			}
+		}
+		children, err := e.findChildren(Search{Table: r.From, Use: xa.Share, First: true}, r, changes, false)
+		if err != nil || children != nil {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 // DependOnOrder reports whether some updates must be made one by one: a row takes a value that another gives up, or their cascades are tangled.

@@ -47,6 +47,11 @@ func (r *Row) With(parts schema.Parts, cells []wire.Value) *Row {
 	return other
 }
 
+// Equals reports whether another row is at the same site, and has the same bytes in all that is known of this one.
+func (r *Row) Equals(other *Row) bool {
+	return r.Site == other.Site && !(Change{r, other}).Alters(r.Parts)
+}
+
 // identity returns the parts that tell the row from the others of its site, or else all that are known.
 func (r *Row) identity(t *schema.Table) schema.Parts {
 	for _, key := range t.Definition.Uniques {

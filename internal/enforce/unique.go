@@ -118,33 +118,61 @@ type Rival struct {
 	Key schema.Parts
 }
 
-// Rivals locks those of the one row that has been admitted, at any site, and returns them in the order of their keys.
-func (a *Admission) Rivals(use xa.Use) (rivals []Rival, err error) {
-	t, row := a.table, a.changes[0].New
-	s := Search{Table: t, Parts: t.WatchedParts(), Use: use, First: true, Spares: true}
-	for _, key := range t.Definition.Uniques {
-		parts := t.Definition.PartsOfKey(key)
-		value := row.value(parts)
-		if value == nil {
-			continue
-		}
-		s.Queries = append(s.Queries, Query{row.Site, parts.Equal(value)})
-		if x := t.IndexOn(parts); x != nil && x.Unique {
-			s.Queries = append(s.Queries, holdersOf(x, a.before[x.EntryName(row.Get(x.Parts))], row.Get(x.Parts), row.Site)...)
-		} else if id := t.Definition.AutoIncrement(); id != nil && slices.Contains(parts, schema.Part{Column: id}) {
-			for _, site := range slices.DeleteFunc(sitesByKeys(t, &Row{Parts: parts, Cells: value}), func(site schema.Site) bool { return site == row.Site }) {
-				s.Queries = append(s.Queries, Query{site, parts.Equal(value)})
+// Rivals locks those of each row that has been admitted, at any site, and returns them in the order of their keys.
+func (a *Admission) Rivals(use xa.Use) ([][]Rival, error) {
+	s := Search{Table: a.table, Parts: a.table.WatchedParts(), Use: use, First: true, Spares: true}
+	var owners []int // of each query: its row, and its key
+	var keys []schema.Unique
+	for i, c := range a.changes {
+		for _, key := range a.table.Definition.Uniques {
+			for _, q := range a.rivalsIn(a.table.Definition.PartsOfKey(key), c.New) {
+				s.Queries, owners, keys = append(s.Queries, q), append(owners, i), append(keys, key)
 			}
-		}
-		for len(rivals) < len(s.Queries) {
-			rivals = append(rivals, Rival{Violation: a.duplicate(t, key.Name, parts, value), Key: parts})
 		}
 	}
 	found, err := a.Find(s)
-	for i := range found {
-		if found[i] != nil {
-			rivals[i].Row = found[i][0]
+	rivals := make([][]Rival, len(a.changes))
+	for n, rows := range found {
+		if i, parts := owners[n], a.table.Definition.PartsOfKey(keys[n]); rows != nil {
+			rivals[i] = append(rivals[i], Rival{rows[0], a.duplicate(a.table, keys[n].Name, parts, a.changes[i].New.Get(parts)), parts})
 		}
 	}
-	return slices.DeleteFunc(rivals, func(r Rival) bool { return r.Row == nil }), err
+	return rivals, err
+}
+
+// rivalsIn returns the queries for a row's rivals in one key.
+func (a *Admission) rivalsIn(key schema.Parts, row *Row) []Query {
+	t, value := a.table, row.value(key)
+	if value == nil {
+		return nil
+	}
+	queries := []Query{{row.Site, key.Equal(value)}}
+	if x := t.IndexOn(key); x != nil && x.Unique {
+		return append(queries, holdersOf(x, a.before[x.EntryName(row.Get(x.Parts))], row.Get(x.Parts), row.Site)...)
+	}
+	if id := t.Definition.AutoIncrement(); id != nil && slices.Contains(key, schema.Part{Column: id}) {
+		for _, site := range sitesByKeys(t, &Row{Parts: key, Cells: value}) {
+			if site != row.Site {
+				queries = append(queries, Query{site, key.Equal(value)})
+			}
+		}
+	}
+	return queries
+}
+
+// HaveValueInCommon reports whether two of some rows of a table are each other's rivals, or are one row.
+func HaveValueInCommon(t *schema.Table, rows []*Row) bool {
+	return slices.ContainsFunc(t.Definition.Uniques, func(key schema.Unique) bool {
+		parts, seen := t.Definition.PartsOfKey(key), map[string]bool{}
+		return slices.ContainsFunc(rows, func(row *Row) bool {
+			value := row.value(parts)
+			if value == nil {
+				return false
+			}
+			name := parts.Canonical(value)
+			isRepeated := seen[name]
+			seen[name] = true
+			return isRepeated
+		})
+	})
 }

@@ -24,13 +24,19 @@ func (s *survey) findOrphans(ctx context.Context, r *schema.Reference, found fun
 	})
 }
 
-// FindApart finds the rows of a table that are on another shard than the parents that they should live with.
+// FindApart finds the rows of a table that are on another shard than their parents, or have another root, by which a move would part them.
 func FindApart(ctx context.Context, c *catalog.Cluster, l *schema.Lineage, found func(Fault) error) error {
-	children, parents := source{table: l.Child, value: schema.Parts{{Column: l.Key}}}, source{table: l.Parent, value: schema.Parts{{Column: l.ParentKey}}}
-	isApart := func(child pair, parent *pair) bool { return parent != nil && parent.site.Shard != child.site.Shard }
+	root := schema.Parts{{Column: l.Root}}
+	children := source{l.Child, schema.Parts{{Column: l.Key}}, root}
+	parents := source{l.Parent, schema.Parts{{Column: l.ParentKey}}, schema.Parts{{Column: l.ParentRoot}}}
+	isApart := func(child pair, parent *pair) bool {
+		hasRoot := parent != nil && l.Parent.Key == l.ParentRoot && !parent.keys[0].Null
+		return parent != nil && parent.site.Shard != child.site.Shard ||
+			hasRoot && (child.keys[0].Null || root.Canonical(child.keys) != root.Canonical(parent.keys))
+	}
 	return check(ctx, c, func(s *survey) error {
 		return s.findMisfits(ctx, children, parents, isApart, func(p pair) error {
-			detail := fmt.Sprintf("the rows with %s are not on the shard of their parent in %s", describe(children.value, p.value), l.Parent.Name())
+			detail := fmt.Sprintf("the rows with %s are not placed with their parent in %s", describe(children.value, p.value), l.Parent.Name())
 			return found(Fault{Sites: []schema.Site{p.site}, Detail: detail})
 		})
 	})
@@ -112,6 +118,7 @@ func (s *survey) confirmMisfit(ctx context.Context, children, parents source, ch
 		if rows == nil {
 			return err
 		}
+		child = rows[0]
 		rows, err = l.find(parents, parents.sitesOf(child.value), parents.value.Equal(child.value), " LIMIT 1")
 		isConfirmed = rows == nil && isMisfit(child, nil) || rows != nil && isMisfit(child, &rows[0])
 		return err

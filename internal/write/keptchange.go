@@ -28,8 +28,12 @@ type keptChange struct {
 
 func (c *keptChange) run() error {
 	longest := longestStretch
-	if c.deletes && c.enforcer.IsTangled(c.table, true) {
-		longest = 1
+	if c.deletes {
+		if together, err := c.enforcer.CanDeleteTogether(c.table, c.rows); err != nil {
+			return err
+		} else if !together {
+			longest = 1
+		}
 	}
 	if c.unordered != nil && len(c.rows) > longest {
 		return c.unordered

@@ -11,7 +11,7 @@ import (
 )
 
 // A keptInsertion is an INSERT into a table whose constraints the proxy keeps. It hopes that no row has a rival or lacks a parent.
-// A row that does is given the care of keptrow.go.
+// Rows that do are given the care of keptmeeting.go, or else that of keptrow.go.
 //
 // Rows whose values are plain are entered and checked before they are sent. Others are read back, since only a server knows what it stores.
 type keptInsertion struct {
@@ -21,6 +21,7 @@ type keptInsertion struct {
 	look     *probe // for the ids of the rows that are being written, if the client gives them
 	wasHard  bool   // the last row had a rival, or lacked a parent
 	nextID   uint64 // that a whole table's server must generate next, if the statement's ids are to be consecutive
+	hasGap   bool   // they are not
 }
 
 func (in *insertion) kept() error {
@@ -37,6 +38,8 @@ func (in *insertion) kept() error {
 		}
 		if err := inStretches(in.Job, in.Batch.Rows, longest, k.write); err != nil {
 			return err
+		} else if k.hasGap {
+			return errRace
 		}
 		for _, d := range in.late.duties(in.Job) {
 			if err := d.maintain(nil); err != nil {
@@ -84,7 +87,7 @@ func (k *keptInsertion) write(from, to int) (wasEasy bool, err error) {
 	}
 	k.Batch.Return(start)
 	if len(rows) > 1 {
-		return false, err
+		return true, k.meetTogether(start, from, rows)
 	}
 	r := keptRow{keptInsertion: k, start: start, number: to, row: rows[0]}
 	k.wasHard, err = r.write()
@@ -138,10 +141,10 @@ func (k *keptInsertion) sendAsNew(from int, rows []*enforce.Row) error {
 	} else {
 		err = k.undoing(work)
 	}
-	if err != nil || !k.Table.Whole() || k.OutlivesDuplicates() {
-		return err
+	if err == nil {
+		k.noteGap(rows)
 	}
-	return k.checkConsecutive(rows)
+	return err
 }
 
 // lookForTwins precedes a REPLACE of parents. A shard that lacks their children would count a row that it has already as a new one.
@@ -177,7 +180,7 @@ func (k *keptInsertion) checkAndSend(rows []*enforce.Row) error {
 	case areNew && k.mayCountOldAsNew() && k.Table.Heirs != nil:
 		return k.checkStored(rows)
 	case areNew:
-		return admission.Stored()
+		return admission.Stored(rows...)
 	case k.Kept.MayMeetOwn:
 		return nil
 	}
@@ -245,8 +248,8 @@ func (k *keptInsertion) lookForIDs(from, to int, everywhere bool) (err error) {
 		return nil
 	}
 	k.look = k.probe(slices.Clone(k.Batch.Claims[from:to]))
-	if everywhere {
-		k.look.claims[0].Site = nowhere
+	for i := 0; everywhere && i < len(k.look.claims); i++ {
+		k.look.claims[i].Site = nowhere
 	}
 	k.look.known, err = k.look.run()
 	return err

@@ -65,14 +65,11 @@ func (r *keptRow) meetRivals() (wasHard bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	use := xa.Share
-	if r.Replace || r.Upsert {
-		use = xa.Lock
-	}
-	rivals, err := admission.Rivals(use)
+	all, err := admission.Rivals(r.useOfRivals())
 	if err != nil {
 		return false, err
 	}
+	rivals := all[0]
 	orphan, err := admission.Orphan()
 	switch {
 	case err != nil:
@@ -85,7 +82,7 @@ func (r *keptRow) meetRivals() (wasHard bool, err error) {
 		return true, r.replace(admission, rivals, orphan)
 	case r.Upsert:
 		return true, r.update(rivals)
-	case rivals[0].Site != r.row.Site && (r.Triggered || !r.Kept.Unchecked && r.Table.References != nil): // which would run, or fail, there
+	case rivals[0].Site != r.row.Site && !r.mayTakeDetours():
 		return true, r.reject(rivals[0].Err)
 	}
 	return true, r.sendTo(rivals[0].Site)
@@ -93,16 +90,7 @@ func (r *keptRow) meetRivals() (wasHard bool, err error) {
 
 // learn has a server tell the values that the proxy cannot, by storing the row for a moment. It reports false if that has ignored the row.
 func (r *keptRow) learn() (isStored bool, err error) {
-	needed := r.checked
-	for _, key := range r.Table.Definition.Uniques {
-		if parts := r.Table.Definition.PartsOfKey(key); !parts.IsMultiValued() {
-			needed = needed.With(parts)
-		}
-	}
-	if id := r.Table.Definition.AutoIncrement(); r.Table.Whole() && id != nil { // which the server is to generate, if it is not known
-		needed = slices.DeleteFunc(slices.Clone(needed), func(p schema.Part) bool { return p.Column == id && !slices.Contains(r.checked, p) })
-	}
-	if r.isSure = r.row.Parts.Includes(needed); r.isSure {
+	if r.isSure = r.row.Parts.Includes(r.decisiveParts()); r.isSure {
 		return true, nil
 	}
 	verb, firesDeletes := "REPLACE", !r.Replace && r.Plan.Database.HasTriggerOn(r.Table, "DELETE")
@@ -212,8 +200,11 @@ func (r *keptRow) store(admission *enforce.Admission) error {
 	if err := r.sendTo(r.row.Site); err != nil || r.AffectedRows == affected && !r.Returning {
 		return err
 	}
+	if r.AffectedRows > affected+1 && !r.Kept.MayMeetOwn && (r.Upsert || r.Table.Referrers != nil) { // one has come since
+		return errRace
+	}
 	if r.isSure {
-		return admission.Stored()
+		return admission.Stored(r.row)
 	}
 	stored, err := r.readBack(r.knownRows())
 	if stored == nil {
@@ -285,8 +276,7 @@ func (r *keptRow) matchOf(row *enforce.Row) match {
 func (r *keptRow) findUpdated(rivals []enforce.Rival, site schema.Site) (*enforce.Row, error) {
 	old := rivals[0].Row
 	isOther := func(row *enforce.Row) bool {
-		isSame := func(rival enforce.Rival) bool { return !(enforce.Change{Old: rival.Row, New: row}).Alters(old.Parts) }
-		return !isSame(rivals[0]) && slices.ContainsFunc(rivals, isSame)
+		return slices.ContainsFunc(rivals, func(rival enforce.Rival) bool { return rival.Equals(row) && !rival.Equals(old) })
 	}
 	for _, source := range []*enforce.Row{old, r.row} {
 		for _, key := range r.Table.Definition.Uniques {

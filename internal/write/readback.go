@@ -82,14 +82,10 @@ func (k *keptInsertion) generatedID(row int) uint64 {
 	return first + uint64(row)*k.Session.Settings.IDStep
 }
 
-// checkConsecutive starts a statement again if another has got ids between two of its stretches. Drivers compute them from the first.
-func (k *keptInsertion) checkConsecutive(rows []*enforce.Row) error {
+// noteGap notes whether others have got ids between two stretches of a plain INSERT. Drivers compute its ids from the first.
+func (k *keptInsertion) noteGap(rows []*enforce.Row) {
 	expected := k.nextID
-	if k.nextID = 0; !k.allAwaitIDs(rows) {
-		return nil
+	if k.nextID = 0; k.allAwaitIDs(rows) && !k.OutlivesDuplicates() {
+		k.nextID, k.hasGap = k.generatedID(len(rows)), k.hasGap || expected != 0 && k.generatedID(0) != expected
 	}
-	if k.nextID = k.generatedID(len(rows)); expected != 0 && k.generatedID(0) != expected {
-		return errRace
-	}
-	return nil
 }
