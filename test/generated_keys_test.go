@@ -22,6 +22,7 @@ type keyedWorld struct {
 	proxy, oracle *client
 	dsns          [2]string // of those
 	tally         map[string]int
+	otherErrors   int // statements that have failed for another constraint than on one server
 
 	// A failure can be reproduced from these.
 	settings  []string
@@ -49,7 +50,7 @@ func TestGeneratedKeys(t *testing.T) {
 	const worlds, statements = 2, 250
 	onBoth(t, func(t *testing.T, s *site) {
 		s.setGlobal(t, "local_infile = ON")
-		tally := map[string]int{}
+		tally, otherErrors := map[string]int{}, 0
 		for world := range uint64(worlds * *rounds) {
 			t.Run(fmt.Sprint(world), func(t *testing.T) {
 				w := &keyedWorld{T: t, keyGenerator: &keyGenerator{generator: generator{Rand: rand.New(rand.NewPCG(*seed, world))}}, tally: tally}
@@ -61,6 +62,7 @@ func TestGeneratedKeys(t *testing.T) {
 						w.checkShards(g.name, admin)
 					}
 				}
+				otherErrors += w.otherErrors
 				w.compare(w.tables)
 				w.forget()
 				w.checkShards(g.name, admin)
@@ -74,8 +76,9 @@ func TestGeneratedKeys(t *testing.T) {
 				refusals += tally[kind]
 			}
 		}
-		if refusals > all/50 {
-			t.Errorf("%d of %d statements were refused", refusals, all)
+		t.Logf("of %d statements, %d were refused, and %d failed for another constraint than on one server", all, refusals, otherErrors)
+		if refusals > all/50 || otherErrors > 1+all/500 {
+			t.Error("those are too many")
 		}
 	})
 }
@@ -181,7 +184,9 @@ func (w *keyedWorld) run(s keyedStatement) {
 		w.connect()
 	}
 	isSame := got.String() == want.String() || s.isUnordered && want.err != nil && errorNumber(got.err) == errorNumber(want.err)
-	if !isSame {
+	if !isSame && s.mayBreakSeveral() && isViolation(got.err) && isViolation(want.err) {
+		w.otherErrors++
+	} else if !isSame {
 		w.report(nil, "wrong outcome\n got %v\nwant %v", got, want) // the world goes on if its tables are still right
 	}
 	if s.writes != nil || s.reads != nil {
@@ -192,6 +197,15 @@ func (w *keyedWorld) run(s keyedStatement) {
 		w.tally[fmt.Sprint(kind, " with error ", errorNumber(want.err))]++
 	}
 	w.compare(changed)
+}
+
+// mayBreakSeveral reports whether a statement changes old rows. If that breaks several constraints, the proxy may name any of them.
+func (s keyedStatement) mayBreakSeveral() bool {
+	return !strings.HasPrefix(s.sql, "INSERT") && s.file == "" || strings.Contains(s.sql, "ON DUPLICATE KEY")
+}
+
+func isViolation(err error) bool {
+	return slices.Contains([]int{1062, 1451, 1452, 1761}, int(errorNumber(err)))
 }
 
 func (w *keyedWorld) send(c *client, s keyedStatement) (o outcome) {

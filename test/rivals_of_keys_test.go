@@ -70,6 +70,7 @@ func TestNoDisguiseTakesARowPastItsConstraints(t *testing.T) {
 		c.exec("CREATE TEMPORARY TABLE pets (owner INT)")
 		c.fails(1235, "DELETE FROM people", "temporary")
 		if s.flavor == sandbox.MariaDB {
+			g.connect().fails(1235, "DELETE IGNORE FROM people ORDER BY id LIMIT 1", "LIMIT")
 			w.succeed("CREATE FUNCTION strip(INOUT x VARCHAR(12)) RETURNS INT BEGIN SET x = REPLACE(x, '.', ''); RETURN 1; END",
 				"CREATE TRIGGER strips BEFORE INSERT ON people FOR EACH ROW SET NEW.n = strip(NEW.email)")
 		}

@@ -187,6 +187,9 @@ func (e *Enforcer) asOfCascade(r *schema.Reference, cause Change, err error) err
 		if cause.New != nil {
 			row = cause.New
 		}
+		if keys := r.To.Definition.Uniques; keys != nil && row.Get(r.To.Definition.PartsOfKey(keys[0])) != nil { // a server shows its first key
+			parts = r.To.Definition.PartsOfKey(keys[0])
+		}
 		return wire.Errorf(mysql.ER_FOREIGN_DUPLICATE_KEY_WITH_CHILD_INFO,
 			"Foreign key constraint for table '%s', record '%s' would lead to a duplicate entry in table '%s', key '%s'",
 			r.To.Name(), parts.Text(row.Get(parts)), r.From.Name(), keyIn(r.From, err))

@@ -31,6 +31,11 @@ func IsViolation(err error) bool {
 	return !isRace && backend.Blame(err) == nil && slices.Contains(violations, wire.Code(err))
 }
 
+// IsIgnorable reports whether IGNORE skips a row for an error.
+func IsIgnorable(err error) bool {
+	return IsViolation(err) && wire.Code(err) != mysql.ER_FOREIGN_DUPLICATE_KEY_WITH_CHILD_INFO
+}
+
 var violations = []uint16{
 	mysql.ER_DUP_ENTRY, mysql.ER_NO_REFERENCED_ROW_2, mysql.ER_ROW_IS_REFERENCED_2, mysql.ER_FOREIGN_DUPLICATE_KEY_WITH_CHILD_INFO,
 }

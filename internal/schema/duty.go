@@ -131,6 +131,8 @@ func (t *Table) WatchedParts() Parts {
 func (d *Definition) PrimaryParts() Parts {
 	if d.Primary == nil {
 		return nil
+	} else if d.Uniques == nil { // as of a temporary table
+		return d.PartsOf(d.Primary)
 	}
 	return d.PartsOfKey(d.Uniques[0])
 }

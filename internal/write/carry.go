@@ -69,6 +69,7 @@ func (c *carrier) Run(t *schema.Table, queries []enforce.Query, statement func(t
 
 // Move looks for the rows' ids before and after, since a client that gives one meanwhile may have missed the row at both sites.
 func (c *carrier) Move(t *schema.Table, from enforce.Query, to schema.Site, parts schema.Parts, cells []wire.Value) error {
+	defer c.job.Session.Override(noForeignKeyChecks)()
 	rows, ids, err := c.take(t, from.Site, match{condition: wire.Query{SQL: []byte(from.Condition)}})
 	if err != nil {
 		return err
@@ -101,14 +102,10 @@ func (c *carrier) take(t *schema.Table, site schema.Site, m match) (rows []row, 
 	var taken backend.Result
 	err = c.at(t, []schema.Site{site}, func(conn *backend.Conn, _ schema.Site) (err error) {
 		taken, err = conn.Fetch(selectRows(t, strings.Join(exports, ", "), site, m, allRows+" "+exclusiveLock))
-		if err != nil {
-			return err
-		}
-		restore, err := conn.Override(noForeignKeyChecks)
 		if err == nil {
 			_, err = conn.Fetch(deleteRows(t, site, m))
 		}
-		return cmp.Or(err, restore())
+		return err
 	})
 	for _, cells := range taken.Rows {
 		for i, column := range columns {

@@ -42,11 +42,15 @@ func (c *keptChange) run() error {
 		if len(c.rows) == 1 && c.skip == nil {
 			return true, c.write(from, to)
 		}
-		err := attempt(c.job, func() error { return c.write(from, to) })
+		var warnings []session.Condition
+		err := attempt(c.job, noting(c.job, &warnings, func() error { return c.write(from, to) }))
 		switch {
 		case c.unordered != nil && isTrouble(err):
 			return false, c.unordered
-		case c.skip != nil && to-from == 1 && enforce.IsViolation(err):
+		case c.skip != nil && to-from == 1 && enforce.IsIgnorable(err):
+			for _, w := range warnings {
+				c.job.Diagnostics.Add(w)
+			}
 			if !c.job.Session.MariaDB || c.deletes { // MariaDB skips updates silently
 				warn(c.job, err)
 			}
@@ -68,6 +72,15 @@ func (c *keptChange) write(from, to int) error {
 		return errTrouble
 	}
 	return c.enforcer.Changed(c.table, changes)
+}
+
+// noting returns work that keeps its warnings, which its undoing would take back.
+func noting(j *job.Job, warnings *[]session.Condition, work func() error) func() error {
+	return func() error {
+		earlier := len(j.Diagnostics.Conditions)
+		defer func() { *warnings = slices.Clone(j.Diagnostics.Conditions[earlier:]) }()
+		return work()
+	}
 }
 
 // warn gives the statement an error as the warning that IGNORE makes of it.

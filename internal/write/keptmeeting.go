@@ -24,7 +24,10 @@ type meeting struct {
 func (k *keptInsertion) meetTogether(start plan.Bookmark, from int, rows []*enforce.Row) error {
 	decisive := k.decisiveParts()
 	isUnknown := func(row *enforce.Row) bool { return !row.Parts.Includes(decisive) || k.awaitsID(row) }
-	if k.Ignore == k.Upsert || !k.mayTakeDetours() || slices.ContainsFunc(rows, isUnknown) || enforce.HaveValueInCommon(k.Table, rows) {
+	if k.Ignore == k.Upsert || k.Returning || !k.mayTakeDetours() {
+		return errTrouble
+	}
+	if slices.ContainsFunc(rows, isUnknown) || enforce.HaveValueInCommon(k.Table, rows) {
 		return errTrouble
 	}
 	m := meeting{keptInsertion: k, start: start, from: from, rows: rows}
@@ -92,7 +95,9 @@ func (m *meeting) send() error {
 			claims[i].Site = row.Site
 		}
 		m.look = m.probe(claims)
-		m.look.known = known
+		if m.look.known = known; m.look.isAtOdds() {
+			return errTrouble
+		}
 	}
 	m.Batch.Return(m.start)
 	if err := m.Batch.DivideUpTo(to, detours); err != nil {

@@ -36,7 +36,7 @@ func (r *keptRow) write() (wasHard bool, err error) {
 		wasHard, err = r.resolve()
 		return err
 	})
-	if r.Ignore && enforce.IsViolation(err) {
+	if r.Ignore && enforce.IsIgnorable(err) {
 		return true, r.skip(err, warnings)
 	}
 	return wasHard, err
@@ -158,11 +158,7 @@ func (r *keptRow) sendTo(site schema.Site) error {
 
 // withWarnings is undoing that also returns the warnings of the work.
 func (r *keptRow) withWarnings(work func() error) (warnings []session.Condition, err error) {
-	earlier := len(r.Diagnostics.Conditions)
-	err = r.undoing(func() error {
-		defer func() { warnings = slices.Clone(r.Diagnostics.Conditions[earlier:]) }()
-		return work()
-	})
+	err = r.undoing(noting(r.Job, &warnings, work))
 	return warnings, err
 }
 

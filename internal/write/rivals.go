@@ -266,8 +266,8 @@ func (s *stretch) meetRivals() error {
 		case rival:
 			s.detours[s.before+i+1] = rival
 			s.guests[rival] = append(s.guests[rival], claim.ID)
-			if s.MissesParents {
-				if err := s.sendUnchecked(i); err != nil {
+			if s.MissesParents || !s.OutlivesDuplicates() { // or a later row's error could come first
+				if err := s.sendAlone(i); err != nil {
 					return err
 				}
 			}
@@ -355,12 +355,14 @@ func (s *stretch) sendUpTo(n int) error {
 	return s.insertion.run(m)
 }
 
-// sendUnchecked sends a row by itself, without the check of its foreign keys.
-func (s *stretch) sendUnchecked(i int) error {
+// sendAlone sends a row that takes a detour by itself, and without the check of foreign keys that would fail there.
+func (s *stretch) sendAlone(i int) error {
 	if err := s.sendUpTo(i); err != nil {
 		return err
 	}
-	defer s.Session.Override(noForeignKeyChecks)()
+	if s.MissesParents {
+		defer s.Session.Override(noForeignKeyChecks)()
+	}
 	return s.sendUpTo(i + 1)
 }
 

@@ -15,6 +15,10 @@ func CheckDuties(b *draft.Builder, t *schema.Table, duties schema.Duties) error 
 			return wire.Refuse("this SET_VAR in a write to "+t.Name(), "the proxy checks its foreign keys", "SET the variable for the session")
 		}
 	}
+	if duties.NeedRows() && b.Dialect.MariaDB && b.Is(0, "DELETE") && b.Mentions(b.All(), "IGNORE") && !b.Clause("LIMIT").Empty() {
+		return wire.Refuse("IGNORE with LIMIT in a DELETE from "+t.Name(), "the rows that it skips do not count, and only the proxy knows those",
+			"leave out one of the two")
+	}
 	if other := b.KeyedByPrograms; other != nil && duties.Unchecked {
 		return wire.Refuse("this write to "+t.Name(), "the proxy checks its foreign keys, so no server would check those of "+other.Name()+
 			", to which a trigger or a function writes", "do that work in the application's transaction")
