@@ -88,7 +88,7 @@ linters:
           files: ["**/xa/*.go", "!$test"]
           deny: [*job, *merge, *gather, *write, *ddl, *admin, *rewrite, *proxy]
         merge:
-          files: ["**/merge/*.go", "**/internal/{job,gather,audit,reshard}/*.go", "!**/rewrite/**", "!$test"]
+          files: ["**/merge/*.go", "**/internal/{job,gather,index,enforce,audit,reshard}/*.go", "!**/rewrite/**", "!$test"]
           deny: [*write, *ddl, *admin, *rewrite, *proxy]
         write:
           files: ["**/internal/write/*.go", "!$test"]

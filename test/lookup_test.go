@@ -165,12 +165,18 @@ func TestRowsAreFoundByIndexesAndParents(t *testing.T) {
 	})
 }
 
-func TestAStatementByAValueNeedsTwoShards(t *testing.T) {
+func TestAStatementByAValueNeedsTwoShardsOfEight(t *testing.T) { needTwoShardsOf(t, 8) }
+
+func TestAStatementByAValueNeedsTwoShardsOfSixtyFour(t *testing.T) { needTwoShardsOf(t, 64) }
+
+func needTwoShardsOf(t *testing.T, shards int) {
 	onBoth(t, func(t *testing.T, s *site) {
-		c := s.cluster(t, clubTables, slices.Repeat(s.servers[:2], 4)...)
+		c := s.cluster(t, clubTables, slices.Repeat(s.servers[:2], shards/2)...)
 		g := c.serve()
 		w, app := g.twin(), g.connect()
 		w.succeed(club...)
+		w.succeed("INSERT INTO members (id, email)"+valuesUpTo(5, "100 + #, 'm11'")+" ON DUPLICATE KEY UPDATE n = 0", // which must leave no false leads
+			"INSERT IGNORE INTO members (id, email) VALUES (101, 'm12'), (102, 'm11')", "INSERT IGNORE INTO members (id, email) VALUES (103, 'm12')")
 		w.same("SET lock_wait_timeout = 1")
 		var lockers []*client
 		for i := range c.shards {
@@ -182,7 +188,7 @@ func TestAStatementByAValueNeedsTwoShards(t *testing.T) {
 			"SELECT * FROM carts c JOIN items i ON i.cart_id = c.id JOIN members m ON m.id = c.member_id WHERE c.id = 7",
 			"SELECT * FROM tickets WHERE id = 9 FOR UPDATE",
 		} {
-			needed := slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(` s\d `).FindAllString(app.text("EXPLAIN ROUTE "+sql), -1))))
+			needed := slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(` s\d+ `).FindAllString(app.text("EXPLAIN ROUTE "+sql), -1))))
 			if len(needed) > 2 {
 				t.Fatalf("%s needs%v", sql, needed)
 			}

@@ -104,6 +104,15 @@ func (a *Admission) Check() error {
 	return err
 }
 
+// KeepOnly says that of the rows just these will be stored.
+func (a *Admission) KeepOnly(rows ...*Row) error {
+	unwanted := entriesOf(a.table, a.changes)
+	for name := range entriesOf(a.table, Inserted(rows...)) {
+		delete(unwanted, name)
+	}
+	return index.Retract(a.job, a.database, unwanted, a.before)
+}
+
 // Stored follows the INSERT, with those of the rows that it has stored.
 func (a *Admission) Stored(rows ...*Row) error {
 	return a.bringChildren(a.table, Inserted(rows...), a.before)

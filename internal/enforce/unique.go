@@ -11,6 +11,10 @@ import (
 
 // enter enters the new pairs of some changes, and returns the entries that there were.
 func (e *Enforcer) enter(t *schema.Table, changes []Change) (index.Entries, error) {
+	return index.Enter(e.job, e.database, entriesOf(t, changes))
+}
+
+func entriesOf(t *schema.Table, changes []Change) index.Entries {
 	wanted, keys := index.Entries{}, t.KeyParts()
 	for _, x := range t.Indexes {
 		for _, c := range changes {
@@ -19,7 +23,7 @@ func (e *Enforcer) enter(t *schema.Table, changes []Change) (index.Entries, erro
 			}
 		}
 	}
-	return index.Enter(e.job, e.database, wanted)
+	return wanted
 }
 
 // newValue returns a row's value in an index, if that or the row's keys are new. Otherwise it returns nil.

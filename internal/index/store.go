@@ -38,6 +38,26 @@ func Enter(j *job.Job, d *schema.Database, wanted Entries) (Entries, error) {
 	})
 }
 
+// Retract takes back what Enter has added for rows that will not be stored after all, since it would lead readers astray until it is swept.
+func Retract(j *job.Job, d *schema.Database, unwanted, before Entries) error {
+	var names []string
+	for name, entry := range unwanted {
+		if old := before[name]; old != nil {
+			if _, differs := old.with(entry); differs {
+				names = append(names, name)
+			}
+		}
+	}
+	_, err := inStep(j, d, names, xa.Write, func(conn *backend.Conn, names []string, _ Entries) error {
+		rows := make([]string, len(names))
+		for i, name := range names {
+			rows[i] = before[name].row(0)
+		}
+		return setHolders(conn, rows)
+	})
+	return err
+}
+
 // Lock reads some entries in the session's transaction, with the locks of xa.Share or xa.Lock. Nobody can then store their values.
 func Lock(j *job.Job, d *schema.Database, names []string, use xa.Use) (Entries, error) {
 	return inStep(j, d, names, use, func(conn *backend.Conn, names []string, found Entries) error { return read(conn, names, use, found) })
@@ -95,6 +115,11 @@ func Store(conn *backend.Conn, wanted Entries, names []string, before Entries) e
 	if err != nil || len(rows) == 0 {
 		return err
 	}
+	return setHolders(conn, rows)
+}
+
+// setHolders is for entries that exist.
+func setHolders(conn *backend.Conn, rows []string) error {
 	return conn.Exec(insertOf(rows) + " ON DUPLICATE KEY UPDATE holders = VALUES(holders)")
 }
 

@@ -81,7 +81,7 @@ func (m *meeting) pair(admission *enforce.Admission) error {
 	} else if orphan != nil || enforce.HaveValueInCommon(m.Table, m.expected) {
 		return errTrouble
 	}
-	return nil
+	return admission.KeepOnly(m.added...)
 }
 
 func (m *meeting) send() error {

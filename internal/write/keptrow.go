@@ -80,6 +80,10 @@ func (r *keptRow) meetRivals() (wasHard bool, err error) {
 		return false, r.store(admission)
 	case r.Replace:
 		return true, r.replace(admission, rivals, orphan)
+	}
+	switch err := admission.KeepOnly(); {
+	case err != nil:
+		return false, err
 	case r.Upsert:
 		return true, r.update(rivals)
 	case rivals[0].Site != r.row.Site && !r.mayTakeDetours():
