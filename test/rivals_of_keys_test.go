@@ -63,7 +63,7 @@ func TestAnUpsertLeavesItsRivalInItsPlace(t *testing.T) {
 func TestNoDisguiseTakesARowPastItsConstraints(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		s.setGlobal(t, "log_bin_trust_function_creators = ON")
-		g := s.cluster(t, "people: {key: id, algorithm: mod}").serve()
+		g := s.cluster(t, "people: {key: id, algorithm: mod, split: 2}").serve()
 		w, c := g.rehearse("people", "pets"), g.connect()
 		w.succeed(people, "CREATE TABLE pets (owner INT, FOREIGN KEY (owner) REFERENCES people (id) ON DELETE CASCADE)",
 			"INSERT INTO people (id, email) VALUES (1, 'a')", "INSERT INTO pets VALUES (1)")

@@ -81,6 +81,7 @@ func TestAUniqueKeyComparesValuesAsTheyAreStored(t *testing.T) {
 		kinds := [][]string{ // a column and its key, and two spellings of one value
 			{"v DECIMAL(5,2), UNIQUE KEY k (v)", "1.5", "'1.499'"}, {"v DOUBLE, UNIQUE KEY k (v)", "0.25", "'25e-2'"},
 			{"v DATETIME, UNIQUE KEY k (v)", "'2024-02-03'", "20240203000000"}, {"v TIMESTAMP NULL, UNIQUE KEY k (v)", "'2024-02-03 04:05:06'", "20240203040506"},
+			{"v DATETIME(2), UNIQUE KEY k (v)", "'2024-02-03 04:05:06.50'", "'2024-02-03 04:05:06.5'"},
 			{"v ENUM('x', 'y'), UNIQUE KEY k (v)", "'Y'", "2"}, {"v BINARY(3), UNIQUE KEY k (v)", "'a'", "X'610000'"},
 			{"v VARCHAR(9) CHARSET latin2 COLLATE latin2_general_ci, UNIQUE KEY k (v)", "'Abc'", "'aBC '"}, {"v CHAR(4) CHARSET latin1, UNIQUE KEY k (v)", "'é'", "'E '"},
 			{"v TEXT, UNIQUE KEY k (v(3))", "'a_cd'", "'A_Cx'"}, {"v INT, twice INT AS (v DIV 2) STORED, UNIQUE KEY k (twice)", "4", "5"},

@@ -89,6 +89,9 @@ func (ps Parts) Text(cells []wire.Value) string {
 			_, data, _ = bytes.Cut(data, []byte(" "))
 		} else if p.Column.Type == "binary" { // which is padded
 			data = data[:max(1, len(bytes.TrimRight(data, "\x00")))]
+		} else if p.Column.Precision > 0 && p.Column.KeyKind() == TimeKey {
+			whole, fraction, _ := bytes.Cut(data, []byte("."))
+			data = fmt.Appendf(nil, "%s.%s", whole, (string(fraction) + "000000")[:p.Column.Precision])
 		}
 		for _, b := range data {
 			if isOdd := b < ' ' || b > '~'; isOdd && (p.Column == nil || p.Column.Collation == "") {

@@ -93,6 +93,9 @@ func LetHomeReject(b *draft.Builder, refusal error) (plan.Action, error) {
 	if d == nil || !homeCanJudge(b) || physical.NameFirstParts(b, d, b.All()) != nil {
 		return nil, refusal
 	}
+	if b.Plan.Splits != nil && b.Is(0, "DELETE", "INSERT", "REPLACE") { // whose table may take no alias
+		return nil, refusal
+	}
 	b.Plan.Reusable, b.Plan.Database = false, d
 	return &plan.Unparsed{Refusal: refusal, ForHome: syntax.Splice(b.All())}, nil
 }
