@@ -22,7 +22,7 @@ type keyedWorld struct {
 	proxy, oracle *client
 	dsns          [2]string // of those
 	tally         map[string]int
-	otherErrors   int // statements that have failed for another constraint than on one server
+	otherErrors   int // statements whose error or warnings name other constraints than one server's
 
 	// A failure can be reproduced from these.
 	settings  []string
@@ -76,7 +76,7 @@ func TestGeneratedKeys(t *testing.T) {
 				refusals += tally[kind]
 			}
 		}
-		t.Logf("of %d statements, %d were refused, and %d failed for another constraint than on one server", all, refusals, otherErrors)
+		t.Logf("of %d statements, %d were refused, and %d named another constraint than one server", all, refusals, otherErrors)
 		if refusals > all/50 || otherErrors > 1+all/500 {
 			t.Error("those are too many")
 		}
@@ -184,7 +184,7 @@ func (w *keyedWorld) run(s keyedStatement) {
 		w.connect()
 	}
 	isSame := got.String() == want.String() || s.isUnordered && want.err != nil && errorNumber(got.err) == errorNumber(want.err)
-	if !isSame && s.mayBreakSeveral() && isViolation(got.err) && isViolation(want.err) {
+	if !isSame && s.mayBreakSeveral() && got.withoutNames() == want.withoutNames() {
 		w.otherErrors++
 	} else if !isSame {
 		w.report(nil, "wrong outcome\n got %v\nwant %v", got, want) // the world goes on if its tables are still right
@@ -204,8 +204,15 @@ func (s keyedStatement) mayBreakSeveral() bool {
 	return !strings.HasPrefix(s.sql, "INSERT") && s.file == "" || strings.Contains(s.sql, "ON DUPLICATE KEY")
 }
 
-func isViolation(err error) bool {
-	return slices.Contains([]int{1062, 1451, 1452, 1761}, int(errorNumber(err)))
+var violation = regexp.MustCompile(`^(Error|Warning) (1062|1451|1452|1761) `)
+
+// withoutNames is String, but does not tell which constraints have been broken.
+func (o outcome) withoutNames() string {
+	if o.err != nil && violation.MatchString(o.err.Error()) {
+		return "a violation"
+	}
+	others := slices.DeleteFunc(slices.Clone(o.warnings), violation.MatchString)
+	return fmt.Sprint(outcome{o.err, o.affected, o.rows, others}, len(others) < len(o.warnings))
 }
 
 func (w *keyedWorld) send(c *client, s keyedStatement) (o outcome) {

@@ -63,14 +63,15 @@ func TestAnUpsertLeavesItsRivalInItsPlace(t *testing.T) {
 func TestNoDisguiseTakesARowPastItsConstraints(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		s.setGlobal(t, "log_bin_trust_function_creators = ON")
-		g := s.cluster(t, "people: {key: id, algorithm: mod, split: 2}").serve()
+		g := s.cluster(t, "people: {key: id, algorithm: mod}\nparted: {key: id, algorithm: mod, split: 2}").serve()
 		w, c := g.rehearse("people", "pets"), g.connect()
 		w.succeed(people, "CREATE TABLE pets (owner INT, FOREIGN KEY (owner) REFERENCES people (id) ON DELETE CASCADE)",
 			"INSERT INTO people (id, email) VALUES (1, 'a')", "INSERT INTO pets VALUES (1)")
 		c.exec("CREATE TEMPORARY TABLE pets (owner INT)")
 		c.fails(1235, "DELETE FROM people", "temporary")
 		if s.flavor == sandbox.MariaDB {
-			g.connect().fails(1235, "DELETE IGNORE FROM people ORDER BY id LIMIT 1", "LIMIT")
+			c.exec("CREATE TABLE parted (id INT PRIMARY KEY)", "CREATE TABLE pieces (whole INT, FOREIGN KEY (whole) REFERENCES parted (id))")
+			g.connect().fails(1235, "DELETE IGNORE FROM parted ORDER BY id LIMIT 1", "LIMIT")
 			w.succeed("CREATE FUNCTION strip(INOUT x VARCHAR(12)) RETURNS INT BEGIN SET x = REPLACE(x, '.', ''); RETURN 1; END",
 				"CREATE TRIGGER strips BEFORE INSERT ON people FOR EACH ROW SET NEW.n = strip(NEW.email)")
 		}
@@ -132,5 +133,14 @@ func TestManyRowsMeetTheirRivalsAndManyLeavesGo(t *testing.T) {
 			"INSERT INTO tree VALUES (0, NULL)", "INSERT INTO tree VALUES "+rowsLike(1000, "(#, 0)"), "DELETE FROM tree WHERE id > 500", "DELETE FROM tree WHERE id = 0")
 		w.alike("INSERT IGNORE "+into+rowsLike(1200, "(20000 + #, 'e#', 0)"), "SELECT * FROM people")
 		g.expectPlaced()
+	})
+}
+
+func TestSetNullCanSaveARowFromALaterCascade(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		w := s.cluster(t, "p: {key: id, algorithm: mod}\nc: {key: id, algorithm: mod}").serve().rehearse("p", "c")
+		w.succeed("CREATE TABLE p (id INT PRIMARY KEY, code INT UNIQUE)", `CREATE TABLE c (id INT PRIMARY KEY, n INT,
+			FOREIGN KEY (n) REFERENCES p (code) ON DELETE SET NULL, FOREIGN KEY (n) REFERENCES p (id) ON DELETE CASCADE)`)
+		w.run("INSERT INTO p VALUES (1, 5), (5, 1)", "INSERT INTO c VALUES (1, 5), (2, 1)", "DELETE FROM p ORDER BY id")
 	})
 }

@@ -192,12 +192,12 @@ func (b splitBench) checkLocksAndLoads() {
 
 func (b splitBench) checkSchemaChanges() {
 	for sql, reason := range map[string]string{
-		"ALTER TABLE orders DROP COLUMN id": "split key", "ALTER TABLE orders MODIFY id SMALLINT": "split key", "CREATE UNIQUE INDEX one ON orders (user_id, total)": "split key id",
-		"ALTER TABLE visits ADD FOREIGN KEY (user_id, n) REFERENCES orders (user_id, id)": "not split alike", "RENAME TABLE orders TO sales": "stranded",
-		"ALTER TABLE visits ADD FOREIGN KEY (user_id) REFERENCES users (id) ON UPDATE CASCADE": "split key",
+		"ALTER TABLE orders DROP COLUMN id": "split key", "ALTER TABLE orders MODIFY id SMALLINT": "split key", "RENAME TABLE orders TO sales": "stranded",
 	} {
 		b.proxy.fails(refused, sql, reason)
 	}
+	b.proxy.fails(1062, "CREATE UNIQUE INDEX one ON orders (user_id, total)")
+	b.proxy.fails(1452, "ALTER TABLE visits ADD FOREIGN KEY (user_id, n) REFERENCES orders (user_id, id)")
 	b.shard(1).exec("INSERT INTO items_1 VALUES (1, 1, NULL)")
 	const change = "ALTER TABLE items MODIFY n INT NOT NULL, ADD extra INT"
 	before := b.everythingOnShards()

@@ -14,12 +14,11 @@ import (
 type entanglement struct{ ofDeletes, ofUpdates bool }
 
 // IsTangled reports whether the cascade of one row of a table can decide what that of another does.
-// It can if it comes back to the table, or removes rows that would forbid the other.
+// It can if it comes back to the table, removes rows that would forbid the other, or changes columns that another foreign key goes by.
 func (e *Enforcer) IsTangled(t *schema.Table, deletes bool) bool {
 	found, isKnown := e.tangled[t]
 	if !isKnown {
-		found = entanglement{isTangled(t, func(r *schema.Reference) schema.Action { return r.OnDelete }),
-			isTangled(t, func(r *schema.Reference) schema.Action { return r.OnUpdate })}
+		found = entanglement{isTangled(t, true), isTangled(t, false)}
 		if e.tangled == nil {
 			e.tangled = map[*schema.Table]entanglement{}
 		}
@@ -28,15 +27,20 @@ func (e *Enforcer) IsTangled(t *schema.Table, deletes bool) bool {
 	return e.References && (deletes && found.ofDeletes || !deletes && found.ofUpdates)
 }
 
-func isTangled(t *schema.Table, action func(*schema.Reference) schema.Action) bool {
+func isTangled(t *schema.Table, deletes bool) bool {
 	changed, forbidding := []*schema.Table{t}, []*schema.Table(nil)
 	for i := 0; i < len(changed); i++ {
 		for _, r := range changed[i].Referrers {
+			action := r.OnUpdate
+			if deletes {
+				action = r.OnDelete
+			}
+			assigns := action == schema.SetNull || action == schema.Cascade && !deletes
 			switch {
 			case !r.IsEnforced():
-			case r.From == t:
+			case r.From == t || assigns && sharesColumns(r):
 				return true
-			case !action(r).Changes():
+			case !action.Changes():
 				forbidding = append(forbidding, r.From)
 			case !slices.Contains(changed, r.From):
 				changed = append(changed, r.From)
@@ -44,6 +48,15 @@ func isTangled(t *schema.Table, action func(*schema.Reference) schema.Action) bo
 		}
 	}
 	return slices.ContainsFunc(forbidding, func(other *schema.Table) bool { return slices.Contains(changed, other) })
+}
+
+// sharesColumns reports whether some column of a foreign key's child is at either end of another.
+func sharesColumns(r *schema.Reference) bool {
+	meets := func(parts schema.Parts) bool {
+		return slices.ContainsFunc(parts, func(p schema.Part) bool { return slices.Contains(r.FromParts, p) })
+	}
+	return slices.ContainsFunc(r.From.References, func(other *schema.Reference) bool { return other != r && meets(other.FromParts) }) ||
+		slices.ContainsFunc(r.From.Referrers, func(other *schema.Reference) bool { return meets(other.ToParts) })
 }
 
 // CanDeleteTogether reports whether the order in which some locked rows go does not matter, as it does not if no row refers to them.
