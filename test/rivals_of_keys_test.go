@@ -144,3 +144,12 @@ func TestSetNullCanSaveARowFromALaterCascade(t *testing.T) {
 		w.run("INSERT INTO p VALUES (1, 5), (5, 1)", "INSERT INTO c VALUES (1, 5), (2, 1)", "DELETE FROM p ORDER BY id")
 	})
 }
+
+func TestARowIsCheckedIndexByIndex(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		w := s.cluster(t, "own: {key: id, algorithm: mod}\ng: {global: true}\nc: {key: id, algorithm: mod}").serve().rehearse("own", "c")
+		w.succeed("CREATE TABLE own (id INT PRIMARY KEY, code INT UNIQUE, FOREIGN KEY (id) REFERENCES own (code))", "CREATE TABLE g (id INT PRIMARY KEY)",
+			"CREATE TABLE c (id INT PRIMARY KEY, g INT UNIQUE, name CHAR(1) UNIQUE, FOREIGN KEY (g) REFERENCES g (id))")
+		w.run("INSERT INTO own VALUES (5, 5)", "INSERT INTO c VALUES (1, NULL, 'a')", "INSERT INTO c VALUES (2, 7, 'a')")
+	})
+}

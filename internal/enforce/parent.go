@@ -24,9 +24,10 @@ func (e *Enforcer) findOrphan(t *schema.Table, changes []Change) (*Violation, er
 		var near []schema.Site
 		var mayLack []bool
 		seen, checked := map[string]bool{}, r.CheckedOn()
+		seesItself := r.From == r.To && rankOf(t, r.ToParts) < rankOf(t, r.FromParts)
 		for _, c := range changes {
 			value, isNew := c.New.value(r.FromParts), c.Alters(checked)
-			if value == nil || !isNew && c.Old.Site == c.New.Site || seen[schema.Pack(value)] || refersToItself(r, c.New) {
+			if value == nil || !isNew && c.Old.Site == c.New.Site || seen[schema.Pack(value)] || seesItself && refersToItself(r, c.New) {
 				continue
 			}
 			seen[schema.Pack(value)] = isNew

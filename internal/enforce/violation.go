@@ -5,12 +5,14 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/job"
 	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
@@ -38,6 +40,13 @@ func IsIgnorable(err error) bool {
 
 var violations = []uint16{
 	mysql.ER_DUP_ENTRY, mysql.ER_NO_REFERENCED_ROW_2, mysql.ER_ROW_IS_REFERENCED_2, mysql.ER_FOREIGN_DUPLICATE_KEY_WITH_CHILD_INFO,
+}
+
+// IsPrecededBy reports whether an error is a shard's, for a missing parent that one server would have looked for first.
+func (v *Violation) IsPrecededBy(t *schema.Table, err error) bool {
+	return wire.Code(err) == mysql.ER_NO_REFERENCED_ROW_2 && slices.ContainsFunc(t.References, func(r *schema.Reference) bool {
+		return strings.Contains(err.Error(), "CONSTRAINT "+sqltext.QuoteName(r.Name)) && rankOf(t, r.FromParts) < v.Rank
+	})
 }
 
 // rankOfKey returns that of a duplicate.

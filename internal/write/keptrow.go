@@ -75,7 +75,7 @@ func (r *keptRow) meetRivals() (wasHard bool, err error) {
 	case err != nil:
 		return false, err
 	case orphan != nil && (len(rivals) == 0 || orphan.Rank < rivals[0].Rank):
-		return true, r.reject(orphan.Err)
+		return true, r.reject(orphan)
 	case len(rivals) == 0:
 		return false, r.store(admission)
 	case r.Replace:
@@ -87,7 +87,7 @@ func (r *keptRow) meetRivals() (wasHard bool, err error) {
 	case r.Upsert:
 		return true, r.update(rivals)
 	case rivals[0].Site != r.row.Site && !r.mayTakeDetours():
-		return true, r.reject(rivals[0].Err)
+		return true, r.reject(rivals[0].Violation)
 	}
 	return true, r.sendTo(rivals[0].Site)
 }
@@ -167,9 +167,9 @@ func (r *keptRow) withWarnings(work func() error) (warnings []session.Condition,
 }
 
 // reject returns a violation, unless a server finds fault with the row's values, which it does first.
-func (r *keptRow) reject(violation *wire.Error) error {
+func (r *keptRow) reject(violation *enforce.Violation) error {
 	warnings, err := r.withWarnings(func() error { return cmp.Or(r.sendTo(r.row.Site), errTried) })
-	if !errors.Is(err, errTried) && !enforce.IsViolation(err) {
+	if !errors.Is(err, errTried) && !enforce.IsViolation(err) || violation.IsPrecededBy(r.Table, err) {
 		return err
 	}
 	for _, c := range warnings {
@@ -177,7 +177,7 @@ func (r *keptRow) reject(violation *wire.Error) error {
 			r.Diagnostics.Add(c)
 		}
 	}
-	return violation
+	return violation.Err
 }
 
 // skip passes over the row, as IGNORE does.
@@ -231,7 +231,7 @@ func (r *keptRow) replace(admission *enforce.Admission, rivals []enforce.Rival, 
 		}
 	}
 	if orphan != nil {
-		return r.reject(orphan.Err)
+		return r.reject(orphan)
 	}
 	return r.store(admission)
 }
