@@ -162,7 +162,10 @@ func TestGatheredWrites(t *testing.T) {
 		c.expect("60 6000000", "SELECT COUNT(*), SUM(LENGTH(body)) FROM wide")
 
 		c.exec("DELETE FROM orders WHERE customer > 19", "ALTER TABLE orders ADD FOREIGN KEY (customer) REFERENCES customers (id) ON UPDATE CASCADE")
-		c.fails(refused, "UPDATE customers SET id = 101 WHERE id = 4", "foreign key")
+		orders := c.text("SELECT id FROM orders WHERE customer = 4 ORDER BY id")
+		c.exec("UPDATE customers SET id = 101 WHERE id = 4")
+		c.expect(orders, "SELECT id FROM orders WHERE customer = 101 ORDER BY id")
+		c.expect("1 0", "SELECT MAX(customer = 101), MAX(customer = 4) FROM orders")
 	})
 }
 
