@@ -153,3 +153,13 @@ func TestARowIsCheckedIndexByIndex(t *testing.T) {
 		w.run("INSERT INTO own VALUES (5, 5)", "INSERT INTO c VALUES (1, NULL, 'a')", "INSERT INTO c VALUES (2, 7, 'a')")
 	})
 }
+
+func TestErrorsAboutASplitTableAreTheServersOwn(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := s.cluster(t, "t: {key: id, algorithm: mod, split: 2}\nu: {key: id, algorithm: mod}").serve()
+		w := g.rehearse("u")
+		w.succeed("CREATE TABLE t (id INT AUTO_INCREMENT, k INT, PRIMARY KEY (id, k))", "CREATE TABLE u (id INT PRIMARY KEY, s CHAR(1), n INT, UNIQUE (s, n))")
+		g.connect().fails(refused, "UPDATE IGNORE t SET id = 8 WHERE t.id = 2 ORDER BY id LIMIT 2", "IGNORE")
+		w.run("INSERT INTO u VALUES (1, '', 0)", "UPDATE u SET id = 2", "INSERT INTO u VALUES (1, 'a', 0)", "UPDATE u SET s = '' WHERE id = 1")
+	})
+}

@@ -101,6 +101,9 @@ func (ps Parts) Text(cells []wire.Value) string {
 			}
 		}
 	}
+	for len(texts) > 1 && texts[0] == "" { // a server puts no dash behind nothing
+		texts = texts[1:]
+	}
 	return strings.Join(texts, "-")
 }
 

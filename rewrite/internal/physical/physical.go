@@ -103,7 +103,7 @@ func NameFirstParts(b *draft.Builder, d *schema.Database, query sqltext.Span) er
 			next = b.After(next + 1)
 		}
 		src.Aliased = b.IsName(next) && !syntax.IsKeywordAfterTable(b.Statement, next) &&
-			!b.Is(next, "INNER", "CROSS", "LEFT", "RIGHT", "NATURAL",
+			!b.Is(next, "INNER", "CROSS", "LEFT", "RIGHT", "NATURAL", "SET",
 				"GROUP", "WINDOW", "ORDER", "LIMIT", "OFFSET", "FETCH", "FOR", "LOCK", "USE", "IGNORE", "FORCE", "WITH")
 		b.NoteSplit(t)
 		AliasPart(b, src, FirstPartName(t))
