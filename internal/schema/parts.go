@@ -85,11 +85,12 @@ func (ps Parts) Text(cells []wire.Value) string {
 	texts := make([]string, len(ps))
 	for i, p := range ps {
 		data := p.withoutDigest(cells[i]).Data
-		if p.Column == nil {
+		switch {
+		case p.Column == nil:
 			_, data, _ = bytes.Cut(data, []byte(" "))
-		} else if p.Column.Type == "binary" { // which is padded
+		case p.Column.Type == "binary": // which is padded
 			data = data[:max(1, len(bytes.TrimRight(data, "\x00")))]
-		} else if p.Column.Precision > 0 && p.Column.KeyKind() == TimeKey {
+		case p.Column.Precision > 0 && p.Column.KeyKind() == TimeKey:
 			whole, fraction, _ := bytes.Cut(data, []byte("."))
 			data = fmt.Appendf(nil, "%s.%s", whole, (string(fraction) + "000000")[:p.Column.Precision])
 		}
