@@ -163,3 +163,11 @@ func TestErrorsAboutASplitTableAreTheServersOwn(t *testing.T) {
 		w.run("INSERT INTO u VALUES (1, '', 0)", "UPDATE u SET id = 2", "INSERT INTO u VALUES (1, 'a', 0)", "UPDATE u SET s = '' WHERE id = 1")
 	})
 }
+
+func TestAKeyWithTheIDPassesBetweenRowsInOrder(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		w := s.cluster(t, "t: {key: owner, algorithm: mod}").serve().rehearse("t")
+		w.succeed("CREATE TABLE t (id INT AUTO_INCREMENT, k INT, owner INT, a INT, PRIMARY KEY (id, k), UNIQUE (k, a))")
+		w.run("INSERT INTO t VALUES (13, 3, 1, 5), (13, 4, 2, 2)", "UPDATE t SET k = k + 1 ORDER BY id, k", "UPDATE t SET k = k + 1 ORDER BY id, k DESC")
+	})
+}

@@ -88,6 +88,11 @@ func (e *Enforcer) DependOnOrder(t *schema.Table, changes []Change) bool {
 			return true
 		}
 	}
+	for _, key := range t.IDKeys() {
+		if passesValues(t.Definition.PartsOfKey(key), changes) {
+			return true
+		}
+	}
 	return e.References && slices.ContainsFunc(t.Referrers, func(r *schema.Reference) bool {
 		isMet := slices.ContainsFunc(changes, func(c Change) bool { return c.New != nil && c.Alters(r.ToParts) })
 		return isMet && (e.IsTangled(t, false) || passesValues(r.ToParts, changes))
