@@ -18,6 +18,7 @@ import (
 //	tasks   They live with their team, and go with it.
 //	posts   They go with their author, lose their reviewer, and keep their team from being deleted.
 //	seats   Each label is on exactly one at all times, though labels are swapped and seats change shards.
+//	        The label is the primary key: by any other, even one server's locking read misses a value that changes rows while it waits.
 var contestSchema = []string{
 	"CREATE TABLE people (id INT PRIMARY KEY, email VARCHAR(20) COLLATE utf8mb4_general_ci UNIQUE, badge INT, nick INT, n INT NOT NULL DEFAULT 0)",
 	"CREATE TABLE teams (id INT PRIMARY KEY, region INT NOT NULL)",
@@ -25,7 +26,7 @@ var contestSchema = []string{
 	`CREATE TABLE posts (id INT PRIMARY KEY, author INT NOT NULL, reviewer INT, team INT,
 		FOREIGN KEY (author) REFERENCES people (id) ON DELETE CASCADE ON UPDATE CASCADE,
 		FOREIGN KEY (reviewer) REFERENCES people (id) ON DELETE SET NULL ON UPDATE CASCADE, FOREIGN KEY (team) REFERENCES teams (id))`,
-	"CREATE TABLE seats (id INT PRIMARY KEY, aisle INT NOT NULL, label INT UNIQUE)",
+	"CREATE TABLE seats (id INT NOT NULL UNIQUE, aisle INT NOT NULL, label INT PRIMARY KEY)",
 	"INSERT INTO seats VALUES (0, 0, 0), (1, 1, 1), (2, 2, 2), (3, 3, 3), (4, 0, 4), (5, 1, 5)",
 }
 
@@ -94,7 +95,7 @@ func (t *teller) swapSeats() {
 	ids := t.numbers("SELECT id FROM seats WHERE label = ? FOR UPDATE", labels[0])
 	t.check(len(ids) == 1, "label", labels[0], "is on the seats", ids)
 	if t.err == nil {
-		t.ask("UPDATE seats SET label = NULL WHERE id = ?", ids[0])
+		t.ask("UPDATE seats SET label = -1 - id WHERE id = ?", ids[0])
 		t.ask("UPDATE seats SET label = ? WHERE label = ?", labels[0], labels[1])
 		t.ask("UPDATE seats SET label = ? WHERE id = ?", labels[1], ids[0])
 	}

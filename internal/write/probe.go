@@ -57,6 +57,9 @@ type probe struct {
 	cluster *catalog.Cluster
 	claims  []plan.Claim // by id
 
+	// primaries stay the same during a look, so that the one whose rows have been read is the one that must still take writes.
+	primaries []*backend.Backend
+
 	free    map[schema.Site]idRange // around a site's own rows, in which it is known to have none of the other ids
 	known   suspects                // which are not looked for again
 	hasty   bool                    // it does not look for many ids before the write
@@ -82,7 +85,16 @@ func newProbe(j *job.Job, t *schema.Table, cluster *catalog.Cluster, claims []pl
 	if !slices.IsSortedFunc(claims, byID) {
 		claims = slices.SortedFunc(slices.Values(claims), byID)
 	}
-	return &probe{job: j, table: t, column: t.Definition.AutoIncrement(), cluster: cluster, claims: claims}
+	p := &probe{job: j, table: t, column: t.Definition.AutoIncrement(), cluster: cluster, claims: claims}
+	p.notePrimaries()
+	return p
+}
+
+func (p *probe) notePrimaries() {
+	p.primaries = slices.Grow(p.primaries[:0], len(p.cluster.Shards))
+	for _, shard := range p.cluster.Shards {
+		p.primaries = append(p.primaries, shard.Primary())
+	}
 }
 
 // run returns the suspects that are not known already.
@@ -96,6 +108,7 @@ func (p *probe) run() (suspects, error) {
 	}
 	ctx, cancel := context.WithTimeout(p.job.Tx.Context(), probePatience)
 	defer cancel()
+	p.notePrimaries()
 	p.found, p.halvings = suspects{}, map[schema.Site]int{}
 	turns := make(chan struct{}, longLookups)
 	errs := guard.Each(p.groups(), func(_ int, group []schema.Site) error {
@@ -104,7 +117,7 @@ func (p *probe) run() (suspects, error) {
 			defer func() { <-turns }()
 		}
 		if err := p.lookUp(ctx, group); err != nil {
-			return p.cluster.Shards[group[0].Shard].Unavailable(err)
+			return p.primaries[group[0].Shard].Unavailable(err)
 		}
 		return nil
 	})

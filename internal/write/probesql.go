@@ -17,7 +17,7 @@ import (
 	"shardgate/internal/wire"
 )
 
-func (p *probe) pool(site schema.Site) *sql.DB { return p.cluster.Shards[site.Shard].Primary().Probes }
+func (p *probe) pool(site schema.Site) *sql.DB { return p.primaries[site.Shard].Probes }
 
 // inOrder returns a query for the first ids at a site that meet a condition.
 func (p *probe) inOrder(site schema.Site, condition string, limit int) string {
@@ -30,7 +30,7 @@ func (p *probe) between(first, last schema.ID) string {
 }
 
 func (p *probe) nameAt(site schema.Site) string {
-	return p.cluster.Shards[site.Shard].Table(p.table.NameAt(site))
+	return p.primaries[site.Shard].Table(p.table.NameAt(site))
 }
 
 func (p *probe) from(site schema.Site, condition string) string {
