@@ -214,7 +214,8 @@ func TestDeployStack(t *testing.T) {
 
 	app := s.connect("app")
 	app.exec("CREATE TABLE customers (id INT PRIMARY KEY, visits INT)", "INSERT INTO customers VALUES (2, 0), (3, 0)",
-		"CREATE TABLE orders (id INT, customer_id INT, referrer_id INT, PRIMARY KEY (customer_id, id))", "INSERT INTO orders VALUES (3, 2, 3), (2, 3, 2)")
+		"CREATE TABLE orders (id INT PRIMARY KEY, customer_id INT, referrer_id INT, total INT)", "CREATE TABLE order_items (id INT PRIMARY KEY, order_id INT)",
+		"INSERT INTO orders VALUES (3, 2, 3, 0), (2, 3, 2, 0)")
 	checkShardKeyExamples(t, app)
 	// Only a replica's server id ends in 1.
 	app.sees("11", "SELECT @@server_id FROM customers WHERE id = 2")

@@ -79,6 +79,52 @@ func TestCascadesFollowChainsAndCycles(t *testing.T) {
 	})
 }
 
+func TestForeignKeysAreCheckedWhereInnoDBChecksThem(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := s.cluster(t, `nodes: {key: k, algorithm: mod}
+			slots: {key: id, algorithm: mod}
+			kinds: {global: true}
+			parts: {key: id, algorithm: mod, split: 2}`).serve()
+		w := g.rehearse("nodes", "slots", "parts")
+		w.succeed(`CREATE TABLE nodes (id INT PRIMARY KEY, k INT NOT NULL, a INT, p INT, UNIQUE KEY (k, a),
+				FOREIGN KEY (a, p) REFERENCES nodes (k, a) ON DELETE SET NULL ON UPDATE RESTRICT)`,
+			"CREATE TABLE slots (id INT, k INT, a INT UNIQUE, name INT UNIQUE, n INT, PRIMARY KEY (k, id), FOREIGN KEY (a, k) REFERENCES nodes (k, a))",
+			"SET foreign_key_checks = 0", "INSERT INTO nodes VALUES (1, 1, 2, NULL), (2, 4, 1, 2), (3, 3, 4, 1)", "SET foreign_key_checks = 1",
+			"INSERT INTO slots VALUES (1, 1, NULL, 7, 0)")
+		// The key on a, which ends with the primary key, serves the foreign key. So that is checked before the name.
+		w.run("INSERT INTO slots VALUES (2, 3, 9, 7, 0) ON DUPLICATE KEY UPDATE n = 1")
+		w.succeed("CREATE TABLE kinds (id INT, k INT, PRIMARY KEY (id, k))", "INSERT INTO kinds VALUES (1, 1)",
+			"CREATE TABLE parts (id INT, kind INT UNIQUE, k INT, PRIMARY KEY (k, id), FOREIGN KEY (kind, k) REFERENCES kinds (id, k))",
+			"INSERT INTO parts VALUES (1, 1, 1)")
+		w.run("INSERT INTO parts VALUES (2, 1, 2)")
+		// A foreign key is not checked for the rows that its own action updates, though that leaves an orphan.
+		w.run("DELETE IGNORE FROM nodes WHERE id = 1", "DELETE FROM nodes WHERE id = 3")
+	})
+}
+
+func TestForeignKeysThatTheProxyCannotJudgeAreRefused(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := s.cluster(t, "tags: {key: id, algorithm: mod}\nuses: {key: post, algorithm: mod}\nsized: {key: id, algorithm: mod}").serve()
+		w, c := g.rehearse("tags", "uses", "sized"), g.connect()
+		w.succeed("CREATE TABLE tags (id INT PRIMARY KEY, name INT NOT NULL UNIQUE, slug INT UNIQUE, size ENUM('s', 'm') UNIQUE)",
+			"CREATE TABLE uses (post INT, tag INT, PRIMARY KEY (post, tag), FOREIGN KEY (tag) REFERENCES tags (name) ON UPDATE CASCADE)",
+			`CREATE TABLE sized (id INT PRIMARY KEY, longer ENUM('s', 'm', 'l'), swapped ENUM('m', 's'),
+				FOREIGN KEY (longer) REFERENCES tags (size), FOREIGN KEY (swapped) REFERENCES tags (size))`,
+			"INSERT INTO tags VALUES (12, 1, 1, 's'), (24, 2, 2, NULL), (36, 3, 3, NULL), (1, 4, 4, NULL)", "INSERT INTO uses VALUES (1, 1), (1, 2), (1, 4)")
+		for _, sql := range []string{
+			"UPDATE IGNORE tags SET name = 1 WHERE id = 24", "UPDATE IGNORE tags SET name = 1, id = 48 WHERE id = 24",
+			"INSERT IGNORE INTO tags (id, name) VALUES (24, 9) ON DUPLICATE KEY UPDATE name = 1",
+		} {
+			c.fails(1235, sql, "IGNORE")
+		}
+		w.run("UPDATE IGNORE tags SET name = 1 WHERE id = 36", "UPDATE IGNORE tags SET slug = 1 WHERE id = 24", "UPDATE IGNORE tags SET name = 5 WHERE id = 24",
+			"UPDATE IGNORE tags SET name = 1 WHERE id = 1", "INSERT INTO sized VALUES (1, 's', NULL)", "INSERT INTO sized VALUES (2, 'm', NULL)")
+		c.fails(1235, "INSERT INTO sized VALUES (3, NULL, 'm')", "members")
+		w.succeed("DELETE FROM uses", "DELETE FROM sized")
+		c.fails(1235, "DELETE FROM tags WHERE id = 12", "members")
+	})
+}
+
 func TestAParentAndItsNewChildWaitForEachOther(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		c := s.cluster(t, "p: {key: id, algorithm: mod}\nc: {key: id, algorithm: mod}")
@@ -146,6 +192,9 @@ func TestStoredProgramsCannotEvadeTheProxysConstraints(t *testing.T) {
 			"CREATE TRIGGER counts AFTER INSERT ON visits FOR EACH ROW UPDATE people SET n = n + 1 WHERE id = NEW.person")
 		w.run("INSERT INTO people (id, email) VALUES (1, 'a.b'), (2, 'c')", "INSERT INTO people (id, email) VALUES (3, 'ab.')", "INSERT INTO visits VALUES (1, 1, 2)")
 		c.fails(1235, "CREATE PROCEDURE rename_(k INT) UPDATE people SET email = 'x' WHERE id = k", "people")
+		c.fails(1235, "INSERT INTO visits VALUES (2, 1, 1 + @@SESSION.Foreign_key_checks)", "@@foreign_key_checks")
+		w.succeed("CREATE TRIGGER asks BEFORE INSERT ON whole FOR EACH ROW SET NEW.person = IF(@@foreign_key_checks, NEW.person, NULL)")
+		c.fails(1235, "INSERT INTO whole VALUES (1)", "@@foreign_key_checks")
 		c.fails(1235, "INSERT INTO through VALUES (1)", "whole")
 		w.succeed("CREATE TRIGGER forgets AFTER DELETE ON visits FOR EACH ROW UPDATE people SET n = n - 1 WHERE id = OLD.person")
 		c.fails(1235, "DELETE FROM people WHERE id = 2", "triggers")

@@ -14,5 +14,6 @@ databases:
         replicas: ["proxy:${DB_PASSWORD}@tcp(s1-replica:3306)/shop_1"]
     tables:
       customers: {key: id, algorithm: mod}
-      orders: {key: customer_id, algorithm: mod}
+      orders: {key: customer_id, algorithm: mod, lookups: [id]}
+      order_items: {parent: orders, key: order_id}
       products: {global: true}

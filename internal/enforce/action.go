@@ -30,7 +30,7 @@ func (e *Enforcer) act(t *schema.Table, changes []Change, upTo int) error {
 			break
 		}
 		met := slices.DeleteFunc(slices.Clone(changes), func(c Change) bool { return c.Old.value(r.ToParts) == nil || !c.Alters(r.ToParts) })
-		if len(met) == 0 || !r.IsEnforced() {
+		if len(met) == 0 || !r.IsEnforced() || met[0].New != nil && e.isActing(r) {
 			continue
 		}
 		e.parents, e.path = nil, append(e.path, step{r, met[0].New != nil})
@@ -84,7 +84,7 @@ func (e *Enforcer) checkUnreferred(r *schema.Reference, changes []Change) error 
 		return nil
 	}
 	if !slices.ContainsFunc(changes, func(c Change) bool { return refersToItself(r, c.Old) }) { // which a server still sees
-		groups, err := e.findChildren(Search{Table: r.From, Use: xa.Share, First: true}, r, changes, false)
+		groups, err := e.findChildren(anyChild(r), r, changes, false)
 		if err != nil || groups == nil {
 			return err
 		}
@@ -92,14 +92,36 @@ func (e *Enforcer) checkUnreferred(r *schema.Reference, changes []Change) error 
 	return r.StillReferenced(e.database.Name, e.job.Session.MariaDB)
 }
 
+func anyChild(r *schema.Reference) Search { return Search{Table: r.From, Use: xa.Share, First: true} }
+
+// areReferred reports whether one of some rows has a child.
+func (e *Enforcer) areReferred(r *schema.Reference, rows []*Row) (bool, error) {
+	var changes []Change
+	for _, row := range rows {
+		if r.IsEnforced() && row.value(r.ToParts) != nil {
+			changes = append(changes, Change{Old: row})
+		}
+	}
+	children, err := e.findChildren(anyChild(r), r, changes, false)
+	return children != nil, err
+}
+
+// isActing reports whether the running change is an action of a foreign key. A server does not check that key for the rows that it updates.
+func (e *Enforcer) isActing(r *schema.Reference) bool {
+	return len(e.path) > 0 && e.path[len(e.path)-1].Reference == r
+}
+
 // findChildren returns the rows that refer to the old values of some changes. Unless they are to follow those, they are to get NULLs.
 func (e *Enforcer) findChildren(s Search, r *schema.Reference, changes []Change, follow bool) (groups []group, err error) {
+	if err := r.CheckComparable(); err != nil && changes != nil {
+		return nil, err
+	}
 	values, bySite := make([][]wire.Value, len(changes)), map[schema.Site][]int{}
 	for i, c := range changes {
 		values[i] = c.Old.Get(r.ToParts)
 	}
 	for i, sites := range e.sitesOf(r.From, r.FromParts, values) {
-		s.Spares = s.Spares || len(sites) > 1
+		s.SparesGaps = s.SparesGaps || len(sites) > 1
 		for _, site := range sites {
 			bySite[site] = append(bySite[site], i)
 		}

@@ -31,6 +31,8 @@ type Enforcer struct {
 	References bool
 	checksKeys bool
 
+	cascadeMayCollide bool // see schema.Duties
+
 	path    []step                         // the actions of foreign keys that have led to the running change
 	parents map[string]*Row                // that RootsOf has found and locked, by table and condition
 	tangled map[*schema.Table]entanglement // see order.go
@@ -44,9 +46,13 @@ type Writer interface {
 	Move(t *schema.Table, from Query, to schema.Site, parts schema.Parts, cells []wire.Value) error
 }
 
-// New returns an enforcer. With unchecked set, the shards are to run the statement without their checks of foreign keys.
-func New(j *job.Job, d *schema.Database, w Writer, unchecked bool) *Enforcer {
-	return &Enforcer{job: j, database: d, writer: w, checksKeys: ChecksKeys(j.Session), References: unchecked && ChecksKeys(j.Session)}
+// New returns the enforcer for a write that has some duties.
+func New(j *job.Job, d *schema.Database, w Writer, duties schema.Duties) *Enforcer {
+	checksKeys := ChecksKeys(j.Session)
+	return &Enforcer{
+		job: j, database: d, writer: w, checksKeys: checksKeys,
+		References: duties.ChecksOff && checksKeys, cascadeMayCollide: duties.CascadeMayCollide,
+	}
 }
 
 // ChecksKeys reports whether a session wants foreign keys enforced.

@@ -34,8 +34,8 @@ type Search struct {
 	Use     xa.Use       // xa.Share or xa.Lock
 	First   bool         // one row of each query will do
 
-	// Spares leaves out the queries for which no row is there or on its way. They would lock the gaps in which others insert.
-	Spares bool
+	// SparesGaps leaves out the queries for which no row is there or on its way. They would lock the gaps in which others insert.
+	SparesGaps bool
 }
 
 const (
@@ -53,7 +53,7 @@ func (e *Enforcer) Find(s Search) ([][]*Row, error) {
 	for i, q := range s.Queries {
 		byShard[q.Site.Shard] = append(byShard[q.Site.Shard], i)
 	}
-	if s.Spares && e.job.Held.Locked == nil { // or the session itself may keep the probes out
+	if s.SparesGaps && e.job.Held.Locked == nil { // or the session itself may keep the probes out
 		if err := e.spare(&s, byShard); err != nil {
 			return nil, err
 		}

@@ -60,7 +60,7 @@ func (e *Enforcer) findOrAwait(l *schema.Lineage, values [][]wire.Value) ([]*Row
 	for i, value := range values {
 		sites[i] = before[x.EntryName(value)].Sites(x)
 	}
-	return parents, e.lockParentsAt(Search{Table: l.Parent, Parts: root, Spares: true}, key, values, sites, parents)
+	return parents, e.lockParentsAt(Search{Table: l.Parent, Parts: root, SparesGaps: true}, key, values, sites, parents)
 }
 
 // rootOf gives the children of a root without a key the value that places it, since NULL is for rows without a parent.
@@ -109,7 +109,7 @@ func (e *Enforcer) bringChildren(t *schema.Table, changes []Change, before index
 			continue
 		}
 		key, root := schema.Part{Column: l.Key}, schema.Part{Column: l.Root}
-		s := Search{Table: l.Child, Parts: l.Child.WatchedParts(), Use: xa.Lock, Spares: true}
+		s := Search{Table: l.Child, Parts: l.Child.WatchedParts(), Use: xa.Lock, SparesGaps: true}
 		var groups []group
 		for _, c := range changes {
 			if c.New == nil || !c.Alters(schema.Parts{{Column: l.ParentKey}, {Column: l.ParentRoot}}) {

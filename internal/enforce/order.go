@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"shardgate/internal/schema"
-	"shardgate/xa"
 )
 
 // A server checks each row as it writes it, and finishes its cascades before it goes on. Mostly any order comes to the same.
@@ -67,14 +66,7 @@ func (e *Enforcer) CanDeleteTogether(t *schema.Table, rows []*Row) (bool, error)
 		return false, nil
 	}
 	for _, r := range t.Referrers {
-		var changes []Change
-		for _, row := range rows {
-			if r.IsEnforced() && row.value(r.ToParts) != nil {
-				changes = append(changes, Change{Old: row})
-			}
-		}
-		children, err := e.findChildren(Search{Table: r.From, Use: xa.Share, First: true}, r, changes, false)
-		if err != nil || children != nil {
+		if hasChildren, err := e.areReferred(r, rows); err != nil || hasChildren {
 			return false, err
 		}
 	}

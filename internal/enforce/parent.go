@@ -17,7 +17,7 @@ func (e *Enforcer) findOrphan(t *schema.Table, changes []Change) (*Violation, er
 		return nil, nil
 	}
 	for _, r := range byRank(t.References, func(r *schema.Reference) int { return rankOf(t, r.FromParts) }) {
-		if !r.IsEnforced() || len(e.path) > 0 && e.path[len(e.path)-1].Reference == r {
+		if !r.IsEnforced() || e.isActing(r) {
 			continue
 		}
 		var values [][]wire.Value
@@ -32,6 +32,9 @@ func (e *Enforcer) findOrphan(t *schema.Table, changes []Change) (*Violation, er
 			}
 			seen[schema.Pack(value)] = isNew
 			values, near, mayLack = append(values, value), append(near, c.New.Site), append(mayLack, !isNew)
+		}
+		if err := r.CheckComparable(); err != nil && values != nil {
+			return nil, err
 		}
 		parents, err := e.lockParents(r.To, r.ToParts, values, nil, near)
 		if err != nil {
@@ -81,7 +84,7 @@ func (e *Enforcer) lockParentsAt(s Search, key schema.Parts, values [][]wire.Val
 	for i, value := range values {
 		for n := 0; parents[i] == nil && n < len(sites[i]); n++ {
 			s.Queries, owners = append(s.Queries, Query{sites[i][n], key.Equal(value)}), append(owners, i)
-			s.Spares = s.Spares || n > 0
+			s.SparesGaps = s.SparesGaps || n > 0
 		}
 	}
 	s.Use, s.First = xa.Share, true

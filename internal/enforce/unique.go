@@ -41,7 +41,7 @@ func (e *Enforcer) findDuplicate(t *schema.Table, changes []Change, before index
 		if !x.Unique || first != nil {
 			continue
 		}
-		s, values, stored := Search{Table: t, Parts: shown(x.Parts), Use: xa.Share, First: true, Spares: true}, [][]wire.Value(nil), map[string][]schema.Site{}
+		s, values, stored := Search{Table: t, Parts: shown(x.Parts), Use: xa.Share, First: true, SparesGaps: true}, [][]wire.Value(nil), map[string][]schema.Site{}
 		for _, c := range changes {
 			value := newValue(x, c)
 			if value == nil {
@@ -124,7 +124,7 @@ type Rival struct {
 
 // Rivals locks those of each row that has been admitted, at any site, and returns them in the order of their keys.
 func (a *Admission) Rivals(use xa.Use) ([][]Rival, error) {
-	s := Search{Table: a.table, Parts: a.table.WatchedParts(), Use: use, First: true, Spares: true}
+	s := Search{Table: a.table, Parts: a.table.WatchedParts(), Use: use, First: true, SparesGaps: true}
 	var owners []int // of each query: its row, and its key
 	var keys []schema.Unique
 	for i, c := range a.changes {

@@ -45,7 +45,8 @@ var violations = []uint16{
 // IsPrecededBy reports whether an error is a shard's, for a missing parent that one server would have looked for first.
 func (v *Violation) IsPrecededBy(t *schema.Table, err error) bool {
 	return wire.Code(err) == mysql.ER_NO_REFERENCED_ROW_2 && slices.ContainsFunc(t.References, func(r *schema.Reference) bool {
-		return strings.Contains(err.Error(), "CONSTRAINT "+sqltext.QuoteName(r.Name)) && rankOf(t, r.FromParts) < v.Rank
+		isNamed := strings.Contains(err.Error(), "FOREIGN KEY ("+sqltext.QuoteNames(r.Columns)+")") // a split table's keys have other names
+		return isNamed && rankOf(t, r.FromParts) < v.Rank
 	})
 }
 
@@ -63,9 +64,7 @@ func rankOf(t *schema.Table, parts schema.Parts) int {
 	if key := d.KeyStartingWith(parts); key != nil {
 		return rankOfKey(t, key.Name) - 1
 	}
-	serves := func(index []string) bool {
-		return len(index) >= len(parts) && slices.Equal(d.PartsOf(index[:len(parts)]), parts)
-	}
+	serves := func(index []string) bool { return len(index) > 0 && d.Serves(d.PartsOf(index), parts) }
 	return 2*len(d.Uniques) + max(0, slices.IndexFunc(d.Indexes, serves))
 }
 
@@ -86,4 +85,21 @@ func (e *Enforcer) Reconsider(t *schema.Table, old *Row, err error) error {
 		}
 	}
 	return err
+}
+
+// CheckSkipped follows the update of some rows that IGNORE may have skipped on their shard, for a duplicate. One server would
+// have begun their cascades first, and failed if one had collided. Without the rows' new values, the proxy cannot tell.
+func (e *Enforcer) CheckSkipped(t *schema.Table, rows ...*Row) error {
+	for _, r := range t.Referrers {
+		if !e.References || !e.cascadeMayCollide || !r.MayCollide() {
+			continue
+		}
+		if hasChildren, err := e.areReferred(r, rows); err != nil {
+			return err
+		} else if hasChildren {
+			return wire.Refuse("this IGNORE of an update of "+t.Name(),
+				"it leaves a row as it is, whose cascade to "+r.From.Name()+" could have failed the statement on one server", "leave out IGNORE")
+		}
+	}
+	return nil
 }

@@ -14,8 +14,8 @@ type Kept struct {
 	Known []KeyPart // the table's WatchedParts that a row's values can tell
 	// Trial is the Head without its verb. Where only a server can tell a row's values, it stores them for a moment.
 	Trial Template
-	// MayMeetOwn says that nothing is left to the proxy if a row meets a rival at its own site.
-	MayMeetOwn bool
+	// ShardSettlesRivals says that nothing is left to the proxy if a row meets a rival at its own site.
+	ShardSettlesRivals bool
 }
 
 // A KnownRow is what the values of one row of an Insert tell of how it will be stored.

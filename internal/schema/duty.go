@@ -22,20 +22,24 @@ func AnyWrite(t *Table) Write {
 
 // Duties are what a write leaves to the proxy.
 type Duties struct {
-	Maintains bool // an index or a lineage rests on what it changes
-	Meets     bool // so does a foreign key that is enforced
-	Unchecked bool // the shards must run it without their checks of foreign keys, so the proxy does the work of all that it meets
+	Maintains         bool // an index or a lineage rests on what it changes
+	MeetsForeignKey   bool // so does a foreign key that is enforced
+	ChecksOff         bool // the shards must run it without their checks of foreign keys, so the proxy does the work of all that it meets
+	CascadeMayCollide bool // ON UPDATE CASCADE may give a child the unique value of another
 }
 
 // NeedRows reports whether the proxy must see the rows that are changed.
-func (d Duties) NeedRows() bool { return d.Maintains || d.Unchecked && d.Meets }
+func (d Duties) NeedRows() bool { return d.Maintains || d.ChecksOff && d.MeetsForeignKey }
 
 // Exist reports whether the shards cannot be left to do the write by themselves.
-func (d Duties) Exist() bool { return d.Maintains || d.Unchecked }
+func (d Duties) Exist() bool { return d.Maintains || d.ChecksOff }
 
 // With returns the duties of two writes together.
 func (d Duties) With(other Duties) Duties {
-	return Duties{d.Maintains || other.Maintains, d.Meets || other.Meets, d.Unchecked || other.Unchecked}
+	return Duties{
+		d.Maintains || other.Maintains, d.MeetsForeignKey || other.MeetsForeignKey,
+		d.ChecksOff || other.ChecksOff, d.CascadeMayCollide || other.CascadeMayCollide,
+	}
 }
 
 // DutiesOf returns those of a write to a table.
@@ -56,7 +60,7 @@ func (d *Database) dutiesOf(t *Table, w Write, seen map[cascade]bool) (duties Du
 	duties.Maintains = duties.Maintains || t.lineageParts() != nil && stores(t.lineageParts())
 	for _, r := range t.References {
 		// A server also checks a key that is unchanged, if another column of its index changes.
-		duties = duties.With(Duties{Meets: r.IsEnforced() && stores(r.CheckedOn()), Unchecked: r.Crosses && (w.Inserts || w.Assigned != nil)})
+		duties = duties.With(Duties{MeetsForeignKey: r.IsEnforced() && stores(r.CheckedOn()), ChecksOff: r.Crosses && (w.Inserts || w.Assigned != nil)})
 	}
 	for _, r := range t.Referrers {
 		if w.Deletes {
@@ -65,14 +69,14 @@ func (d *Database) dutiesOf(t *Table, w Write, seen map[cascade]bool) (duties Du
 		if changes(r.ToParts) {
 			duties = duties.With(d.dutiesBehind(cascade{r, false}, r.OnUpdate, seen))
 		}
-		duties.Unchecked = duties.Unchecked || w.Moves && (r.Crosses || r.Acts()) // to its old shard, the row is deleted
+		duties.ChecksOff = duties.ChecksOff || w.Moves && (r.Crosses || r.Acts()) // to its old shard, the row is deleted
 	}
 	return duties
 }
 
 // dutiesBehind returns those of a write that a foreign key refers to. A server's own cascade would neglect any of the child's.
 func (d *Database) dutiesBehind(c cascade, action Action, seen map[cascade]bool) Duties {
-	duties := Duties{Meets: c.IsEnforced(), Unchecked: c.Crosses}
+	duties := Duties{MeetsForeignKey: c.IsEnforced(), ChecksOff: c.Crosses, CascadeMayCollide: !c.ofDelete && c.MayCollide()}
 	if !action.Changes() || c.Crosses || seen[c] {
 		return duties
 	}
@@ -81,7 +85,7 @@ func (d *Database) dutiesBehind(c cascade, action Action, seen map[cascade]bool)
 	for i := 0; !w.Deletes && i < len(c.FromParts); i++ {
 		w.Assigned = append(w.Assigned, c.FromParts[i].Column)
 	}
-	duties.Unchecked = d.dutiesOf(c.From, w, seen).Exist()
+	duties.ChecksOff = d.dutiesOf(c.From, w, seen).Exist()
 	return duties
 }
 

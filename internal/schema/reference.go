@@ -85,14 +85,48 @@ func (r *Reference) CheckedOn() Parts {
 	return parts
 }
 
+// MayCollide reports whether its ON UPDATE CASCADE changes a unique key of the child, or what another foreign key refers to.
+func (r *Reference) MayCollide() bool {
+	isChanged := func(parts Parts) bool {
+		return slices.ContainsFunc(parts, func(p Part) bool { return p.IsComputed() || slices.Contains(r.FromParts, Part{Column: p.Column}) })
+	}
+	d := r.From.Definition
+	return r.OnUpdate == Cascade && r.IsEnforced() && (slices.ContainsFunc(d.Uniques, func(key Unique) bool { return isChanged(d.PartsOfKey(key)) }) ||
+		slices.ContainsFunc(r.From.Referrers, func(other *Reference) bool { return isChanged(other.ToParts) }))
+}
+
+// CheckComparable refuses a key between ENUMs or SETs whose members differ. A server compares their numbers, and the proxy their names.
+func (r *Reference) CheckComparable() error {
+	for i, to := range r.ToParts {
+		if from := r.FromParts[i]; !numberAlike(from.Column, to.Column) {
+			return wire.Refuse("a write that concerns the foreign key "+r.Name,
+				fmt.Sprintf("%s and %s.%s do not number their members alike", from.Column.Name, r.Parent, to.Column.Name), "give both the same type")
+		}
+	}
+	return nil
+}
+
+// numberAlike holds if neither column has members, or if those of one are the first of the other's.
+func numberAlike(a, b *Column) bool {
+	hasMembers := func(c *Column) bool { return c.Type == "enum" || c.Type == "set" }
+	open := func(c *Column) string { return strings.TrimSuffix(c.Declared, ")") + "," }
+	return !hasMembers(a) && !hasMembers(b) || strings.HasPrefix(open(a), open(b)) || strings.HasPrefix(open(b), open(a))
+}
+
 // KeyStartingWith returns the first unique key that can serve a foreign key of some parts, or nil.
 func (d *Definition) KeyStartingWith(parts Parts) *Unique {
 	for i, key := range d.Uniques {
-		if all := d.PartsOfKey(key); len(all) >= len(parts) && slices.Equal(all[:len(parts)], parts) {
+		if d.Serves(d.PartsOfKey(key), parts) {
 			return &d.Uniques[i]
 		}
 	}
 	return nil
+}
+
+// Serves reports whether an index starts with some parts. To InnoDB, each ends with those of the primary key.
+func (d *Definition) Serves(index, parts Parts) bool {
+	all := index.With(d.PrimaryParts())
+	return len(all) >= len(parts) && slices.Equal(all[:len(parts)], parts)
 }
 
 // Connect gives the tables their references, their lineages and their indexes, of which none is ready.

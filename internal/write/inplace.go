@@ -26,7 +26,7 @@ func inPlace(j *job.Job, w *plan.Write, sites []schema.Site) error {
 	if needsRows(j, w.Duties) {
 		return gatherIfStrayed(j, w, keptInPlace(j, w, sites, late))
 	}
-	if w.Duties.Unchecked {
+	if w.Duties.ChecksOff {
 		defer j.Session.Override(noForeignKeyChecks)()
 	}
 	m := mutation{job: j, database: j.Plan.Database, sites: sites, order: xa.OrderFor(w.OneRow), streams: w.Returning}

@@ -1,7 +1,10 @@
 package write
 
 import (
+	"cmp"
 	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/enforce"
 	"shardgate/internal/job"
@@ -64,14 +67,37 @@ func (c *keptChange) run() error {
 func (c *keptChange) write(from, to int) error {
 	changes, err := c.apply(from, to)
 	if err != nil && to-from == 1 {
-		return c.enforcer.Reconsider(c.table, c.rows[from], err)
+		return c.reconsider(c.rows[from], err)
 	} else if err != nil {
+		return err
+	}
+	if err := c.checkUnchanged(changes); err != nil {
 		return err
 	}
 	if len(changes) > 1 && c.enforcer.DependOnOrder(c.table, changes) {
 		return errTrouble
 	}
 	return c.enforcer.Changed(c.table, changes)
+}
+
+// reconsider returns the error of a row that its shard has failed to write.
+func (c *keptChange) reconsider(old *enforce.Row, err error) error {
+	err = c.enforcer.Reconsider(c.table, old, err)
+	if c.skip != nil && wire.Code(err) == mysql.ER_DUP_ENTRY {
+		return cmp.Or(c.enforcer.CheckSkipped(c.table, old), err)
+	}
+	return err
+}
+
+// checkUnchanged is for the rows that a shard may have skipped by itself.
+func (c *keptChange) checkUnchanged(changes []enforce.Change) error {
+	var rows []*enforce.Row
+	for _, change := range changes {
+		if c.skip != nil && !change.Alters(change.Old.Parts) {
+			rows = append(rows, change.Old)
+		}
+	}
+	return c.enforcer.CheckSkipped(c.table, rows...)
 }
 
 // noting returns work that keeps its warnings, which its undoing would take back.

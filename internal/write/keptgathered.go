@@ -16,7 +16,7 @@ func (c *rowChanges) applyAll(duties schema.Duties) error {
 	if needsRows(c.job, duties) {
 		return keep(c.job, c.Database, duties, c.applyKept)
 	}
-	if duties.Unchecked {
+	if duties.ChecksOff {
 		defer c.job.Session.Override(noForeignKeyChecks)()
 	}
 	return c.apply(c.edits)

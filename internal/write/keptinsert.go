@@ -152,7 +152,7 @@ func (k *keptInsertion) lookForTwins(rows []*enforce.Row) error {
 	if !k.Replace || !k.enforcer.References || k.Table.Referrers == nil {
 		return nil
 	}
-	s := enforce.Search{Table: k.Table, Use: xa.Lock, First: true, Spares: true}
+	s := enforce.Search{Table: k.Table, Use: xa.Lock, First: true, SparesGaps: true}
 	for _, row := range rows {
 		if !k.awaitsID(row) {
 			s.Queries = append(s.Queries, row.Query(k.Table))
@@ -181,7 +181,7 @@ func (k *keptInsertion) checkAndSend(rows []*enforce.Row) error {
 		return k.checkStored(rows)
 	case areNew:
 		return admission.Stored(rows...)
-	case k.Kept.MayMeetOwn:
+	case k.Kept.ShardSettlesRivals:
 		return nil
 	}
 	return errTrouble

@@ -145,5 +145,5 @@ func (k *keptInsertion) useOfRivals() xa.Use {
 
 // mayTakeDetours is false if triggers would run at a rival's site, or foreign keys would fail there.
 func (k *keptInsertion) mayTakeDetours() bool {
-	return !k.Triggered && (k.Kept.Unchecked || k.Table.References == nil)
+	return !k.Triggered && (k.Kept.ChecksOff || k.Table.References == nil)
 }

@@ -200,7 +200,7 @@ func (r *keptRow) store(admission *enforce.Admission) error {
 	if err := r.sendTo(r.row.Site); err != nil || r.AffectedRows == affected && !r.Returning {
 		return err
 	}
-	if r.AffectedRows > affected+1 && !r.Kept.MayMeetOwn && (r.Upsert || r.Table.Referrers != nil) { // one has come since
+	if r.AffectedRows > affected+1 && !r.Kept.ShardSettlesRivals && (r.Upsert || r.Table.Referrers != nil) { // one has come since
 		return errRace
 	}
 	if r.isSure {
@@ -257,6 +257,11 @@ func (r *keptRow) update(rivals []enforce.Rival) error {
 		return err
 	}
 	change := enforce.Change{Old: old, New: updated}
+	if r.Ignore && !change.Alters(old.Parts) {
+		if err := r.enforcer.CheckSkipped(r.Table, old); err != nil {
+			return err
+		}
+	}
 	if site != old.Site && !change.Alters(old.Parts) { // IGNORE has skipped the update
 		return r.fetch(site, r.matchOf(old), old.Site, old.Site)
 	}

@@ -56,8 +56,8 @@ func attempt(j *job.Job, work func() error) error {
 
 // keep runs a write that has duties, as one piece.
 func keep(j *job.Job, d *schema.Database, duties schema.Duties, write func(*enforce.Enforcer) error) error {
-	e := enforce.New(j, d, &carrier{j, d}, duties.Unchecked)
-	if duties.Unchecked {
+	e := enforce.New(j, d, &carrier{j, d}, duties)
+	if duties.ChecksOff {
 		defer j.Session.Override(noForeignKeyChecks)()
 	}
 	j.FixClock()

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 	"shardgate/rewrite/internal/draft"
 )
@@ -15,15 +16,31 @@ func CheckDuties(b *draft.Builder, t *schema.Table, duties schema.Duties) error 
 			return wire.Refuse("this SET_VAR in a write to "+t.Name(), "the proxy checks its foreign keys", "SET the variable for the session")
 		}
 	}
+	if duties.Exist() && (b.ProgramsReadKeyChecks || readsKeyChecks(b)) {
+		return wire.Refuse("@@foreign_key_checks in a write to "+t.Name()+", or in a trigger or function that it runs",
+			"the proxy keeps its constraints, and turns that off on the shards", "copy it to a user variable first")
+	}
 	if duties.NeedRows() && b.Dialect.MariaDB && b.Is(0, "DELETE") && b.Mentions(b.All(), "IGNORE") && !b.Clause("LIMIT").Empty() {
 		return wire.Refuse("IGNORE with LIMIT in a DELETE from "+t.Name(), "the rows that it skips do not count, and only the proxy knows those",
 			"leave out one of the two")
 	}
-	if other := b.KeyedByPrograms; other != nil && duties.Unchecked {
+	if other := b.KeyedByPrograms; other != nil && duties.ChecksOff {
 		return wire.Refuse("this write to "+t.Name(), "the proxy checks its foreign keys, so no server would check those of "+other.Name()+
 			", to which a trigger or a function writes", "do that work in the application's transaction")
 	}
 	return nil
+}
+
+func readsKeyChecks(b *draft.Builder) bool {
+	for i, token := range b.Tokens {
+		if token.Kind != sqltext.SystemVariable {
+			continue
+		}
+		if scope, name := b.Variable(i); name == draft.KeyChecks && scope != "global" {
+			return true
+		}
+	}
+	return false
 }
 
 // CheckUnfollowed refuses a write that no planner has looked into, such as one through a view, if it may leave duties to the proxy.

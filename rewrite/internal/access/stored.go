@@ -30,6 +30,7 @@ func Adopt(b *draft.Builder, f *draft.Dependencies) (err error) {
 		leaves.Variables, leaves.InsertID = append(leaves.Variables, f.Variables...), leaves.InsertID || f.InsertID
 	}
 	b.KeyedByPrograms = cmp.Or(b.KeyedByPrograms, f.MeetsKeys)
+	b.ProgramsReadKeyChecks = b.ProgramsReadKeyChecks || f.ReadsKeyChecks
 	b.Plan.Search.Unlocked = b.Plan.Search.Unlocked || f.ReadsUnlocked
 	for _, t := range f.Tables {
 		err = cmp.Or(err, Reaches(b, f.Database, t, f.Writes && !t.Rule.Global))

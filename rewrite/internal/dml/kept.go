@@ -26,9 +26,9 @@ func keptInsert(b *draft.Builder, text *InsertText) *plan.Kept {
 	kept := &plan.Kept{Duties: d.DutiesOf(t, schema.Write{Inserts: true}).With(ofRival)}
 	if kept.Maintains && (onRival.Deletes || !text.updates.Empty() || b.Mentions(text.Head, "IGNORE")) { // so a row may be sent to another's site
 		onRival.Moves = slices.ContainsFunc(onRival.Assigned, t.IsKey)
-		kept.Unchecked = kept.Unchecked || kept.Meets || d.DutiesOf(t, onRival).Unchecked
+		kept.ChecksOff = kept.ChecksOff || kept.MeetsForeignKey || d.DutiesOf(t, onRival).ChecksOff
 	}
-	kept.MayMeetOwn = !ofRival.Maintains && !ofRival.Meets && t.Heirs == nil
+	kept.ShardSettlesRivals = !ofRival.Maintains && !ofRival.MeetsForeignKey && t.Heirs == nil
 	if !kept.Exist() {
 		return nil
 	}

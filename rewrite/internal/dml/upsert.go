@@ -69,7 +69,7 @@ func planUpsert(b *draft.Builder, insert *plan.Insert, text *InsertText, columns
 		}
 	}
 	if insert.Rekeyed != nil {
-		insert.Immobile = Immobility(b.Plan.Database, t, insert.Kept != nil && insert.Kept.Unchecked)
+		insert.Immobile = Immobility(b.Plan.Database, t, insert.Kept != nil && insert.Kept.ChecksOff)
 	}
 	return nil
 }

@@ -30,11 +30,12 @@ type Builder struct {
 	Defining  bool               // a view, which may read any table that its shard has a part of
 	Databases []*schema.Database // that it has named so far
 
-	SetsInsertID      int           // the first token at which it calls LAST_INSERT_ID(expr), or 0
-	Functions         *Dependencies // of the stored ones that it calls, or nil
-	Triggered         bool
-	KeyedByPrograms   *schema.Table // see Dependencies.MeetsKeys
-	WrittenByTriggers []*schema.Table
+	SetsInsertID          int           // the first token at which it calls LAST_INSERT_ID(expr), or 0
+	Functions             *Dependencies // of the stored ones that it calls, or nil
+	Triggered             bool
+	KeyedByPrograms       *schema.Table // see Dependencies.MeetsKeys
+	ProgramsReadKeyChecks bool
+	WrittenByTriggers     []*schema.Table
 
 	// These plan another statement, such as one in a stored program, and describe the columns of such a query.
 	Build    func(*Builder) (*plan.Plan, error)

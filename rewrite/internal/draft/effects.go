@@ -26,8 +26,12 @@ type Dependencies struct {
 	ReadsClock bool
 	Varies     bool // it may do otherwise on another server, even with the same rows and the same clock
 
-	ReadsUnlocked bool // it has a query that reads from the snapshot
+	ReadsUnlocked  bool // it has a query that reads from the snapshot
+	ReadsKeyChecks bool
 }
+
+// KeyChecks is the variable that is off on the shards while the proxy keeps a write's foreign keys.
+const KeyChecks = "foreign_key_checks"
 
 // NewDependencies returns those of no program.
 func NewDependencies(d *schema.Database) *Dependencies {

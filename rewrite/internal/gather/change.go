@@ -204,7 +204,7 @@ func targetOf(g *gatherer, src *resolve.Source, assigned []*schema.Column, chang
 		t.Entangled = t.Entangled || slices.ContainsFunc(key.ParentColumns, func(name string) bool { return d.Column(name) != nil && changes(name) })
 	}
 	p.isKept = change.Duties.NeedRows()
-	t.Immobile = dml.Immobility(src.Database, src.Table, change.Duties.Unchecked)
+	t.Immobile = dml.Immobility(src.Database, src.Table, change.Duties.ChecksOff)
 	return t
 }
 

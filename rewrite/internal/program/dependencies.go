@@ -174,7 +174,7 @@ func (w *programWalk) operand(i int) error {
 		return err
 	case kind == sqltext.SystemVariable:
 		_, variable := w.Variable(i)
-		w.Varies = true
+		w.Varies, w.ReadsKeyChecks = true, w.ReadsKeyChecks || variable == draft.KeyChecks
 		if draft.SessionPieces[variable] != plan.Text && !strings.HasSuffix(variable, "_count") || session.IsTimeOut(variable) {
 			return w.refuse("it would read @@" + variable + " of the proxy's connection")
 		}

@@ -13,10 +13,10 @@ func (w *programWalk) checkDuties(written []*schema.Table) error {
 		}
 		write := w.writeTo(t, len(written) > 1)
 		duties := w.Database.DutiesOf(t, write)
-		if duties.NeedRows() || duties.Unchecked && (write.Inserts || write.Deletes) {
+		if duties.NeedRows() || duties.ChecksOff && (write.Inserts || write.Deletes) {
 			return w.refuse("its write to " + t.Name() + " concerns a unique key, a lookup, a foreign key or a parent that the proxy keeps over all shards")
 		}
-		if duties.Meets {
+		if duties.MeetsForeignKey {
 			w.MeetsKeys = t
 		}
 	}
