@@ -18,8 +18,8 @@ import (
 
 // A shard has lost a commit if these hold, in this order:
 //
-//  1. The heads of a peer have it. So it is decided, and all its branches have been prepared.
-//  2. The shard lists no branch of it.
+//  1. The heads of a peer have it. So all its branches have their marks, and have been prepared if they ever will be.
+//  2. The shard has no branch of it, prepared or open.
 //  3. The shard's heads lack it.
 //
 // Nothing is stored. So each proxy finds a loss by itself, and forgets it once the shard has the commit again.
@@ -52,7 +52,7 @@ func (c *Coordinator) Audit(ctx context.Context) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	shards := c.fleet.Shards()
-	known := maps.Collect(maps.All(c.losses.Load().allTears()))
+	known := tears(maps.Collect(maps.All(c.losses.Load().allTears())))
 	maps.DeleteFunc(known, func(p pair, t *tear) bool {
 		return !isStill(t.ahead, p.ahead, shards) || !isStill(t.behind, p.behind, shards)
 	})
@@ -69,7 +69,7 @@ func (c *Coordinator) Audit(ctx context.Context) {
 		a.lastBehind.Store(p.behind, time.Now())
 	}
 	c.losses.Store(newLosses(found))
-	if len(found) == 0 && len(known) > 0 {
+	if found.areHarmless() && !known.areHarmless() {
 		c.log.Info("no shard lacks commits any more")
 	}
 	a.logs.forgetUnused()
@@ -181,8 +181,10 @@ func (c *Coordinator) confirm(ctx context.Context, suspects []*tear, found, know
 		switch {
 		case t.isWithin(again[t.pair]):
 			c.lanes.Retire()
-			c.log.Error("a shard has lost commits that another has; statements on their rows are refused; see SHOW XA TRANSACTIONS",
-				"shard", t.behind.String(), "other", t.ahead.String())
+			if !t.isHarmless() {
+				c.log.Error("a shard has lost commits that another has; statements on their rows are refused; see SHOW XA TRANSACTIONS",
+					"shard", t.behind.String(), "other", t.ahead.String())
+			}
 		case known[t.pair] != nil:
 			found[t.pair] = known[t.pair]
 		default:
@@ -227,9 +229,15 @@ type inspection struct {
 	reading
 	prepared map[string]bool // gtrids
 	accepted map[commitName]bool
+	open     *marks.Heads // with those that are not committed
 }
 
-// inspect takes steps 2 and 3, on one connection and so on one server. It returns nil with an error.
+// gapsFrom returns the commits that the shard lacks of another's, and is not about to make without a prepare.
+func (i *inspection) gapsFrom(ahead reading) []marks.Gap {
+	return only(ahead.GapsTo(i.Heads), func(gap marks.Gap) bool { return gap.Size() != 1 || i.open.Lanes[gap.Lane].Latest != gap.Latest })
+}
+
+// inspect takes steps 2 and 3 on one server. It returns nil with an error.
 func inspect(ctx context.Context, earlier reading) (*inspection, error) {
 	i := &inspection{reading: earlier, prepared: map[string]bool{}, accepted: map[commitName]bool{}}
 	err := onPrimary(ctx, earlier.from.Shard, func(ctx context.Context, p primary) error {
@@ -245,6 +253,9 @@ func inspect(ctx context.Context, earlier reading) (*inspection, error) {
 			i.accepted[commitName{row[0], number}] = true
 			return err
 		})
+		if err == nil {
+			i.open, err = queryHeads(ctx, p.Probes, p.Backend)
+		}
 		if err == nil {
 			i.Heads, err = p.heads(ctx)
 		}

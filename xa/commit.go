@@ -57,6 +57,9 @@ func (t *Transaction) commitWriters(writers []branch) (ended []branch, err error
 	if err := confirmWritable(connsOf(writers)); err != nil {
 		return nil, err
 	}
+	if last, entries := splitOffEntries(writers); len(entries) > 0 {
+		return writers, t.commitEntriesFirst(entries, last)
+	}
 	if len(writers) > 1 {
 		c := commit{Coordinator: t.coordinator, of: t, gtrid: t.gtrid, decider: t.branches[0]}
 		c.participants = only(writers, func(b branch) bool { return b.xid != "" })
@@ -69,17 +72,22 @@ func (t *Transaction) commitWriters(writers []branch) (ended []branch, err error
 			return nil, err
 		}
 	}
-	err = broadcast(writers, inOnePhase)
+	return writers, t.commitInOnePhase(writers[0], done)
+}
+
+// commitInOnePhase ends a branch, and calls done if that has committed.
+func (t *Transaction) commitInOnePhase(b branch, done func()) error {
+	err := broadcast([]branch{b}, inOnePhase)
 	switch {
 	case err == nil:
 		done()
 		t.coordinator.Counts.OnePhase.Add(1)
-		return writers, t.coordinator.confirmCommit(writers[0].conn)
-	case writers[0].conn.Lost():
+		return t.coordinator.confirmCommit(b.conn)
+	case b.conn.Lost():
 		err = t.coordinator.unknownOutcome(err)
 	}
-	writers[0].conn.Close()
-	return writers, err
+	b.conn.Close()
+	return err
 }
 
 func inOnePhase(b branch) []string {

@@ -35,7 +35,7 @@ func (ls *gapLogs) forgetUnused() { ls.used, ls.unused = map[gapQuery]*gapLog{},
 
 // tearBetween returns the commits that one shard has lost of another, or nil. It lists no more than a budget, and lessens that.
 func (ls *gapLogs) tearBetween(ctx context.Context, ahead reading, behind *inspection, budget *uint64) (*tear, error) {
-	gaps := ahead.GapsTo(behind.Heads)
+	gaps := behind.gapsFrom(ahead)
 	if gaps == nil {
 		return nil, nil
 	}

@@ -15,6 +15,8 @@ import (
 type Statement interface {
 	// AddTouches adds the rows of a shard that the statement may read or write, or only those that it may write.
 	AddTouches(to *marks.Footprint, shard *backend.Shard, onlyWrites bool)
+	// IsAtEntries reports whether its present step touches nothing but the entries of global indexes.
+	IsAtEntries() bool
 	// Serving returns the shards that serve one of the statement's databases. A shard that a move is still filling is not among them.
 	Serving(database string) []*backend.Shard
 }
@@ -45,6 +47,23 @@ func (t *Transaction) newMarking(gtrid string, branches []branch) (*marking, err
 	m.lane = lanes.Take(writes)
 	m.marks = m.lane.Mark(gtrid, writes, movers...)
 	return m, nil
+}
+
+// markUnprepared gives their marks to some writers that will each commit in one phase.
+func (c *commit) markUnprepared(gtrid string, writers []branch) (*marking, error) {
+	m, err := c.of.newMarking(gtrid, writers)
+	if err != nil {
+		return nil, err
+	}
+	return m, c.watched(writers, func() (first error) {
+		for _, b := range writers {
+			b.conn.Post(m.statements(b)...)
+		}
+		for _, b := range writers {
+			first = cmp.Or(first, m.await(b))
+		}
+		return first
+	})
 }
 
 var errBarred = errors.New("it has been taken out of use")

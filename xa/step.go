@@ -165,6 +165,7 @@ func (t *Transaction) noteUse() {
 		b := t.branchOf(conn)
 		t.record(b)
 		b.locks, b.numbered = b.locks || s.use >= Share, b.numbered || s.use >= Lock
+		b.touchedRows = b.touchedRows || conn.Pinned || s.use >= Share && !t.Statement.IsAtEntries()
 		if s.use >= Write {
 			t.Statement.AddTouches(&b.writes, conn.Shard, true)
 		}

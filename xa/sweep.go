@@ -27,7 +27,7 @@ type sweep struct {
 
 func (c *Coordinator) sweepMarks(ctx context.Context) {
 	for _, t := range c.losses.Load().allTears().inOrder() {
-		c.noteUnswept(t.behind, t.accept(ctx, nil)) // as when two proxies have each accepted one of a gap's last two commits
+		c.noteUnswept(t.behind, t.accept(ctx, nil)) // as for one that is harmless, or whose last two commits two proxies have accepted
 	}
 	shards, began := c.fleet.Shards(), time.Now()
 	readings := c.readPrimaries(ctx, shards)
@@ -88,7 +88,7 @@ func (r reading) checkLevel(ctx context.Context, others []reading) error {
 		return err
 	}
 	for _, ahead := range others {
-		gaps := ahead.GapsTo(later.Heads)
+		gaps := later.gapsFrom(ahead)
 		if len(gaps) > len(later.prepared) || slices.ContainsFunc(gaps, func(gap marks.Gap) bool { return gap.Size() != 1 }) {
 			return errBehind
 		}

@@ -48,7 +48,15 @@ type commitName struct {
 }
 
 func (t *tear) unaccepted(gap lostGap) []marks.Commit {
+	if leavesOnlyEntries(gap) {
+		return nil
+	}
 	return only(gap.commits, func(c marks.Commit) bool { return !t.accepted[commitName{c.Lane, c.Number}] })
+}
+
+// isHarmless reports whether all that it has left is entries without their rows.
+func (t *tear) isHarmless() bool {
+	return len(only(slices.Collect(maps.Values(t.gaps)), leavesOnlyEntries)) == len(t.gaps)
 }
 
 // lastUnlisted returns a bound on the gtrids of the commits that are not listed, and that the shard which is behind has decided.
@@ -92,6 +100,8 @@ type tears map[pair]*tear
 func (ts tears) inOrder() []*tear {
 	return slices.SortedFunc(maps.Values(ts), func(a, b *tear) int { return strings.Compare(a.bulkID(), b.bulkID()) })
 }
+
+func (ts tears) areHarmless() bool { return len(only(ts.inOrder(), (*tear).isHarmless)) == len(ts) }
 
 // newTo returns the tears that have commits which some others lack.
 func (ts tears) newTo(known tears) []*tear {

@@ -55,6 +55,8 @@ type branch struct {
 	numbered bool // see numberBranches
 	reads    int  // in its connection's transcript, before the running statement
 
+	touchedRows bool // it has locked or written more than entries
+
 	view   *view // nil unless it has a snapshot that must fit the others
 	writes marks.Footprint
 }

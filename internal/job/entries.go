@@ -37,6 +37,9 @@ func (j *Job) TouchEntries(d *schema.Database, keepers []schema.Site, names [][]
 	return func() { j.atEntries = nil }
 }
 
+// IsAtEntries is a method of an xa.Statement.
+func (j *Job) IsAtEntries() bool { return j.atEntries != nil && j.atEntries.rowShards.Len() == 0 }
+
 // addTouches adds the entries of a shard, and reports whether the step touches the statement's tables there too.
 func (e *entryStep) addTouches(to *marks.Footprint, shard *backend.Shard, writes bool) bool {
 	number := slices.Index(e.database.Shards, shard.Name)

@@ -38,7 +38,7 @@ func (j *Job) AddTouches(to *marks.Footprint, shard *backend.Shard, onlyWrites b
 	}
 }
 
-// Serving is the other method of an xa.Statement.
+// Serving is a method of an xa.Statement.
 func (j *Job) Serving(database string) []*backend.Shard {
 	if d := j.Snapshot.Database(database); d != nil && d.Unavailable == nil {
 		return j.Snapshot.Cluster(d).Shards
