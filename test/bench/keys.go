@@ -127,19 +127,11 @@ func (r *rig) buildIndex(ctx context.Context, rows int, s *moveSample) error {
 	if err != nil {
 		return err
 	}
-	db, err := r.open(e)
+	db, err := r.fillAndRestart(ctx, e, rows)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	err = fill(ctx, db, "moved", rows)
-	e.process.Kill()
-	if err == nil { // so that its memory is the build's alone
-		err = r.launch(ctx, e)
-	}
-	if err != nil {
-		return err
-	}
 	defer e.process.Kill()
 	if err := r.configure(e, "", r.layout("built", shards, "moved: {key: id, algorithm: mod, lookups: [body]}")); err != nil {
 		return err

@@ -66,19 +66,11 @@ func (r *rig) move(ctx context.Context, kind moveKind, rows int, s *moveSample) 
 	if err != nil {
 		return err
 	}
-	db, err := r.open(e)
+	db, err := r.fillAndRestart(ctx, e, rows)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	err = fill(ctx, db, "moved", rows)
-	e.process.Kill()
-	if err == nil { // so that its memory is the move's alone
-		err = r.launch(ctx, e)
-	}
-	if err != nil {
-		return err
-	}
 	defer e.process.Kill()
 	if err := r.configure(e, "", r.layout("move", kind.shards+kind.joined, "moved: "+kind.after)); err != nil {
 		return err
@@ -91,6 +83,23 @@ func (r *rig) move(ctx context.Context, kind moveKind, rows int, s *moveSample) 
 	seconds, errDump := r.dumpAndLoad(ctx, fmt.Sprint("move_", kind.shards+kind.joined-1), fmt.Sprint("move_", kind.shards+kind.joined))
 	s.megabytes, s.slowest, s.dumpRate = append(s.megabytes, peak), append(s.slowest, slowest), append(s.dumpRate, s.rows[len(s.rows)-1]/seconds)
 	return errors.Join(errPeak, errSwitch, errDump)
+}
+
+// fillAndRestart makes the table moved. The proxy's peak memory is then that of what follows alone.
+func (r *rig) fillAndRestart(ctx context.Context, e *endpoint, rows int) (*sql.DB, error) {
+	db, err := r.open(e)
+	if err != nil {
+		return nil, err
+	}
+	err = fill(ctx, db, "moved", rows)
+	e.process.Kill()
+	if err == nil {
+		err = r.launch(ctx, e)
+	}
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
 }
 
 const filledColumns = "(id INT PRIMARY KEY, score INT NOT NULL, body VARCHAR(250) NOT NULL, KEY (score))"
