@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,7 +20,7 @@ func insertApart(app *client, n *network, id int) (insert, email string) {
 	}
 }
 
-func TestOnlyRowsOnTwoShardsArePrepared(t *testing.T) {
+func TestAnInsertOnOneShardIsNotPrepared(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		g, n := s.cluster(t, globalPeople).serveThrough()
 		app := g.connect()
@@ -28,11 +29,13 @@ func TestOnlyRowsOnTwoShardsArePrepared(t *testing.T) {
 			return strings.Contains(strings.Join(n.sent(func() { app.exec(statements...) }), "\n"), "XA PREPARE")
 		}
 		equal(t, prepares("INSERT INTO people (id, email)"+valuesUpTo(20, "12 * # + 1, 'a#'")), false)
-		equal(t, prepares("BEGIN", "UPDATE people SET email = CONCAT('b', id) WHERE id IN (13, 25, 37, 49)", "UPDATE people SET n = 1 WHERE id = 1", "COMMIT"), false)
+		equal(t, prepares("BEGIN", "UPDATE people SET email = CONCAT('b', id) WHERE id IN (13, 25, 37, 49)", "COMMIT"), true)
 		equal(t, prepares("INSERT INTO people (id, email)"+valuesUpTo(20, "1000 + #, 'c#'")), true)
 		// Whoever gets a lock that the transaction had must find its rows.
 		insert, _ := insertApart(app, n, 2000)
 		equal(t, prepares("BEGIN", "SELECT n FROM people WHERE id < 9 FOR UPDATE", insert, "COMMIT"), true)
+		insert, email := insertApart(app, n, 2001)
+		equal(t, prepares("BEGIN", "SELECT n FROM people WHERE email = '"+email+"' FOR UPDATE", insert, "COMMIT"), true)
 		g.admin().expect("", "CHECK SHARDS")
 	})
 }
@@ -86,7 +89,9 @@ func TestARivalWaitsForTheRowOfACommittedEntry(t *testing.T) {
 		second := rival.start("INSERT INTO people (id, email) VALUES (1, '" + email + "')")
 		c.awaitsRowLock("SELECT")
 		c.shard(0).sees("0", rowsOfLog) // so it does not count as a shard that lacks commits
+		ops.exec("START TRANSACTION WITH CONSISTENT SNAPSHOT")
 		ops.expect("", "SELECT id FROM people WHERE email = '"+email+"'")
+		ops.exec("COMMIT")
 		n.do(n.mend)
 		must(t, <-first)
 		equal(t, errorNumber(<-second), 1062)
@@ -111,5 +116,36 @@ func TestAShardThatLosesOneEntryIsFoundOut(t *testing.T) {
 		ops.seesIndexes("email building")
 		ops.exec("RESOLVE XA ALL ACCEPT")
 		ops.fails(1062, "INSERT INTO people (id, email) VALUES (1, '"+email+"')")
+	})
+}
+
+func TestAShardThatLosesOneUpdateOfAValueIsFoundOut(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, globalPeople)
+		g, n := c.serveThrough()
+		ops := g.admin()
+		ops.exec(createPeople, "INSERT INTO people (id, email) VALUES (12, 'old')")
+		_, email := insertApart(ops, n, 0)
+		restore := c.dumpShard(0)
+		ops.exec("UPDATE people SET email = '" + email + "' WHERE id = 12")
+		restore()
+		g.awaitTorn(1)
+	})
+}
+
+func TestPositionsAreNotBetweenAnEntryAndItsRow(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		c := s.cluster(t, globalPeople)
+		g, n := c.serveThrough()
+		app, ops := g.connect(), c.serve().admin()
+		app.exec(createPeople)
+		insert, _ := insertApart(app, n, 0)
+		sprung := n.set("COMMIT", true, func(*link) { n.freeze() })
+		inserted := app.start(insert)
+		<-sprung
+		asked := ops.start("SHOW SHARD POSITIONS")
+		root(t, c.shards[0]).sees("1", "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE STATE LIKE '%metadata lock' AND INFO LIKE 'LOCK TABLES `"+c.schema(0)+"`%'")
+		n.do(n.mend)
+		must(t, errors.Join(<-inserted, <-asked))
 	})
 }

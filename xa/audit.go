@@ -69,7 +69,7 @@ func (c *Coordinator) Audit(ctx context.Context) {
 		a.lastBehind.Store(p.behind, time.Now())
 	}
 	c.losses.Store(newLosses(found))
-	if found.areHarmless() && !known.areHarmless() {
+	if found.areOfEntries() && !known.areOfEntries() {
 		c.log.Info("no shard lacks commits any more")
 	}
 	a.logs.forgetUnused()
@@ -181,7 +181,7 @@ func (c *Coordinator) confirm(ctx context.Context, suspects []*tear, found, know
 		switch {
 		case t.isWithin(again[t.pair]):
 			c.lanes.Retire()
-			if !t.isHarmless() {
+			if !t.isOfEntries() {
 				c.log.Error("a shard has lost commits that another has; statements on their rows are refused; see SHOW XA TRANSACTIONS",
 					"shard", t.behind.String(), "other", t.ahead.String())
 			}

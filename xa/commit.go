@@ -57,7 +57,7 @@ func (t *Transaction) commitWriters(writers []branch) (ended []branch, err error
 	if err := confirmWritable(connsOf(writers)); err != nil {
 		return nil, err
 	}
-	if last, entries := splitOffEntries(writers); len(entries) > 0 {
+	if last, entries := splitOffEntries(writers); entries != nil {
 		return writers, t.commitEntriesFirst(entries, last)
 	}
 	if len(writers) > 1 {

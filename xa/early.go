@@ -38,7 +38,7 @@ func (t *Transaction) sendEarlyRow() {
 		return
 	}
 	decider, second := t.branches[0], t.branches[1]
-	if decider.wrote && decider.touchedRows && second.touchedRows && s.conns[0] == second.conn && decider.conn.InTransaction() {
+	if _, entries := splitOffEntries(t.branches); entries == nil && decider.wrote && s.conns[0] == second.conn && decider.conn.InTransaction() {
 		t.early = earlyRow{isDue: true, wasTried: true}
 		decider.conn.Post(decisionRow(t.gtrid, t.branches[1:]))
 	}

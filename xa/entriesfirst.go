@@ -8,36 +8,47 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"shardgate/internal/catalog"
 	"shardgate/internal/marks"
 	"shardgate/internal/schema"
 	"shardgate/internal/wire"
 )
 
-// An entry of a global index may be there without its row, but no row without its entries. So a transaction that has rows
+// An entry of a global index may be there without its row, but no row without its entries. So a transaction that inserts rows
 // on one shard only need not prepare: its entries commit first, and then its rows. Until then those are locked, and
 // whoever the entries lead to them waits. It leaves marks like any other, so a shard that loses an entry is found out.
+//
+// It has no lease, since a proxy that freezes in it holds only the locks of an open transaction.
+// And it is only for inserts, as a shard that loses its rows looks just like one that never committed them.
+// A lost update could bring back a value that another row has taken since.
 
-// maxEntryShards keeps the tables of such a commit within a row of the log, by which leavesOnlyEntries knows it.
+// maxEntryShards keeps what such a commit has written within the 4 KiB of a row of the log, where leavesOnlyEntries needs it.
 const maxEntryShards = 16
 
-func holdsOnlyEntries(b branch) bool { return !b.touchedRows }
-
-// splitOffEntries returns the writer that is to commit last, and the others, if those hold nothing but entries.
+// splitOffEntries returns the writer that is to commit last, and the others. Those are nil unless they can commit first.
 func splitOffEntries(writers []branch) (last branch, entries []branch) {
-	i := max(0, slices.IndexFunc(writers, func(b branch) bool { return b.touchedRows }))
-	entries = slices.Delete(slices.Clone(writers), i, i+1)
-	if len(entries) > maxEntryShards || len(only(entries, holdsOnlyEntries)) < len(entries) {
+	exceeds := func(b branch) bool { return b.exceedsEntries }
+	i := max(0, slices.IndexFunc(writers, exceeds))
+	if len(writers) < 2 || len(writers) > maxEntryShards+1 || slices.ContainsFunc(writers[i+1:], exceeds) || !onlyAdds(writers[i].writes) {
 		return branch{}, nil
 	}
-	return writers[i], entries
+	return writers[i], slices.Concat(writers[:i], writers[i+1:])
+}
+
+func onlyAdds(f marks.Footprint) bool {
+	return !slices.ContainsFunc(f, func(t marks.Touch) bool { return t.Changes != schema.AddsRows })
 }
 
 // commitEntriesFirst ends all the branches.
 func (t *Transaction) commitEntriesFirst(entries []branch, last branch) error {
 	c, all := commit{Coordinator: t.coordinator, of: t}, append(slices.Clone(entries), last)
 	began := time.Now()
-	m, err := c.markUnprepared(t.gtrid, all)
-	if err == nil && time.Since(began) > marks.LaneRest { // no lease has ended it, and its lane may have been folded
+	m, err := t.newMarking(t.gtrid, all)
+	if err == nil {
+		m.alsoOpen(last, catalog.DecisionTable) // so that a pause waits for it, as for a commit in two phases
+		err = c.markUnprepared(m, all)
+	}
+	if err == nil && time.Since(began) > marks.LaneRest { // others may have folded its lane by now
 		err = wire.Errorf(mysql.ER_LOCK_DEADLOCK, "The transaction has been rolled back, as its commit has stalled; try restarting transaction")
 	}
 	if err != nil {
@@ -70,5 +81,6 @@ func leavesOnlyEntries(gap lostGap) bool {
 		return len(f) == 0 || slices.ContainsFunc(f, func(t marks.Touch) bool { return t.Table != schema.EntryTable })
 	}
 	writes := gap.commits[0].Writes
-	return !hasRows(writes[gap.Ahead]) && len(only(slices.Collect(maps.Values(writes)), hasRows)) <= 1
+	rows := only(slices.Collect(maps.Values(writes)), hasRows)
+	return !hasRows(writes[gap.Ahead]) && (rows == nil || len(rows) == 1 && onlyAdds(rows[0]))
 }

@@ -101,6 +101,16 @@ func (l *losses) unaccepted() map[string]*loss {
 	return l.open
 }
 
+// areOpenOn reports whether a shard lacks a commit whose loss has not been accepted.
+func (l *losses) areOpenOn(shard *backend.Shard) bool {
+	for _, open := range l.unaccepted() {
+		if slices.ContainsFunc(open.tears, func(t *tear) bool { return t.behind == shard }) {
+			return true
+		}
+	}
+	return false
+}
+
 func (l *loss) whoLacks() string {
 	var names []string
 	for _, t := range l.tears {

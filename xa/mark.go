@@ -15,7 +15,7 @@ import (
 type Statement interface {
 	// AddTouches adds the rows of a shard that the statement may read or write, or only those that it may write.
 	AddTouches(to *marks.Footprint, shard *backend.Shard, onlyWrites bool)
-	// IsAtEntries reports whether its present step touches nothing but the entries of global indexes.
+	// IsAtEntries reports whether its present step touches entries of global indexes, and no rows.
 	IsAtEntries() bool
 	// Serving returns the shards that serve one of the statement's databases. A shard that a move is still filling is not among them.
 	Serving(database string) []*backend.Shard
@@ -49,13 +49,16 @@ func (t *Transaction) newMarking(gtrid string, branches []branch) (*marking, err
 	return m, nil
 }
 
+// alsoOpen has a branch's mark open another table, which then cannot be locked until the branch ends. That saves a statement.
+func (m *marking) alsoOpen(b branch, table string) {
+	mark := m.marks[m.peers[b.conn]]
+	mark.SQL += ", gtrid = (SELECT NULL FROM " + table + " WHERE FALSE)" // which a head's is in any case
+	m.marks[m.peers[b.conn]] = mark
+}
+
 // markUnprepared gives their marks to some writers that will each commit in one phase.
-func (c *commit) markUnprepared(gtrid string, writers []branch) (*marking, error) {
-	m, err := c.of.newMarking(gtrid, writers)
-	if err != nil {
-		return nil, err
-	}
-	return m, c.watched(writers, func() (first error) {
+func (c *commit) markUnprepared(m *marking, writers []branch) error {
+	return c.watched(writers, func() (first error) {
 		for _, b := range writers {
 			b.conn.Post(m.statements(b)...)
 		}

@@ -37,7 +37,10 @@ func (t *Transaction) mayHaveMovedRows(b branch) bool {
 // markMove gives such a commit its marks, and has it wait at the door. If it then succeeds, done must follow.
 func (t *Transaction) markMove(b branch) (done func(), err error) {
 	c := commit{Coordinator: t.coordinator, of: t}
-	m, err := c.markUnprepared(newGTRID(b.conn.Shard), []branch{b})
+	m, err := t.newMarking(newGTRID(b.conn.Shard), []branch{b})
+	if err == nil {
+		err = c.markUnprepared(m, []branch{b})
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -23,11 +23,11 @@ const (
 	drainInterval = 2 * time.Millisecond
 )
 
-// A pause keeps every proxy from starting a commit in two phases, whatever its settings, and costs commits nothing at other times.
+// A pause keeps every proxy from starting a commit over several shards, whatever its settings, and costs commits nothing at other times.
 //
-// Such a commit first inserts its decision, and so holds the table of decisions until it is decided. The pause
-// locks that table on every shard, and then waits for the decided branches to finish. Its connections are on
-// the lease. The doors would not do: a commit waits there for a second at most.
+// Such a commit first inserts its decision, and so holds the table of decisions until it is decided. One whose
+// entries go first holds it too. The pause locks that table on every shard, and then waits for the decided branches to finish.
+// Its connections are on the lease. The doors would not do: a commit waits there for a second at most.
 type pause struct {
 	shards []*backend.Shard
 	holds  []*hold // in the order of locking

@@ -165,7 +165,8 @@ func (t *Transaction) noteUse() {
 		b := t.branchOf(conn)
 		t.record(b)
 		b.locks, b.numbered = b.locks || s.use >= Share, b.numbered || s.use >= Lock
-		b.touchedRows = b.touchedRows || conn.Pinned || s.use >= Share && !t.Statement.IsAtEntries()
+		storesEntries := s.use == Write && t.Statement.IsAtEntries()
+		b.exceedsEntries = b.exceedsEntries || conn.Pinned || s.use >= Share && !storesEntries
 		if s.use >= Write {
 			t.Statement.AddTouches(&b.writes, conn.Shard, true)
 		}

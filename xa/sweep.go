@@ -26,9 +26,7 @@ type sweep struct {
 }
 
 func (c *Coordinator) sweepMarks(ctx context.Context) {
-	for _, t := range c.losses.Load().allTears().inOrder() {
-		c.noteUnswept(t.behind, t.accept(ctx, nil)) // as for one that is harmless, or whose last two commits two proxies have accepted
-	}
+	c.levelSettled(ctx)
 	shards, began := c.fleet.Shards(), time.Now()
 	readings := c.readPrimaries(ctx, shards)
 	heads := make([]*marks.Heads, len(readings))
@@ -57,6 +55,17 @@ func (c *Coordinator) sweepMarks(ctx context.Context) {
 	}
 	for i, err := range s.fold(ctx, readings, unswept) {
 		c.noteUnswept(readings[i].from.Shard, err)
+	}
+}
+
+// levelSettled closes the gaps that have only left entries, or whose last two commits two proxies have accepted.
+// It leaves alone a shard that still lacks other commits, since a binary log may be about to bring it all of them.
+func (c *Coordinator) levelSettled(ctx context.Context) {
+	lost := c.losses.Load()
+	for _, t := range lost.allTears().inOrder() {
+		if !lost.areOpenOn(t.behind) {
+			c.noteUnswept(t.behind, t.accept(ctx, nil))
+		}
 	}
 }
 

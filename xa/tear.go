@@ -54,8 +54,8 @@ func (t *tear) unaccepted(gap lostGap) []marks.Commit {
 	return only(gap.commits, func(c marks.Commit) bool { return !t.accepted[commitName{c.Lane, c.Number}] })
 }
 
-// isHarmless reports whether all that it has left is entries without their rows.
-func (t *tear) isHarmless() bool {
+// isOfEntries reports whether all that it has left is entries without their rows.
+func (t *tear) isOfEntries() bool {
 	return len(only(slices.Collect(maps.Values(t.gaps)), leavesOnlyEntries)) == len(t.gaps)
 }
 
@@ -101,7 +101,7 @@ func (ts tears) inOrder() []*tear {
 	return slices.SortedFunc(maps.Values(ts), func(a, b *tear) int { return strings.Compare(a.bulkID(), b.bulkID()) })
 }
 
-func (ts tears) areHarmless() bool { return len(only(ts.inOrder(), (*tear).isHarmless)) == len(ts) }
+func (ts tears) areOfEntries() bool { return len(only(ts.inOrder(), (*tear).isOfEntries)) == len(ts) }
 
 // newTo returns the tears that have commits which some others lack.
 func (ts tears) newTo(known tears) []*tear {

@@ -55,7 +55,7 @@ type branch struct {
 	numbered bool // see numberBranches
 	reads    int  // in its connection's transcript, before the running statement
 
-	touchedRows bool // it has locked or written more than entries
+	exceedsEntries bool // it has, or may have, other locks or writes than the entries that it has stored
 
 	view   *view // nil unless it has a snapshot that must fit the others
 	writes marks.Footprint

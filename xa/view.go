@@ -82,8 +82,14 @@ func (s skew) does(h harm) bool {
 	if s.Lane == "" || uint64(len(s.halves)) < s.Size() {
 		return len(s.ahead.reads) > 0 && len(s.behind.reads) > 0
 	}
-	rows := only(s.ahead.reads, func(t marks.Touch) bool { return t.Table != schema.EntryTable }) // an entry that is ahead only leads to more shards
-	return slices.ContainsFunc(s.halves, func(c halves) bool { return h(c.seen.ChangesTo(rows), c.missed.ChangesTo(s.behind.reads)) })
+	return slices.ContainsFunc(s.halves, func(c halves) bool {
+		return h(withoutEntries(c.seen).ChangesTo(withoutEntries(s.ahead.reads)), c.missed.ChangesTo(s.behind.reads))
+	})
+}
+
+// withoutEntries is for a shard that is ahead, where an entry only leads to more shards.
+func withoutEntries(f marks.Footprint) marks.Footprint {
+	return only(f, func(t marks.Touch) bool { return t.Table != schema.EntryTable })
 }
 
 func doing(skews []skew, h harm) []skew { return only(skews, func(s skew) bool { return s.does(h) }) }

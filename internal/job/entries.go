@@ -37,7 +37,7 @@ func (j *Job) TouchEntries(d *schema.Database, keepers []schema.Site, names [][]
 	return func() { j.atEntries = nil }
 }
 
-// IsAtEntries is a method of an xa.Statement.
+// IsAtEntries reports whether the present step touches entries, and no rows.
 func (j *Job) IsAtEntries() bool { return j.atEntries != nil && j.atEntries.rowShards.Len() == 0 }
 
 // addTouches adds the entries of a shard, and reports whether the step touches the statement's tables there too.

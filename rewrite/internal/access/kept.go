@@ -18,7 +18,7 @@ func CheckDuties(b *draft.Builder, t *schema.Table, duties schema.Duties) error 
 	}
 	if duties.Exist() && (b.ProgramsReadKeyChecks || readsKeyChecks(b)) {
 		return wire.Refuse("@@foreign_key_checks in a write to "+t.Name()+", or in a trigger or function that it runs",
-			"the proxy keeps its constraints, and turns that off on the shards", "copy it to a user variable first")
+			"the proxy keeps its constraints, and may turn that off on the shards", "copy it to a user variable first")
 	}
 	if duties.NeedRows() && b.Dialect.MariaDB && b.Is(0, "DELETE") && b.Mentions(b.All(), "IGNORE") && !b.Clause("LIMIT").Empty() {
 		return wire.Refuse("IGNORE with LIMIT in a DELETE from "+t.Name(), "the rows that it skips do not count, and only the proxy knows those",
