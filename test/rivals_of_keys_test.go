@@ -149,8 +149,10 @@ func TestARowIsCheckedIndexByIndex(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		w := s.cluster(t, "own: {key: id, algorithm: mod}\ng: {global: true}\nc: {key: id, algorithm: mod}").serve().rehearse("own", "c")
 		w.succeed("CREATE TABLE own (id INT PRIMARY KEY, code INT UNIQUE, FOREIGN KEY (id) REFERENCES own (code))", "CREATE TABLE g (id INT PRIMARY KEY)",
-			"CREATE TABLE c (id INT PRIMARY KEY, g INT UNIQUE, name CHAR(1) UNIQUE, FOREIGN KEY (g) REFERENCES g (id))")
-		w.run("INSERT INTO own VALUES (5, 5)", "INSERT INTO c VALUES (1, NULL, 'a')", "INSERT INTO c VALUES (2, 7, 'a')")
+			"CREATE TABLE c (id INT PRIMARY KEY, g INT UNIQUE, name CHAR(1) UNIQUE, at TIMESTAMP NULL UNIQUE, FOREIGN KEY (g) REFERENCES g (id))")
+		w.run("INSERT INTO own VALUES (5, 5)", "INSERT INTO own VALUES (5, 4 + 1)", "INSERT IGNORE INTO own VALUES (5, 4 + 1)",
+			"INSERT INTO c VALUES (1, NULL, 'a', '2024-01-01')", "INSERT INTO c VALUES (2, 7, 'a', NULL)",
+			"INSERT INTO c VALUES (3, NULL, 'b', NULL), (2, NULL, 'c', '2024-01-01')")
 	})
 }
 

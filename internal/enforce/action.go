@@ -84,7 +84,7 @@ func (e *Enforcer) checkUnreferred(r *schema.Reference, changes []Change) error 
 		return nil
 	}
 	if !slices.ContainsFunc(changes, func(c Change) bool { return refersToItself(r, c.Old) }) { // which a server still sees
-		groups, err := e.findChildren(anyChild(r), r, changes, false)
+		groups, err := e.findChildren(anyRowOf(r.From), r, changes, false)
 		if err != nil || groups == nil {
 			return err
 		}
@@ -92,7 +92,7 @@ func (e *Enforcer) checkUnreferred(r *schema.Reference, changes []Change) error 
 	return r.StillReferenced(e.database.Name, e.job.Session.MariaDB)
 }
 
-func anyChild(r *schema.Reference) Search { return Search{Table: r.From, Use: xa.Share, First: true} }
+func anyRowOf(t *schema.Table) Search { return Search{Table: t, Use: xa.Share, First: true} }
 
 // areReferred reports whether one of some rows has a child.
 func (e *Enforcer) areReferred(r *schema.Reference, rows []*Row) (bool, error) {
@@ -102,7 +102,7 @@ func (e *Enforcer) areReferred(r *schema.Reference, rows []*Row) (bool, error) {
 			changes = append(changes, Change{Old: row})
 		}
 	}
-	children, err := e.findChildren(anyChild(r), r, changes, false)
+	children, err := e.findChildren(anyRowOf(r.From), r, changes, false)
 	return children != nil, err
 }
 
@@ -212,9 +212,13 @@ func (e *Enforcer) asOfCascade(r *schema.Reference, cause Change, err error) err
 		if keys := r.To.Definition.Uniques; keys != nil && row.Get(r.To.Definition.PartsOfKey(keys[0])) != nil { // a server shows its first key
 			parts = r.To.Definition.PartsOfKey(keys[0])
 		}
+		text, failure := e.textOf(r.To, row, parts, row.Get(parts))
+		if failure != nil {
+			return failure
+		}
 		return wire.Errorf(mysql.ER_FOREIGN_DUPLICATE_KEY_WITH_CHILD_INFO,
 			"Foreign key constraint for table '%s', record '%s' would lead to a duplicate entry in table '%s', key '%s'",
-			r.To.Name(), parts.Text(row.Get(parts)), r.From.Name(), keyIn(r.From, err))
+			r.To.Name(), text, r.From.Name(), keyIn(r.From, err))
 	}
 	return err
 }

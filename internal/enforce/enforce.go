@@ -130,7 +130,7 @@ func (e *Enforcer) judge(t *schema.Table, changes []Change, before index.Entries
 	if err != nil {
 		return nil, err
 	}
-	orphan, err := e.findOrphan(t, changes)
+	orphan, err := e.findOrphan(t, changes, areStored)
 	if err != nil || orphan != nil && (duplicate == nil || orphan.Rank < duplicate.Rank) {
 		return orphan, err
 	}

@@ -9,10 +9,10 @@ import (
 )
 
 // Orphan returns the violation of a foreign key by the rows that have been admitted, or nil.
-func (a *Admission) Orphan() (*Violation, error) { return a.findOrphan(a.table, a.changes) }
+func (a *Admission) Orphan() (*Violation, error) { return a.findOrphan(a.table, a.changes, false) }
 
-// findOrphan locks the parents of some rows. A row that changes site counts as new, since a parent's writer may have looked there already.
-func (e *Enforcer) findOrphan(t *schema.Table, changes []Change) (*Violation, error) {
+// findOrphan locks the parents of some rows.
+func (e *Enforcer) findOrphan(t *schema.Table, changes []Change, areStored bool) (*Violation, error) {
 	if !e.References {
 		return nil, nil
 	}
@@ -20,33 +20,69 @@ func (e *Enforcer) findOrphan(t *schema.Table, changes []Change) (*Violation, er
 		if !r.IsEnforced() || e.isActing(r) {
 			continue
 		}
-		var values [][]wire.Value
-		var near []schema.Site
-		var mayLack []bool
-		seen, checked := map[string]bool{}, r.CheckedOn()
-		seesItself := r.From == r.To && rankOf(t, r.ToParts) < rankOf(t, r.FromParts)
-		for _, c := range changes {
-			value, isNew := c.New.value(r.FromParts), c.Alters(checked)
-			if value == nil || !isNew && c.Old.Site == c.New.Site || seen[schema.Pack(value)] || seesItself && refersToItself(r, c.New) {
-				continue
-			}
-			seen[schema.Pack(value)] = isNew
-			values, near, mayLack = append(values, value), append(near, c.New.Site), append(mayLack, !isNew)
+		isMissing, err := e.lacksParent(r, changes)
+		if err == nil && !isMissing && areStored {
+			isMissing, err = e.passesForOwnParent(r, changes)
 		}
-		if err := r.CheckComparable(); err != nil && values != nil {
-			return nil, err
-		}
-		parents, err := e.lockParents(r.To, r.ToParts, values, nil, near)
 		if err != nil {
 			return nil, err
-		}
-		for i, parent := range parents {
-			if parent == nil && !mayLack[i] {
-				return &Violation{r.NoParent(e.database.Name, e.job.Session.MariaDB), rankOf(t, r.FromParts)}, nil
-			}
+		} else if isMissing {
+			return &Violation{r.NoParent(e.database.Name, e.job.Session.MariaDB), rankOf(t, r.FromParts)}, nil
 		}
 	}
 	return nil, nil
+}
+
+// lacksParent also locks that of a row that only changes site, since a parent's writer may have looked there already.
+func (e *Enforcer) lacksParent(r *schema.Reference, changes []Change) (bool, error) {
+	var values [][]wire.Value
+	var near []schema.Site
+	var mayLack []bool
+	seen, checked := map[string]bool{}, r.CheckedOn()
+	for _, c := range changes {
+		value, isNew := c.New.value(r.FromParts), c.Alters(checked)
+		if value == nil || !isNew && c.Old.Site == c.New.Site || seen[schema.Pack(value)] || seesItself(r) && refersToItself(r, c.New) {
+			continue
+		}
+		seen[schema.Pack(value)] = isNew
+		values, near, mayLack = append(values, value), append(near, c.New.Site), append(mayLack, !isNew)
+	}
+	if err := r.CheckComparable(); err != nil && values != nil {
+		return false, err
+	}
+	parents, err := e.lockParents(r.To, r.ToParts, values, nil, near)
+	for i := 0; err == nil && i < len(parents); i++ {
+		if parents[i] == nil && !mayLack[i] {
+			return true, nil
+		}
+	}
+	return false, err
+}
+
+// passesForOwnParent reports whether a stored row has no parent but itself, which a server would not have seen yet.
+func (e *Enforcer) passesForOwnParent(r *schema.Reference, changes []Change) (bool, error) {
+	for _, c := range changes {
+		if !refersToItself(r, c.New) || seesItself(r) || !c.Alters(r.ToParts) || !c.Alters(r.CheckedOn()) {
+			continue
+		}
+		s, value, own := anyRowOf(r.To), c.New.Get(r.ToParts), c.New.Query(r.To)
+		for _, site := range e.sitesOf(r.To, r.ToParts, [][]wire.Value{value})[0] {
+			q := Query{site, r.ToParts.Equal(value)}
+			if site == own.Site || r.To.Rule.Global {
+				q.Condition += " AND (" + own.Condition + ") IS NOT TRUE"
+			}
+			s.Queries = append(s.Queries, q)
+		}
+		if found, err := e.Find(s); err != nil || len(slices.Concat(found...)) == 0 {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+// seesItself reports whether a server has written the index of a row's own value by the time that it looks for the row's parent.
+func seesItself(r *schema.Reference) bool {
+	return r.From == r.To && rankOf(r.To, r.ToParts) < rankOf(r.To, r.FromParts)
 }
 
 func refersToItself(r *schema.Reference, row *Row) bool {

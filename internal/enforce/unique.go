@@ -36,12 +36,11 @@ func newValue(x *schema.Index, c Change) []wire.Value {
 
 // findDuplicate looks for the rivals that some rows have at other sites. Before they are stored, it takes any two with one entry for rivals.
 func (e *Enforcer) findDuplicate(t *schema.Table, changes []Change, before index.Entries, areStored bool) (*Violation, error) {
-	var first *Violation
 	for _, x := range t.Indexes {
-		if !x.Unique || first != nil {
+		if !x.Unique {
 			continue
 		}
-		s, values, stored := Search{Table: t, Parts: shown(x.Parts), Use: xa.Share, First: true, SparesGaps: true}, [][]wire.Value(nil), map[string][]schema.Site{}
+		s, values, stored := Search{Table: t, Parts: x.Parts, Use: xa.Share, First: true, SparesGaps: true}, [][]wire.Value(nil), map[string][]schema.Site{}
 		for _, c := range changes {
 			value := newValue(x, c)
 			if value == nil {
@@ -51,7 +50,7 @@ func (e *Enforcer) findDuplicate(t *schema.Table, changes []Change, before index
 			s.Queries = append(s.Queries, holdersOf(x, before[name], value, c.New.Site)...)
 			for _, site := range stored[name] {
 				if site != c.New.Site && !areStored {
-					return e.duplicate(t, x.Name, x.Parts, value), nil
+					return e.Duplicate(t, newRival(t, c.New, x.Name, x.Parts, value))
 				} else if site != c.New.Site {
 					s.Queries = append(s.Queries, Query{site, x.Parts.Equal(value)})
 				}
@@ -68,27 +67,10 @@ func (e *Enforcer) findDuplicate(t *schema.Table, changes []Change, before index
 			return nil, err
 		}
 		if i := slices.IndexFunc(found, func(rows []*Row) bool { return rows != nil }); i >= 0 {
-			value := slices.Clone(values[i])
-			for n, part := range s.Parts {
-				if part != x.Parts[n] {
-					value[n] = found[i][0].Cells[n]
-				}
-			}
-			first = e.duplicate(t, x.Name, s.Parts, value)
+			return e.Duplicate(t, newRival(t, found[i][0], x.Name, x.Parts, values[i]))
 		}
 	}
-	return first, nil
-}
-
-// shown returns parts whose cells are as a message has them. That of a TIMESTAMP has no time zone, and that of a UUID is bytes.
-func shown(parts schema.Parts) schema.Parts {
-	parts = slices.Clone(parts)
-	for i, p := range parts {
-		if p.Column != nil && (p.Column.Type == "timestamp" || p.Column.IsPacked()) {
-			parts[i] = schema.Part{Expression: "CONCAT(" + p.SQL() + ")"}
-		}
-	}
-	return parts
+	return nil, nil
 }
 
 // holdersOf returns the queries for the rows that may have an entry's value, but for those at one site.
@@ -111,18 +93,30 @@ func holdersOf(x *schema.Index, entry *index.Entry, value []wire.Value, except s
 	return queries
 }
 
-func (e *Enforcer) duplicate(t *schema.Table, key string, parts schema.Parts, value []wire.Value) *Violation {
-	return &Violation{schema.Duplicate(t, key, parts.Text(value), e.job.Session.MariaDB), rankOfKey(t, key)}
-}
-
 // A Rival is a row that a new one equals in a unique key.
 type Rival struct {
-	*Row // with the table's WatchedParts
-	*Violation
-	Key schema.Parts
+	*Row
+	Key  schema.Parts
+	Rank int
+
+	keyName string
+	value   []wire.Value // as the new row has it
 }
 
-// Rivals locks those of each row that has been admitted, at any site, and returns them in the order of their keys.
+func newRival(t *schema.Table, row *Row, keyName string, key schema.Parts, value []wire.Value) Rival {
+	return Rival{row, key, rankOfKey(t, keyName), keyName, value}
+}
+
+// Duplicate returns the violation of a row that has a rival.
+func (e *Enforcer) Duplicate(t *schema.Table, r Rival) (*Violation, error) {
+	text, err := e.textOf(t, r.Row, r.Key, r.value)
+	if err != nil {
+		return nil, err
+	}
+	return &Violation{schema.Duplicate(t, r.keyName, text, e.job.Session.MariaDB), r.Rank}, nil
+}
+
+// Rivals locks those of each row that has been admitted, at any site, and returns them in the order of their keys. They have the WatchedParts.
 func (a *Admission) Rivals(use xa.Use) ([][]Rival, error) {
 	s := Search{Table: a.table, Parts: a.table.WatchedParts(), Use: use, First: true, SparesGaps: true}
 	var owners []int // of each query: its row, and its key
@@ -138,7 +132,7 @@ func (a *Admission) Rivals(use xa.Use) ([][]Rival, error) {
 	rivals := make([][]Rival, len(a.changes))
 	for n, rows := range found {
 		if i, parts := owners[n], a.table.Definition.PartsOfKey(keys[n]); rows != nil {
-			rivals[i] = append(rivals[i], Rival{rows[0], a.duplicate(a.table, keys[n].Name, parts, a.changes[i].New.Get(parts)), parts})
+			rivals[i] = append(rivals[i], newRival(a.table, rows[0], keys[n].Name, parts, a.changes[i].New.Get(parts)))
 		}
 	}
 	return rivals, err

@@ -14,6 +14,7 @@ import (
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
+	"shardgate/xa"
 )
 
 // A server writes a row index by index. For each it sees to the rows that refer to the old value, then looks for the
@@ -48,6 +49,30 @@ func (v *Violation) IsPrecededBy(t *schema.Table, err error) bool {
 		isNamed := strings.Contains(err.Error(), "FOREIGN KEY ("+sqltext.QuoteNames(r.Columns)+")") // a split table's keys have other names
 		return isNamed && rankOf(t, r.FromParts) < v.Rank
 	})
+}
+
+// textOf returns a value as a server's message has it. The cell of a TIMESTAMP has no time zone, and that
+// of a UUID is bytes, so a server is asked for those of a stored row that has the value.
+func (e *Enforcer) textOf(t *schema.Table, holder *Row, parts schema.Parts, value []wire.Value) (string, error) {
+	shown, value := slices.Clone(parts), slices.Clone(value)
+	for i, p := range parts {
+		if p.Column != nil && (p.Column.Type == "timestamp" || p.Column.IsPacked()) {
+			shown[i] = schema.Part{Expression: "CONCAT(" + p.SQL() + ")"}
+		}
+	}
+	if slices.Equal(shown, parts) {
+		return parts.Text(value), nil
+	}
+	found, err := e.Find(Search{Table: t, Queries: []Query{holder.Query(t)}, Parts: shown, Use: xa.Share, First: true})
+	if err != nil || found[0] == nil {
+		return parts.Text(value), err
+	}
+	for i := range shown {
+		if shown[i] != parts[i] {
+			value[i] = found[0][0].Cells[i]
+		}
+	}
+	return shown.Text(value), nil
 }
 
 // rankOfKey returns that of a duplicate.

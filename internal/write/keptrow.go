@@ -87,7 +87,11 @@ func (r *keptRow) meetRivals() (wasHard bool, err error) {
 	case r.Upsert:
 		return true, r.update(rivals)
 	case rivals[0].Site != r.row.Site && !r.mayTakeDetours():
-		return true, r.reject(rivals[0].Violation)
+		duplicate, err := r.enforcer.Duplicate(r.Table, rivals[0])
+		if err != nil {
+			return false, err
+		}
+		return true, r.reject(duplicate)
 	}
 	return true, r.sendTo(rivals[0].Site)
 }
@@ -267,7 +271,11 @@ func (r *keptRow) update(rivals []enforce.Rival) error {
 	}
 	for _, other := range rivals[1:] { // an id has no index that would show this
 		if change.Alters(other.Key) && !(enforce.Change{Old: other.Row, New: updated}).Alters(other.Key) {
-			return other.Err
+			duplicate, err := r.enforcer.Duplicate(r.Table, other)
+			if err != nil {
+				return err
+			}
+			return duplicate.Err
 		}
 	}
 	return r.enforcer.Changed(r.Table, []enforce.Change{change})
