@@ -229,12 +229,13 @@ func TestALongReadCommittedStatementOutlastsCommits(t *testing.T) {
 			if isUnion := strings.Contains(sql, "UNION"); strings.Contains(sql, "SUM(") && !strings.Contains(sql, "_copy_") {
 				queries[isUnion]++
 				if queries[isUnion]%2 == 0 {
-					n.trap = &trap{after: true, spring: drag, sprung: make(chan struct{})}
+					n.lay(&trap{after: true, spring: drag})
 				}
 			}
 		}
-		n.do(func() { n.watcher = dragLast })
+		n.watch(dragLast)
 		c.expect("200", sumOfAll)
+		n.watch(nil)
 		equal(t, queries[true], 2)
 	})
 }

@@ -33,7 +33,7 @@ func TestAReadCommittedStatementSeesOneStateOfAllItsTables(t *testing.T) {
 		}
 		for _, test := range [][3]string{{"DO 0", "200", "200 0"}, {"UPDATE t SET balance = 7 WHERE id = 2", "207", "200 7"}} {
 			c.exec("BEGIN", test[0])
-			n.do(func() { n.watcher = seesaw })
+			n.watch(seesaw)
 			c.expect(test[1], sumOfAll)
 			c.expect(test[1], "SELECT SUM(balance) FROM t WHERE id < ?", 3)
 			c.expect(test[1], "SELECT SUM(balance + FLOOR(RAND())) FROM t")
@@ -42,7 +42,7 @@ func TestAReadCommittedStatementSeesOneStateOfAllItsTables(t *testing.T) {
 			c.expect("200", "SELECT (SELECT balance FROM t WHERE id = 0) + (SELECT balance FROM t WHERE id = 1) FROM t WHERE id = 2 FOR UPDATE")
 			c.exec("INSERT INTO t SELECT 4, SUM(balance) FROM t")
 			c.expect(test[1], balanceOf+"4")
-			n.do(func() { n.watcher = nil })
+			n.watch(nil)
 			c.exec("ROLLBACK")
 		}
 	})
@@ -68,7 +68,7 @@ func TestASubqueryOfALockingStatementSeesOneStateOfASplitTable(t *testing.T) {
 			}
 		}
 		const ofAccount = "(SELECT balance FROM t WHERE t.id = copies.id)"
-		n.do(func() { n.watcher = seesaw })
+		n.watch(seesaw)
 		c.expect("200", "SELECT SUM("+ofAccount+") FROM copies FOR UPDATE")
 		c.exec("UPDATE copies SET balance = " + ofAccount)
 		c.expect("200", "SELECT SUM(balance) FROM copies")
@@ -102,12 +102,10 @@ func TestAReadCommittedJoinFollowsKeysThatChange(t *testing.T) {
 		}
 		c, changes := g.connect(), 0
 		c.exec(committedReads, "BEGIN", "UPDATE t SET balance = 7 WHERE id = 2")
-		n.do(func() {
-			n.watcher = func(sql string) {
-				if strings.Contains(sql, "UNION ALL") && changes < 3 {
-					changes++
-					writer.exec("UPDATE t SET balance = balance + 1 WHERE id = 0")
-				}
+		n.watch(func(sql string) {
+			if strings.Contains(sql, "UNION ALL") && changes < 3 {
+				changes++
+				writer.exec("UPDATE t SET balance = balance + 1 WHERE id = 0")
 			}
 		})
 		c.expect("103 -103", "SELECT a.balance, b.balance FROM t a LEFT JOIN t b ON b.id = a.balance WHERE a.id = 0")
@@ -136,9 +134,9 @@ func TestALockingStatementFindsARowThatKeepsMovingWithinAShard(t *testing.T) {
 						at, moves = 1-at, moves+1
 					}
 				}
-				n.do(func() { n.watcher = dodge })
+				n.watch(dodge)
 				c.exec(begin, "UPDATE t SET balance = 8 WHERE balance = 7", "COMMIT")
-				n.do(func() { n.watcher = nil })
+				n.watch(nil)
 				writer.expect("8", sumOfAll)
 			}
 		}
@@ -171,7 +169,7 @@ func TestALockingStatementOutlastsInsertsThatNeverCease(t *testing.T) {
 				writer.exec(fmt.Sprintf("INSERT INTO t VALUES (%d, 0)", rows))
 			}
 		}
-		n.do(func() { n.watcher = insertFirst })
+		n.watch(insertFirst)
 		c.exec(committedReads)
 		for _, begin := range []string{"DO 0", "BEGIN"} {
 			c.exec(begin, "UPDATE t SET balance = balance + 1", "COMMIT")

@@ -25,8 +25,10 @@ type network struct {
 	trap     *trap
 	commands []string // that were sent on connections to a shard, as opposed to control connections
 
-	overhears bool             // commands has those of control connections too
-	watcher   func(sql string) // is called before each of commands is passed on
+	overhears bool // commands has those of control connections too
+
+	watching sync.Mutex // apart from mu, or a slow watcher would make the servers seem dead
+	watcher  func(sql string)
 }
 
 type link struct {
@@ -138,6 +140,21 @@ func (n *network) lay(t *trap) (sprung <-chan struct{}) {
 	return t.sprung
 }
 
+// watch has a function, or none, called before each statement is passed on to a shard. Control connections do not wait for it.
+func (n *network) watch(watcher func(sql string)) {
+	n.watching.Lock()
+	defer n.watching.Unlock()
+	n.watcher = watcher
+}
+
+func (n *network) showWatcher(sql string) {
+	n.watching.Lock()
+	defer n.watching.Unlock()
+	if n.watcher != nil {
+		n.watcher(sql)
+	}
+}
+
 // pass runs inspect, and then waits while the network is frozen.
 func (n *network) pass(inspect func()) {
 	n.mu.Lock()
@@ -193,12 +210,12 @@ func (n *network) relayCommands(l *link) {
 		}
 		text := payload.String()[min(1, payload.Len()):]
 		pooled = pooled || strings.HasPrefix(text, "SELECT cluster, shard, IF(gate")
+		if pooled {
+			n.showWatcher(text)
+		}
 		n.pass(func() {
 			if pooled || n.overhears {
 				n.commands = append(n.commands, text)
-			}
-			if pooled && n.watcher != nil {
-				n.watcher(text)
 			}
 			if t := n.trap; t != nil && (pooled || t.anywhere) && l.trips(t, text) {
 				n.trap, l.owed = nil, t
