@@ -145,6 +145,25 @@ func TestSetNullCanSaveARowFromALaterCascade(t *testing.T) {
 	})
 }
 
+func TestOneRowsDeletionCanChangeTheNext(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		g := s.cluster(t, "p: {key: id, algorithm: mod}\nc: {key: id, algorithm: mod}\nm: {key: k, algorithm: mod}").serve()
+		w := g.rehearse("p", "c", "m")
+		const columns = "(id INT PRIMARY KEY, a INT UNIQUE, k INT, q INT, "
+		w.succeed("CREATE TABLE p (id INT PRIMARY KEY, k INT, UNIQUE (id, k))",
+			"CREATE TABLE c "+columns+"FOREIGN KEY (k) REFERENCES c (a) ON DELETE SET NULL, FOREIGN KEY (q, k) REFERENCES p (id, k) ON DELETE CASCADE)",
+			"CREATE TABLE m "+columns+"FOREIGN KEY (k) REFERENCES m (a) ON DELETE SET NULL, FOREIGN KEY (q) REFERENCES p (id) ON DELETE CASCADE)",
+			"INSERT INTO p VALUES (6, 1)", "SET foreign_key_checks = 0", "INSERT INTO c VALUES (11, 1, 1, 6), (15, 8, 1, 6)", "SET foreign_key_checks = 1")
+		// The second row of c is saved. That of m changes shard, and must still go.
+		const fill = "INSERT INTO m VALUES (11, 1, NULL, 6), (15, 8, 1, 6)"
+		w.run(fill, "DELETE FROM m WHERE id = 11", "DELETE FROM m", fill, "DELETE FROM m ORDER BY id DESC", fill)
+		for _, sql := range []string{"DELETE FROM m WHERE q = 6", "DELETE FROM m ORDER BY id LIMIT 2", "DELETE IGNORE FROM m"} {
+			g.connect().fails(refused, sql, "a later one")
+		}
+		w.run("DELETE FROM p")
+	})
+}
+
 func TestARowIsCheckedIndexByIndex(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		w := s.cluster(t, "own: {key: id, algorithm: mod}\ng: {global: true}\nc: {key: id, algorithm: mod}").serve().rehearse("own", "c")

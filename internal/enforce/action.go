@@ -61,7 +61,10 @@ func (e *Enforcer) actOnChildren(r *schema.Reference, changes []Change) error {
 	case len(e.path) >= maxDepth:
 		return e.errTooDeep(r)
 	case deletes:
-		return e.deleteChildren(r.From, groups)
+		if mayBeLeft, err := e.deleteChildren(r, groups); err != nil || !mayBeLeft {
+			return err
+		}
+		return e.actOnChildren(r, changes)
 	}
 	return e.asOfCascade(r, changes[0], e.reassign(r.From, r.FromParts, groups))
 }
@@ -146,9 +149,11 @@ func (e *Enforcer) findChildren(s Search, r *schema.Reference, changes []Change,
 	return e.fill(s, groups)
 }
 
-func (e *Enforcer) deleteChildren(t *schema.Table, groups []group) error {
+// deleteChildren reports whether the cascade of one has changed another, which may then be a child at another site.
+func (e *Enforcer) deleteChildren(r *schema.Reference, groups []group) (mayBeLeft bool, err error) {
+	t := r.From
 	if err := e.checkUntriggered(t, "DELETE"); err != nil {
-		return err
+		return false, err
 	}
 	var queries []Query
 	var rows []*Row
@@ -156,27 +161,36 @@ func (e *Enforcer) deleteChildren(t *schema.Table, groups []group) error {
 		queries, rows = append(queries, g.Query), append(rows, g.rows...)
 	}
 	if together, err := e.CanDeleteTogether(t, rows); err != nil {
-		return err
+		return false, err
 	} else if together {
-		return e.delete(t, queries, rows)
+		return false, e.delete(t, queries, rows)
 	}
 	slices.SortStableFunc(rows, ByPrimaryKey(t))
+	deleted := 0
 	for _, row := range rows {
-		if _, err := e.Delete(t, row); err != nil {
-			return err
+		q := row.Query(t)
+		q.Condition += " AND " + r.FromParts.Equal(row.Get(r.FromParts)) // SET NULL may have saved it
+		isDeleted, err := e.deleteIfFound(t, q, row.Parts)
+		if err != nil {
+			return false, err
+		} else if isDeleted {
+			deleted++
 		}
 	}
-	return nil
+	return 0 < deleted && deleted < len(rows), nil
 }
 
 // Delete deletes a row, unless a cascade has done so since it was locked, and reports whether it has.
 func (e *Enforcer) Delete(t *schema.Table, row *Row) (bool, error) {
-	queries := []Query{row.Query(t)}
-	found, err := e.Find(Search{Table: t, Queries: queries, Parts: row.Parts, Use: xa.Lock, First: true})
+	return e.deleteIfFound(t, row.Query(t), row.Parts)
+}
+
+func (e *Enforcer) deleteIfFound(t *schema.Table, q Query, parts schema.Parts) (bool, error) {
+	found, err := e.Find(Search{Table: t, Queries: []Query{q}, Parts: parts, Use: xa.Lock, First: true})
 	if err != nil || found[0] == nil {
 		return false, err
 	}
-	return true, e.delete(t, queries, found[0])
+	return true, e.delete(t, []Query{q}, found[0])
 }
 
 func (e *Enforcer) delete(t *schema.Table, queries []Query, rows []*Row) error {

@@ -36,6 +36,7 @@ type Enforcer struct {
 	path    []step                         // the actions of foreign keys that have led to the running change
 	parents map[string]*Row                // that RootsOf has found and locked, by table and condition
 	tangled map[*schema.Table]entanglement // see order.go
+	moved   map[Query]bool                 // the rows of the written table that its own cascades have taken to other sites
 }
 
 // Writer changes rows, without the servers' checks of foreign keys.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"shardgate/internal/schema"
+	"shardgate/internal/wire"
 )
 
 // A server checks each row as it writes it, and finishes its cascades before it goes on. Mostly any order comes to the same.
@@ -106,4 +107,22 @@ func passesValues(parts schema.Parts, changes []Change) bool {
 		}
 	}
 	return false
+}
+
+func (e *Enforcer) noteMoved(t *schema.Table, rows []*Row) {
+	if e.moved == nil {
+		e.moved = map[Query]bool{}
+	}
+	for _, row := range rows {
+		e.moved[row.Query(t)] = true
+	}
+}
+
+// CheckUnmoved refuses to go on to a row that the cascade of an earlier one has taken from where the statement found it.
+func (e *Enforcer) CheckUnmoved(t *schema.Table, row *Row) error {
+	if e.moved == nil || !e.moved[row.Query(t)] {
+		return nil
+	}
+	return wire.Refuse("this write to "+t.Name(), "the foreign key of one of its rows changes the shard key of a later one",
+		"delete the rows that refer to others first")
 }

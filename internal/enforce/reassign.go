@@ -80,6 +80,9 @@ func (e *Enforcer) move(t *schema.Table, parts schema.Parts, g group, to schema.
 	if err := e.checkUntriggered(t, "INSERT", "DELETE"); err != nil {
 		return err
 	}
+	if len(e.path) > 0 && e.path[0].To == t {
+		e.noteMoved(t, g.rows)
+	}
 	return e.writer.Move(t, g.Query, to, parts, g.cells)
 }
 

@@ -65,6 +65,9 @@ func (c *keptChange) run() error {
 }
 
 func (c *keptChange) write(from, to int) error {
+	if err := c.enforcer.CheckUnmoved(c.table, c.rows[from]); err != nil {
+		return err
+	}
 	changes, err := c.apply(from, to)
 	if err != nil && to-from == 1 {
 		return c.reconsider(c.rows[from], err)
