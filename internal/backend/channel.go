@@ -32,6 +32,8 @@ type channel struct {
 	scratch []byte
 	leased  bool
 
+	observer Observer
+
 	due       []dueReply
 	awaited   int // how many of those somebody is to read
 	entry     int // in the transcript, of the reply that is being read; 0 if it has none
@@ -99,6 +101,7 @@ func (c *channel) unanswered(code byte, body []byte) {
 	}
 	c.wire.ExpectSequence(0)
 	_ = c.wire.WritePacket([]byte{code}, body) // Flush reports it
+	c.report(0, 1+len(body))
 }
 
 // Post sends statements without waiting. Each must then be awaited.
@@ -141,6 +144,7 @@ func (c *channel) read() ([]byte, error) {
 	} else if err != nil {
 		return nil, c.fail(err)
 	}
+	c.report(0, len(payload))
 	if !wire.IsError(payload) {
 		return payload, nil
 	}
@@ -183,6 +187,7 @@ func (c *channel) ReadReply() (columns int, err error) {
 	if wire.IsOK(payload) {
 		c.End, err = wire.ParseOK(payload)
 		c.Digest.addOK(c.End)
+		c.report(c.End.AffectedRows, 0)
 		c.expectMore()
 	} else {
 		c.inResult, c.inColumns = true, true
@@ -236,6 +241,7 @@ func (c *channel) ReadRow() ([]byte, error) {
 	}
 	if !wire.IsEOF(payload) {
 		c.RowsRead++
+		c.report(1, 0)
 		if c.Digest.IsOn {
 			c.Digest.add(payload)
 		}

@@ -86,6 +86,9 @@ func (c *Conn) Ask(q wire.Query) (columns int, err error) {
 }
 
 func (c *Conn) buffer(q wire.Query) (err error) {
+	if c.observer != nil {
+		c.observer.Asked(c.Shard, q.SQL)
+	}
 	switch {
 	case q.Prepared:
 		err = c.execute(q)

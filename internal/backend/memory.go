@@ -11,9 +11,10 @@ import (
 // A row that it refuses is dropped, and the rest of the result can still be read.
 func (c *channel) ChargeTo(meter wire.Meter) { c.wire.ChargeTo(meter) }
 
-// StopCharging lets go of the meter, and of the memory that large rows and statements took.
+// StopCharging lets go of the meter and the observer, and of the memory that large rows and statements took.
 func (c *channel) StopCharging() {
 	c.wire.ChargeTo(nil)
+	c.observer = nil
 	if cap(c.scratch) > maxStatementBytes {
 		c.scratch = nil
 	}

@@ -37,6 +37,7 @@ type Job struct {
 	Held      Held
 	Gates     Gates
 	Described []wire.Column // the columns of the statement that EXECUTE is running
+	Trace     *Trace        // nil but under EXPLAIN ROUTE ANALYZE
 
 	// Scatters has a place for each statement that uses every shard of its database.
 	Scatters *backend.Places

@@ -22,6 +22,7 @@ func (j *Job) enter(shards []*backend.Shard, use xa.Use) ([]*backend.Conn, error
 	}
 	for _, conn := range conns {
 		conn.ChargeTo(meter)
+		j.Observe(conn)
 	}
 	return conns, err
 }
