@@ -34,6 +34,7 @@ type session struct {
 	ctx  context.Context
 	db   *sql.DB
 	conn *sql.Conn
+	id   string // of the connection, once it has been asked for
 	err  error
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"strings"
@@ -94,11 +95,15 @@ func (s *session) answer(query string) string {
 	var text strings.Builder
 	for err == nil && rows.Next() {
 		for i := range cells {
-			cells[i] = new(string)
+			cells[i] = new(sql.Null[string])
 		}
 		err = rows.Scan(cells...)
 		for _, cell := range cells {
-			text.WriteString(*cell.(*string) + " ")
+			if value := cell.(*sql.Null[string]); value.Valid {
+				text.WriteString(value.V + " ")
+			} else {
+				text.WriteString("NULL ")
+			}
 		}
 	}
 	s.err = errors.Join(err, rows.Err())

@@ -50,6 +50,8 @@ var benchmarks = []struct {
 	{"stream", streaming},
 	{"page", deepPages},
 	{"gather", gathers},
+	{"joins", joins},
+	{"reports", reports},
 	{"commit", commits},
 	{"snapshots", snapshots},
 	{"replicasums", replicaSums},

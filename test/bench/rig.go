@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -29,10 +30,11 @@ type rig struct {
 	missed   []error
 }
 
-// An endpoint is a port that leads to the database "bench".
+// An endpoint is a port that leads to a database.
 type endpoint struct {
 	name     string
 	port     int
+	database string // "bench" if empty
 	command  []string
 	httpPort int              // of shardgate
 	process  *sandbox.Process // nil for the server itself
@@ -199,5 +201,6 @@ func (r *rig) launch(ctx context.Context, e *endpoint) (err error) {
 }
 
 func (r *rig) open(e *endpoint) (*sql.DB, error) {
-	return sql.Open("mysql", fmt.Sprintf("%s:%s@tcp(%s)/bench", sandbox.User, r.box.Password, net.JoinHostPort("127.0.0.1", strconv.Itoa(e.port))))
+	address := net.JoinHostPort("127.0.0.1", strconv.Itoa(e.port))
+	return sql.Open("mysql", fmt.Sprintf("%s:%s@tcp(%s)/%s", sandbox.User, r.box.Password, address, cmp.Or(e.database, "bench")))
 }

@@ -1,0 +1,1 @@
+ALTER TABLE invoices ADD INDEX (office, desk, account_id);
