@@ -78,6 +78,7 @@ func (s *session) timedAnswer(sql string) (string, float64) {
 }
 
 // traffic returns the bytes that the server sends and receives during some work, less those of asking it.
+// The proxy's polling is among them, which a median leaves out if the work is short.
 func (r *rig) traffic(ctx context.Context, work func()) (float64, error) {
 	idle, errIdle := r.serverBytes(ctx)
 	before, errBefore := r.serverBytes(ctx)
