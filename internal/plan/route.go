@@ -44,6 +44,7 @@ type Filter struct {
 	Values       []sqltext.Span // of In; for Between, its two ends, of which one may be empty
 	Exclusive    bool           // for Between
 	MatchesNulls bool           // for In: it is the <=> operator
+	PlacesNulls  bool           // and it meets no NULLs but the keys of stored rows
 }
 
 // FilterOp is the kind of a Filter.
@@ -55,6 +56,7 @@ const (
 	Between
 	AllOf
 	AnyOf
+	IsNull
 )
 
 // ShardsFor returns the shards that hold rows which matter, in locking order.
@@ -104,6 +106,10 @@ func (b *Binding) narrow(shards *schema.ShardSet, f *Filter, t *schema.Table, wi
 			!t.AddBetween(&passing, schema.Bound{Value: from, Exclusive: f.Exclusive}, schema.Bound{Value: to, Exclusive: f.Exclusive}) {
 			return
 		}
+	case IsNull:
+		if !addNull(&passing, t) {
+			return
+		}
 	case AllOf:
 		for _, child := range f.Children {
 			b.narrow(shards, child, t, within)
@@ -150,7 +156,10 @@ func (b *Binding) addEqual(shards *schema.ShardSet, f *Filter, t *schema.Table, 
 	var kinds kindsOfList
 	for _, span := range values {
 		value := b.key(span)
-		if value.Kind == schema.Null && f.MatchesNulls || !t.AddEqual(shards, value) {
+		if value.Kind == schema.Null && f.MatchesNulls {
+			return f.PlacesNulls && addNull(shards, t) // it has no other value
+		}
+		if !t.AddEqual(shards, value) {
 			return false
 		}
 		if len(f.Values) > 1 {
@@ -158,6 +167,15 @@ func (b *Binding) addEqual(shards *schema.ShardSet, f *Filter, t *schema.Table, 
 		}
 	}
 	return !kinds.areComparedRoughly()
+}
+
+// addNull adds the shard of t that has the rows whose key is NULL. It reports false if it cannot tell.
+func addNull(shards *schema.ShardSet, t *schema.Table) bool {
+	shard, err := t.Place(schema.Constant{Kind: schema.Null})
+	if err == nil {
+		shards.Add(shard)
+	}
+	return err == nil
 }
 
 // kindsOfList sums up the values that a column is compared with.

@@ -116,7 +116,7 @@ func (b *Binding) addPassingOne(found *keySet, f *Filter) {
 		for _, child := range f.Children {
 			b.addPassingOne(found, child)
 		}
-	case Between:
+	case Between, IsNull:
 		found.isKnown = false
 	}
 }

@@ -28,7 +28,9 @@ type Block struct {
 	Natural             bool // it has such a join
 	MergedColumns       int  // by USING, each of which a * has once
 
-	results results
+	results    results
+	windows    []*ast.WindowSpec // of each window function
+	partitions [][]Meaning       // for each of those
 }
 
 // A Use is what an outer block wants of a subquery.
@@ -62,10 +64,20 @@ func (b *Block) SoleOrigin() ColumnRef {
 	return b.Outputs[0].Origin
 }
 
-// passes reports whether each row of the block's result depends only on rows with one value of a column.
-func (b *Block) passes(ref ColumnRef) bool {
-	equalMeansSame := ref.Column.KeyKind() != "" && ref.Column.Collation == ""
-	return b.IsRowByRow() || equalMeansSame && b.IsGroupedBy(func(other ColumnRef) bool { return other == ref })
+// IsDividedBy reports whether each row of the block's result, before any DISTINCT, depends only on rows that are equal in a fitting column.
+func (b *Block) IsDividedBy(fits func(Meaning) bool) bool {
+	if b.Opaque || b.Limit != nil || !b.IsPartitionedBy(fits) {
+		return false
+	}
+	if b.Groups == nil {
+		return !b.Aggregates
+	}
+	return !b.Node.GroupBy.Rollup && slices.ContainsFunc(b.Groups, func(item Item) bool { return item.Block == b && fits(item.Meaning) })
+}
+
+// Passes reports whether each row of the block's result depends only on rows that are equal in a column.
+func (b *Block) Passes(ref ColumnRef) bool {
+	return b.IsRowByRow() || ref.Column.KeyKind() != "" && b.IsDividedBy(func(m Meaning) bool { return m.Base == ref })
 }
 
 // hasAlias reports whether the select list may give a column the name. It serves before the outputs are known.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/pingcap/tidb/pkg/parser/ast"
+	"github.com/pingcap/tidb/pkg/parser/opcode"
 
 	"shardgate/internal/sqltext"
 	"shardgate/rewrite/internal/syntax"
@@ -22,8 +23,12 @@ func (w *walker) expressions(node ast.Node, s *scope) {
 			return false
 		case *ast.PatternInExpr:
 			uses[n.Sel] = ValuesOnly
+			w.membership(Membership{Node: n, Negated: n.Not, sought: n.Expr, subquery: n.Sel}, s)
 		case *ast.CompareSubqueryExpr:
 			uses[n.R] = ValuesOnly
+			if n.Op == opcode.EQ && !n.All || n.Op == opcode.NE && n.All {
+				w.membership(Membership{Node: n, Negated: n.All, sought: n.L, subquery: n.R}, s)
+			}
 		case *ast.ExistsSubqueryExpr:
 			uses[n.Sel] = Existence
 		case *ast.ColumnNameExpr:
@@ -37,7 +42,7 @@ func (w *walker) expressions(node ast.Node, s *scope) {
 			w.aggregate(n, s)
 			return false
 		case *ast.WindowFuncExpr:
-			s.block.Windows = true
+			s.block.Windows, s.block.windows = true, append(s.block.windows, &n.Spec)
 		case *ast.MatchAgainst:
 			w.needsOneShard("MATCH", "relevance depends on all the rows")
 		case *ast.FuncCallExpr:

@@ -22,6 +22,8 @@ type Meaning struct {
 
 	// Origin is Column, or the table's column behind Derived where removing that column's rows below does what removing them above would.
 	Origin ColumnRef
+	// Base is Origin, but also a column for which that holds only if rows that are equal in it go together, as those of a grouped text must.
+	Base ColumnRef
 
 	MayBeAlias bool // of a name whose meaning is not sure: a select list has it
 }

@@ -37,6 +37,8 @@ type Query struct {
 	Opaque     []int        // the tokens at which a call starts that may depend on other rows
 	Obstacle   error        // the first construct that needs all the rows in one place, or nil
 
+	Memberships []Membership
+
 	names map[*ast.ColumnName]*Reference
 }
 

@@ -75,12 +75,16 @@ func (s *Source) column(name string) (Meaning, presence) {
 
 func (s *Source) tableColumn(column *schema.Column) Meaning {
 	ref := ColumnRef{s, column}
-	return Meaning{Block: s.Block, Column: ref, Origin: ref}
+	return Meaning{Block: s.Block, Column: ref, Origin: ref, Base: ref}
 }
 
 func (s *Source) derivedColumn(o *Output) Meaning {
 	m := Meaning{Block: s.Block, Derived: DerivedRef{s, o}}
-	if s.Inner != nil && o.Block == s.Inner && o.Origin.Source != nil && s.Inner.passes(o.Origin) {
+	if s.Inner == nil || o.Block != s.Inner || o.Base.Source == nil || !s.Inner.Passes(o.Base) {
+		return m
+	}
+	m.Base = o.Base
+	if equalMeansSame := o.Base.Column.Collation == ""; equalMeansSame || s.Inner.IsRowByRow() {
 		m.Origin = o.Origin
 	}
 	return m

@@ -89,6 +89,7 @@ func (w *walker) block(n *ast.SelectStmt, outer *scope) {
 	if n.OrderBy != nil {
 		b.Orders = w.items(n.OrderBy.Items, in(inOrderBy))
 	}
+	b.partitions = w.partitions(b)
 }
 
 func (w *walker) where(e ast.ExprNode, s *scope) {

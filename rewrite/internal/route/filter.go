@@ -14,94 +14,58 @@ import (
 	"shardgate/rewrite/internal/syntax"
 )
 
-// restrict learns from a condition that removes rows of the given sources. Every
-// filter and equality used here fails for a NULL key, which is what makes it sound
-// on the nullable side of a join.
+// restrict learns from a condition that removes rows of the given sources. An equality or a filter
+// fails for a NULL key, which is what makes it sound on the nullable side of a join. One that does not is used only for an intact source.
 func (r *Routing) restrict(c resolve.Condition) {
 	if c.Expr == nil {
-		r.equateColumns(c.Using[0], c.Using[1], c)
+		r.equate(c.UsingBases, c)
 		return
 	}
-	restricted := c.Restricted
+	for _, e := range r.equalities(c.Expr) {
+		r.equate(e, c)
+	}
 	for _, term := range syntax.Terms(c.Expr, opcode.LogicAnd, nil) {
-		switch n := term.(type) {
-		case *ast.BinaryOperationExpr:
-			if n.Op == opcode.EQ {
-				r.equality(n.L, n.R, c)
-			}
-		case *ast.PatternInExpr:
-			if selected := r.selectedColumn(n.Sel); !n.Not {
-				r.equate(r.OriginOf(n.Expr), selected, []*resolve.Source{selected.Source})
-			}
-		}
-		for _, src := range restricted {
-			if !src.Sharded() {
-				continue
-			}
-			r.restrictParts(term, src)
-			if f := r.filter(term, routedKey{src, src.Table}); f != nil {
-				reach := &r.Route.Tables[src.Reach]
-				reach.Filters = append(reach.Filters, f)
+		r.noteFixed(term, c)
+		for _, src := range c.Restricted {
+			if src.Sharded() {
+				key := routedKey{source: src, table: src.Table, isIntact: slices.Contains(c.Intact, src)}
+				r.restrictParts(term, key)
+				r.restrictShards(term, key)
 			}
 		}
 	}
 }
 
-// equality learns from two expressions, or two rows of them, that are equal.
-func (r *Routing) equality(left, right ast.ExprNode, c resolve.Condition) {
-	for _, pair := range pairs(left, right) {
-		r.equateColumns(r.OriginOf(pair[0]), r.OriginOf(pair[1]), c)
-		r.noteFixed(pair[0], pair[1], c)
-		r.noteFixed(pair[1], pair[0], c)
-	}
-}
-
-// pairs returns the two sides of an equality or, if they are rows, their items side by side.
-func pairs(left, right ast.ExprNode) (all [][2]ast.ExprNode) {
-	these, isRow := syntax.Bare(left).(*ast.RowExpr)
-	those, isRowToo := syntax.Bare(right).(*ast.RowExpr)
-	if !isRow || !isRowToo || len(these.Values) != len(those.Values) {
-		return [][2]ast.ExprNode{{left, right}}
-	}
-	for i := range these.Values {
-		all = append(all, [2]ast.ExprNode{these.Values[i], those.Values[i]})
-	}
-	return all
-}
-
-// equateColumns learns from an equality whose sides may be columns.
-func (r *Routing) equateColumns(left, right resolve.ColumnRef, c resolve.Condition) {
-	if left.Source == nil || right.Source == nil {
-		return
-	}
-	r.equate(left, right, c.Restricted)
-	r.equateParts(left, right, c.Restricted)
-	if left.Column.KeyKind() == "" || left.Column.KeyKind() != right.Column.KeyKind() {
-		return
-	}
-	for _, pair := range [][2]resolve.ColumnRef{{left, right}, {right, left}} {
-		if one, other := pair[0], pair[1]; slices.Contains(c.Direct, one.Source) {
-			r.matches[one.Source] = append(r.matches[one.Source], match{one.Column.Name, other.Source})
-		}
-	}
-}
-
-// noteFixed records that one side of an equality is a column, and the other a constant, if they are.
-func (r *Routing) noteFixed(e, value ast.ExprNode, c resolve.Condition) {
-	if src, column := r.ColumnOf(e); slices.Contains(c.Direct, src) && !r.literal(value).Empty() {
-		r.Fixed[src] = append(r.Fixed[src], column.Name)
+// restrictShards learns what a term says about a shard key.
+func (r *Routing) restrictShards(term ast.ExprNode, key routedKey) {
+	if f := r.filter(term, key); f != nil {
+		reach := &r.Route.Tables[key.source.Reach]
+		reach.Filters = append(reach.Filters, f)
 	}
 }
 
 // A routedKey is the key of a source's table, or that of its split.
 type routedKey struct {
-	source *resolve.Source
-	table  *schema.Table
+	source   *resolve.Source
+	table    *schema.Table
+	isIntact bool              // no outer join has put NULL in its place
+	leader   resolve.ColumnRef // if set, the condition is about this column, on which the key depends
 }
 
+func (k routedKey) isCarried() bool { return k.leader.Source != nil }
+
 func (r *Routing) isKey(e ast.ExprNode, key routedKey) bool {
-	ref := r.OriginOf(e)
+	ref := r.MeaningOf(e).Base
+	if key.isCarried() {
+		return ref == key.leader
+	}
 	return ref.Source == key.source && Places(key.table, ref.Column)
+}
+
+// placesNulls reports whether an expression is a key that is NULL only in the rows that were placed by NULL.
+// Under sql_auto_is_null, IS NULL finds the last generated id.
+func (r *Routing) placesNulls(e ast.ExprNode, key routedKey) bool {
+	return key.isIntact && r.isKey(e, key) && r.MeaningOf(e).Base.Column == key.table.Key && !key.table.Key.AutoIncrement
 }
 
 // filter returns what a condition says about a key, or nil.
@@ -122,6 +86,10 @@ func (r *Routing) filter(condition ast.ExprNode, key routedKey) *plan.Filter {
 	case *ast.PatternInExpr:
 		if !n.Not && n.Sel == nil {
 			return r.list(n, key)
+		}
+	case *ast.IsNullExpr:
+		if !n.Not && r.placesNulls(n.Expr, key) {
+			return &plan.Filter{Op: plan.IsNull, Table: key.table}
 		}
 	}
 	return nil
@@ -153,7 +121,10 @@ func (r *Routing) comparison(n *ast.BinaryOperationExpr, key routedKey) *plan.Fi
 				continue
 			}
 			if value := r.value(pair[1], key.table.Key); !value.Empty() {
-				return &plan.Filter{Op: plan.In, Table: key.table, Values: []sqltext.Span{value}, MatchesNulls: n.Op == opcode.NullEQ}
+				return &plan.Filter{
+					Op: plan.In, Table: key.table, Values: []sqltext.Span{value},
+					MatchesNulls: n.Op == opcode.NullEQ, PlacesNulls: r.placesNulls(pair[0], key),
+				}
 			}
 		}
 	case opcode.GT, opcode.GE:
@@ -207,7 +178,7 @@ func (r *Routing) list(n *ast.PatternInExpr, key routedKey) *plan.Filter {
 	if f.Values == nil {
 		return nil
 	}
-	if isShort {
+	if isShort && !key.isCarried() {
 		r.keyLists = append(r.keyLists, syntax.Replace(r.Inside(r.Start(n.List[0])-1), plan.Template{{Kind: plan.KeyList, Filter: f}}))
 	}
 	return f
@@ -225,10 +196,4 @@ func (r *Routing) listOf(n *ast.PatternInExpr, column *schema.Column) (values []
 		values[i] = cmp.Or(r.value(n.List[i], column), values[i])
 	}
 	return values, isShort
-}
-
-// A match says that a column equals one of another source, of the same kind, in every row that matters.
-type match struct {
-	column string
-	other  *resolve.Source
 }

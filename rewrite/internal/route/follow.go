@@ -3,58 +3,60 @@ package route
 import (
 	"slices"
 
-	"github.com/pingcap/tidb/pkg/parser/ast"
-
 	"shardgate/internal/plan"
 	"shardgate/rewrite/internal/resolve"
 )
 
 // addsUp reports whether a derived table's rows are those that each shard would give it, taken together.
 func (r *Routing) addsUp(inner *resolve.Block) bool {
-	if inner.Node.Distinct || inner.Node.OrderBy != nil { // which the outer block may inherit
+	if inner.Node.OrderBy != nil { // which the outer block may inherit
 		return false
 	}
-	return inner.IsRowByRow() && slices.ContainsFunc(inner.Sources, r.IsAnchor) ||
-		inner.IsGroupedBy(func(ref resolve.ColumnRef) bool {
-			return IsSoleKey(ref) && r.IsAnchor(ref.Source)
-		})
+	selectsKey := func(o *resolve.Output) bool { return o.Block == inner && r.TellsSite(o.Meaning) }
+	if inner.Node.Distinct && !slices.ContainsFunc(inner.Outputs, selectsKey) {
+		return false
+	}
+	return slices.ContainsFunc(inner.Sources, r.IsAnchor) && inner.IsDividedBy(r.TellsSite)
+}
+
+// TellsSite reports whether a column is the key of an anchor, so that rows which are equal in it come from one site.
+func (r *Routing) TellsSite(m resolve.Meaning) bool {
+	if d := m.Derived; d.Source != nil {
+		return r.IsAnchor(d.Source) && d.Output.Block == d.Source.Inner && r.TellsSite(d.Output.Meaning)
+	}
+	return IsSoleKey(m.Column) && r.IsAnchor(m.Column.Source)
 }
 
 // A following has, for each reach, those that follow it directly.
 type following map[int][]int
 
-// selectedColumn returns the column that is all that a subquery selects, row by row, if there is one.
-func (r *Routing) selectedColumn(e ast.ExprNode) resolve.ColumnRef {
-	s := r.BlockOf(e)
-	if s == nil || !s.IsRowByRow() || s.Node.Having != nil {
-		return resolve.ColumnRef{}
+// follow notes that the rows of one column matter only where it equals another, if that puts them on one shard or in one part.
+func (r *Routing) follow(follower, leader resolve.ColumnRef) {
+	if AreTogether(follower, leader) {
+		r.followers.add(follower.Reach, leader.Reach)
 	}
-	return s.SoleOrigin()
-}
-
-// equate notes that two columns are equal in every row that matters, if that puts their rows on one shard.
-func (r *Routing) equate(left, right resolve.ColumnRef, restricted []*resolve.Source) {
-	if AreTogether(left, right) {
-		r.followers.equate(left.Source, right.Source, restricted)
+	if areInOnePart(follower, leader) {
+		r.partFollowers.add(follower.Reach, leader.Reach)
 	}
 }
 
-func (f following) equate(left, right *resolve.Source, restricted []*resolve.Source) {
-	if slices.Contains(restricted, left) {
-		f[right.Reach] = append(f[right.Reach], left.Reach)
-	}
-	if slices.Contains(restricted, right) {
-		f[left.Reach] = append(f[left.Reach], right.Reach)
+// add keeps the followers in order, so that a plan does not depend on the order in which they were found.
+func (f following) add(follower, leader int) {
+	if i, isKnown := slices.BinarySearch(f[leader], follower); !isKnown {
+		f[leader] = slices.Insert(f[leader], i, follower)
 	}
 }
 
 // of returns the reaches that follow leader, directly or not, and leader itself first.
-func (f following) of(leader int) []int {
-	found, seen := []int{leader}, map[int]bool{leader: true}
+func (f following) of(leader int) []int { return closure(f, leader) }
+
+// closure returns the start, and then all that the edges of a graph lead to from there.
+func closure[T comparable](edges map[T][]T, start T) []T {
+	found, seen := []T{start}, map[T]bool{start: true}
 	for i := 0; i < len(found); i++ {
-		for _, follower := range f[found[i]] {
-			if !seen[follower] {
-				found, seen[follower] = append(found, follower), true
+		for _, next := range edges[found[i]] {
+			if !seen[next] {
+				found, seen[next] = append(found, next), true
 			}
 		}
 	}
@@ -76,10 +78,17 @@ func (r *Routing) closeFollows() {
 // IsAnchor reports whether each row of the outermost join has a row of this source, and
 // needs nothing from another site than that row's. The sites' results then add up to the whole.
 func (r *Routing) IsAnchor(src *resolve.Source) bool {
-	if src.Inner != nil {
-		return !src.Nullable && r.addsUp(src.Inner)
+	is, isKnown := r.anchors[src]
+	switch {
+	case isKnown || src.Nullable:
+		return is
+	case src.Inner != nil:
+		is = r.addsUp(src.Inner)
+	default:
+		is = src.Sharded() && len(r.Beside(src)) == len(r.Route.Tables)
 	}
-	return src.Sharded() && !src.Nullable && len(r.Beside(src)) == len(r.Route.Tables)
+	r.anchors[src] = is
+	return is
 }
 
 // Beside returns the reaches whose rows matter only at the site of a sharded source's row, its own among them.

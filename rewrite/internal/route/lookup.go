@@ -168,7 +168,7 @@ func (s seeker) lookupOfEither(term ast.ExprNode, demands []demand) *plan.Lookup
 	}
 	either, values := &plan.Lookup{}, 0
 	for _, operand := range operands {
-		f := s.filter(operand, routedKey{s.source, s.source.Table})
+		f := s.filter(operand, routedKey{source: s.source, table: s.source.Table})
 		if f != nil && f.Op == plan.In {
 			either.Filters = append(either.Filters, f)
 		} else if l := s.lookup(syntax.Terms(operand, opcode.LogicAnd, nil), demands); l != nil {

@@ -17,6 +17,8 @@ type Routing struct {
 	keyLists    []syntax.Edit // each replaces an IN list by a shard's part of it
 
 	followers, partFollowers following
+	dependents               dependents
+	anchors                  map[*resolve.Source]bool // the answers of IsAnchor so far
 
 	Fixed   map[*resolve.Source][]string // columns that equal a constant in every row that matters
 	matches map[*resolve.Source][]match
@@ -26,6 +28,7 @@ type Routing struct {
 func Of(q *resolve.Query) (*Routing, error) {
 	r := &Routing{
 		Query: q, Refusal: q.Obstacle, followers: following{}, partFollowers: following{},
+		dependents: dependents{}, anchors: map[*resolve.Source]bool{},
 		Fixed: map[*resolve.Source][]string{}, matches: map[*resolve.Source][]match{},
 	}
 	for _, t := range q.Tables {
@@ -38,6 +41,8 @@ func Of(q *resolve.Query) (*Routing, error) {
 	for _, c := range q.Conditions {
 		r.restrict(c)
 	}
+	r.tieSubqueries()
+	r.carry()
 	r.findLookups()
 	r.closeFollows()
 	if q.Plan.Splits == nil {

@@ -14,21 +14,19 @@ import (
 // spread runs once on each part of its anchor, so any other split table must have its rows that matter in the same part.
 
 // restrictParts learns what a term says about the key of a source's split, if that is not its shard key.
-func (r *Routing) restrictParts(term ast.ExprNode, src *resolve.Source) {
-	if t := src.Table; t.Split != nil && !t.IsSoleKey(t.Key) {
-		if f := r.filter(term, routedKey{src, t.Split}); f != nil {
-			reach := &r.Route.Tables[src.Reach]
+func (r *Routing) restrictParts(term ast.ExprNode, key routedKey) {
+	if t := key.table; t.Split != nil && !t.IsSoleKey(t.Key) {
+		key.table = t.Split
+		if f := r.filter(term, key); f != nil {
+			reach := &r.Route.Tables[key.source.Reach]
 			reach.PartFilters = append(reach.PartFilters, f)
 		}
 	}
 }
 
-// equateParts notes that two columns are equal in every row that matters, if they are the keys of splits that are alike.
-func (r *Routing) equateParts(left, right resolve.ColumnRef, restricted []*resolve.Source) {
-	if left.Source != nil && right.Source != nil && left.Database == right.Database && left.Table.SplitAlike(right.Table) &&
-		left.Column == left.Table.Split.Key && right.Column == right.Table.Split.Key {
-		r.partFollowers.equate(left.Source, right.Source, restricted)
-	}
+// areInOnePart reports whether two columns are the keys of splits that are alike.
+func areInOnePart(a, b resolve.ColumnRef) bool {
+	return a.Database == b.Database && a.Table.SplitAlike(b.Table) && a.Column == a.Table.Split.Key && b.Column == b.Table.Split.Key
 }
 
 // sharePartFilters gives each split the filters of the keys that its own must equal.
