@@ -39,7 +39,10 @@ func (s *scatter) newOrder(keys []plan.SortKey, columns []wire.Column, hidden in
 		k := sortKey{column: hidden + key.Column, descending: key.Descending}
 		k.class = wire.ClassOf(columns[k.column].Type)
 		collation := key.Collation
-		if key.Form == plan.Untyped {
+		if key.Form == plan.Unweighed && k.class == wire.Bytes {
+			return nil, errIncomparable
+		}
+		if key.Form == plan.Untyped || key.Form == plan.Unweighed {
 			if err := checkComparable(&columns[k.column], s.Prepared); err != nil {
 				return nil, err
 			}
@@ -61,13 +64,15 @@ func (s *scatter) newOrder(keys []plan.SortKey, columns []wire.Column, hidden in
 	return o, nil
 }
 
+var errIncomparable = plan.NeedsGather("ordering or grouping by an expression of this type over several shards",
+	"the proxy cannot compare it as the server does", "CAST it to a number or a string, or restrict the shard key to one shard")
+
 // checkComparable refuses an expression whose value, as it is sent, does not tell its place in the order.
 func checkComparable(c *wire.Column, packed bool) error {
 	switch {
 	case c.Type == mysql.MYSQL_TYPE_JSON, c.Type == mysql.MYSQL_TYPE_GEOMETRY, c.Type == mysql.MYSQL_TYPE_BIT, c.Flags&(mysql.ENUM_FLAG|mysql.SET_FLAG) != 0,
 		!packed && (c.Type == mysql.MYSQL_TYPE_FLOAT || c.Type == mysql.MYSQL_TYPE_DOUBLE && c.Decimals < wire.AllDigits):
-		return plan.NeedsGather("ordering or grouping by an expression of this type over several shards", "the proxy cannot compare it as the server does",
-			"CAST it to a number or a string, or restrict the shard key to one shard")
+		return errIncomparable
 	}
 	return nil
 }

@@ -108,9 +108,13 @@ func (s *scatter) freeUnneeded() {
 	}
 }
 
-// gatherIfTooLong is for values that overflow a shard's sort buffer in an order that only the proxy has asked for.
+// gatherIfTooLong is for values that overflow a shard's sort buffer in an order that only the proxy has asked for,
+// and for more rows of DISTINCT than the proxy may sort.
 func (s *scatter) gatherIfTooLong(err error) error {
-	if s.Grouping != nil && wire.Code(err) == mysql.ER_OUT_OF_SORTMEMORY && s.budget.used <= s.budget.limit && s.overflow == nil {
+	if s.Grouping == nil || wire.Code(err) != mysql.ER_OUT_OF_SORTMEMORY || s.overflow != nil {
+		return err
+	}
+	if s.budget.used <= s.budget.limit || s.Grouping.Distinct {
 		return &plan.GatherNeeded{Why: err}
 	}
 	return err

@@ -118,7 +118,7 @@ func (s *scatter) open(stream *stream) error {
 	if s.Prepared && !slices.EqualFunc(stream.columns, s.columns, func(a, b wire.Column) bool { return a.Type == b.Type }) {
 		stream.resizeTo = s.columns
 	}
-	stream.decodes, stream.readAhead = s.Hidden > 0 || s.Grouping != nil || stream.resizeTo != nil, true
+	stream.decodes, stream.readAhead = s.Hidden > 0 || s.Order != nil || s.Grouping != nil || stream.resizeTo != nil, true
 	stream.row.payload, err = stream.conn.ReadRow()
 	if err == nil && stream.decodes && stream.row.payload != nil {
 		err = stream.decode()

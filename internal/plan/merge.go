@@ -43,9 +43,10 @@ type KeyForm uint8
 
 // The values of KeyForm.
 const (
-	Plain   KeyForm = iota // a number, a time or bytes
-	Weights                // WEIGHT_STRING of a text
-	Untyped                // an expression, its WEIGHT_STRING and its COLLATION; the result tells its type
+	Plain     KeyForm = iota // a number, a time or bytes
+	Weights                  // WEIGHT_STRING of a text
+	Untyped                  // an expression, its WEIGHT_STRING and its COLLATION; the result tells its type
+	Unweighed                // an expression alone, which can be compared only if it turns out to be a number or a time
 )
 
 // Limit locates the numbers of a LIMIT clause. A missing one has an empty span.
@@ -58,6 +59,7 @@ type Grouping struct {
 	Aggregates []Aggregate
 	Resort     []SortKey // the client's order, unless the groups come in it already
 
+	Distinct     bool // the groups are the rows of SELECT DISTINCT
 	Finer        bool // for a DISTINCT aggregate, the shards make smaller groups than the client asked for
 	HasPlain     bool // some columns are not aggregates; they are taken from a group's first row
 	RowCount     int  // with HasPlain and no keys, the column of COUNT(*), since a shard without rows sends one too

@@ -66,5 +66,5 @@ func (m *merger) expandAliases(o *output) {
 // canWriteOut reports whether an output's value can stand where its alias does. Only a name can precede a JSON arrow.
 func (m *merger) canWriteOut(aliased output, r *resolve.Reference) bool {
 	isPlainColumn := aliased.column != nil && !m.Is(aliased.tokens.From, "(", "+")
-	return !aliased.volatile && (isPlainColumn || !m.Is(r.At+1, "->", "->>"))
+	return !aliased.volatile && !aliased.windowed && (isPlainColumn || !m.Is(r.At+1, "->", "->>"))
 }

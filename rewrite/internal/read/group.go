@@ -6,7 +6,6 @@ import (
 	"github.com/pingcap/tidb/pkg/parser/ast"
 
 	"shardgate/internal/plan"
-	"shardgate/internal/schema"
 	"shardgate/rewrite/internal/draft"
 	"shardgate/rewrite/internal/resolve"
 	"shardgate/rewrite/internal/syntax"
@@ -17,14 +16,14 @@ import (
 type grouper struct {
 	*merger
 	plan.Grouping
-	distinct   bool            // the groups are those of SELECT DISTINCT
 	shardOrder []plan.Template // the items of the shards' ORDER BY
 	finerBy    []plan.Template // what the shards group by besides
 	selected   map[int]plan.Aggregate
 }
 
 func (m *merger) group(n *ast.SelectStmt, keys, order []output) {
-	g := &grouper{merger: m, distinct: n.Distinct && !m.block.Aggregates, selected: map[int]plan.Aggregate{}}
+	g := &grouper{merger: m, selected: map[int]plan.Aggregate{}}
+	g.Distinct = n.Distinct && !m.block.Aggregates
 	switch {
 	case n.Having != nil:
 		m.NeedsOneShard("HAVING", "it must see whole groups; grouping by the shard key would give it those")
@@ -36,7 +35,7 @@ func (m *merger) group(n *ast.SelectStmt, keys, order []output) {
 		m.NeedsOneShard("grouping with this *", "the proxy cannot list its columns")
 	case n.GroupBy == nil && m.block.Aggregates && !slices.ContainsFunc(m.outputs, func(o output) bool { return o.aggregated }):
 		m.NeedsOneShard("an aggregate that only ORDER BY has", "servers differ on whether it makes the rows one group")
-	case g.distinct:
+	case g.Distinct:
 		keys = m.outputs
 	}
 	if m.Refusal != nil {
@@ -55,11 +54,14 @@ func (m *merger) group(n *ast.SelectStmt, keys, order []output) {
 			g.Resort = append(g.Resort, g.resortKey(o, keys))
 		}
 	}
+	if !inOrder && g.Distinct {
+		g.groupBySelected(order)
+	}
 	if g.HasPlain && keys == nil {
 		g.RowCount = m.hide(plan.SQL("COUNT(*)"))
 	}
 	// The weights of 'a' and 'a ' differ, so with those hidden columns a shard's DISTINCT may keep both.
-	mayRepeat := g.distinct && slices.ContainsFunc(m.result.Order, func(k plan.SortKey) bool { return k.Form != plan.Plain })
+	mayRepeat := g.Distinct && slices.ContainsFunc(m.result.Order, func(k plan.SortKey) bool { return k.Form != plan.Plain })
 	g.LimitsShards = inOrder && !g.Finer && !mayRepeat
 	m.edits = append(m.edits, m.extend("GROUP", g.finerBy))
 	if g.shardOrder != nil {
@@ -69,12 +71,9 @@ func (m *merger) group(n *ast.SelectStmt, keys, order []output) {
 }
 
 // sortGroups has the shards sort by all the keys. If the client's order is made of
-// keys alone, it puts those first and reports true.
+// keys alone, or of what they fix, it puts those first and reports true.
 func (g *grouper) sortGroups(keys, order []output) (inOrder bool) {
-	inOrder = !slices.ContainsFunc(order, func(o output) bool { return g.indexOf(keys, o) < 0 })
-	if g.distinct && slices.ContainsFunc(order, func(o output) bool { return g.indexOf(keys, o) < 0 && !g.usesOnlySelected(o) }) {
-		g.NeedsOneShard("DISTINCT ordered by something that it does not select", "the proxy cannot be sure that a row has only one place")
-	}
+	inOrder = !slices.ContainsFunc(order, func(o output) bool { return g.indexOf(keys, o) < 0 && (!g.Distinct || !g.isFixedBySelected(o)) })
 	var sorted []output
 	if inOrder {
 		sorted = order
@@ -94,13 +93,6 @@ func (g *grouper) sortGroups(keys, order []output) (inOrder bool) {
 	return inOrder
 }
 
-// usesOnlySelected reports whether an expression has one value for each row of SELECT DISTINCT.
-func (g *grouper) usesOnlySelected(o output) bool {
-	return len(g.block.Sources) == 1 && !o.volatile && !g.HasSubquery(o.tokens) && !slices.ContainsFunc(o.columns, func(c *schema.Column) bool {
-		return c == nil || !slices.ContainsFunc(g.outputs, func(selected output) bool { return selected.column == c })
-	})
-}
-
 func (g *grouper) sortShardsBy(o output) plan.SortKey {
 	key, item := g.groupKey(o)
 	g.result.Order, g.shardOrder = append(g.result.Order, key), append(g.shardOrder, syntax.Direction(item, o.descending))
@@ -112,7 +104,7 @@ func (g *grouper) groupKey(o output) (plan.SortKey, plan.Template) {
 	if o.column != nil && resolve.FamilyOf(o.column) == resolve.Timestamps && !g.Dialect.MariaDB { // MySQL groups by the wall clock
 		o.value, o.column = plan.Wrap("CAST(", o.value, " AS DATETIME(6))"), nil
 	}
-	if !g.distinct {
+	if !g.Distinct {
 		o = ofGroup(o)
 	}
 	key := g.sortKey(o)

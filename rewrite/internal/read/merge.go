@@ -38,8 +38,6 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 	m := &merger{Routing: r, block: r.Blocks[n], labels: labels}
 	r.RequireAnchor(m.block)
 	switch {
-	case m.block.Windows:
-		r.NeedsOneShard("window functions", "a window may hold rows of several shards")
 	case n.GroupBy != nil && n.GroupBy.Rollup:
 		r.NeedsOneShard("ROLLUP", "its totals have rows of several shards")
 	case max(len(m.block.Groups), len(m.block.Orders)) > maxSortItems || n.Distinct && len(m.block.Fields) > maxSortItems:
@@ -60,13 +58,19 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 	}
 	m.groups = m.byItems(m.block.Groups)
 	order := m.byItems(m.block.Orders)
+	if n.Distinct {
+		m.checkDistinctOrder(order)
+	}
+	if m.block.Windows {
+		m.checkWindows(n, order)
+	}
 	if r.Refusal != nil {
 		return nil
 	}
 	m.result.NoPaging = "the rows are groups"
 	switch {
-	case !n.Distinct && slices.ContainsFunc(m.groups, m.isAnchorKey): // each group is whole on one shard
-		if n.OrderBy == nil && r.Dialect.MariaDB { // where GROUP BY sorts
+	case !n.Distinct && slices.ContainsFunc(m.groups, m.tellsSite): // each group is whole on one shard
+		if n.OrderBy == nil && r.Dialect.MariaDB && !m.block.Windows { // where GROUP BY sorts
 			order = m.groups
 		}
 		m.sortBy(order)
@@ -90,16 +94,8 @@ func planMerge(r *route.Routing, n *ast.SelectStmt, labels []syntax.Edit, locks 
 	return &m.result
 }
 
-func (m *merger) isAnchorKey(o output) bool {
-	return o.column != nil && route.IsSoleKey(resolve.ColumnRef{Source: o.source, Column: o.column}) && m.IsAnchor(o.source)
-}
-
-// isDistinctByShard reports whether no two shards have an equal row, and the hidden columns of an order keep none apart.
-func (m *merger) isDistinctByShard(order []output) bool {
-	return slices.ContainsFunc(m.outputs, m.isAnchorKey) &&
-		!slices.ContainsFunc(order, func(o output) bool {
-			return o.column == nil || resolve.FamilyOf(o.column) == resolve.Texts || m.indexOf(m.outputs, o) < 0
-		})
+func (m *merger) tellsSite(o output) bool {
+	return m.TellsSite(resolve.Meaning{Column: resolve.ColumnRef{Source: o.source, Column: o.column}, Derived: o.derived})
 }
 
 // part returns the client's statement with the hidden columns and the edits so far.

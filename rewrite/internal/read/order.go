@@ -15,6 +15,10 @@ import (
 // sortBy makes the shards send, with each row, what the proxy needs to put it in the order that they sort by.
 func (m *merger) sortBy(order []output) {
 	for _, o := range order {
+		if o.windowed {
+			m.result.Order = append(m.result.Order, m.windowKey(o))
+			continue
+		}
 		if m.indexOf(m.groups, o) >= 0 {
 			o = ofGroup(o)
 		}

@@ -25,8 +25,8 @@ type output struct {
 	item     sqltext.Span // the item of ORDER BY that stands for it
 	position int          // in the select list, from 1; 0 if it is not there
 
-	volatile, aggregated, descending bool
-	unknown                          bool // it is a * whose columns the proxy cannot list
+	volatile, aggregated, windowed, descending bool
+	unknown                                    bool // it is a * whose columns the proxy cannot list
 }
 
 func (m *merger) listOutputs() {
@@ -52,7 +52,8 @@ func (m *merger) expression(e ast.ExprNode, tokens sqltext.Span) output {
 	e.Accept(syntax.Visitor(func(node ast.Node) bool {
 		_, isAggregate := node.(*ast.AggregateFuncExpr)
 		_, isSubquery := node.(*ast.SubqueryExpr)
-		o.aggregated = o.aggregated || isAggregate
+		_, isWindow := node.(*ast.WindowFuncExpr)
+		o.aggregated, o.windowed = o.aggregated || isAggregate, o.windowed || isWindow
 		if name, ok := node.(*ast.ColumnNameExpr); ok {
 			_, column := m.ColumnOf(name)
 			o.columns = append(o.columns, column)

@@ -21,7 +21,7 @@ func (m *merger) page(n *ast.SelectStmt, order []output, locks bool) {
 	if order == nil {
 		return
 	}
-	if m.isAnchorKey(order[0]) {
+	if order[0].column != nil && m.tellsSite(order[0]) {
 		m.result.Sequence = order[0].source.Table.Sequence()
 		if order[0].descending {
 			slices.Reverse(m.result.Sequence)
@@ -41,6 +41,8 @@ func (m *merger) page(n *ast.SelectStmt, order []output, locks bool) {
 	switch {
 	case locks || n.Having != nil || m.Calls(m.All(), sqltext.Volatile):
 		m.result.NoPaging = "the query locks rows, has HAVING, or has a value that changes from call to call"
+	case m.block.Windows:
+		m.result.NoPaging = "a window needs the rows before the page too"
 	case slices.ContainsFunc(order, func(o output) bool { return !resolve.CanBeCursor(o.column) }):
 		m.result.NoPaging = "the order is by an expression or a long text"
 	case !m.result.Limit.Offset.Empty():
