@@ -20,6 +20,9 @@ func Run(j *job.Job, m *plan.Merge, sites []schema.Site) error {
 	if err != nil {
 		return err
 	}
+	if j.Tracing() {
+		defer j.Step(m.Describe(choice))()
+	}
 	use := job.UseFor(m.Access)
 	if choice.Strategy == plan.TwoPhase {
 		use = xa.Reread

@@ -17,7 +17,9 @@ const nearEnough = 64
 // fetchPage finds a deep page without moving the rows before it, and then fetches from there.
 func (s *scatter) fetchPage() (source, error) {
 	p := &pager{scatter: s}
+	done := s.Step(s.DescribeProbes())
 	cursor, left, found, err := locate(p, len(s.streams), s.Offset, min(nearEnough, uint64(s.Tuning.TwoPhaseOffset)))
+	done()
 	if err != nil {
 		return nil, err
 	}

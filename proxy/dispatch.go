@@ -59,6 +59,8 @@ func (c *client) RunCommand(command plan.Action) error {
 		return c.useDatabase(action.Name)
 	case *plan.ShowDiagnostics:
 		return c.showDiagnostics(action)
+	case *plan.Explain:
+		return c.engine.ExplainOnShard(action)
 	case *plan.ExplainRoute:
 		return c.explainRoute(action)
 	case *plan.ShowXA:
@@ -106,9 +108,13 @@ func (c *client) beginSnapshot(begin *plan.Begin) error {
 }
 
 func (c *client) explainRoute(explain *plan.ExplainRoute) error {
-	rows, err := c.engine.Explain(explain.Statement)
+	stepsOf := c.engine.Explain
+	if explain.Runs {
+		stepsOf = c.engine.Analyze
+	}
+	rows, err := stepsOf(explain.Statement)
 	if err != nil {
 		return err
 	}
-	return c.job.WriteTable(plan.RouteColumns, rows)
+	return c.job.WriteTable(explain.Columns(), rows)
 }

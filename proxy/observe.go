@@ -53,7 +53,7 @@ func (c *client) kind() shapes.Kind {
 		return shapes.Local
 	case j.ShardCount == 1:
 		return shapes.Direct
-	case j.MergedRows > 0 || j.Statement.Is(0, "SELECT", "WITH", "(", "START"):
+	case j.MergedRows > 0 || j.Statement.Is(0, "SELECT", "WITH", "(", "START", "EXPLAIN", "DESCRIBE", "DESC"):
 		return shapes.Merge
 	}
 	return shapes.Write

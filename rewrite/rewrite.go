@@ -96,6 +96,8 @@ func planAction(b *draft.Builder) (plan.Action, error) {
 		return command.Dynamic(b)
 	case b.IsCompound():
 		return command.Compound(b)
+	case command.AnalyzesStatement(b):
+		return command.Explain(b)
 	case b.Is(0, "("):
 		return planQuery(b)
 	}

@@ -216,17 +216,49 @@ func (w world) bind(dialect sqltext.Dialect, text string, gathered bool) (*plan.
 // random matches the values that a plan makes anew for each statement.
 var random = regexp.MustCompile(`CONCAT\('[0-9a-f-]{36}'\)|\d\.\d+e-0\d|'[A-Z2-7]{26}'`)
 
-func (w world) explain(dialect sqltext.Dialect, text string) (rows [][]string, err error) {
+func (w world) explain(dialect sqltext.Dialect, text string) ([][]string, error) {
+	return w.rowsOf(dialect, text, func(b *plan.Binding) ([][]string, error) {
+		if x, ok := b.Plan.Action.(*plan.Explain); ok {
+			return w.rowsOf(dialect, string(b.Statement.Source(x.Statement)), sample)
+		}
+		return b.Explain(true)
+	})
+}
+
+// sample shows what EXPLAIN asks of a server.
+func sample(b *plan.Binding) ([][]string, error) {
+	tree, ok := b.Plan.Action.(plan.Node)
+	if !ok {
+		return b.Explain(true)
+	}
+	s, err := b.Sample(tree, true)
+	if err != nil {
+		return nil, err
+	}
+	step, shard := "explain "+cmp.Or(s.Role, "the statement"), "any"
+	if s.Locks || s.Shares {
+		step += ", on the primary"
+	}
+	if s.Sites == nil {
+		s.Query = b.Query(b.Plan.Direct, schema.Home)
+	} else {
+		shard = s.Database.Shards[s.Sites[0].Shard]
+	}
+	return [][]string{{step, shard, strings.TrimSpace(string(s.Query.SQL))}}, nil
+}
+
+// rowsOf applies show to a statement's plan, or to the one that takes its place.
+func (w world) rowsOf(dialect sqltext.Dialect, text string, show func(*plan.Binding) ([][]string, error)) (rows [][]string, err error) {
 	for _, gathered := range []bool{false, true} {
 		b, unplanned := w.bind(dialect, text, gathered)
 		if unplanned != nil || b.Plan == nil {
 			return nil, cmp.Or(unplanned, err)
 		}
 		if expand, ok := b.Plan.Action.(*plan.Expand); ok {
-			return w.explain(dialect, string(b.Query(expand.SQL, 0).SQL))
+			return w.rowsOf(dialect, string(b.Query(expand.SQL, 0).SQL), show)
 		}
 		lookUp(b)
-		rows, err = b.Explain(true)
+		rows, err = show(b)
 		if !errors.As(err, new(*plan.GatherNeeded)) {
 			break
 		}

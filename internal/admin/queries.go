@@ -3,18 +3,10 @@ package admin
 import (
 	"fmt"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"shardgate/internal/job"
 	"shardgate/internal/shapes"
 	"shardgate/internal/wire"
 )
-
-func decimalColumn(name string, decimals byte) wire.Column {
-	return wire.Column{
-		Name: []byte(name), Collation: wire.BinaryCollation, Length: 20, Decimals: decimals, Type: mysql.MYSQL_TYPE_NEWDECIMAL, Flags: mysql.BINARY_FLAG,
-	}
-}
 
 // ShowQueries lists the shapes of statements, the costliest first.
 func ShowQueries(j *job.Job, table *shapes.Table) error {
@@ -29,7 +21,8 @@ func ShowQueries(j *job.Job, table *shapes.Table) error {
 		})
 	}
 	return j.WriteTable([]wire.Column{
-		wire.TextColumn("database"), wire.TextColumn("statement"), decimalColumn("count", 0), decimalColumn("errors", 0), decimalColumn("total_seconds", 6),
-		decimalColumn("mean_ms", 3), decimalColumn("max_ms", 3), decimalColumn("mean_shards", 1), wire.TextColumn("plan"),
+		wire.TextColumn("database"), wire.TextColumn("statement"), wire.DecimalColumn("count", 0), wire.DecimalColumn("errors", 0),
+		wire.DecimalColumn("total_seconds", 6), wire.DecimalColumn("mean_ms", 3), wire.DecimalColumn("max_ms", 3),
+		wire.DecimalColumn("mean_shards", 1), wire.TextColumn("plan"),
 	}, rows)
 }

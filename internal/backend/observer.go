@@ -16,3 +16,8 @@ func (c *channel) report(rows uint64, bytes int) {
 		c.observer.Moved(c.Shard, rows, bytes)
 	}
 }
+
+// withoutRows passes on only the bytes of a reply whose rows are the proxy's own.
+type withoutRows struct{ Observer }
+
+func (w withoutRows) Moved(shard *Shard, _ uint64, bytes int) { w.Observer.Moved(shard, 0, bytes) }

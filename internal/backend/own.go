@@ -37,6 +37,10 @@ func (c *Conn) PrependQuery(query string, use func(row []string) error) {
 // visitRows reads the reply to PrependQuery. It leaves no trace in what the connection counts.
 func (c *channel) visitRows(use func(row []string) error) error {
 	defer func(rows int, digest Digest) { c.RowsRead, c.Digest = rows, digest }(c.RowsRead, c.Digest)
+	if o := c.observer; o != nil {
+		c.observer = withoutRows{o}
+		defer c.ReportTo(o)
+	}
 	n, err := c.ReadReply()
 	for range n {
 		_, _ = c.read() // a fault shows again below

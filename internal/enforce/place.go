@@ -22,7 +22,7 @@ func (e *Enforcer) sitesOf(t *schema.Table, parts schema.Parts, values [][]wire.
 	for i, value := range values {
 		names[i] = x.EntryName((&Row{Parts: parts, Cells: value}).Get(ofValue))
 	}
-	entries, err := index.Peek(e.job.Tx.Context(), e.job.Snapshot.Cluster(e.database), names)
+	entries, err := index.Peek(e.job, e.job.Snapshot.Cluster(e.database), names)
 	for i := 0; err == nil && i < len(values); i++ { // without the entries, every site is asked
 		listed := lead(entries[names[i]])
 		sites[i] = slices.DeleteFunc(sites[i], func(site schema.Site) bool { return !slices.Contains(listed, site) })

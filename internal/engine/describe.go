@@ -39,6 +39,10 @@ func (d *Description) fill(e *Engine) (err error) {
 		return e.visitInOtherWords(action.SQL, d.fill)
 	case *plan.Unparsed:
 		return e.commands.RunCommand(action)
+	case *plan.Explain:
+		return d.fillFromExplain(e, action)
+	case *plan.ExplainRoute:
+		d.Columns = action.Columns()
 	case plan.Node:
 		err = d.fillFromTree(e)
 	}

@@ -4,6 +4,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/job"
+	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/wire"
 	"shardgate/xa"
@@ -16,6 +17,7 @@ func computeKeys(j *job.Job) error {
 	if route == nil || !j.NeedsKeys(route) {
 		return nil
 	}
+	defer j.Step(plan.KeysStep)()
 	j.FixClock()
 	conns, err := j.Shards.Enter(j.Plan.Database, nil, xa.Peek)
 	if err != nil {

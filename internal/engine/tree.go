@@ -7,13 +7,19 @@ import (
 	"shardgate/internal/gather"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
-	"shardgate/internal/sqltext"
 	"shardgate/internal/write"
 	"shardgate/merge"
 )
 
 // execute runs the bound statement.
-func (e *Engine) execute() (err error) {
+func (e *Engine) execute() error {
+	err := e.inSession((*Engine).dispatch)
+	countSkipped(e.job)
+	return err
+}
+
+// inSession surrounds a visit with what the bound statement needs of its session: its variables, its named locks and the gates of its tables.
+func (e *Engine) inSession(v visit) (err error) {
 	j := e.job
 	if err := cmp.Or(checkFound(j), j.CheckVariables()); err != nil {
 		return err
@@ -24,14 +30,13 @@ func (e *Engine) execute() (err error) {
 		}
 	}
 	if j.Plan.Effects != nil && j.Plan.Effects.NamedLocks {
-		err = e.commands.WithNamedLocks(e.dispatch)
+		err = e.commands.WithNamedLocks(func() error { return v(e) })
 	} else {
-		err = e.dispatch()
+		err = v(e)
 	}
 	if err == nil && j.Plan.Awaits != nil {
 		err = j.ConfirmTables()
 	}
-	countSkipped(j)
 	return j.LogicalOutcome(err)
 }
 
@@ -42,7 +47,7 @@ func (e *Engine) dispatch() error {
 			return err
 		}
 		return e.job.Deliver(e.runTree(action))
-	case *plan.Execute, *plan.SetForStatement: // which do nothing that lasts, but run another statement
+	case *plan.Execute, *plan.SetForStatement, *plan.Explain, *plan.ExplainRoute: // which do nothing that lasts, but have another statement
 	default:
 		e.job.Shards.ForbidRetry()
 	}
@@ -59,10 +64,12 @@ func (e *Engine) run(n plan.Node, sites []schema.Site) error {
 	case *plan.Locate:
 		return e.locate(n, sites)
 	case *plan.Direct:
+		defer j.Step("direct")()
 		return direct(j, n, sites)
 	case *plan.Merge:
 		return merge.Run(j, n, sites)
 	case *plan.Gather:
+		defer j.Step("gather")()
 		return gather.Read(j, n)
 	case *plan.Mutate:
 		return write.Run(j, n, sites)
@@ -76,22 +83,4 @@ func (e *Engine) run(n plan.Node, sites []schema.Site) error {
 		return &plan.GatherNeeded{Why: n.Why}
 	}
 	return fmt.Errorf("no operator for %T", n)
-}
-
-// Explain returns the rows of EXPLAIN ROUTE for a part of the running statement.
-func (e *Engine) Explain(statement sqltext.Span) (rows [][]string, err error) {
-	var explain visit
-	explain = func(e *Engine) (err error) {
-		if expand, ok := e.job.Plan.Action.(*plan.Expand); ok {
-			return e.visitInOtherWords(expand.SQL, explain)
-		}
-		if err := computeKeys(e.job); err != nil {
-			return err
-		}
-		lookUpToExplain(e.job)
-		rows, err = e.job.Explain(e.job.Shards.Repeatable())
-		return err
-	}
-	err = e.visitInOtherWords(plan.Source(statement), explain)
-	return rows, err
 }

@@ -25,25 +25,25 @@ const ifDemoted = " UNION ALL SELECT '', '', 0 FROM DUAL WHERE NOT " + backend.W
 
 // Peek reads some entries from the primaries, committed or not, and outside any transaction. It locks nothing.
 // They list the holders that any snapshot can show which was open when it began.
-func Peek(ctx context.Context, cluster *catalog.Cluster, names []string) (Entries, error) {
-	ctx, cancel := context.WithTimeout(ctx, peekPatience)
+func Peek(j *job.Job, cluster *catalog.Cluster, names []string) (Entries, error) {
+	ctx, cancel := context.WithTimeout(j.Tx.Context(), peekPatience)
 	defer cancel()
 	sites, groups := ByShard(cluster.Database, names)
 	if len(sites) == 1 {
-		return peekAt(ctx, cluster.Shards[sites[0].Shard], groups[0])
+		return peekAt(ctx, j, cluster.Shards[sites[0].Shard], groups[0])
 	}
 	found := make([]Entries, len(sites))
 	errs := guard.Each(sites, func(i int, site schema.Site) (err error) {
-		found[i], err = peekAt(ctx, cluster.Shards[site.Shard], groups[i])
+		found[i], err = peekAt(ctx, j, cluster.Shards[site.Shard], groups[i])
 		return err
 	})
 	return united(found), cmp.Or(errs...)
 }
 
-func peekAt(ctx context.Context, shard *backend.Shard, names []string) (Entries, error) {
+func peekAt(ctx context.Context, j *job.Job, shard *backend.Shard, names []string) (Entries, error) {
 	found, primary := Entries{}, shard.Primary()
 	for some := range slices.Chunk(names, namesPerQuery) {
-		err := backend.EachRow(ctx, primary.Probes, plainSelect(primary.Table(schema.EntryTable), some, ifDemoted), nil, func(row []string) {
+		err := j.Probe(ctx, primary.Probes, []*backend.Shard{shard}, plainSelect(primary.Table(schema.EntryTable), some, ifDemoted), func(row []string) {
 			found[row[0]] = parseEntry([]byte(row[0]), wire.Value{Data: []byte(row[1]), Null: row[2] == "1"})
 		})
 		if err != nil {
@@ -68,7 +68,7 @@ const (
 // peekFor is Peek between the steps of a statement. Where it can, it uses the pool, which is larger and cheaper.
 func peekFor(j *job.Job, names []string, sees thoroughness) (Entries, error) {
 	if j.Tx.HasBranches() || j.Tx.HasPinned() { // it must not wait for the pool while it holds some of that
-		return Peek(j.Tx.Context(), j.Cluster(), names)
+		return Peek(j, j.Cluster(), names)
 	}
 	sites, groups := ByShard(j.Plan.Database, names)
 	conns, err := j.Shards.Enter(j.Plan.Database, sites, xa.Peek)

@@ -15,6 +15,7 @@ import (
 
 // Recall gives some values their Sites for a plain read of such a transaction, given the entries as a peek has just found them.
 func Recall(j *job.Job, sought []plan.Sought, peeked Entries) error {
+	defer step(j, "look up, in the snapshots,", sought)()
 	d := j.Plan.Database
 	keepers, groups := ByShard(d, namesOf(sought))
 	var rowShards schema.ShardSet

@@ -2,6 +2,7 @@ package index
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -27,6 +28,26 @@ func namesOf(sought []plan.Sought) []string {
 		names[i] = s.Name
 	}
 	return names
+}
+
+// step begins one of EXPLAIN ROUTE ANALYZE, which shows the values rather than the query for their entries.
+func step(j *job.Job, act string, sought []plan.Sought) (done func()) {
+	if !j.Tracing() {
+		return func() {}
+	}
+	var ways []plan.Way
+	values := map[plan.Way][][]wire.Value{}
+	for _, s := range sought {
+		if values[s.Way] == nil {
+			ways = append(ways, s.Way)
+		}
+		values[s.Way] = append(values[s.Way], s.Cells)
+	}
+	var names, conditions []string
+	for _, way := range ways {
+		names, conditions = append(names, way.String()), append(conditions, way.Index.Parts.Among(values[way]))
+	}
+	return j.StepFor(act+" "+strings.Join(names, " and "), strings.Join(conditions, "; "))
 }
 
 // SitesOf returns those at which a sought value's rows may be.
@@ -66,12 +87,15 @@ func AreWithinReach(j *job.Job, sought []plan.Sought) bool {
 
 // Glance is Peek for some values, between the steps of a statement. On a primary that has just been demoted, it may lag as a replica does.
 func Glance(j *job.Job, sought []plan.Sought) (Entries, error) {
+	defer step(j, "look up", sought)()
 	return peekFor(j, namesOf(sought), uncommitted)
 }
 
 // Guess is a cheaper Glance for one value. If that has an entry, it may lack the holders that are being committed.
 func Guess(j *job.Job, sought []plan.Sought) (Entries, error) {
+	done := step(j, "look up", sought)
 	entries, err := peekFor(j, namesOf(sought), committed)
+	done()
 	if err != nil || len(entries) > 0 {
 		return entries, err
 	}
@@ -80,7 +104,8 @@ func Guess(j *job.Job, sought []plan.Sought) (Entries, error) {
 
 // PeekWithin is Peek for some values, during a step.
 func PeekWithin(j *job.Job, sought []plan.Sought) (Entries, error) {
-	return Peek(j.Tx.Context(), j.Cluster(), namesOf(sought))
+	defer step(j, "look up", sought)()
+	return Peek(j, j.Cluster(), namesOf(sought))
 }
 
 // Confirm follows the step in which a statement has read its rows. It returns ErrPassed unless its Unsure values have kept to their Sites.
@@ -90,7 +115,7 @@ func Confirm(j *job.Job) error {
 
 // ConfirmWithin is Confirm during that step.
 func ConfirmWithin(j *job.Job) error {
-	return confirm(j, func(names []string) (Entries, error) { return Peek(j.Tx.Context(), j.Cluster(), names) })
+	return confirm(j, func(names []string) (Entries, error) { return Peek(j, j.Cluster(), names) })
 }
 
 func confirm(j *job.Job, peek func(names []string) (Entries, error)) error {
@@ -99,6 +124,7 @@ func confirm(j *job.Job, peek func(names []string) (Entries, error)) error {
 		return nil
 	}
 	j.Unsure = nil
+	defer step(j, "confirm the lookup of", unsure)()
 	entries, err := peek(namesOf(unsure))
 	if err != nil || entries.Exceed(unsure) { // a later attempt does without the entries
 		return ErrPassed
@@ -108,6 +134,7 @@ func confirm(j *job.Job, peek func(names []string) (Entries, error)) error {
 
 // Hold is Lock for some values. Those by which the statement finds rows to change get exclusive locks, as it may go on to store them.
 func Hold(j *job.Job, sought []plan.Sought) (Entries, error) {
+	defer step(j, "look up and lock", sought)()
 	var exclusive, shared []string
 	for _, s := range sought {
 		if s.IsExclusive {

@@ -12,6 +12,7 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/guard"
+	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 )
 
@@ -23,10 +24,12 @@ func (s *servers) Locate(t *schema.Table, ids []schema.ID, among []schema.Site) 
 		return nil
 	}
 	shards, condition := s.job.Cluster().Shards, t.Definition.AutoIncrement().IsAmong(ids)
-	selects := map[*sql.DB][]string{}
+	defer s.job.StepFor(plan.LocateStep, condition)()
+	selects, asked := map[*sql.DB][]string{}, map[*sql.DB][]*backend.Shard{}
 	for i, site := range among {
 		if shard := shards[site.Shard]; shard.SeemsUp() {
 			pool := shard.Primary().Probes
+			asked[pool] = append(asked[pool], shard)
 			selects[pool] = append(selects[pool], fmt.Sprintf("SELECT %d FROM %s WHERE %s AND %s", i, shard.Table(t.NameAt(site)), condition, t.NotStray(site, "")))
 		}
 	}
@@ -34,7 +37,7 @@ func (s *servers) Locate(t *schema.Table, ids []schema.ID, among []schema.Site) 
 	defer cancel()
 	found := make([][]schema.Site, len(selects))
 	guard.Each(slices.Collect(maps.Keys(selects)), func(n int, pool *sql.DB) error {
-		return backend.EachRow(ctx, pool, strings.Join(selects[pool], " UNION ALL "), nil, func(row []string) {
+		return s.job.Probe(ctx, pool, asked[pool], strings.Join(selects[pool], " UNION ALL "), func(row []string) {
 			i, _ := strconv.Atoi(row[0])
 			found[n] = append(found[n], among[i])
 		})

@@ -1,7 +1,9 @@
 package job
 
 import (
+	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -12,7 +14,7 @@ import (
 // report their own traffic, which goes to the innermost step that is open.
 type Trace struct {
 	mu    sync.Mutex
-	Steps []*Step // in the order in which they began
+	Steps []*Step // in the order of their first queries, or else of their beginnings
 	open  []*Step
 	since time.Time // when the innermost last changed
 }
@@ -28,6 +30,8 @@ type Step struct {
 	Time    time.Duration
 }
 
+const maxStepSQL = 4 << 10
+
 // Tracing reports whether steps are noted. Ask before making a name that costs anything.
 func (j *Job) Tracing() bool { return j.Trace != nil }
 
@@ -37,6 +41,29 @@ func (j *Job) Step(name string) (done func()) {
 		return func() {}
 	}
 	return j.Trace.begin(name)
+}
+
+// StepFor is Step for queries that name what clients must not see. sql is shown in their place.
+func (j *Job) StepFor(name, sql string) (done func()) {
+	done = j.Step(name)
+	if j.Trace != nil {
+		j.Trace.innermost().SQL = sql[:min(len(sql), maxStepSQL)]
+	}
+	return done
+}
+
+// Probe runs a query about some shards on one of their server's side connections. Any goroutine may call it.
+func (j *Job) Probe(ctx context.Context, pool backend.Querier, shards []*backend.Shard, sql string, use func(row []string)) error {
+	t := j.Trace
+	if t == nil {
+		return backend.EachRow(ctx, pool, sql, nil, use)
+	}
+	t.asked(nil, shards...) // it names their databases
+	t.Moved(nil, 0, len(sql))
+	return backend.EachRow(ctx, pool, sql, nil, func(row []string) {
+		t.Moved(nil, 1, len(strings.Join(row, " ")))
+		use(row)
+	})
 }
 
 // Observe has the traffic of a connection count, until it is given back. Enter does so for those that it returns.
@@ -79,17 +106,23 @@ func (t *Trace) innermost() *Step {
 }
 
 // Asked is for backend.Observer.
-func (t *Trace) Asked(shard *backend.Shard, sql []byte) {
-	const maxSQL = 4 << 10
+func (t *Trace) Asked(shard *backend.Shard, sql []byte) { t.asked(sql, shard) }
+
+func (t *Trace) asked(sql []byte, shards ...*backend.Shard) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	step := t.innermost()
+	if i := slices.Index(t.Steps, step); i >= 0 && step.Queries == 0 { // it goes behind the steps inside it that have prepared for it
+		t.Steps = append(slices.Delete(t.Steps, i, i+1), step)
+	}
 	step.Queries++
 	if step.SQL == "" {
-		step.SQL = string(sql[:min(len(sql), maxSQL)])
+		step.SQL = string(sql[:min(len(sql), maxStepSQL)])
 	}
-	if !slices.Contains(step.Shards, shard) {
-		step.Shards = append(step.Shards, shard)
+	for _, shard := range shards {
+		if !slices.Contains(step.Shards, shard) {
+			step.Shards = append(step.Shards, shard)
+		}
 	}
 }
 

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"slices"
+
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -140,4 +142,14 @@ type ShowDiagnostics struct {
 type ExplainRoute struct {
 	action
 	Statement sqltext.Span
+	Runs      bool // it has ANALYZE
+}
+
+// Columns returns those of its result.
+func (x *ExplainRoute) Columns() []wire.Column {
+	if !x.Runs {
+		return slices.Clone(RouteColumns)
+	}
+	return append(slices.Clone(RouteColumns),
+		wire.DecimalColumn("queries", 0), wire.DecimalColumn("rows", 0), wire.DecimalColumn("bytes", 0), wire.DecimalColumn("ms", 3))
 }

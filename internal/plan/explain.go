@@ -13,6 +13,12 @@ import (
 // RouteColumns are those of EXPLAIN ROUTE.
 var RouteColumns = []wire.Column{wire.TextColumn("plan"), wire.TextColumn("shard"), wire.TextColumn("sql")}
 
+// These name steps, with ANALYZE and without.
+const (
+	KeysStep   = "compute the keys"
+	LocateStep = "find the ids, and leave out the shards without them"
+)
+
 // Explain returns a row for each shard, or each physical table, that the bound statement would reach. It walks the tree
 // as the engine does, but runs nothing. repeatable says whether the statement could have a snapshot.
 func (b *Binding) Explain(repeatable bool) ([][]string, error) {
@@ -49,7 +55,7 @@ func (e *explanation) node(n Node, sites []schema.Site) error {
 		return e.node(e.Child(n, sites), sites)
 	case *Locate:
 		if ids := e.IDsOf(n); ids != nil && e.repeatable && !e.Session.CommitsByItself() {
-			e.rows = append(e.rows, []string{"find the ids, and leave out the shards without them", "all", n.Table.Definition.AutoIncrement().IsAmong(ids)})
+			e.rows = append(e.rows, []string{LocateStep, "all", n.Table.Definition.AutoIncrement().IsAmong(ids)})
 		}
 		return e.node(n.Several, sites)
 	case *Direct:
@@ -69,7 +75,7 @@ func (e *explanation) node(n Node, sites []schema.Site) error {
 // keys adds the step that computes a route's values, if it has been run or would be, and those that have looked some up.
 func (e *explanation) keys(r *Route) {
 	if e.computed != nil || e.NeedsKeys(r) {
-		e.add("compute the keys", nil, r.KeyQuestion())
+		e.add(KeysStep, nil, r.KeyQuestion())
 	}
 	for rest := slices.Clone(e.Sought); len(rest) > 0; {
 		first := rest[0]
@@ -136,18 +142,21 @@ func (e *explanation) merge(m *Merge, sites []schema.Site) error {
 	choice, err := e.StrategyFor(m, sites, e.repeatable)
 	if choice.Strategy == TwoPhase {
 		e.Bounds, e.RowOffset, e.RowLimit = "<keys from the cursor on>", choice.Offset/uint64(len(sites)), choice.Count
-		e.add(fmt.Sprintf("merge: two-phase, as offset %d is deep; 1. probe and count to find it", choice.Offset), sites, m.Paging.Probe)
-		e.add(fmt.Sprintf("merge: two-phase; 2. order, take %d", choice.Count), sites, m.Paging.Fetch)
+		e.add(choice.DescribeProbes(), sites, m.Paging.Probe)
+		e.add(m.Describe(choice), sites, m.Paging.Fetch)
 		return err
 	}
 	e.RowLimit = choice.RowsPerShard(m)
-	e.add(describe(m, choice), choice.Sites, m.Part)
+	e.add(m.Describe(choice), choice.Sites, m.Part)
 	return err
 }
 
-func describe(m *Merge, choice Choice) string {
+// Describe names the way in which a Merge runs.
+func (m *Merge) Describe(choice Choice) string {
 	text := "merge: concatenate"
 	switch g := m.Grouping; {
+	case choice.Strategy == TwoPhase:
+		return fmt.Sprintf("merge: two-phase; 2. order, take %d", choice.Count)
 	case choice.Strategy == InSequence:
 		text = "merge: one shard after another"
 	case g != nil && g.Keys == 0:
@@ -169,6 +178,11 @@ func describe(m *Merge, choice Choice) string {
 		text += "; not two-phase: " + choice.Why
 	}
 	return text
+}
+
+// DescribeProbes names the first phase of a choice that has two.
+func (c Choice) DescribeProbes() string {
+	return fmt.Sprintf("merge: two-phase, as offset %d is deep; 1. probe and count to find it", c.Offset)
 }
 
 func (e *explanation) write(write *Write, sites []schema.Site) error {
@@ -193,7 +207,7 @@ func (e *explanation) insert(insert *Insert) error {
 	if err := batch.Survey(e.Binding, insert, nil); err != nil {
 		return err
 	}
-	if batch.Questions != nil || insert.Table.Lineage != nil || batch.NewIDs > 0 && insert.Table.IsKey(insert.Table.Definition.AutoIncrement()) {
+	if !batch.canPlaceRows() {
 		e.rows = append(e.rows, []string{"write, once the keys are computed", "by key", strings.TrimSpace(string(e.Statement.Text))})
 		return nil
 	}

@@ -77,6 +77,8 @@ func (d *Database) LogicalMessage(code uint16, message string) string {
 	switch code {
 	case mysql.ER_PARSE_ERROR, mysql.ER_TRUNCATED_WRONG_VALUE, mysql.ER_BAD_FIELD_ERROR, mysql.ER_NOT_SUPPORTED_YET:
 		return message
+	case mysql.ER_YES: // the query that EXPLAIN has rewritten; see PlanNames
+		return message
 	case mysql.ER_DUP_ENTRY: // in any language, the key is quoted last
 		start = lastQuote(message[:lastQuote(message)])
 	case mysql.ER_TRUNCATED_WRONG_VALUE_FOR_FIELD: // only MariaDB names the table, in backticks

@@ -85,6 +85,11 @@ func CountColumn(name string) Column {
 	return Column{Name: []byte(name), Collation: BinaryCollation, Length: 10, Type: mysql.MYSQL_TYPE_LONG, Flags: flags}
 }
 
+// DecimalColumn defines a DECIMAL column of a result that the proxy makes itself.
+func DecimalColumn(name string, decimals byte) Column {
+	return Column{Name: []byte(name), Collation: BinaryCollation, Length: 20, Decimals: decimals, Type: mysql.MYSQL_TYPE_NEWDECIMAL, Flags: mysql.BINARY_FLAG}
+}
+
 // Clone returns a definition that owns its names.
 func (c Column) Clone() Column {
 	all := slices.Concat(c.Schema, c.Table, c.OriginalTable, c.Name, c.OriginalName)

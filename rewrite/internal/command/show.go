@@ -71,18 +71,6 @@ func Show(b *draft.Builder) (plan.Action, error) {
 	return b.Unsupported("SHOW " + strings.ToUpper(b.Name(i)) + " statements"), nil
 }
 
-// Explain plans EXPLAIN and DESCRIBE.
-func Explain(b *draft.Builder) (plan.Action, error) {
-	if b.HasPhrase(0, "EXPLAIN", "ROUTE") && len(b.Tokens) > 2 {
-		return &plan.ExplainRoute{Statement: syntax.Span(2, len(b.Tokens))}, nil
-	}
-	if b.Is(1, "SELECT", "WITH", "TABLE", "INSERT", "REPLACE", "UPDATE", "DELETE", "FOR", "ANALYZE", "(") || b.HasSubquery(b.All()) || len(b.Tokens) > 5 ||
-		b.Is(2, "=", "UPDATE", "DELETE", "INSERT", "REPLACE", "FOR") {
-		return nil, wire.Refuse("EXPLAIN of a statement", "each shard has a plan of its own", "use EXPLAIN ROUTE, and EXPLAIN its SQL on a shard")
-	}
-	return showTable(b, 1)
-}
-
 // showTable plans a statement that describes the table named at token i.
 func showTable(b *draft.Builder, i int) (plan.Action, error) {
 	database, name, rest := b.Session.Database, b.Name(i), i+1
