@@ -275,6 +275,15 @@ func (g *worldGenerator) write(table string) string {
 	}
 }
 
+// plainPlans is the SET that turns off the plans in which a server is known to go wrong.
+func (s *site) plainPlans() string {
+	const set = "SET optimizer_switch = 'derived_merge=off,semijoin=off'"
+	if s.flavor == "mariadb" {
+		return set + ", join_cache_level = 0"
+	}
+	return set
+}
+
 func TestGeneratedWorlds(t *testing.T) {
 	const worlds, queries, writes = 2, 225, 25
 	onBoth(t, func(t *testing.T, s *site) {
@@ -296,10 +305,7 @@ func TestGeneratedWorlds(t *testing.T) {
 				tables := g.tables()
 				w.verdicts, w.explains = total.verdicts, true
 				w.same(tables...)
-				w.plainPlans = "SET optimizer_switch = 'derived_merge=off,semijoin=off'"
-				if s.flavor == "mariadb" {
-					w.plainPlans += ", join_cache_level = 0"
-				}
+				w.plainPlans = s.plainPlans()
 				for range queries {
 					var ordered bool
 					sql, args := g.statement(func() (sql string) {
