@@ -88,11 +88,15 @@ func (g *strategyGenerator) nullKey() (string, bool) {
 
 // grouped joins, or compares with, a subquery that is grouped by what is mostly a shard key.
 func (g *strategyGenerator) grouped() (string, bool) {
-	c := g.chain(g.either([]string{"long_k", "by_k"}, strategyTables), g.IntN(3))
-	table, key := g.pick("long_k", "by_k", "long_k", "long_id"), g.pick("k", "k", "k", "k", "r")
+	c := g.chain(strategyTables, g.IntN(3))
+	table, key, column := g.pick(strategyTables[:3]...), g.pick("k", "k", "r"), c.first+g.pick(".k", ".id")
+	if g.IntN(2) == 0 { // all on the shards
+		c = chain{sql: g.pick("long_k", "by_k") + " m", first: "m", all: []string{"m"}}
+		table, key, column = g.pick("long_k", "by_k"), "k", "m.k"
+	}
 	rest := " FROM " + table + g.pick("", " WHERE "+g.filter(table)) + " GROUP BY " + key + g.pick("", "", "", ", a")
 	having := " HAVING " + g.aggregate([]string{table}) + g.pick(" > ", " < ") + g.pick("2", "4", "15", "50")
-	column, totals := c.first+g.pick(".k", ".k", ".k", ".id"), "SELECT COUNT(*), SUM("+g.pick(c.all...)+".id)"
+	totals := "SELECT COUNT(*), SUM(" + g.pick(c.all...) + ".id)"
 	if g.IntN(3) > 0 {
 		return totals + " FROM " + c.sql + g.conditions(c, column+g.pick(" IN", " IN", " NOT IN")+" (SELECT "+key+rest+having+")"), false
 	}

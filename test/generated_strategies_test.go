@@ -21,22 +21,22 @@ type aim struct {
 }
 
 var aims = []aim{
-	{"page", 8, (*strategyGenerator).page},
+	{"page", 10, (*strategyGenerator).page},
 	{"lookup", 3, (*strategyGenerator).lookup},
 	{"arms", 2, (*strategyGenerator).arms},
-	{"tenant", 1, (*strategyGenerator).tenant},
-	{"null key", 1, (*strategyGenerator).nullKey},
+	{"tenant", 2, (*strategyGenerator).tenant},
+	{"null key", 2, (*strategyGenerator).nullKey},
 	{"grouped", 2, (*strategyGenerator).grouped},
 	{"report", 5, (*strategyGenerator).report},
 	{"correlated", 2, (*strategyGenerator).correlated},
-	{"distinct", 1, (*strategyGenerator).distinct},
-	{"window", 1, (*strategyGenerator).window},
+	{"distinct", 2, (*strategyGenerator).distinct},
+	{"window", 2, (*strategyGenerator).window},
 	{"search", 1, (*strategyGenerator).search},
 }
 
 // A strategy is known by a pattern in the steps of EXPLAIN ROUTE. One that leaves no word there is known by a plan
-// that the queries of some aim, with some words in them, would not have without it.
-type strategy struct{ name, aim, words, steps string }
+// that the queries of some aim, if they match another pattern, would not have without it.
+type strategy struct{ name, aim, sql, steps string }
 
 var strategies = []strategy{
 	{name: "a page", steps: "a page"},
@@ -44,10 +44,10 @@ var strategies = []strategy{
 	{name: "subqueries inside a fragment", steps: "with its subqueries"},
 	{name: "conditions that an OR implies", steps: "implied by OR"},
 	{name: "a lookup", steps: "by the keys of"},
-	{"a key through a global table", "tenant", "WHERE e.id = ", "^direct$"},
-	{"a key that is NULL", "null key", "m WHERE m.k IS NULL", "^direct$"},
-	{"a subquery that is grouped by the key", "grouped", "_k GROUP BY k", "^merge"},
-	{"DISTINCT in the order of other columns", "distinct", "ORDER BY t", "^merge"},
+	{"a key through a global table", "tenant", "", "^direct$"},
+	{"a key that is NULL", "null key", "", "^direct$"},
+	{"a subquery that is grouped by the key", "grouped", "", "^merge"},
+	{"DISTINCT in the order of other columns", "distinct", `ORDER BY (t|e\.u)`, "^merge"},
 	{"a window over the key", "window", "", "^merge"},
 	{"MATCH as a filter", "search", "FROM by_id", "."},
 }
@@ -68,7 +68,7 @@ func TestGeneratedWorldsOfLongTables(t *testing.T) {
 			t.Run(fmt.Sprint(world), func(t *testing.T) {
 				w := newStrategyWorld(t, s, world)
 				w.verdicts, w.reached = total.verdicts, reached
-				for range 7 {
+				for range 11 {
 					w.askEach()
 				}
 				w.explainer = nil
@@ -98,7 +98,7 @@ func newStrategyWorld(t *testing.T, s *site, world uint64) *strategyWorld {
 		}
 	})
 	w.same(schema...)
-	if g.isLoose = g.IntN(2) == 0 || s.flavor == sandbox.MariaDB; g.isLoose {
+	if g.isLoose = world%3 == 0 || s.flavor == sandbox.MariaDB; g.isLoose {
 		const loosen = "SET sql_mode = 'STRICT_TRANS_TABLES'"
 		w.same(loosen)
 		w.explainer.exec(loosen)
@@ -116,8 +116,8 @@ func (w *strategyWorld) askEach(except ...string) {
 				sql, ordered = a.query(w.strategyGenerator)
 				return sql
 			})
-			if w.check(sql, ordered, args) && args == nil && w.explainer != nil {
-				w.count(a, sql)
+			if w.check(sql, ordered, args) && w.explainer != nil {
+				w.count(a, sql, args)
 			}
 		}
 	}
@@ -129,13 +129,15 @@ func (w *strategyWorld) askAfterWrites(isolation string) {
 	for range 4 {
 		w.same(w.write())
 	}
-	w.askEach("search") // a full-text index lacks rows until they commit, and to a shard a row that has moved is new
+	for range 2 {
+		w.askEach("search") // a full-text index lacks rows until they commit, and to a shard a row that has moved is new
+	}
 	w.same("ROLLBACK")
 }
 
 // count notes the strategies in a query's plan.
-func (w *strategyWorld) count(a aim, sql string) {
-	rows, err := w.explainer.conn.QueryContext(w.Context(), "EXPLAIN ROUTE "+sql)
+func (w *strategyWorld) count(a aim, sql string, args []any) {
+	rows, err := w.explainer.conn.QueryContext(w.Context(), "EXPLAIN ROUTE "+sql, args...)
 	must(w.T, err)
 	defer rows.Close()
 	var steps []string
@@ -146,7 +148,7 @@ func (w *strategyWorld) count(a aim, sql string) {
 	}
 	must(w.T, rows.Err())
 	for _, s := range strategies {
-		isAimedAt := s.aim == "" || s.aim == a.name && strings.Contains(sql, s.words)
+		isAimedAt := s.aim == "" || s.aim == a.name && regexp.MustCompile(s.sql).MatchString(sql)
 		if isAimedAt && regexp.MustCompile(s.steps).MatchString(strings.Join(steps, "\n")) {
 			w.reached[s.name]++
 		}

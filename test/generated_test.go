@@ -73,14 +73,17 @@ type twin struct {
 // typedByPlan matches what a server itself gives one type or another, depending on whether its plan has a temporary table.
 var typedByPlan = regexp.MustCompile(`(MIN|MAX)\(t\.(e|s|tx|bl)\)|t\.dt IS NULL.*GROUP BY`)
 
-// differByTemporaryTable reports whether a grouped query's types differ only as they do on a server with and without one.
+// mayUseTemporaryTable matches a query with groups, or with a subquery's value in rows that are sorted.
+var mayUseTemporaryTable = regexp.MustCompile(`GROUP BY|, \(SELECT (MIN|MAX)\(.*ORDER BY`)
+
+// differByTemporaryTable reports whether a query's types differ only as they do on a server with and without one.
 func differByTemporaryTable(sql, detail string) bool {
 	detail = strings.ReplaceAll(detail, "BIGINT", "INT")
 	if strings.Contains(sql, "ROLLUP") {
 		detail = strings.ReplaceAll(detail, "VARCHAR", "CHAR")
 	}
 	got, want, _ := strings.Cut(strings.TrimPrefix(detail, "got types "), "; want ")
-	return got == want && strings.Contains(sql, "GROUP BY")
+	return got == want && mayUseTemporaryTable.MatchString(sql)
 }
 
 func (g *runningProxy) twin() *twin {
