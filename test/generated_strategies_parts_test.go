@@ -174,7 +174,5 @@ func (g *strategyGenerator) limit() string {
 	return " LIMIT " + g.param(int64(count), fmt.Sprint(count)) + g.pick("", "", " OFFSET "+g.param(int64(offset), fmt.Sprint(offset)))
 }
 
-// ofEach returns a column of each of some tables, for a select list or an ORDER BY.
-func ofEach(aliases []string, column string) string {
-	return strings.Join(aliases, "."+column+", ") + "." + column
-}
+// idsOf returns the ids of some tables, for a select list or an ORDER BY.
+func idsOf(aliases []string) string { return strings.Join(aliases, ".id, ") + ".id" }

@@ -17,14 +17,14 @@ func (g *strategyGenerator) page() (string, bool) {
 	rest, id, key := " FROM "+c.sql+g.conditions(c, needed...), c.first+".id", g.exactKey(c.first)
 	anyKey := strings.ReplaceAll(g.pick(key, key, key, "$.s", "$.s", "$.x", "$.ur", "UPPER($.s)", "BINARY $.s", "$.a IS NULL"), "$", c.first)
 	order := " ORDER BY " + anyKey + g.direction() + g.pick("", "", ", "+g.exactKey(c.first)+g.direction()) + ", " + id + g.direction()
-	columns := "SELECT " + ofEach(c.single, "id") + ", " + g.pick(c.single...) + g.pick(".s", ".t", ".d")
+	columns := "SELECT " + idsOf(c.single) + ", " + g.pick(c.single...) + g.pick(".s", ".t", ".d")
 	switch g.IntN(14) {
 	case 0, 1: // rows that tie look the same
 		return "SELECT " + g.pick("", "", "DISTINCT ") + key + " AS v" + rest + " ORDER BY " + g.pick("1", "v", key) + g.direction() + g.limit(), true
 	case 2:
-		return "SELECT " + ofEach(c.all, "id") + rest + order + ", " + ofEach(c.all, "id") + g.limit(), true
+		return "SELECT " + idsOf(c.all) + rest + order + ", " + idsOf(c.all) + g.limit(), true
 	case 3:
-		return "SELECT DISTINCT " + key + " AS v, " + ofEach(c.single, "id") + rest + " ORDER BY v" + g.direction() + ", " + id + g.limit(), true
+		return "SELECT DISTINCT " + key + " AS v, " + idsOf(c.single) + rest + " ORDER BY v" + g.direction() + ", " + id + g.limit(), true
 	case 4, 5:
 		keys := g.pick("v", "v, "+id)
 		return "SELECT " + key + " AS v, " + g.aggregate(c.all) + rest + " GROUP BY " + keys + g.pick("", " HAVING COUNT(*) > 1") +
@@ -44,7 +44,7 @@ func (g *strategyGenerator) page() (string, bool) {
 // lookup follows a few rows through other tables.
 func (g *strategyGenerator) lookup() (string, bool) {
 	c := g.chain(strategyTables, 1+g.IntN(4))
-	return "SELECT " + ofEach(c.all, "id") + ", " + g.pick(c.all...) + ".s FROM " + c.sql + g.conditions(c, g.few(g.pick(c.first, g.pick(c.all...)))), false
+	return "SELECT " + idsOf(c.all) + ", " + g.pick(c.all...) + ".s FROM " + c.sql + g.conditions(c, g.few(g.pick(c.first, g.pick(c.all...)))), false
 }
 
 // arms has an OR whose arms have conditions on each of two tables, and often the same join.
@@ -135,7 +135,7 @@ func (g *strategyGenerator) report() (string, bool) {
 func (g *strategyGenerator) correlated() (string, bool) {
 	c := g.chain(strategyTables, g.IntN(3)/2)
 	if g.IntN(2) == 0 {
-		return "SELECT " + ofEach(c.all, "id") + " FROM " + c.sql + g.conditions(c, g.subquery(g.pick(c.all...))), false
+		return "SELECT " + idsOf(c.all) + " FROM " + c.sql + g.conditions(c, g.subquery(g.pick(c.all...))), false
 	}
 	return "SELECT " + c.first + ".id, " + g.correlatedAggregate(c.first) + " AS v, " + g.pick(g.correlatedAggregate(c.first), g.subquery(c.first)) +
 		" AS w FROM " + c.sql + " WHERE " + g.pick(g.few(c.first), g.filter(c.first)), false
