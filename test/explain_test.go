@@ -2,6 +2,8 @@ package test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -31,7 +33,7 @@ type explainedShop struct {
 
 func (s *site) explainedShop(t *testing.T) *explainedShop {
 	c := s.cluster(t, strings.TrimSpace(explainedTables))
-	c.extra = "users: [{name: app, password: secret}, {name: reader, password: secret, read_only: true}]"
+	c.extra = "users: [{name: app, password: secret}, {name: reader, password: secret, read_only: true}, {name: ops, password: secret, admin: true}]"
 	g := c.serve()
 	shop := &explainedShop{g, g.connect(), connect(t, c.oracleDSN())}
 	shop.both(
@@ -236,6 +238,78 @@ func TestExplainKeepsToTheSessionAndItsRights(t *testing.T) {
 
 		app.exec(running[0] + " SELECT GET_LOCK('explained', 0)")
 		app.expect("1", "SELECT IS_USED_LOCK('explained') = CONNECTION_ID()")
+	})
+}
+
+// TestTheCorpusCanBeExplained has each read and write explained, on split tables. It must fail only as on one server, or where it would be refused.
+func TestTheCorpusCanBeExplained(t *testing.T) {
+	readOrWrite := regexp.MustCompile(`(?ms)^(?:SELECT|WITH|TABLE|\(|INSERT|REPLACE|UPDATE|DELETE).*?;$`)
+	onBoth(t, func(t *testing.T, s *site) {
+		for _, set := range []string{"shop", "visits", "loans"} {
+			dir := filepath.Join("corpus", set)
+			rules, err := os.ReadFile(filepath.Join(dir, "tables.yaml"))
+			must(t, err)
+			g := s.cluster(t, unsplitRule.ReplaceAllString(strings.TrimPrefix(string(rules), "tables:\n"), ": {split: 3, $1")).serve()
+			g.loadCorpus(dir)
+			app, oracle := g.connect(), connect(t, g.oracleDSN())
+			hidden := g.name + `_\d|\$[0-9a-f]{8}|_shardgate_[a-z]`
+			for table := range strings.SplitSeq(app.text("SHOW TABLES"), "; ") {
+				hidden += `|\b` + table + `_\d`
+			}
+			physical, explained := regexp.MustCompile(hidden), 0
+			files, _ := filepath.Glob(filepath.Join(dir, "*.sql"))
+			for _, file := range slices.DeleteFunc(files, func(file string) bool { return filepath.Base(file) == "data.sql" }) {
+				text, err := os.ReadFile(file)
+				must(t, err)
+				for _, statement := range readOrWrite.FindAllString(strings.ReplaceAll(string(text), set+".", g.name+"."), -1) {
+					got, want := planOf(app, "EXPLAIN FORMAT=JSON "+statement), planOf(oracle, "EXPLAIN FORMAT=JSON "+statement)
+					switch {
+					case want == "error 1064": // it is for the other server
+					case got == want && strings.HasPrefix(got, "error"), strings.Contains(statement, "information_schema"):
+					case strings.HasPrefix(got, "error") && got == planOf(app, "EXPLAIN ROUTE "+statement):
+					case !strings.HasPrefix(got, "{") || !strings.HasPrefix(want, "{") || physical.MatchString(got):
+						t.Errorf("%s: %s\n got %.200s\nwant %.200s", physical.FindString(got), statement, got, want)
+					default:
+						explained++
+					}
+				}
+			}
+			t.Logf("%s: %d statements are explained", set, explained)
+			equal(t, explained > 10, true)
+		}
+	})
+}
+
+func TestExplainGoesWhereItsStatementWould(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		servers := s.spares(t, 2)
+		cluster := s.replicated(t, servers)
+		cluster.extra = roomy + "}"
+		c := cluster.serve().connect()
+		c.sees(id(servers[1]), whoAnswers)
+		isExplainedOn := func(server *sandbox.Server, statement string) bool {
+			return !strings.Contains(c.text("EXPLAIN "+statement+" WHERE @@server_id = "+id(server)), "Impossible WHERE")
+		}
+		equal(t, []bool{isExplainedOn(servers[0], "SELECT * FROM t"), isExplainedOn(servers[1], "SELECT * FROM t")}, []bool{false, true})
+		equal(t, isExplainedOn(servers[0], "SELECT /*+ PRIMARY */ * FROM t"), true)
+		equal(t, isExplainedOn(servers[0], "UPDATE t SET balance = 1"), true)
+	})
+}
+
+func TestExplainInAMoveHasLogicalNames(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		shop := s.explainedShop(t)
+		ops := shop.admin()
+		shop.addShard(s.servers[0])
+		shop.save(placement{shards: "0 1 2 3 4", tables: shop.tables})
+		ops.exec("RESHARD START")
+		ops.reaches("ready")
+		for _, statement := range []string{"SELECT * FROM clicks", "DELETE FROM clicks", "SELECT * FROM customers WHERE email = 'b@'"} {
+			plan := planOf(shop.app, "EXPLAIN FORMAT=JSON "+statement)
+			if !strings.Contains(plan, "Note 1105") || regexp.MustCompile(shop.name+`_\d|clicks_\d`).MatchString(plan) {
+				t.Errorf("%s: %s", statement, plan)
+			}
+		}
 	})
 }
 
