@@ -205,6 +205,9 @@ func (b *Binding) Child(c *Choose, sites []schema.Site) Node {
 	if len(sites) <= 1 && !b.MeetsStrays {
 		return c.One
 	}
+	if err := b.CheckSearches(&c.Route); err != nil {
+		return &Replan{Why: err}
+	}
 	if locate, ok := c.Several.(*Locate); ok && b.found != nil { // which could find no fewer
 		return locate.Several
 	}

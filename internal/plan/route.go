@@ -13,7 +13,8 @@ type Route struct {
 	Follows []Follow        // in an order in which one pass is enough
 	Pinned  schema.ShardSet // the shards of the tables that are whole
 
-	Computed []Computed // among the values of its filters and lookups
+	Computed []Computed     // among the values of its filters and lookups
+	Searches []sqltext.Span // what each MATCH on a sharded table looks for
 
 	HasLookups  bool
 	FindsOneRow bool // at most, for each value of its one lookup; without that row it neither returns nor changes any

@@ -32,8 +32,7 @@ func (w *walker) expressions(node ast.Node, s *scope) {
 		case *ast.ExistsSubqueryExpr:
 			uses[n.Sel] = Existence
 		case *ast.ColumnNameExpr:
-			r := &Reference{Meaning: w.lookUp(n.Name, s), Name: n.Name, At: w.Start(n), In: s.block}
-			w.References, w.names[n.Name] = append(w.References, r), r
+			w.reference(n.Name, w.Start(n), s)
 		case *ast.ColumnName:
 			if n.Schema.O == "" {
 				w.dotted[[2]string{n.Table.O, n.Name.O}] = true
@@ -44,7 +43,13 @@ func (w *walker) expressions(node ast.Node, s *scope) {
 		case *ast.WindowFuncExpr:
 			s.block.Windows, s.block.windows = true, append(s.block.windows, &n.Spec)
 		case *ast.MatchAgainst:
-			w.needsOneShard("MATCH", "relevance depends on all the rows")
+			w.search(n, s)
+		case *ast.BinaryOperationExpr:
+			w.markOperands(n)
+		case *ast.UnaryOperationExpr:
+			if n.Op == opcode.Not || n.Op == opcode.Not2 {
+				w.markTested(n.V)
+			}
 		case *ast.FuncCallExpr:
 			if !w.isRowLocal(n) {
 				s.block.Opaque, w.Opaque = true, append(w.Opaque, w.Start(n))
@@ -52,6 +57,13 @@ func (w *walker) expressions(node ast.Node, s *scope) {
 		}
 		return true
 	}))
+}
+
+// reference notes the name of a column that starts at a token.
+func (w *walker) reference(name *ast.ColumnName, at int, s *scope) *Reference {
+	r := &Reference{Meaning: w.lookUp(name, s), Name: name, At: at, In: s.block}
+	w.References, w.names[name] = append(w.References, r), r
+	return r
 }
 
 // aggregate walks the call of an aggregate function, and notes the blocks that it may belong to. It is an outer

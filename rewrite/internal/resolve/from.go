@@ -59,7 +59,7 @@ func (w *walker) join(node ast.ResultSetNode, before *scope) []*Source {
 	}
 	if n.On != nil {
 		c.Expr = n.On.Expr
-		w.expressions(c.Expr, &scope{block: b, sources: both, outer: before.outer})
+		w.condition(c.Expr, &scope{block: b, sources: both, outer: before.outer})
 		w.Conditions = append(w.Conditions, c)
 	}
 	for _, name := range n.Using {

@@ -38,6 +38,7 @@ type Query struct {
 	Obstacle   error        // the first construct that needs all the rows in one place, or nil
 
 	Memberships []Membership
+	Searches    []Search
 
 	names map[*ast.ColumnName]*Reference
 }
@@ -54,6 +55,8 @@ type walker struct {
 
 	qualified map[[2]string]bool // database and table, where the text gives both
 	dotted    map[[2]string]bool // table and column, likewise
+
+	tested map[ast.ExprNode]bool // the calls of MATCH that stand where only their truth counts
 }
 
 // Statement parses a span of the statement, resolves its names, and screens a span that leaves out any names of its own.
@@ -64,7 +67,7 @@ func Statement(b *draft.Builder, parsed, screened sqltext.Span) (*Query, error) 
 		return nil, err
 	}
 	q := &Query{Builder: b, Outline: o, Tree: tree, Blocks: map[*ast.SelectStmt]*Block{}, names: map[*ast.ColumnName]*Reference{}}
-	w := &walker{Query: q, qualified: map[[2]string]bool{}, dotted: map[[2]string]bool{}}
+	w := &walker{Query: q, qualified: map[[2]string]bool{}, dotted: map[[2]string]bool{}, tested: map[ast.ExprNode]bool{}}
 	w.walk(tree)
 	slices.SortFunc(q.Sources, func(x, y *Source) int { return x.At - y.At })
 	slices.SortFunc(q.References, func(x, y *Reference) int { return x.At - y.At })

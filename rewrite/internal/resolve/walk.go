@@ -78,7 +78,7 @@ func (w *walker) block(n *ast.SelectStmt, outer *scope) {
 		b.Groups = w.items(n.GroupBy.Items, in(inGroupBy))
 	}
 	if n.Having != nil {
-		w.expressions(n.Having, in(inHaving))
+		w.condition(n.Having.Expr, in(inHaving))
 	}
 	for i := range n.WindowSpecs {
 		w.expressions(&n.WindowSpecs[i], in(inOrderBy))
@@ -94,7 +94,7 @@ func (w *walker) block(n *ast.SelectStmt, outer *scope) {
 
 func (w *walker) where(e ast.ExprNode, s *scope) {
 	if e != nil {
-		w.expressions(e, s)
+		w.condition(e, s)
 		c := newCondition(s.sources)
 		c.Expr = e
 		w.Conditions = append(w.Conditions, c)

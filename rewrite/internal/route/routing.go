@@ -38,6 +38,11 @@ func Of(q *resolve.Query) (*Routing, error) {
 			r.Route.Pinned.Unite(&t.Holders)
 		}
 	}
+	for _, s := range q.Searches {
+		if s.Source != nil && s.Source.Sharded() {
+			r.Route.Searches = append(r.Route.Searches, s.Words)
+		}
+	}
 	for _, c := range q.Conditions {
 		r.restrict(c)
 	}

@@ -52,7 +52,8 @@ func isNeverNull(m resolve.Meaning) bool {
 	if d := m.Derived; d.Source != nil {
 		return m.Base.Source != nil && !d.Source.Nullable && isNeverNull(d.Output.Meaning)
 	}
-	return m.Column.Source != nil && !m.Column.Source.Nullable && !m.Column.Column.Nullable
+	src, column := m.Column.Source, m.Column.Column
+	return src != nil && !src.Nullable && !column.Nullable
 }
 
 // isNeverNullIn also minds the NULLs that come after the join: those of ROLLUP, and those beside an aggregate of no rows.
