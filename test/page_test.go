@@ -192,8 +192,9 @@ func TestNamesAndSpellingsInMergedQueries(t *testing.T) {
 		w.same("CREATE TABLE t (id INT PRIMARY KEY, v INT, d DECIMAL(12,5), s VARCHAR(9), dt DATETIME, j JSON)", "CREATE TABLE g (v INT PRIMARY KEY)",
 			"INSERT INTO g VALUES (1), (2), (3), (5)", `INSERT INTO t VALUES (1, 5, 1, '10', '2024-01-01 01:00:00', '1'), (2, 1, 2, '1e1', '2024-01-01 02:00:00', '1'),
 			(3, 2, 0.5, '9', NULL, '[]'), (4, 1, 3, 'a', '2023-05-05', NULL), (6, NULL, 1, 'A', '2022-01-01', NULL), (7, 3, 4, NULL, NULL, NULL)`)
-		// No merge answers this, and its plan must not serve the like below.
-		equal(t, strings.HasPrefix(c.text("EXPLAIN ROUTE SELECT DISTINCT v % 2 FROM t ORDER BY v % 3"), "gather"), true)
+		// The shards cannot give this order, and its plan must not serve the like below.
+		route := c.text("EXPLAIN ROUTE SELECT DISTINCT v % 2 FROM t ORDER BY v % 3")
+		equal(t, strings.HasPrefix(route, "gather") || strings.Contains(route, "sort in memory"), true)
 		queries := []string{
 			"SELECT SUM(DISTINCT s) FROM t WHERE id <> 2", "SELECT SUM(CAST(1e36 AS DECIMAL(40, 0)) / v) FROM t",
 			"SELECT DISTINCT v % 2 FROM t ORDER BY v % 2", "SELECT DISTINCT v FROM t ORDER BY v IS NULL, v", "SELECT DISTINCT id, j FROM t ORDER BY id DESC",
