@@ -69,7 +69,7 @@ linters:
           deny: [{pkg: shardgate/rewrite}]
           allow: [shardgate/rewrite/internal/syntax, shardgate/rewrite/internal/draft, shardgate/rewrite/internal/physical,
             shardgate/rewrite/internal/access, shardgate/rewrite/internal/screen, shardgate/rewrite/internal/resolve,
-            shardgate/rewrite/internal/route, shardgate/rewrite/internal/dml]
+            shardgate/rewrite/internal/route, shardgate/rewrite/internal/read, shardgate/rewrite/internal/dml]
         engine:
           files: ["**/internal/engine/*.go", "!$test"]
           deny: [{pkg: shardgate/rewrite}, {pkg: shardgate/proxy}]

@@ -201,7 +201,7 @@ func TestGatherIsBounded(t *testing.T) {
 		g := cluster.serve()
 		g.openStore()
 		c, operator := g.connect(), root(t, server)
-		c.fails(1104, "SELECT COUNT(*) FROM items JOIN notes ON line < id", "items", "300 rows", "gather.max_rows")
+		c.fails(1104, "SELECT COUNT(*) FROM items JOIN notes ON line + order_id < id", "items", "300 rows", "gather.max_rows")
 		c.fails(1104, "SELECT o.*, COUNT(*) OVER () FROM orders o", "orders", "gather.max_bytes")
 		c.fails(1104, "INSERT INTO flags SELECT a.id FROM customers a, customers b", "gather.max_rows")
 
@@ -229,8 +229,8 @@ func TestGatherIsBounded(t *testing.T) {
 		}
 		c.fails(1094, "KILL 99999")
 		c.fails(1095, "KILL "+g.admin().text("SELECT CONNECTION_ID()"))
-		if s.flavor == "mysql" {
-			operator.sees("0", "SELECT COUNT(*) FROM information_schema.INNODB_TEMP_TABLE_INFO")
+		if s.flavor == "mysql" { // only the two of the last statement are kept, for the next of its shape
+			operator.sees("2", "SELECT COUNT(*) FROM information_schema.INNODB_TEMP_TABLE_INFO")
 		}
 	})
 }

@@ -23,6 +23,7 @@ const (
 	LockOrder Order = iota
 	OneRow          // it can conflict on one shard only, so no shard need wait for its turn
 	Once            // it has its locks already, so the work is neither ordered nor ever done again
+	Aside           // it takes no locks, and leaves nothing that the step depends on
 )
 
 // OrderFor returns OneRow or LockOrder.
@@ -56,12 +57,14 @@ func (t *Transaction) FanOut(conns []*backend.Conn, order Order, work func(i int
 	case len(legs) == 0:
 	case len(legs) == 1:
 		err = legs[0].run()
-	case t.step.use < Share:
+	case t.step.use < Share || order == Aside:
 		err = cmp.Or(guard.Each(legs, func(_ int, l leg) error { return l.run() })...)
 	default:
 		err = t.takeLocks(legs, order)
 	}
-	t.step.asked = append(t.step.asked, conns...)
+	if order != Aside {
+		t.step.asked = append(t.step.asked, conns...)
+	}
 	return err
 }
 

@@ -82,7 +82,7 @@ func (s *step) restore(conn *backend.Conn) {
 	if s.snapshot {
 		conn.Prepend("COMMIT")
 	}
-	if s.clock {
+	if !s.clock.IsZero() {
 		conn.Prepend("SET timestamp = DEFAULT")
 	}
 	if conn.Pinned { // any other is sent them with its next statement, or when it is released

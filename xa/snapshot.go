@@ -157,6 +157,7 @@ func (o ownSnapshots) hopeful(usesReplicas bool) (confirm func(error) error) {
 		views[i] = &view{conn: conn}
 		views[i].askHeads()
 	}
+	o.step.views = views
 	if !usesReplicas {
 		leave = c.barrier.tryOpening(o.stop.Context(), shardsOfViews(views))
 	}
@@ -173,6 +174,7 @@ func (o ownSnapshots) hopeful(usesReplicas bool) (confirm func(error) error) {
 func (o ownSnapshots) align() error {
 	a := alignment{Coordinator: o.coordinator, stop: o.stop, owner: o, patience: openPatience, views: o.viewsOfStep()}
 	err := a.run()
+	o.step.views = a.views
 	if a.skews != nil || a.began != 0 {
 		a.skewedReads.note()
 	}

@@ -45,11 +45,12 @@ type step struct {
 	undoable   bool            // its branches have a savepoint from before it
 	keepsPart  bool
 	snapshot   bool
-	clock      bool
-	repeatable bool // its statement could be rolled back and run again unseen
+	clock      time.Time // the NOW() that its connections have been given, if any
+	repeatable bool      // its statement could be rolled back and run again unseen
 
 	search  Search
 	bracket *bracket
+	views   []*view           // of its own snapshots, as far as their heads have been asked for
 	confirm func(error) error // while its snapshots have yet to be confirmed; it takes the outcome of opening them
 }
 
@@ -145,7 +146,7 @@ func (t *Transaction) guardReads(scans bool) error {
 	s := &t.step
 	switch {
 	case len(s.borrowed) > 0 && s.use.isPlainRead():
-		return ownSnapshots{t}.open(scans)
+		return ownSnapshots{t}.open(scans || s.search.IsGather)
 	case len(s.borrowed) > 0 || !t.coordinator.checksMarks:
 	case t.characteristics.Isolation == repeatableRead && (s.use.isPlainRead() || s.use >= Share && s.search.Unlocked):
 		return t.alignBranches()
@@ -191,15 +192,21 @@ func (t *Transaction) readyToWrite() error {
 // setClock gives all the step's connections one NOW().
 func (t *Transaction) setClock(now time.Time) error {
 	s := &t.step
-	s.clock = !now.IsZero() && !t.session.Settings.Has("timestamp")
-	if !s.clock {
+	if now.IsZero() || t.session.Settings.Has("timestamp") {
 		return nil
 	}
-	prepend(s.conns, "SET timestamp = "+session.Timestamp(now))
+	s.clock = now
+	s.giveClock(s.conns)
 	if s.use >= Write || s.use == Define {
 		return confirmSent(s.borrowed)
 	}
 	return nil
+}
+
+func (s *step) giveClock(conns []*backend.Conn) {
+	if !s.clock.IsZero() {
+		prepend(conns, "SET timestamp = "+session.Timestamp(s.clock))
+	}
 }
 
 // forWatch describes the step that is about to run.

@@ -2,6 +2,7 @@ package xa
 
 import (
 	"cmp"
+	"slices"
 
 	"shardgate/internal/backend"
 )
@@ -16,7 +17,14 @@ func (t *Transaction) AdmitGather() (leave func(), err error) {
 func (t *Transaction) Workbench(need backend.Need, isFit func(*backend.Conn) error) (conn *backend.Conn, err error) {
 	shards := shardsOf(plain(t.step.conns))
 	need.Stop = t.stop
-	for _, b := range t.reader.Workplaces(shards, t.attempt.number < maxAttempts) {
+	places := t.reader.Workplaces(shards, t.attempt.number < maxAttempts)
+	isReady := func(b *backend.Backend) bool {
+		return (b == b.Shard.Primary()) == (places[0] == places[0].Shard.Primary()) && b.HasWorkbench()
+	}
+	if i := slices.IndexFunc(places, isReady); i > 0 {
+		places[0], places[i] = places[i], places[0]
+	}
+	for _, b := range places {
 		if conn, err = b.Workbench(need); err != nil {
 			continue
 		}

@@ -21,7 +21,7 @@ var ErrOtherZone = errors.New("its host has another time zone than the home shar
 func (c *Conn) reset() error {
 	c.command(mysql.COM_RESET_CONNECTION, nil)
 	c.Post(c.login.setUp...)
-	c.settings, c.prepared, c.spoilt, c.tag, c.isUnlogged = session.None, statementCache{}, false, "", false
+	c.settings, c.prepared, c.spoilt, c.tag, c.isUnlogged, c.tables = session.None, statementCache{}, false, "", false, nil
 	c.noteLock("")
 	for c.Busy() && !c.lost {
 		if _, err := c.Await(); err != nil {

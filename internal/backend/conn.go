@@ -43,7 +43,8 @@ type Conn struct {
 
 	isRecording bool
 	isWorkbench bool
-	isUnlogged  bool // see IsUnlogged
+	tables      map[string]string // the definitions of a workbench's temporary tables, by their full names
+	isUnlogged  bool              // see IsUnlogged
 
 	isMariaDB  bool
 	systemZone session.Zone

@@ -106,14 +106,17 @@ func (s *Server) IsFull() bool { return s.Lent() >= s.slots.Size() }
 
 // HasRoomFor reports whether a connection for each of those shards that are on the server could be lent at once.
 func (s *Server) HasRoomFor(shards []*Shard) bool {
-	wanted := s.Lent()
+	wanted := 0
 	for _, shard := range shards {
 		if shard.Primary().Server == s {
 			wanted++
 		}
 	}
-	return wanted <= s.slots.Size()
+	return s.HasRoom(wanted)
 }
+
+// HasRoom reports whether so many more connections could be borrowed without waiting.
+func (s *Server) HasRoom(wanted int) bool { return s.Lent()+wanted <= s.slots.Size() }
 
 // SetDown says whether the server could be reached when that was last tried.
 func (s *Server) SetDown(down bool) { s.down.Store(down) }

@@ -136,3 +136,10 @@ func (c *Conn) Repeat(t Transcript) (isSame bool, err error) {
 	}
 	return c.Transcript.Len() >= 0 && slices.EqualFunc(c.Transcript.entries, t.entries, func(a, b transcriptEntry) bool { return a.digest == b.digest }), nil
 }
+
+// Aside leaves the connection's queries out of its transcript and its digest, until resume is called.
+func (c *Conn) Aside() (resume func()) {
+	isRecording, digest := c.isRecording, c.Digest
+	c.isRecording, c.Digest = false, Digest{}
+	return func() { c.isRecording, c.Digest = isRecording, digest }
+}

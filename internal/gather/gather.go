@@ -1,10 +1,12 @@
 // Package gather runs a statement on one server, the workbench, after copying the rows that it needs into temporary tables there.
 //
-// The proxy computes nothing. All fragments are read inside one Enter, so they share the statement's snapshots and
-// see its transaction's writes. The workbench is in no transaction and is sent no statement that names a real table.
+// The proxy computes nothing. It reads the fragments in rounds, so that the keys of one can restrict the next, and comes to a shard
+// only when it needs that. All share the statement's snapshots and see its transaction's writes. The workbench is in none of
+// the session's transactions, and is sent no statement that names a real table.
 package gather
 
 import (
+	"errors"
 	"slices"
 
 	"shardgate/internal/backend"
@@ -27,21 +29,35 @@ type Run struct {
 	Origins map[int][]Origin
 	Packed  bool // the rows that follow Start are in the binary protocol
 
-	sites     [][]schema.Site // by fragment
-	conns     map[*backend.Shard]*backend.Conn
+	*course
+	shards    *shardSet
 	bench     *backend.Conn
 	leave     func()          // gives up its place among those who gather
 	deferred  *memory.Records // what the workbench is to be sent, while the run has none; see workbench.go
 	created   []*plan.Copy
+	layouts   []string // of each of created, as CREATE TABLE takes it
 	keys      map[place]*keySet
 	loaded    []bool
-	numbers   map[*plan.Copy]int // of the next row, by a fragment's first copy
+	counts    map[*plan.Copy]int // of the rows so far, by a fragment's first copy
 	described []wire.Column
 	warnings  session.Diagnostics // of the fragments
+	isCut     bool                // the driver of its page has further rows
 	rows      int
 	bytes     int
 	covered   int // of the session's memory, for the INSERTs into the copies
 }
+
+// A course is what the runs of one statement have learnt. A read may take several.
+type course struct {
+	batch  uint64 // how many rows of the page's driver to copy, or 0 for all
+	sizes  sizes
+	needed []*backend.Shard
+	misses int // how often a run has failed to come to a further shard
+	runs   int // that have ended
+}
+
+// errRunAgain ends a run that has noted in its course what the next must do differently.
+var errRunAgain = errors.New("the gather must run again")
 
 // Origin is a row that has been copied.
 type Origin struct {
@@ -51,35 +67,38 @@ type Origin struct {
 
 // Read answers a query.
 func Read(j *job.Job, g *plan.Gather) error {
-	return Do(j, g, func(r *Run) error {
-		columns, err := r.Start()
-		if err == nil && columns != nil {
-			if err = r.WriteColumns(columns); err == nil {
-				err = r.RelayRows(r.bench)
-			}
+	c, unsure, reserved := &course{batch: firstBatch(j, g)}, j.Unsure, j.Memory.Mark()
+	for ; ; c.runs++ {
+		if err := c.run(j, g, (*Run).answer); !errors.Is(err, errRunAgain) {
+			return err
 		}
-		if err != nil {
-			return r.Absorb(r.bench, err)
-		}
-		return r.Finish()
-	})
+		j.Unsure = unsure
+		j.Memory.Release(reserved)
+	}
 }
 
 // Do fills the copies, and has work use them.
 func Do(j *job.Job, g *plan.Gather, work func(*Run) error) error {
+	return (&course{misses: takesAllShards}).run(j, g, work)
+}
+
+func (c *course) run(j *job.Job, g *plan.Gather, work func(*Run) error) error {
 	j.Gathered, j.SourcesAreUnlocked = true, g.LocksOnlySources && j.Tx.GuardsCommittedReads()
 	defer func() { j.SourcesAreUnlocked = false }()
-	r := &Run{Job: j, Gather: g, Origins: map[int][]Origin{}, numbers: map[*plan.Copy]int{}, loaded: make([]bool, len(g.Fragments))}
+	r := &Run{Job: j, Gather: g, course: c, Origins: map[int][]Origin{}, counts: map[*plan.Copy]int{}, loaded: make([]bool, len(g.Fragments))}
+	r.deferred = j.Memory.NewRecords(deferredInMemory)
 	defer r.clearUp()
-	if r.locks() || j.Tx.MayLockReads() {
-		r.deferred = j.Memory.NewRecords(deferredInMemory)
-	} else if err := r.admit(); err != nil {
-		return err
+	if !r.mayWaitForLocks() {
+		if err := r.admit(); err != nil {
+			return err
+		}
 	}
-	if err := r.enter(); err != nil {
-		return err
+	r.wantKeys()
+	r.shards = newShardSet(r)
+	err := r.shards.enterFirst()
+	if err == nil {
+		err = r.fill()
 	}
-	err := r.fill()
 	if err == nil {
 		err = r.blameLoading(work(r))
 		if err != nil && r.Plan.Effects != nil { // it may have left some
@@ -87,83 +106,43 @@ func Do(j *job.Job, g *plan.Gather, work func(*Run) error) error {
 		}
 	}
 	j.GatheredRows += r.rows
-	return r.restoreNames(j.Tx.Leave(err))
+	return r.restoreNames(r.shards.leave(err))
 }
 
 func (r *Run) locks() bool { return r.Locks && !r.SourcesAreUnlocked }
 
+func (r *Run) mayWaitForLocks() bool { return r.locks() || r.Tx.MayLockReads() }
+
 func (r *Run) locksRowsOf(f *plan.Fragment) bool { return f.Locking && r.locks() }
 
-func (r *Run) enter() error {
-	r.ShardsFor(&r.Route)
-	var all []*backend.Shard
-	for i := range r.Fragments {
-		f := &r.Fragments[i]
-		r.sites = append(r.sites, r.SitesOf(r.Gather, f))
-		for _, site := range r.sites[i] {
-			all = append(all, r.Snapshot.Cluster(f.Database).Shards[site.Shard])
-		}
-	}
-	queries, judge := len(all), r.judge()
-	if !slices.Contains(all, judge) {
-		all, queries = append(all, judge), queries+1
-	}
-	slices.SortFunc(all, func(a, b *backend.Shard) int { return a.Index - b.Index })
-	all, use := slices.Compact(all), xa.Reread
-	if r.locks() {
-		use = xa.Share
-	} else if r.Peeks {
-		use = xa.Peek
-	}
-	r.FixClock()
-	conns, err := r.Searching(xa.Search{Several: queries > len(all), IsGather: true}, func() ([]*backend.Conn, error) { return r.EnterShards(all, use) })
-	r.conns = map[*backend.Shard]*backend.Conn{}
-	for _, conn := range conns {
-		r.conns[conn.Shard] = conn
-	}
-	return err
-}
+func (r *Run) writes() bool { return r.Change != nil || r.Into != nil }
 
-func (r *Run) judge() *backend.Shard {
-	switch {
-	case r.Judge && r.Route.Pinned.Len() > 0:
-		return r.Cluster().Shards[r.Route.Pinned.First()]
-	case len(r.sites) > 0:
-		return r.Snapshot.Cluster(r.Fragments[0].Database).Shards[r.sites[0][0].Shard]
-	}
-	return r.Cluster().Shards[0]
-}
+// confirmSnapshots must precede anything but the fragments' queries, which can travel with their opening.
+func (r *Run) confirmSnapshots() error { return r.Shards.FanOut(nil, xa.Once, nil) }
 
 func (r *Run) fill() error {
-	if r.Judge {
-		judge := r.conns[r.judge()]
-		statement, err := judge.DescribeOnce(r.QueryOn(judge, r.Plan.Direct).SQL)
-		if err != nil {
-			return err
-		}
-		r.described = statement.Columns
+	if err := r.judge(); err != nil {
+		return err
 	}
 	if err := r.checkSafeUpdates(); err != nil {
 		return err
 	}
-	if r.deferred == nil {
-		if err := r.takeWorkbench(); err != nil {
-			return err
-		}
-	}
 	if err := r.loadAll(); err != nil {
+		return err
+	}
+	if err := r.confirmSnapshots(); err != nil {
 		return err
 	}
 	if err := r.Tx.EndSearch(); err != nil {
 		return err
 	}
-	if err := index.ConfirmWithin(r.Job); err != nil {
-		return err
-	}
-	if r.Into != nil {
-		if err := r.create(r.Into.Copy, ""); err != nil {
+	if r.writes() || r.Plan.Effects != nil { // otherwise it can be done while the workbench runs the statement
+		if err := index.ConfirmWithin(r.Job); err != nil {
 			return err
 		}
+	}
+	if r.Into != nil {
+		r.create(r.Into.Copy, "")
 	}
 	if err := r.catchUp(); err != nil {
 		return err
@@ -171,15 +150,39 @@ func (r *Run) fill() error {
 	return r.bench.Adapt(r.need(r.finalSettings()))
 }
 
+// judge has a shard check the statement as written, and describe its result.
+func (r *Run) judge() error {
+	if r.described = r.Verdict.Recall(r.Session.Settings); !r.Judge || r.described != nil {
+		return nil
+	}
+	defer r.Step("gather: check the statement")()
+	if err := r.confirmSnapshots(); err != nil {
+		return err
+	}
+	judge := r.shards.judge()
+	statement, err := judge.DescribeOnce(r.QueryOn(judge, r.Plan.Direct).SQL)
+	if err != nil {
+		return err
+	}
+	r.described = statement.Columns
+	r.Verdict.Note(r.Session.Settings, r.described)
+	return nil
+}
+
 func (r *Run) loadAll() error {
-	r.wantKeys()
 	u := r.newUnion()
-	for range r.Fragments {
-		next, load := r.cheapest(), r.load
-		if u != nil && u.takes(next) {
-			load = u.include
+	for slices.Contains(r.loaded, false) {
+		round, err := r.nextRound()
+		switch {
+		case err != nil:
+		case u == nil:
+			err = r.load(round)
+		case u.takes(round[0]):
+			err = u.include(round[0])
+		default:
+			err = r.load(round[:1])
 		}
-		if err := load(next); err != nil {
+		if err != nil {
 			return err
 		}
 	}

@@ -6,15 +6,10 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
-	"shardgate/internal/backend"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
-	"shardgate/internal/session"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
-	"shardgate/xa"
 )
 
 // batchBytes is the size from which an INSERT into a copy is sent.
@@ -31,14 +26,16 @@ type loader struct {
 	target  *plan.Target
 	inserts [][]byte // by copy
 	cells   []wire.Value
-	scouts  bool // it only notes their keys
+	limit   uint64          // of the rows that it asks each site for
+	scouts  bool            // it only notes their keys
+	first   *batch          // if the fragment drives a page
+	seen    map[string]bool // the first of its rows, if one of several equal ones is enough
 
 	errorValues []int // of ENUMs, in each of inserts
 	subqueries  int   // in all of them
 }
 
-// startLoading returns the loader of a fragment, and readies the binding for its queries.
-func (r *Run) startLoading(index int) (*loader, error) {
+func (r *Run) newLoader(index int) (*loader, error) {
 	l := &loader{Run: r, Fragment: &r.Fragments[index], index: index}
 	for i := 0; r.Change != nil && i < len(r.Change.Targets); i++ {
 		if r.Change.Targets[i].Fragment == index {
@@ -46,128 +43,126 @@ func (r *Run) startLoading(index int) (*loader, error) {
 		}
 	}
 	wanted, err := r.RowsOf(l.Fragment)
-	r.RowLimit = min(wanted, uint64(r.Limits.MaxRows-r.rows)+1)
+	if r.drives(index) {
+		wanted, l.first = r.batch+1, &batch{run: r}
+	} else if l.Distinct {
+		l.seen = map[string]bool{}
+	}
+	l.limit = min(wanted, uint64(r.Limits.MaxRows-r.rows)+1)
 	return l, err
 }
 
-// load fills a fragment's copies.
-func (r *Run) load(index int) error {
-	l, err := r.startLoading(index)
-	if err != nil {
-		return err
+// load fills the copies of a round's fragments.
+func (r *Run) load(round []int) error {
+	if len(round) > 1 && (r.mayWaitForLocks() || r.Tracing()) {
+		round = round[:1] // the others come up again
 	}
-	if err := l.loadInTurns(r.bounds(index)); err != nil {
-		return err
+	if len(round) == 1 && r.Tracing() {
+		defer r.Step(r.Gather.Describe(round[0]))()
 	}
-	r.loaded[index] = true
-	return l.flush()
+	var asks []*ask
+	var loaders []*loader
+	for _, index := range round {
+		l, err := r.newLoader(index)
+		if err != nil {
+			return err
+		}
+		r.noteLoading(index)
+		asks, loaders = append(asks, l.own(r.asksFor(index))...), append(loaders, l)
+	}
+	err := r.askAll(asks)
+	for i := 0; err == nil && i < len(round); i++ {
+		r.loaded[round[i]], err = true, loaders[i].finish()
+	}
+	return err
 }
 
 // scout reads a fragment for its keys. Its rows do not count toward the limits, as they are read again.
-func (r *Run) scout(index int, asks []ask) error {
+func (r *Run) scout(index int, asks []*ask) error {
 	defer func(rows, bytes int) { r.rows, r.bytes = rows, bytes }(r.rows, r.bytes)
-	l, err := r.startLoading(index)
+	l, err := r.newLoader(index)
 	if err != nil {
 		return err
 	}
 	l.scouts = true
-	return l.loadInTurns(asks)
-}
-
-func (l *loader) loadInTurns(asks []ask) error {
-	for _, turn := range turns(asks, l.locksRowsOf(l.Fragment)) {
-		if err := l.loadFrom(turn); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// loadFrom asks some shards at once, and then reads their rows.
-func (l *loader) loadFrom(asks []ask) error {
-	conns := make([]*backend.Conn, len(asks))
-	for i, ask := range asks {
-		conns[i] = ask.conn
-	}
-	widths, packed := make([]int, len(asks)), make([]bool, len(asks))
-	err := l.Shards.FanOut(conns, xa.LockOrder, func(i int) (err error) {
-		q := l.OwnQuery(func() wire.Query {
-			l.Bounds = asks[i].bounds
-			return l.QueryAt(l.SQL, asks[i].site)
-		})
-		packed[i] = len(q.Params) > 0
-		q.Prepared, q.Once = packed[i], l.Links != nil
-		widths[i], err = conns[i].Ask(q)
-		return err
-	})
-	for i := 0; err == nil && i < len(asks); i++ {
-		err = l.read(asks[i], widths[i], packed[i])
-	}
-	if err != nil || l.scouts {
+	if err := r.askAll(l.own(asks)); err != nil {
 		return err
 	}
-	return l.readWarnings(conns)
+	return l.finish()
 }
 
-func (r *Run) readWarnings(conns []*backend.Conn) (err error) {
-	warnings := make([]session.Diagnostics, len(conns))
-	if slices.ContainsFunc(conns, func(conn *backend.Conn) bool { return conn.End.Warnings > 0 }) {
-		err = r.Shards.FanOut(conns, xa.Once, func(i int) (err error) {
-			warnings[i], err = conns[i].Diagnostics()
-			return err
-		})
+// own makes some asks the loader's.
+func (l *loader) own(asks []*ask) []*ask {
+	for _, a := range asks {
+		a.loader, a.width = l, 0
 	}
-	for i := 0; err == nil && i < len(conns); i++ {
-		err = r.noteWarnings(warnings[i])
-	}
-	return err
+	return asks
 }
 
-func (l *loader) read(ask ask, n int, packed bool) error {
-	columns, err := ask.conn.ReadColumns(n)
-	if err == nil && l.inserts == nil && !l.scouts {
-		err = l.createCopies(columns[n-len(l.Partials):])
+func (l *loader) read(a *ask) error {
+	columns, err := a.conn.ReadColumns(a.width)
+	if err != nil {
+		return err
 	}
+	l.createCopies(columns[a.width-len(l.Partials):])
 	for err == nil {
 		var payload []byte
-		payload, err = ask.conn.ReadRow()
+		payload, err = a.conn.ReadRow()
 		if payload == nil {
 			break
 		}
-		if l.cells, err = wire.ParseRow(l.cells[:0], payload, columns, packed); err == nil {
-			err = l.add(payload, ask.site)
+		if l.first != nil {
+			err = l.first.add(a.conn, payload, columns, a.query.Prepared, 0, len(columns))
+		} else if l.cells, err = wire.ParseRow(l.cells[:0], payload, columns, a.query.Prepared); err == nil {
+			err = l.add(payload, a.site)
 		}
 	}
 	return err
 }
 
-func (r *Run) noteWarnings(diagnostics session.Diagnostics) error {
-	ownFaults := []uint16{3170, mysql.ER_WARN_DEPRECATED_SYNTAX} // an IN list too long for ranges, and a character set in it
-	if len(diagnostics.Conditions) == 0 {
-		return r.checkStrict(diagnostics)
-	}
-	for _, c := range diagnostics.Conditions {
-		if c.Code == mysql.ER_WARN_ALLOWED_PACKET_OVERFLOWED { // the value has become NULL
-			return wire.Errorf(c.Code, "%s", c.Message)
+// finish follows the fragment's last row.
+func (l *loader) finish() error {
+	l.createCopies(nil)
+	if l.first != nil {
+		var rows []heldRow
+		rows, l.isCut = l.first.cut()
+		for _, row := range rows {
+			l.cells = row.cells
+			if err := l.add(row.payload, schema.Site{}); err != nil {
+				return err
+			}
 		}
-		if !slices.Contains(ownFaults, c.Code) && !slices.Contains(r.warnings.Conditions, c) {
-			r.warnings.Add(c)
-		}
 	}
-	return nil
+	return l.flush()
 }
 
-func (l *loader) createCopies(partials []wire.Column) error {
+// isRepeat reports whether another site has sent the same row, and it is not needed twice.
+func (l *loader) isRepeat(payload []byte) bool {
+	const maxRows, maxBytes = 100_000, 64
+	if l.seen == nil || l.seen[string(payload)] {
+		return l.seen != nil
+	}
+	if len(l.seen) < maxRows && len(payload) <= maxBytes {
+		l.seen[string(payload)] = true
+	}
+	return false
+}
+
+// createCopies does nothing the second time. partials describes the fragment's, unless their types are known.
+func (l *loader) createCopies(partials []wire.Column) {
+	if l.inserts != nil || l.scouts {
+		return
+	}
 	var more string
 	for i, column := range l.Partials {
 		name := plan.PartialPrefix + strconv.Itoa(i)
-		switch decimals := partials[i].Decimals; {
+		switch {
 		case column != nil:
 			more += ", " + column.Declaration(name, true)
 		case wire.ClassOf(partials[i].Type) != wire.Float:
-			more += fmt.Sprintf(", %s DECIMAL(65, %d)", name, decimals)
-		case decimals < wire.AllDigits:
-			more += fmt.Sprintf(", %s DOUBLE(255, %d)", name, decimals)
+			more += fmt.Sprintf(", %s DECIMAL(65, %d)", name, partials[i].Decimals)
+		case partials[i].Decimals < wire.AllDigits:
+			more += fmt.Sprintf(", %s DOUBLE(255, %d)", name, partials[i].Decimals)
 		default:
 			more += ", " + name + " DOUBLE"
 		}
@@ -179,16 +174,16 @@ func (l *loader) createCopies(partials []wire.Column) error {
 		if slices.Contains(l.created, c) { // by a fragment from other shards
 			continue
 		}
-		if err := l.create(c, more); err != nil {
-			return err
-		}
+		l.create(c, more)
 		more = ""
 	}
 	l.inserts, l.errorValues = make([][]byte, len(l.Copies)), make([]int, len(l.Copies))
-	return nil
 }
 
 func (l *loader) add(payload []byte, site schema.Site) error {
+	if l.isRepeat(payload) {
+		return nil
+	}
 	if err := l.count(payload, l.Copies[0].Table.Name()); err != nil {
 		return err
 	}
@@ -217,10 +212,10 @@ func (l *loader) add(payload []byte, site schema.Site) error {
 		if i == 0 {
 			sql = l.appendPartials(sql)
 		}
-		l.inserts[i] = append(strconv.AppendInt(sql, int64(l.numbers[l.Copies[0]]), 10), ')')
+		l.inserts[i] = append(strconv.AppendInt(sql, int64(l.counts[l.Copies[0]]), 10), ')')
 		size += len(l.inserts[i])
 	}
-	l.numbers[l.Copies[0]]++
+	l.counts[l.Copies[0]]++
 	if l.target != nil {
 		const bytesPerOrigin = 64
 		origin := Origin{site, identity(l.target, l.cells)}

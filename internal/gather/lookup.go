@@ -1,7 +1,6 @@
 package gather
 
 import (
-	"maps"
 	"slices"
 
 	"shardgate/internal/index"
@@ -16,7 +15,7 @@ func (r *Run) lookUp(k *keySet, way plan.Way, among []schema.Site) map[schema.Si
 		return nil
 	}
 	var sought []plan.Sought
-	values := slices.Sorted(maps.Keys(k.values))
+	values := k.sorted()
 	for _, value := range values {
 		cell, ok := way.Index.Parts[0].Sought(k.column.Constant(&wire.Value{Data: []byte(value)}))
 		if !ok {
@@ -36,7 +35,7 @@ func (r *Run) lookUp(k *keySet, way plan.Way, among []schema.Site) map[schema.Si
 	literals := map[schema.Site][]string{}
 	for i, s := range sought {
 		for _, site := range s.Sites {
-			literals[site] = append(literals[site], string(k.column.Literal(nil, &wire.Value{Data: []byte(values[i])})))
+			literals[site] = append(literals[site], k.literal(values[i]))
 		}
 	}
 	return literals

@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"shardgate/internal/index"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
@@ -102,7 +103,7 @@ func Describe(j *job.Job, g *plan.Gather) (columns []wire.Column, err error) {
 		return nil, nil
 	}
 	empty := *g
-	empty.Fragments, empty.Locks = nil, false
+	empty.Fragments, empty.Locks, empty.Page = nil, false, nil
 	err = Do(j, &empty, func(r *Run) error {
 		if err := r.bench.Adapt(r.loading()); err != nil {
 			return err
@@ -111,9 +112,7 @@ func Describe(j *job.Job, g *plan.Gather) (columns []wire.Column, err error) {
 			if slices.Contains(r.created, f.Copies[0]) {
 				continue
 			}
-			if err := r.create(f.Copies[0], ""); err != nil {
-				return err
-			}
+			r.create(f.Copies[0], "")
 		}
 		if err := r.bench.Adapt(r.need(r.finalSettings())); err != nil {
 			return err
@@ -140,12 +139,12 @@ func (r *Run) Start() ([]wire.Column, error) {
 		return nil, err
 	}
 	q := r.Query(r.Final, 0)
-	q.Once = true
+	q.Once = !r.keepsStatements()
 	if r.Change != nil && r.Change.Deletes && !r.Change.Returns {
 		q.Prepared = len(q.Params) > 0
 	}
 	r.Packed = q.Prepared
-	n, err := r.bench.Ask(q)
+	n, err := r.askWorkbench(q)
 	if err != nil {
 		return nil, err
 	}
@@ -154,6 +153,20 @@ func (r *Run) Start() ([]wire.Column, error) {
 		r.restoreColumn(&columns[i], i)
 	}
 	return columns, err
+}
+
+// askWorkbench confirms the values that have been looked up while the query runs, unless that has been done.
+func (r *Run) askWorkbench(q wire.Query) (columns int, err error) {
+	if len(r.Unsure) == 0 {
+		return r.bench.Ask(q)
+	}
+	if err := r.bench.Send(q); err != nil {
+		return 0, err
+	}
+	if err := index.ConfirmWithin(r.Job); err != nil {
+		return 0, err
+	}
+	return r.bench.ReadReply()
 }
 
 // Finish gives the job the statement's outcome. The shards have evaluated some conditions too, and what both warn of counts once.

@@ -43,7 +43,7 @@ func (r *Run) checkSafeUpdates() error {
 	if r.Change == nil || r.Change.Unsafe == nil {
 		return nil
 	}
-	result, err := r.conns[r.judge()].Fetch(wire.Query{SQL: []byte("SELECT @@sql_safe_updates + 0 LIMIT 1")})
+	result, err := r.shards.judge().Fetch(wire.Query{SQL: []byte("SELECT @@sql_safe_updates + 0 LIMIT 1")})
 	if err != nil || string(result.Rows[0][0].Data) == "0" {
 		return err
 	}
@@ -68,4 +68,20 @@ func (r *Run) count(payload []byte, table string) error {
 	}
 	return wire.Errorf(mysql.ER_TOO_BIG_SELECT,
 		"With the rows of %s, the statement would bring together more than %s; narrow it, or raise the setting. %s", cmp.Or(table, "its result"), limit, advice)
+}
+
+func (r *Run) noteWarnings(diagnostics session.Diagnostics) error {
+	ownFaults := []uint16{3170, mysql.ER_WARN_DEPRECATED_SYNTAX} // an IN list too long for ranges, and a character set in it
+	if len(diagnostics.Conditions) == 0 {
+		return r.checkStrict(diagnostics)
+	}
+	for _, c := range diagnostics.Conditions {
+		if c.Code == mysql.ER_WARN_ALLOWED_PACKET_OVERFLOWED { // the value has become NULL
+			return wire.Errorf(c.Code, "%s", c.Message)
+		}
+		if !slices.Contains(ownFaults, c.Code) && !slices.Contains(r.warnings.Conditions, c) {
+			r.warnings.Add(c)
+		}
+	}
+	return nil
 }

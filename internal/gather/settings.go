@@ -54,6 +54,9 @@ func (r *Run) need(settings *session.Settings) backend.Need {
 
 func (r *Run) finalSettings() *session.Settings {
 	changes := map[string]string{"sql_safe_updates": "0", session.ReadOnlyVariable(r.Statement.Dialect): "0"}
+	if r.keepsCopies() { // MySQL does not let it change in a transaction
+		changes["explicit_defaults_for_timestamp"] = "1"
+	}
 	if r.Change != nil { // whose rows a SELECT finds
 		changes["sql_select_limit"] = sqltext.NoLimit
 	}

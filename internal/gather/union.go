@@ -9,7 +9,6 @@ import (
 
 	"shardgate/internal/backend"
 	"shardgate/internal/marks"
-	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
@@ -28,12 +27,12 @@ const maxBoundsBytes = 4 << 20
 // A union is those queries while they are made and run.
 type union struct {
 	*Run
-	asks        map[int][]ask // by fragment
+	asks        map[int][]*ask // by fragment
 	boundsBytes int
 
 	loaders map[int]*loader
 	starts  []int // of each fragment's columns, then of the heads, and then their end
-	shards  []*unionShard
+	queries []*unionShard
 }
 
 type unionShard struct {
@@ -49,10 +48,10 @@ func (r *Run) newUnion() *union {
 	if !r.Tx.NeedsOneQuery() {
 		return nil
 	}
-	u, queries := &union{Run: r, asks: map[int][]ask{}, loaders: map[int]*loader{}}, 0
+	u, queries := &union{Run: r, asks: map[int][]*ask{}, loaders: map[int]*loader{}}, 0
 	for i := range r.Fragments {
 		if u.takes(i) {
-			queries += len(r.sites[i])
+			queries += len(r.shards.sites[i])
 		}
 	}
 	if r.locks() && queries < 2 {
@@ -68,23 +67,27 @@ func (u *union) takes(index int) bool {
 
 // include settles what a fragment is asked, and learns its keys if another may want them.
 func (u *union) include(index int) error {
-	asks, size := u.bounds(index), 0
+	u.noteLoading(index)
+	asks, size := u.asksFor(index), 0
 	for _, ask := range asks {
-		size += len(ask.bounds)
+		for _, piece := range ask.restriction {
+			size += len(piece.Text)
+		}
 	}
 	if u.boundsBytes+size > maxBoundsBytes {
-		asks, size = u.unbounded(index), 0
+		asks, size = u.asksForAll(index), 0
 	}
 	u.asks[index], u.boundsBytes, u.loaded[index] = asks, u.boundsBytes+size, true
 	if u.Tx.MayScout() && u.isAwaited(index) {
 		return u.scout(index, asks)
 	}
 	u.forgoKeys(index)
-	return nil
+	return u.shards.connect(asks)
 }
 
 // load fills the copies of the fragments that have been included.
 func (u *union) load() error {
+	defer u.Step("gather: all fragments in one query for each shard")()
 	u.starts = []int{1}
 	for i, f := range u.Fragments {
 		if !u.takes(i) {
@@ -98,29 +101,29 @@ func (u *union) load() error {
 			return err
 		}
 	}
-	for _, shard := range u.shards {
+	for _, shard := range u.queries {
 		if err := shard.checkSize(); err != nil {
 			return err
 		}
 	}
 	conns := u.complete()
 	err := u.Shards.FanOut(conns, xa.Once, func(i int) (err error) {
-		u.shards[i].width, err = conns[i].Ask(u.shards[i].query)
+		u.queries[i].width, err = conns[i].Ask(u.queries[i].query)
 		return err
 	})
-	for i := 0; err == nil && i < len(u.shards); i++ {
-		err = u.read(u.shards[i])
-	}
-	if err == nil && u.hasNewKeys() {
-		return u.Tx.ScoutedInVain()
+	for i := 0; err == nil && i < len(u.queries); i++ {
+		err = u.read(u.queries[i])
 	}
 	for i := 0; err == nil && i < len(u.Fragments); i++ {
 		if l := u.loaders[i]; l != nil {
-			err = l.flush()
+			err = l.finish()
 		}
 	}
 	if err != nil {
 		return err
+	}
+	if u.hasNewKeys() {
+		return u.Tx.ScoutedInVain()
 	}
 	return u.readWarnings(conns)
 }
@@ -130,7 +133,7 @@ func (u *union) add(index int) (err error) {
 	if !u.takes(index) {
 		return nil
 	}
-	u.loaders[index], err = u.startLoading(index)
+	u.loaders[index], err = u.newLoader(index)
 	u.ColumnsBefore, u.ColumnsAfter = u.padding(index)
 	for i := 0; err == nil && i < len(u.asks[index]); i++ {
 		ask := u.asks[index][i]
@@ -138,7 +141,7 @@ func (u *union) add(index int) (err error) {
 		if shard.fragments == nil {
 			lead = "("
 		}
-		u.Bounds = ask.bounds
+		u.Restriction, u.RowLimit = ask.restriction, u.loaders[index].limit
 		part, q := u.QueryAt(u.Fragments[index].SQL, ask.site), &shard.query
 		q.SQL, q.Params = fmt.Appendf(q.SQL, "%s%s)", lead, part.SQL), append(q.Params, part.Params...)
 		q.Prepared, q.Once, shard.fragments = len(q.Params) > 0, true, append(shard.fragments, index)
@@ -154,20 +157,17 @@ func (u *union) padding(index int) (before, after string) {
 }
 
 func (u *union) shardOf(conn *backend.Conn) *unionShard {
-	i := slices.IndexFunc(u.shards, func(s *unionShard) bool { return s.conn == conn })
+	i := slices.IndexFunc(u.queries, func(s *unionShard) bool { return s.conn == conn })
 	if i < 0 {
-		i, u.shards = len(u.shards), append(u.shards, &unionShard{conn: conn})
+		i, u.queries = len(u.queries), append(u.queries, &unionShard{conn: conn})
 	}
-	return u.shards[i]
+	return u.queries[i]
 }
 
 // checkSize refuses a query that has outgrown the server's limits by repeating the statement's conditions. A long one would cost the connection.
 func (s *unionShard) checkSize() error {
 	const harmless, margin = 1 << 20, 64 << 10
-	size := margin + len(s.query.SQL)
-	for _, param := range s.query.Params {
-		size += len(param.Data) + 16
-	}
+	size := margin + sizeOf(s.query)
 	if len(s.query.Params) > math.MaxUint16 {
 		return refuseUnion("it would have over 65,535 placeholders")
 	}
@@ -191,12 +191,12 @@ func refuseUnion(reason string) error {
 
 // complete ends the queries, which must be sent next, and returns their connections.
 func (u *union) complete() (conns []*backend.Conn) {
-	for _, shard := range u.shards {
+	for _, shard := range u.queries {
 		conns = append(conns, shard.conn)
 	}
 	before, _ := u.padding(len(u.Fragments))
 	for i, heads := range u.Tx.HeadsWithin(conns) {
-		shard := u.shards[i]
+		shard := u.queries[i]
 		shard.heads = heads
 		if heads != nil {
 			shard.query.SQL = fmt.Appendf(shard.query.SQL, " UNION ALL (SELECT %sheads.* FROM (%s) heads)", before, marks.HeadsQuery(marks.Table))
@@ -210,10 +210,12 @@ func (u *union) complete() (conns []*backend.Conn) {
 
 func (u *union) read(shard *unionShard) error {
 	columns, err := shard.conn.ReadColumns(shard.width)
+	if err != nil {
+		return err
+	}
 	for _, index := range shard.fragments {
-		if l, end := u.loaders[index], u.starts[index+1]; err == nil && l.inserts == nil {
-			err = l.createCopies(columns[end-len(l.Partials) : end])
-		}
+		l, end := u.loaders[index], u.starts[index+1]
+		l.createCopies(columns[end-len(l.Partials) : end])
 	}
 	var cells []wire.Value
 	for err == nil {
@@ -223,29 +225,22 @@ func (u *union) read(shard *unionShard) error {
 			break
 		}
 		if cells, err = wire.ParseRow(cells[:0], payload, columns, shard.query.Prepared); err == nil {
-			err = u.take(shard, payload, cells)
+			err = u.take(shard, payload, columns, cells)
 		}
 	}
 	return err
 }
 
-func (u *union) take(shard *unionShard, payload []byte, cells []wire.Value) error {
+func (u *union) take(shard *unionShard, payload []byte, columns []wire.Column, cells []wire.Value) error {
 	_, index := cells[0].Integer()
-	cells = cells[u.starts[index]:u.starts[index+1]]
-	if l := u.loaders[int(index)]; l != nil {
+	from, to := u.starts[index], u.starts[index+1]
+	cells = cells[from:to]
+	if l := u.loaders[int(index)]; l != nil && l.first != nil {
+		return l.first.add(shard.conn, payload, columns, shard.query.Prepared, from, to)
+	} else if l != nil {
 		l.cells = cells
 		return l.add(payload, schema.Site{}) // only the target of a write needs the site, and that is locked
 	}
 	_, latest := cells[1].Integer()
 	return shard.heads.Add([]string{string(cells[0].Data), strconv.FormatUint(latest, 10), string(cells[2].Data)})
-}
-
-// isAwaited reports whether a fragment's keys could restrict one that has yet to be read.
-func (r *Run) isAwaited(index int) bool {
-	for i, f := range r.Fragments {
-		if !r.loaded[i] && slices.ContainsFunc(f.Links, func(link plan.Link) bool { return link.Fragment == index }) {
-			return true
-		}
-	}
-	return false
 }

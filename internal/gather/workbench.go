@@ -2,18 +2,23 @@ package gather
 
 import (
 	"encoding/binary"
-	"fmt"
-	"strings"
+	"slices"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/plan"
+	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
-// A gather that may wait for row locks takes its place and its workbench only when it has all its rows: the locks' holder may need them.
-// Until then, what the workbench is to be sent is deferred.
+// A run takes its workbench when it has all its rows, or many. Until then, what that is to be sent is deferred.
+// One that may wait for row locks always waits for the last row, also to take its place among those who gather: the locks' holder may need both.
+//
+// A read fills the copies in a transaction. If they are small, it rolls that back and leaves them for the next statement of its shape.
+
+// Past either of these, the copies are dropped.
+const maxKeptRows, maxKeptBytes = 2000, 1 << 20
 
 // deferredInMemory is how much of that is held before it goes to a file.
 const deferredInMemory = 4 << 20
@@ -24,19 +29,47 @@ func (r *Run) admit() (err error) {
 }
 
 func (r *Run) takeWorkbench() (err error) {
-	if r.bench, err = r.Tx.Workbench(r.loading(), checkBinlog); err == nil {
-		r.bench.ChargeTo(r.Memory)
+	if r.bench, err = r.Tx.Workbench(r.loading(), checkBinlog); err != nil {
+		return err
 	}
-	return err
+	r.bench.ChargeTo(r.Memory)
+	for i, c := range r.created {
+		r.bench.ProvideTable(c.Name, r.layouts[i])
+	}
+	if r.keepsCopies() {
+		r.bench.Prepend("BEGIN")
+	}
+	return nil
 }
 
-func (r *Run) create(c *plan.Copy, more string) error {
-	r.created = append(r.created, c)
-	return r.store(fmt.Appendf(nil, "CREATE TEMPORARY TABLE %s (%s%s) ENGINE = InnoDB", c.Name, c.Declared, more), 0)
+// keepsCopies is false for a statement that could notice the transaction, or that it keeps a variable from being set back.
+func (r *Run) keepsCopies() bool {
+	isVariable := func(t sqltext.Token) bool { return t.Kind == sqltext.SystemVariable }
+	return !r.writes() && r.Plan.Effects == nil && !slices.ContainsFunc(r.Statement.Tokens, isVariable)
 }
 
-// store has the workbench run a statement that makes or fills a copy, with so many error values of ENUMs. It does not wait for the reply.
+// keepsStatements reports whether what the workbench prepares is likely to serve again.
+func (r *Run) keepsStatements() bool {
+	return r.keepsCopies() && r.areCopiesSmall() && r.Now().IsZero()
+}
+
+func (r *Run) areCopiesSmall() bool { return r.rows <= maxKeptRows && r.bytes <= maxKeptBytes }
+
+func (r *Run) create(c *plan.Copy, more string) {
+	layout := "(" + c.Declared + more + ") ENGINE = InnoDB"
+	r.created, r.layouts = append(r.created, c), append(r.layouts, layout)
+	if r.bench != nil {
+		r.bench.ProvideTable(c.Name, layout)
+	}
+}
+
+// store has the workbench run a statement that fills a copy, with so many error values of ENUMs. It does not wait for the reply.
 func (r *Run) store(sql []byte, errorValues int) error {
+	if r.bench == nil && r.bytes >= batchBytes/2 && !r.mayWaitForLocks() {
+		if err := r.catchUp(); err != nil {
+			return err
+		}
+	}
 	switch {
 	case r.bench == nil:
 		return r.deferred.Add(binary.BigEndian.AppendUint32(sql, uint32(errorValues)))
@@ -59,8 +92,10 @@ func (r *Run) catchUp() error {
 	if r.bench != nil {
 		return nil
 	}
-	if err := r.admit(); err != nil {
-		return err
+	if r.leave == nil {
+		if err := r.admit(); err != nil {
+			return err
+		}
 	}
 	if err := r.takeWorkbench(); err != nil {
 		return err
@@ -78,6 +113,17 @@ func (r *Run) catchUp() error {
 	return err
 }
 
+// observeWorkbench makes the wait for the copies a step of its own, if the statement is traced.
+func (r *Run) observeWorkbench() error {
+	if !r.Tracing() {
+		return nil
+	}
+	defer r.Step("gather: wait for the copies")()
+	r.bench.Flush()
+	defer r.Observe(r.bench)
+	return r.bench.Settle()
+}
+
 // blameLoading explains an error that has closed the workbench, as only one of a statement that was not awaited does.
 func (r *Run) blameLoading(err error) error {
 	switch code := wire.Code(err); {
@@ -92,7 +138,7 @@ func (r *Run) blameLoading(err error) error {
 	}
 }
 
-// clearUp drops the copies, and gives everything back. A workbench that is in the middle of something is closed, which drops them too.
+// clearUp empties or drops the copies, and gives everything back. A workbench that is in the middle of something is closed, which drops them too.
 func (r *Run) clearUp() {
 	r.deferred.Close()
 	if r.leave != nil {
@@ -101,12 +147,22 @@ func (r *Run) clearUp() {
 	if r.bench == nil {
 		return
 	}
-	if r.created != nil && !r.bench.Busy() && !r.bench.Lost() {
-		names := make([]string, len(r.created))
-		for i, c := range r.created {
-			names[i] = c.Name
-		}
-		r.bench.PostAndForget("DROP TEMPORARY TABLE IF EXISTS " + strings.Join(names, ", "))
+	defer r.bench.Shelve()
+	if r.bench.Busy() || r.bench.Lost() {
+		return
 	}
-	r.bench.Shelve()
+	if r.keepsCopies() && r.areCopiesSmall() {
+		r.bench.Prepend("ROLLBACK")
+		return
+	}
+	if r.keepsCopies() { // a rollback would take as long as the filling
+		r.bench.Prepend("COMMIT")
+	}
+	names := make([]string, len(r.created))
+	for i, c := range r.created {
+		names[i] = c.Name
+	}
+	if len(names) > 0 {
+		r.bench.DropTables(names)
+	}
 }

@@ -27,6 +27,16 @@ func (j *Job) enter(shards []*backend.Shard, use xa.Use) ([]*backend.Conn, error
 	return conns, err
 }
 
+// Widen is Tx.Widen for such connections.
+func (j *Job) Widen(shards []*backend.Shard) ([]*backend.Conn, error) {
+	conns, err := j.Tx.Widen(shards)
+	for _, conn := range conns {
+		conn.ChargeTo(j.Memory)
+		j.Observe(conn)
+	}
+	return conns, err
+}
+
 // AdmitSettings checks settings that the session is about to take, and keeps the memory for them.
 func (j *Job) AdmitSettings(settings *session.Settings) error {
 	if err := settings.Validate(); err != nil {

@@ -29,6 +29,7 @@ type Binding struct {
 	// What the pieces of these names say.
 	RowLimit, RowOffset         uint64
 	Bounds, LockHolders         string
+	Restriction                 Template
 	ColumnsBefore, ColumnsAfter string
 	SourcesAreUnlocked          bool // see Gather.LocksOnlySources
 
@@ -52,7 +53,7 @@ func (b *Binding) Bind(p *Plan, s *sqltext.Statement, params []wire.Value, prepa
 // Release drops every reference to the statement, and the memory that a large one took.
 func (b *Binding) Release() {
 	b.Bind(nil, nil, nil, false)
-	b.lists, b.Bounds = nil, ""
+	b.lists, b.Bounds, b.Restriction = nil, "", nil
 	recycle(&b.query)
 }
 

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -233,42 +232,5 @@ func (e *explanation) insert(insert *Insert) error {
 	for _, part := range batch.Parts {
 		e.addRow(kind+ids, e.Plan.Database.Shards[part.Site.Shard], part.Query)
 	}
-	return nil
-}
-
-func (e *explanation) gather(g *Gather) (err error) {
-	e.keys(&g.Route)
-	e.ShardsFor(&g.Route)
-	for i := range g.Fragments {
-		f := &g.Fragments[i]
-		var shards, copies, bounds []string
-		for _, shard := range e.ShardsOf(f) {
-			shards = append(shards, f.Database.Shards[shard])
-		}
-		for _, c := range f.Copies {
-			copies = append(copies, c.Name)
-		}
-		for _, link := range f.Links {
-			those := fmt.Sprintf("those of fragment %d, if it is read first", link.Fragment+1)
-			if link.Way.Index != nil {
-				those += ", that the lookup of " + link.Way.String() + " leads here"
-			}
-			bounds = append(bounds, link.SQL+" IN (<"+those+">)")
-		}
-		if e.RowLimit, err = e.RowsOf(f); err != nil {
-			return err
-		}
-		e.Bounds = cmp.Or(strings.Join(bounds, " AND "), "TRUE")
-		kind, sites := fmt.Sprintf("gather: fragment %d into %s", i+1, strings.Join(copies, ", ")), e.SitesOf(g, f)
-		if SharesShard(sites) || slices.ContainsFunc(sites, func(site schema.Site) bool { return site.Part != sites[0].Part }) {
-			kind += fmt.Sprintf(", from %d physical tables such as this", len(sites))
-		}
-		e.addRow(kind, strings.Join(shards, ", "), e.QueryAt(f.SQL, sites[0]))
-	}
-	step := "gather: answer from the copies"
-	if g.Change != nil || g.Into != nil {
-		step = "gather: find the changes on the copies, then write atomically"
-	}
-	e.addRow(step, "any", e.Query(g.Final, 0))
 	return nil
 }

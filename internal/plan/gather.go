@@ -2,8 +2,11 @@ package plan
 
 import (
 	"math"
+	"sync/atomic"
+	"unique"
 
 	"shardgate/internal/schema"
+	"shardgate/internal/session"
 	"shardgate/internal/wire"
 )
 
@@ -17,7 +20,10 @@ type Gather struct {
 
 	// Judge says that one shard has all the tables, if not all their rows: that of Route.Pinned, or any. It checks
 	// the statement as written, and describes its result. The copies lack the keys and types to do so as well.
-	Judge bool
+	Judge   bool
+	Verdict *Verdict // nil unless the judge would say the same whatever the statement's values
+
+	Page *Page // nil for most
 
 	// LocksOnlySources is for an INSERT ... SELECT without a locking clause. Under READ COMMITTED, a server reads its rows without locks.
 	LocksOnlySources bool
@@ -29,6 +35,44 @@ type Gather struct {
 	Into   *Into   // for INSERT and REPLACE
 }
 
+// Verdict remembers the judge's description of a statement that it has accepted, for one session's settings. It is all that changes in a plan.
+type Verdict struct{ last atomic.Pointer[verdict] }
+
+type verdict struct {
+	settings unique.Handle[string]
+	columns  []wire.Column
+}
+
+// Recall returns the columns that have been noted for some settings, which must not be changed. v may be nil.
+func (v *Verdict) Recall(settings *session.Settings) []wire.Column {
+	if v == nil {
+		return nil
+	}
+	if last := v.last.Load(); last != nil && last.settings == settings.ID() {
+		return last.columns
+	}
+	return nil
+}
+
+// Note replaces what has been noted. v may be nil.
+func (v *Verdict) Note(settings *session.Settings, columns []wire.Column) {
+	const maxColumns, maxSettingsBytes = 200, 2 << 10 // as the plan cache does not count them
+	if v != nil && len(columns) <= maxColumns && len(settings.ID().Value()) <= maxSettingsBytes {
+		v.last.Store(&verdict{settings.ID(), columns})
+	}
+}
+
+// Page is a block whose first rows come from the first rows of one fragment, the driver. So only
+// a batch of those is copied, with their partners. If that does not fill the block's LIMIT, a larger one is tried.
+type Page struct {
+	Fragment  int
+	Limit     Limit
+	Order     []SortKey // of the driver's rows, by its last columns
+	Hidden    int       // how many those are
+	IsIndexed bool      // an index gives that order
+	Probe     Template  // the block on the copies, unless it is the whole statement
+}
+
 // Fragment is a query that the shards answer, and the copies that its rows fill.
 // Its columns are those of each copy in turn, and then the Partials.
 type Fragment struct {
@@ -36,17 +80,19 @@ type Fragment struct {
 	Copies   []*Copy
 	Partials []*schema.Column // further columns of the first copy; nil for a number whose type the shards tell
 	Hidden   bool             // the Partials must not show in a *
-	SQL      Template         // with a Bounds piece for the Links, and a RowLimit piece
+	SQL      Template         // with a Restriction piece for its Mentions' Links, and a RowLimit piece
 	Width    int              // of its select list, which stands between a ColumnsBefore and a ColumnsAfter piece; 0 for a Listing
 
-	Reach   int // its place in Route.Tables, or -1 if any one of Holders has its rows
-	Holders schema.ShardSet
-	Listing bool // it is a share of a view of information_schema
-	Limit   Limit
-	Exists  bool // one row is enough
-	Locking bool
-	Links   []Link
-	Guess   float64 // of how many rows it has, only to put the fragments in order
+	Reach    int // its place in Route.Tables, or -1 if any one of Holders has its rows
+	Holders  schema.ShardSet
+	Listing  bool // it is a share of a view of information_schema
+	Limit    Limit
+	Exists   bool // one row is enough
+	Locking  bool
+	Distinct bool // one of several equal rows is enough
+
+	Mentions []*Mention // one for each of Copies, except in a Listing
+	Notes    []string   // for EXPLAIN ROUTE
 }
 
 // Copy is a temporary table that stands for one mention of a table.
@@ -64,17 +110,6 @@ const (
 	ChangedColumn = schema.OwnPrefix + "changed" // is not NULL once an UPDATE has changed the row
 	PartialPrefix = schema.OwnPrefix + "partial_"
 )
-
-// Link says that a fragment's rows matter only if a column equals one in a row of another fragment.
-type Link struct {
-	SQL     string // that names the column
-	Column  *schema.Column
-	Keyed   []*schema.Table // the table if it is the shard key, and the split if it is that one's
-	Way     Way             // by which its values can be looked up instead, if that has an Index
-	Indexed bool
-
-	Fragment, Position int // of the other column
-}
 
 // Change is an UPDATE or a DELETE. For an UPDATE, Gather.Final changes the targets' copies.
 // For a DELETE, it selects their row numbers.

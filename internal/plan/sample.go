@@ -171,16 +171,27 @@ func (s sampler) gather(g *Gather) (Sample, error) {
 func (s sampler) fragment(g *Gather) (sample Sample, err error) {
 	first := -1
 	for i, f := range g.Fragments {
-		if !f.Listing && (first < 0 || f.Guess < g.Fragments[first].Guess) {
+		if !f.Listing && (first < 0 || g.promise(i) > g.promise(first)) {
 			first = i
 		}
 	}
 	f := &g.Fragments[first]
 	s.ShardsFor(&g.Route)
-	s.Bounds = "TRUE"
-	s.RowLimit, err = s.RowsOf(f)
+	s.Restriction = SQL("TRUE")
+	s.RowLimit, err = s.firstLimit(g, first)
 	role := fmt.Sprintf("fragment %d of a gather", first+1)
 	sample = s.atFirst(s.SitesOf(g, f), f.SQL, Access{Shares: g.Locks}, role)
 	sample.Database = f.Database
 	return sample, err
+}
+
+// promise is the greater the fewer rows a fragment is likely to have.
+func (g *Gather) promise(index int) (best Narrowing) {
+	if g.Page != nil && g.Page.Fragment == index {
+		best = ByShardKey
+	}
+	for _, m := range g.Fragments[index].Mentions {
+		best = max(best, m.Narrowing)
+	}
+	return best
 }

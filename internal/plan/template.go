@@ -43,9 +43,10 @@ const (
 	PartName                 // the name of the physical table of Table, which is split
 	FirstPartName            // that of its first on the shard
 	PartConstraint           // the name that its constraint Text has there
-	RowLimit                 // these six write the Binding's fields
+	RowLimit                 // these seven write the Binding's fields
 	RowOffset
 	Bounds
+	Restriction
 	LockHolders
 	ColumnsBefore
 	ColumnsAfter
@@ -190,6 +191,8 @@ func (b *Binding) appendAt(q *wire.Query, t Template, site schema.Site) {
 			q.SQL = append(q.SQL, b.ColumnsAfter...)
 		case Bounds:
 			q.SQL = append(q.SQL, b.Bounds...)
+		case Restriction:
+			b.appendAt(q, b.Restriction, site)
 		default:
 			q.SQL = b.appendValue(q.SQL, p.Kind)
 		}

@@ -2,6 +2,7 @@ package gather
 
 import (
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 
@@ -14,28 +15,16 @@ import (
 	"shardgate/rewrite/internal/syntax"
 )
 
-const (
-	maxCopyIndexes = 16
-	indexedPrefix  = 190 // characters of a text, which any index has room for
-)
-
-// addCopy adds the copy of a source to the fragment that is being made. Names in the ignored spans need no column.
-func (g *gatherer) addCopy(f *plan.Fragment, src *resolve.Source, ignored ...sqltext.Span) *plan.Copy {
-	p, starred := g.portion(src), isStarred(g.SQL, src)
+// addCopy adds the copy of a source to the fragment that is being made.
+func (g *gatherer) addCopy(f *plan.Fragment, src *resolve.Source) *plan.Copy {
+	p := g.portion(src)
 	if p.copy == nil {
 		p.copy = &plan.Copy{}
 	}
 	c := p.copy
-	c.Name, c.Table, c.Database = copyName(slices.Index(g.copied, src)), src.Table, src.Database
-	named := namesFor(g.SQL, src, ignored)
-	needed := c.Columns // by a write
-	c.Columns = nil
-	for i := range src.Definition().Columns {
-		if column := &src.Definition().Columns[i]; named[strings.ToLower(column.Name)] || starred && !column.Invisible || slices.Contains(needed, column) {
-			c.Columns = append(c.Columns, column)
-		}
-	}
-	c.Declared = g.declare(src, starred)
+	c.Table, c.Database, c.Columns = src.Table, src.Database, g.columnsFor(src, g.settled, c.Columns)
+	c.Declared = g.declare(src, isStarred(g.SQL, src))
+	c.Name = copyName(slices.Index(g.Sources, src), c.Declared)
 	for _, earlier := range f.Copies {
 		p.offset += len(earlier.Columns)
 	}
@@ -43,14 +32,35 @@ func (g *gatherer) addCopy(f *plan.Fragment, src *resolve.Source, ignored ...sql
 	return c
 }
 
+// copyName differs with a copy's declaration, so that a workbench can keep those of many statements.
+func copyName(n int, declared string) string {
+	return fmt.Sprintf("%scopy_%d_%04x", schema.OwnPrefix, n, uint16(crc32.ChecksumIEEE([]byte(declared))))
+}
+
+// columnsFor returns the columns of a source that the statement uses outside some spans, and those that a write needs.
+func (g *gatherer) columnsFor(src *resolve.Source, ignored []sqltext.Span, needed []*schema.Column) (columns []*schema.Column) {
+	named, starred := g.namesFor(src, ignored), isStarred(g.SQL, src)
+	for i := range src.Definition().Columns {
+		if column := &src.Definition().Columns[i]; named[strings.ToLower(column.Name)] || starred && !column.Invisible || slices.Contains(needed, column) {
+			columns = append(columns, column)
+		}
+	}
+	return columns
+}
+
 // namesFor returns all the names that could mean a column of a source. Leaving
 // one of those out of its copy could make the name mean an outer table's column.
-func namesFor(sql *syntax.SQL, src *resolve.Source, ignored []sqltext.Span) map[string]bool {
+func (g *gatherer) namesFor(src *resolve.Source, ignored []sqltext.Span) map[string]bool {
+	isOthers := map[int]bool{}
+	for i := 0; g.settles && i < len(g.References); i++ { // a name that is ambiguous after all does not get past the judge
+		r := g.References[i]
+		isOthers[g.EndOfName(r.At)-1] = r.IsColumn() && r.Column.Source != src
+	}
 	named := map[string]bool{}
-	for i := range sql.Tokens {
-		if sql.IsName(i) && !sql.Is(i+1, ".") && (!sql.Is(i-1, ".") || strings.EqualFold(sql.Name(i-2), src.Alias)) &&
-			!slices.ContainsFunc(ignored, func(s sqltext.Span) bool { return s.Contains(syntax.Span(i, i+1)) }) {
-			named[strings.ToLower(sql.Name(i))] = true
+	for i := range g.Tokens {
+		mayBeOwn := g.IsName(i) && !g.Is(i+1, ".") && (!g.Is(i-1, ".") || strings.EqualFold(g.Name(i-2), src.Alias))
+		if mayBeOwn && !isOthers[i] && !g.Is(i-1, "AS") && !isWithin(ignored, i) {
+			named[strings.ToLower(g.Name(i))] = true
 		}
 	}
 	return named
@@ -78,7 +88,7 @@ func (g *gatherer) declare(src *resolve.Source, starred bool) string {
 	var items []string
 	allNullable := misreadsNulls(g.SQL) && !p.target && !g.Mentions(g.All(), "GROUP") // whose columns may depend on a key
 	for _, column := range p.copy.Columns {
-		nullable := column.Nullable || p.collapsed != nil && src.Nullable || starred && column.Invisible || allNullable
+		nullable := column.Nullable || p.collapsed != nil && !p.collapsed.isBelow && src.Nullable || starred && column.Invisible || allNullable
 		item := column.Declaration(sqltext.QuoteName(column.Name), nullable) + defaultClause(g, p.copy, column, p.defaulted)
 		if p.target && column.StampsUpdates {
 			item += fmt.Sprintf(" ON UPDATE CURRENT_TIMESTAMP(%d)", column.Precision)
@@ -93,9 +103,8 @@ func (g *gatherer) declare(src *resolve.Source, starred bool) string {
 	if p.target {
 		items = append(items, plan.ChangedColumn+" DATETIME NULL ON UPDATE CURRENT_TIMESTAMP")
 	}
-	primary, leading := plan.RowColumn, map[string]bool{}
-	for _, unique := range g.uniquesOf(src) {
-		leading[unique.Columns[0]] = true
+	primary, uniques := plan.RowColumn, g.uniquesOf(src)
+	for _, unique := range uniques {
 		switch {
 		case unique.Name == "PRIMARY" && allNullable:
 			items = append(items, "UNIQUE ("+sqltext.QuoteNames(unique.Columns)+")")
@@ -105,46 +114,7 @@ func (g *gatherer) declare(src *resolve.Source, starred bool) string {
 			items = append(items, "UNIQUE "+sqltext.QuoteName(unique.Name)+" ("+sqltext.QuoteNames(unique.Columns)+")")
 		}
 	}
-	for _, column := range g.worthIndexing(src) {
-		family, name := resolve.FamilyOf(column), sqltext.QuoteName(column.Name)
-		if leading[column.Name] || len(leading) >= maxCopyIndexes || !slices.Contains(p.copy.Columns, column) || family == resolve.Incomparable ||
-			slices.Contains(g.unindexed, resolve.ColumnRef{Source: src, Column: column}) {
-			continue
-		}
-		leading[column.Name] = true
-		if (family == resolve.Texts || family == resolve.ByteStrings) && column.Length > indexedPrefix {
-			name += fmt.Sprintf("(%d)", indexedPrefix/4)
-		}
-		if column.Length > 0 || family != resolve.Texts && family != resolve.ByteStrings {
-			items = append(items, "INDEX ("+name+")")
-		}
-	}
-	return strings.Join(items, ", ") + ", PRIMARY KEY (" + primary + ")"
-}
-
-// worthIndexing returns the columns by which the statement looks up a source's rows, less any that must stay without an index.
-func (g *gatherer) worthIndexing(src *resolve.Source) []*schema.Column {
-	columns := g.portion(src).joinedOn
-	if !showsPlan(g.Query, src.Block) {
-		return columns
-	}
-	return slices.DeleteFunc(slices.Clone(columns), func(column *schema.Column) bool {
-		return !slices.ContainsFunc(src.Definition().Indexes, func(index []string) bool { return len(index) > 0 && index[0] == column.Name })
-	})
-}
-
-// showsPlan reports whether a block's outcome depends on the indexes that a server finds, so that its copies must have only the tables' own.
-// A function that sets variables shows how often it is called. And beside an aggregate of no rows, MariaDB makes
-// a correlated subquery NULL if an index tells it that there are none, and runs it otherwise.
-func showsPlan(q *resolve.Query, b *resolve.Block) bool {
-	if q.Functions != nil && q.Functions.Variables != nil {
-		return true
-	}
-	if !q.Dialect.MariaDB || b.Node == nil || !b.Aggregates || b.Groups != nil {
-		return false
-	}
-	selected := q.ReferencesIn(syntax.Span(b.Span.From, q.Find(b.Span, "FROM")))
-	return slices.ContainsFunc(selected, func(r *resolve.Reference) bool { return r.Block == b && r.In != b })
+	return strings.Join(append(items, g.indexesOf(src, uniques)...), ", ") + ", PRIMARY KEY (" + primary + ")"
 }
 
 // uniquesOf returns the unique keys that a copy can have. A server needs them to tell which columns depend on those of GROUP BY.

@@ -3,13 +3,13 @@ package gather
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/pingcap/tidb/pkg/parser/ast"
 
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 	"shardgate/rewrite/internal/dml"
 	"shardgate/rewrite/internal/draft"
@@ -24,24 +24,33 @@ import (
 // whatever the other tables hold, so that they can all be applied together.
 type gatherer struct {
 	*route.Routing
-	err       error             // the first
-	copied    []*resolve.Source // the mentions of tables, in the order of the text
-	result    plan.Gather
-	portions  map[*resolve.Source]*portion
-	edits     []syntax.Edit
-	unindexed []resolve.ColumnRef
-	pushes    bool // the shards would evaluate a condition as the statement does
+	err      error             // the first
+	copied   []*resolve.Source // the mentions of tables, in the order of the text
+	terms    []term            // less those that have been absorbed
+	result   plan.Gather
+	portions map[*resolve.Source]*portion
+	edits    []syntax.Edit
+	settled  []sqltext.Span // that the workbench is not sent
+	paged    *resolve.Block // whose LIMIT makes the result's Page
+
+	pushes  bool // the shards would evaluate a condition as the statement does
+	settles bool // and then the workbench need not
+
+	// For the copies' indexes: the columns that are compared by =, by <=> and in ranges, and the source that needs none.
+	equated, nullSafe, compared []resolve.ColumnRef
+	root                        *resolve.Source
 }
 
 // A portion is what is known about the rows of one mention that must be copied.
 type portion struct {
 	filters   []filter
 	links     []link
-	filtered  bool // by more than its filters
-	joinedOn  []*schema.Column
+	filtered  bool   // by more than its filters
+	joins     []link // all its equalities, also those that restrict nothing
 	lock      plan.Template
 	target    bool
 	collapsed *partial // which has its rows
+	page      *page    // that it drives
 
 	isKept     bool // the proxy judges its changed rows one by one, so the copy must not fail for a later one
 	renumbered bool // an UPDATE assigns its ids, so the copy needs their keys to fail where one server would
@@ -50,6 +59,7 @@ type portion struct {
 	defaulted, fetched []*schema.Column
 
 	fragment int
+	mention  *plan.Mention
 	copy     *plan.Copy
 	offset   int // of its columns among the fragment's
 }
@@ -112,6 +122,9 @@ func Plan(b *draft.Builder) (plan.Action, error) {
 		}
 	}
 	g.result.Final = syntax.Splice(syntax.Span(0, end), g.Labels(g.edits...), g.edits)
+	if page := g.result.Page; page != nil && g.paged != g.topBlock() {
+		page.Probe = syntax.Splice(g.queryOf(g.paged), g.Labels(g.edits...), g.edits)
+	}
 	if b.Plan.Splits != nil { // for the judge
 		b.Plan.Direct = syntax.Splice(b.All(), g.Labels(), g.Requalified)
 	}
@@ -162,42 +175,90 @@ func (g *gatherer) divide(writes bool) error {
 	if err := g.lock(writes); err != nil {
 		return err
 	}
-	for _, src := range g.copied {
-		if g.portion(src).collapsed == nil && src == src.Block.Sources[0] {
-			g.collapse(src.Block)
-		}
+	g.settles = g.result.Judge && g.pushes && !writes && !g.result.Locks &&
+		!slices.ContainsFunc(g.copied, func(src *resolve.Source) bool { return showsPlan(g.Query, src.Block) })
+	g.terms = listTerms(g.Query)
+	if g.result.Judge && !writes && g.hasLiteralsOnlyInConditions() {
+		g.result.Verdict = &plan.Verdict{}
 	}
-	for _, c := range g.Conditions {
-		g.learn(c)
-	}
-	var owners []*resolve.Source
+	g.shrink()
 	for _, src := range g.copied {
 		switch collapsed := g.portion(src).collapsed; {
 		case src.Listing != 0:
 			addListing(g, src)
-			continue
 		case collapsed == nil:
 			g.addTable(src)
 		case src == collapsed.sources[0]:
 			g.addPartial(collapsed)
-		default:
-			continue
 		}
-		owners = append(owners, src)
+		if page := g.portion(src).page; page != nil {
+			g.result.Page, page.Fragment = &page.Page, g.portion(src).fragment
+		}
 	}
-	for _, src := range owners {
-		g.link(&g.result.Fragments[g.portion(src).fragment], src)
+	g.describeMentions()
+	return nil
+}
+
+// shrink finds all the ways to copy fewer rows.
+func (g *gatherer) shrink() {
+	absorbable := g.absorbable()
+	for _, b := range g.blocksWithTables() {
+		isAbsorbed := slices.ContainsFunc(absorbable, func(t term) bool { return hasToken(t.tokens, b.Span.From) })
+		if !isAbsorbed && g.portion(b.Sources[0]).collapsed == nil {
+			g.collapse(b)
+		}
+	}
+	for _, t := range absorbable {
+		g.absorb(t)
+	}
+	for _, t := range g.terms {
+		g.learn(t)
+		g.noteComparisons(t)
+	}
+	g.findPage()
+	for _, b := range g.blocksWithTables() {
+		g.collapseBelow(b)
+	}
+	g.root = g.chooseRoot()
+}
+
+// blocksWithTables returns those of the copied sources, each before any in its conditions.
+func (g *gatherer) blocksWithTables() (blocks []*resolve.Block) {
+	for _, src := range g.copied {
+		if !slices.Contains(blocks, src.Block) {
+			blocks = append(blocks, src.Block)
+		}
+	}
+	return blocks
+}
+
+// topBlock returns the statement's outermost block if it is one SELECT, or nil.
+func (g *gatherer) topBlock() *resolve.Block {
+	if n, ok := g.Tree.(*ast.SelectStmt); ok && n.Kind == ast.SelectStmtKindSelect {
+		return g.Blocks[n]
 	}
 	return nil
 }
 
-// newFragment returns one for the shards that hold the rows of a source.
-func (g *gatherer) newFragment(src *resolve.Source) plan.Fragment {
-	f := plan.Fragment{Database: src.Database, Reach: -1, Holders: src.Table.Holders, Locking: g.portion(src).lock != nil}
-	if src.Sharded() {
-		f.Reach = src.Reach
+// hasLiteralsOnlyInConditions reports whether all the statements of this shape get one description from a server, and one verdict on their grouping.
+func (g *gatherer) hasLiteralsOnlyInConditions() bool {
+	var harmless []sqltext.Span
+	for _, t := range g.terms {
+		if !g.HasSubquery(t.tokens) {
+			harmless = append(harmless, t.tokens)
+		}
 	}
-	return f
+	for _, b := range g.Blocks {
+		if harmless = append(harmless, g.ClauseIn(b.Span, "LIMIT")); b.Use == resolve.Existence && b.IsRowByRow() {
+			harmless = append(harmless, syntax.Span(b.Span.From, g.Find(b.Span, "FROM")))
+		}
+	}
+	for i, token := range g.Tokens {
+		if token.Kind >= sqltext.Marker && !isWithin(harmless, i) {
+			return false
+		}
+	}
+	return g.Plan.Reusable && len(g.Tables) > 0 && !slices.ContainsFunc(g.Plan.Substitutions, func(s plan.Substitution) bool {
+		return !s.Physical && len(s.With) > 0 && !isWithin(harmless, s.Span.From)
+	})
 }
-
-func copyName(n int) string { return fmt.Sprint(schema.OwnPrefix, "copy_", n, "_") }

@@ -40,7 +40,7 @@ func planInsert(g *gatherer, n *ast.InsertStmt, text *dml.InsertText) (complete 
 		return nil, err
 	}
 	g.Plan.Reusable = !text.IsListed // the shape of its rows does not show their DEFAULTs
-	into := &plan.Into{Ignores: n.IgnoreErr, IsListed: text.IsListed, Copy: &plan.Copy{Name: copyName(len(g.Sources)), Table: t, Database: d}}
+	into := &plan.Into{Ignores: n.IgnoreErr, IsListed: text.IsListed, Copy: &plan.Copy{Name: copyName(len(g.Sources), t.Name()), Table: t, Database: d}}
 	into.HidesID = !text.IsListed && (d.HasTriggers(t) || g.OnDuplicate() < len(g.Tokens))
 	var names, declared []string
 	into.Columns, err = dml.InsertedColumns(t.Definition, text.Columns)

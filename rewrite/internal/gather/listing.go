@@ -21,7 +21,7 @@ var totals = []string{"TABLE_ROWS", "DATA_LENGTH", "INDEX_LENGTH", "DATA_FREE"}
 
 // addListing adds the fragments that fill the copy of a view of information_schema.
 func addListing(g *gatherer, src *resolve.Source) {
-	p, view, named := g.portion(src), src.Definition(), namesFor(g.SQL, src, nil)
+	p, view, named := g.portion(src), src.Definition(), g.namesFor(src, nil)
 	namesTotal := slices.ContainsFunc(totals, func(name string) bool { return named[strings.ToLower(name)] })
 	adds := view.Name == "TABLES" && (isStarred(g.SQL, src) || named["auto_increment"] || namesTotal)
 	if adds {
@@ -65,11 +65,11 @@ func addShare(g *gatherer, src *resolve.Source, d *schema.Database, shard int, c
 		exported = append(exported[:i], column.Export(syntax.Qualified(src.Alias, column), false))
 	}
 	g.result.Fragments = append(g.result.Fragments, plan.Fragment{
-		Database: d, Copies: []*plan.Copy{c}, Reach: -1, Holders: schema.Only(shard), Listing: true, Guess: guessIndexed,
+		Database: d, Copies: []*plan.Copy{c}, Reach: -1, Holders: schema.Only(shard), Listing: true,
 		SQL: plan.Join(
 			plan.SQL("SELECT %s FROM (SELECT %s FROM information_schema.%s WHERE %s) AS %s WHERE ",
 				strings.Join(exported, ", "), strings.Join(logical, ", "), src.Definition().Name, condition, sqltext.QuoteName(src.Alias)),
-			g.conditionsFor(src, src.Alias), plan.Template{{Kind: plan.Bounds}, {Text: " LIMIT "}, {Kind: plan.RowLimit}}),
+			conjunction(g.portion(src).filters), plan.Template{{Text: "TRUE LIMIT "}, {Kind: plan.RowLimit}}),
 	})
 }
 

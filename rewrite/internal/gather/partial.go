@@ -21,36 +21,51 @@ import (
 type partial struct {
 	sources []*resolve.Source
 	lead    *resolve.Source // whose shards it runs on
-	rows    sqltext.Span    // what follows FROM, to the end of WHERE
-	where   sqltext.Span
 	keys    []plan.Template
 	sums    []plan.Template
 	types   []*schema.Column // for each of sums
 	edits   []syntax.Edit    // of the aggregates
+
+	rows  sqltext.Span // what follows FROM, to the end of WHERE
+	where sqltext.Span
+
+	isBelow bool   // it has only some of the block's tables, and joins in place of the two spans; see below.go
+	joins   []term // between those
+}
+
+// mayStartGroups reports whether the shards could start on a block's groups.
+func (g *gatherer) mayStartGroups(s *resolve.Block) bool {
+	if s.Node == nil || !s.Aggregates && s.Node.GroupBy == nil || s.AggregatedBelow || s.Opaque || s.Natural {
+		return false
+	}
+	// The shards must accept columns outside GROUP BY, and one must be able to say whether the statement itself is accepted.
+	return g.result.Judge && (!g.Dialect.MariaDB || g.Dialect.Mode&sqltext.OnlyFullGroupBy == 0) && !showsPlan(g.Query, s)
 }
 
 // collapse makes a partial of a block, if it groups rows that each shard can join and filter by itself.
 func (g *gatherer) collapse(s *resolve.Block) {
-	n := s.Node
-	// The shards must accept columns outside GROUP BY, and one must be able to say whether the statement itself is accepted.
-	if n == nil || !s.Aggregates && n.GroupBy == nil || s.AggregatedBelow || s.Opaque || s.Natural || !g.result.Judge ||
-		g.Dialect.MariaDB && g.Dialect.Mode&sqltext.OnlyFullGroupBy != 0 {
+	if !g.mayStartGroups(s) {
 		return
 	}
-	if showsPlan(g.Query, s) {
-		return
-	}
-	whole := s.Span
-	p := &partial{sources: s.Sources, where: g.ClauseIn(whole, "WHERE")}
-	p.rows = syntax.Span(g.Find(whole, "FROM")+1, p.where.To)
-	inside := slices.DeleteFunc(slices.Clone(g.copied), func(src *resolve.Source) bool { return !p.rows.Contains(syntax.Span(src.At, src.At+1)) })
+	p := &partial{sources: s.Sources, where: g.ClauseIn(s.Span, "WHERE")}
+	p.rows = syntax.Span(g.Find(s.Span, "FROM")+1, p.where.To)
+	inside := slices.DeleteFunc(slices.Clone(g.copied), func(src *resolve.Source) bool { return !hasToken(p.rows, src.At) })
 	p.lead = g.leadOf(s, p.rows, inside)
-	if p.lead == nil || !g.isOver(p.rows, inside) || !g.groupKeys(p, s) || !g.splitAggregates(p, s) || !p.fitsInRow() {
+	if p.lead == nil || !g.isOver(p.rows, inside) || !g.groupKeys(p, s) || !g.splitAggregates(p, s) {
 		return
 	}
 	for _, src := range inside {
 		g.portion(src).collapsed = p
 	}
+	g.settled = append(append(g.settled, p.rows), p.replaced()...)
+}
+
+// replaced returns the aggregates that the statement gets other words for.
+func (p *partial) replaced() (spans []sqltext.Span) {
+	for _, e := range p.edits {
+		spans = append(spans, e.Span)
+	}
+	return spans
 }
 
 // fitsInRow reports whether a copy has room for the sums beside its table's columns.
@@ -109,25 +124,24 @@ func (g *gatherer) groupKeys(p *partial, b *resolve.Block) bool {
 	return true
 }
 
-func (g *gatherer) splitAggregates(p *partial, s *resolve.Block) (ok bool) {
-	ok = true
+// splitAggregates reports whether each of a block's aggregates can be had from the shards' groups.
+func (g *gatherer) splitAggregates(p *partial, s *resolve.Block) bool {
+	ok := true
 	s.Node.Accept(syntax.Visitor(func(node ast.Node) bool {
 		_, isSubquery := node.(*ast.SubqueryExpr)
+		inner, isBlock := node.(*ast.SelectStmt)
 		call, isAggregate := node.(*ast.AggregateFuncExpr)
 		if isAggregate {
-			ok = ok && g.splitAggregate(p, s, call)
+			ok = ok && g.Is(g.Start(call)+1, "(") && g.splitAggregate(p, call)
 		}
-		return !isSubquery && !isAggregate
+		return !isSubquery && !isAggregate && (!isBlock || inner == s.Node)
 	}))
-	return ok
+	return ok && p.fitsInRow()
 }
 
-func (g *gatherer) splitAggregate(p *partial, s *resolve.Block, call *ast.AggregateFuncExpr) bool {
+func (g *gatherer) splitAggregate(p *partial, call *ast.AggregateFuncExpr) bool {
 	start := g.Start(call)
 	whole, inside := syntax.Span(start, g.After(start+1)), g.Inside(start+1)
-	if !g.Is(start+1, "(") || !g.isOver(inside, s.Sources) || g.HasSubquery(inside) || g.Calls(inside, sqltext.Aggregate) {
-		return false
-	}
 	send := func(function string, column *schema.Column) string {
 		value := plan.Wrap(function+"(", plan.Source(inside), ")")
 		if column != nil {
@@ -135,22 +149,22 @@ func (g *gatherer) splitAggregate(p *partial, s *resolve.Block, call *ast.Aggreg
 			value = plan.Wrap(before, value, after)
 		}
 		p.sums, p.types = append(p.sums, value), append(p.types, column)
-		return fmt.Sprint(sqltext.QuoteName(s.Sources[0].Alias), ".", plan.PartialPrefix, len(p.sums)-1)
+		return fmt.Sprint(sqltext.QuoteName(p.sources[0].Alias), ".", plan.PartialPrefix, len(p.sums)-1)
 	}
 	var combined string
 	_, column := g.ColumnOf(call.Args[0])
+	isOwn, mayBeMissing := g.isOver(inside, p.sources) && g.isScalar(inside), p.isBelow && p.lead.Nullable
 	switch function := strings.ToUpper(call.F); {
-	case (function == "MIN" || function == "MAX") && column != nil && hasPlainExtremes(column):
+	case (function == "MIN" || function == "MAX") && isOwn && column != nil && hasPlainExtremes(column):
 		combined = function + "(" + send(function, column) + ")"
 	case call.Distinct && function != "GROUP_CONCAT" || slices.Contains([]string{"MIN", "MAX", "BIT_AND", "BIT_OR"}, function):
-		for _, r := range g.ReferencesIn(inside) {
-			src, column := r.Column.Source, r.Column.Column
-			p.keys = append(p.keys, plan.SQL("%s", column.Export(syntax.Qualified(src.Alias, column), false)))
-			if !resolve.CanBeCursor(column) {
-				return false
-			}
-		}
-		return true
+		return p.isBelow || isOwn && p.groupBy(g.ReferencesIn(inside))
+	case !isOwn:
+		return false
+	case mayBeMissing && function == "COUNT" && len(call.Args) == 1 && (g.Is(inside.From, "*") || g.At(inside.From).Kind == sqltext.Integer) && isLiteral(call.Args[0]):
+		combined = "CAST(COALESCE(SUM(COALESCE(" + send("COUNT", nil) + ", 1)), 0) AS SIGNED)" // a row without a partner counts too
+	case mayBeMissing && !passesNulls(call.Args[0]):
+		return false
 	case function == "COUNT":
 		combined = "CAST(COALESCE(SUM(" + send("COUNT", nil) + "), 0) AS SIGNED)"
 	case function != "SUM" && function != "AVG" || mayHideDigits(g.Query, inside):
@@ -162,6 +176,20 @@ func (g *gatherer) splitAggregate(p *partial, s *resolve.Block, call *ast.Aggreg
 	}
 	p.edits = append(p.edits, syntax.Replace(whole, plan.SQL(" %s", combined)))
 	return true
+}
+
+// groupBy has the shards keep apart the values of some names, and reports whether they can.
+func (p *partial) groupBy(names []*resolve.Reference) bool {
+	return !slices.ContainsFunc(names, func(r *resolve.Reference) bool { return !p.keepApart(r.Column) })
+}
+
+func (p *partial) keepApart(ref resolve.ColumnRef) bool {
+	key := syntax.Qualified(ref.Alias, ref.Column)
+	if family := resolve.FamilyOf(ref.Column); family != resolve.ExactNumbers && family != resolve.Dates { // whose indexes can then give the groups
+		key = ref.Column.Export(key, false)
+	}
+	p.keys = append(p.keys, plan.SQL("%s", key))
+	return resolve.CanBeCursor(ref.Column) || ref.Column.IsPacked()
 }
 
 // hasPlainExtremes reports whether the least of the shards' MINs of a column is the MIN of all, whatever their plans and time zone.
@@ -180,41 +208,55 @@ func mayHideDigits(q *resolve.Query, argument sqltext.Span) bool {
 
 // addPartial adds a partial's fragment. Each table's columns go to a copy of their own, and the numbers of the rows join them again.
 func (g *gatherer) addPartial(p *partial) {
-	f, ignored := g.newFragment(p.lead), []sqltext.Span{p.rows}
-	for _, e := range p.edits {
-		ignored = append(ignored, e.Span)
-	}
+	f := g.newFragment(p.lead)
 	var selected []plan.Template
-	var from, outer plan.Template
-	for i, src := range p.sources {
-		c := g.addCopy(&f, src, ignored...)
-		for _, column := range c.Columns {
+	var filters []filter
+	for _, src := range p.sources {
+		for _, column := range g.addCopy(&f, src).Columns {
 			value := column.Export(syntax.Qualified(src.Alias, column), false)
 			if !g.Dialect.MariaDB {
 				value = "ANY_VALUE(" + value + ")"
 			}
 			selected = append(selected, plan.SQL("%s", value))
 		}
-		table := c.Name + " AS " + sqltext.QuoteName(src.Alias)
-		if i > 0 {
-			table = fmt.Sprintf("JOIN %s ON %s.%s = %s.%[3]s", table, sqltext.QuoteName(src.Alias), plan.RowColumn, sqltext.QuoteName(p.sources[0].Alias))
-		}
-		from, outer = append(from, plan.Piece{Text: " " + table}), append(outer, g.conditionsFor(src, src.Alias)...)
+		filters = append(filters, g.portion(src).filters...)
 	}
 	selected = append(selected, p.sums...)
 	if selected == nil {
 		selected = []plan.Template{plan.SQL("1")}
 	}
-	if !p.where.Empty() {
-		outer = plan.Join(plan.Wrap("(", plan.Source(syntax.Span(p.where.From+1, p.where.To)), ") AND "), outer)
+	takeRows, note := g.takeBlock, "partial aggregates"
+	if p.isBelow {
+		takeRows, note = g.takeTables, "partial aggregates below the join"
 	}
-	f.Width = len(selected)
-	f.SQL = plan.Join(selectList("SELECT ", syntax.List("", selected)), plan.Wrap("", plan.Source(syntax.Span(p.rows.From, p.where.From)), " WHERE "),
-		outer, route.OwnedAnd(p.lead), plan.Template{{Kind: plan.Bounds}},
-		syntax.List(" GROUP BY ", p.keys), plan.Template{{Text: " HAVING COUNT(*) > 0 LIMIT "}, {Kind: plan.RowLimit}}, g.portion(p.lead).lock)
+	f.SQL = plan.Join(selectList("SELECT ", syntax.List("", selected)), takeRows(p), conjunction(filters), route.OwnedAnd(p.lead),
+		plan.Template{{Kind: plan.Restriction}}, syntax.List(" GROUP BY ", p.keys),
+		plan.Template{{Text: " HAVING COUNT(*) > 0 LIMIT "}, {Kind: plan.RowLimit}}, g.portion(p.lead).lock)
 	g.Plan.Search.Blurs = true // further rows may cancel out
-	f.Partials, f.Guess = p.types, min(guessGroups, g.guess(p.lead))
-	f.Hidden = isStarred(g.SQL, p.sources[0])
+	f.Width, f.Partials, f.Hidden, f.Notes = len(selected), p.types, isStarred(g.SQL, p.sources[0]), append(notesOn(filters), note)
 	g.result.Fragments = append(g.result.Fragments, f)
-	g.edits = append(append(g.edits, syntax.Replace(p.rows, from)), p.edits...)
+	g.edits = append(g.edits, p.edits...)
+}
+
+// takeBlock puts a partial's copies in the place of its block's rows. It returns those rows' tables and conditions, up to a last AND.
+func (g *gatherer) takeBlock(p *partial) plan.Template {
+	var from plan.Template
+	for i, src := range p.sources {
+		table := aliased(g.portion(src).copy.Name, src)
+		if i > 0 {
+			table = plan.Join(plan.SQL(" JOIN"), table, plan.SQL(" ON "), sameRow(src, p.sources[0]))
+		}
+		from = append(from, table...)
+	}
+	g.edits = append(g.edits, syntax.Replace(p.rows, from))
+	rows := plan.Wrap("", plan.Source(syntax.Span(p.rows.From, p.where.From)), " WHERE ")
+	if p.where.Empty() {
+		return rows
+	}
+	return plan.Join(rows, plan.Wrap("(", plan.Source(syntax.Span(p.where.From+1, p.where.To)), ") AND "))
+}
+
+// sameRow returns the condition that joins two copies of one fragment.
+func sameRow(a, b *resolve.Source) plan.Template {
+	return plan.SQL("%s.%s = %s.%[2]s", sqltext.QuoteName(a.Alias), plan.RowColumn, sqltext.QuoteName(b.Alias))
 }

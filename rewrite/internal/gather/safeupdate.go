@@ -25,7 +25,7 @@ func checkSafeUpdates(g *gatherer, s *resolve.Block, deletes bool) error {
 		case !hasWhere && (s.Limit == nil || needsWhere):
 			return wire.Errorf(mysql.ER_UPDATE_WITHOUT_KEY_IN_SAFE_MODE,
 				"You are using safe update mode and you tried to update a table without a WHERE that uses a KEY column")
-		case isPlain && slices.ContainsFunc(filters, func(f filter) bool { return usesIndex(g.SQL, src, f) }):
+		case isPlain && slices.ContainsFunc(filters, func(f filter) bool { return usesIndex(g.Query, src, f) }):
 			return nil
 		}
 	}
@@ -34,11 +34,12 @@ func checkSafeUpdates(g *gatherer, s *resolve.Block, deletes bool) error {
 }
 
 // usesIndex reports whether a filter compares the first column of an index with literals that need no conversion of it.
-func usesIndex(s *syntax.SQL, src *resolve.Source, f filter) bool {
+func usesIndex(s *resolve.Query, src *resolve.Source, f filter) bool {
 	if f.equals == nil || f.equals.KeyKind() == "" || !startsIndex(src.Definition(), f.equals) {
 		return false
 	}
-	name := syntax.Span(f.references[0], s.EndOfName(f.references[0]))
+	at := s.ReferencesIn(f.span)[0].At
+	name := syntax.Span(at, s.EndOfName(at))
 	for i := f.span.From; i < f.span.To; i++ {
 		kind := s.Tokens[i].Kind
 		isValue := kind == sqltext.String || f.equals.KeyKind() == schema.IntegerKey && (kind == sqltext.Integer || kind == sqltext.Marker)

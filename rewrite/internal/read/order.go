@@ -40,7 +40,6 @@ func ofGroup(o output) output {
 
 // sortKey hides the columns by which a value is compared as the server compares it.
 func (m *merger) sortKey(o output) plan.SortKey {
-	key := plan.SortKey{Column: len(m.hidden), Descending: o.descending}
 	if call, ok := o.expr.(*ast.FuncCallExpr); o.volatile && (!ok || call.FnName.L != "rand") {
 		m.NeedsOneShard("ordering or grouping by a value that changes from call to call", "a shard would sort by one value and send another")
 	}
@@ -49,23 +48,11 @@ func (m *merger) sortKey(o output) plan.SortKey {
 		if !isCast && slices.ContainsFunc(o.columns, m.passesForText) {
 			m.NeedsOneShard("comparing an expression of a UUID or INET column", "the proxy cannot tell its type; CAST it to CHAR or BINARY")
 		}
-		key.Form = plan.Untyped
-		m.hidden = append(m.hidden, o.value, plan.Wrap("WEIGHT_STRING(", o.value, ")"), plan.Wrap("COLLATION(", o.value, ")"))
-		return key
-	}
-	switch resolve.FamilyOf(o.column) {
-	case resolve.Texts:
-		o.value, key.Form, key.Collation = plan.Wrap("WEIGHT_STRING(", o.value, ")"), plan.Weights, o.column.Collation
-	case resolve.NumberedValues:
-		o.value = plan.Wrap("CAST(", o.value, " + 0 AS UNSIGNED)")
-	case resolve.Floats: // as text, FLOAT and DOUBLE(m, d) lose digits
-		o.value = plan.Wrap("", o.value, " + 0e0")
-	case resolve.Timestamps: // the wall clock repeats an hour each autumn
-		o.value = plan.Wrap("UNIX_TIMESTAMP(", o.value, ")")
-	case resolve.Incomparable:
+	} else if resolve.FamilyOf(o.column) == resolve.Incomparable {
 		m.NeedsOneShard("comparing values of type "+o.column.Type, "the proxy cannot do it as the server does")
 	}
-	m.hide(o.value)
+	key, columns := OrderItem{o.value, o.column, o.descending}.SortKey(len(m.hidden))
+	m.hidden = append(m.hidden, columns...)
 	return key
 }
 

@@ -50,15 +50,15 @@ func (m *merger) page(n *ast.SelectStmt, order []output, locks bool) {
 	}
 }
 
-// isSureKey reports whether a column can join an order without making the proxy refuse it.
-func isSureKey(column *schema.Column) bool {
+// IsSureKey reports whether a column can join an order without making the proxy refuse it.
+func IsSureKey(column *schema.Column) bool {
 	return resolve.CanBeCursor(column) && (resolve.FamilyOf(column) != resolve.Texts || collation.Named(column.Collation) != nil)
 }
 
 func columnsOf(src *resolve.Source, names []string) (columns []*schema.Column) {
 	for _, name := range names {
 		column := src.Definition().Column(name)
-		if !isSureKey(column) {
+		if !IsSureKey(column) {
 			return nil
 		}
 		columns = append(columns, column)

@@ -1,0 +1,57 @@
+package plan
+
+import "shardgate/internal/schema"
+
+// Mention is a table as one place in a gathered statement names it, with what is known about its rows that matter.
+type Mention struct {
+	Table    *schema.Table
+	Fragment int
+	From     Template // the table under its alias
+
+	Where      Template // its filters, each followed by AND
+	PlainWhere Template // those of them that have no subquery
+	Narrowing  Narrowing
+	Share      float64 // a guess of the rows that pass those of its filters about which no index can tell
+
+	Links []Link
+}
+
+// Narrowing is the best that a mention's filters do.
+type Narrowing uint8
+
+// The values of Narrowing. The last three compare columns with values that the statement lists.
+const (
+	Unfiltered Narrowing = iota
+	Filtered
+	ByIndex
+	ByShardKey
+	ByUniqueKey
+)
+
+// Link says that a mention's rows matter only if a column equals one in a row of another.
+type Link struct {
+	Own, Other LinkEnd
+	To         *Mention
+	Position   int  // of the other column in its fragment, or -1 if its values cannot be had from there
+	IsBeside   bool // a row's partners are at its own site
+
+	Keyed []*schema.Table // the table if its own column is the shard key, and the split if it is that one's
+	Way   Way             // by which its values can be looked up instead, if that has an Index
+}
+
+// LinkEnd is one of a link's columns.
+type LinkEnd struct {
+	SQL                 string // that names it
+	IsIndexed, IsUnique bool
+}
+
+// Links visits those of a fragment's mentions that lead to other fragments.
+func (f *Fragment) Links(visit func(*Link) bool) {
+	for _, m := range f.Mentions {
+		for i := range m.Links {
+			if m.Links[i].To.Fragment != m.Fragment && !visit(&m.Links[i]) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,33 @@
+package merge
+
+import (
+	"slices"
+
+	"shardgate/internal/backend"
+	"shardgate/internal/job"
+	"shardgate/internal/plan"
+	"shardgate/internal/wire"
+)
+
+// A Comparer puts rows of several shards in the order of their ORDER BY, for those who read the rows themselves.
+type Comparer struct {
+	order     order
+	sureBytes int
+}
+
+// NewComparer returns one for a result on some connection, whose keys start at the given column. sample is one of its rows.
+func NewComparer(j *job.Job, conn *backend.Conn, keys []plan.SortKey, columns []wire.Column, hidden int, sample []wire.Value, packed bool) (*Comparer, error) {
+	defer func(prepared bool) { j.Prepared = prepared }(j.Prepared)
+	j.Prepared = packed
+	s := &scatter{Job: j, streams: []*stream{{conn: conn}}}
+	o, err := s.newOrder(keys, columns, hidden, sample)
+	return &Comparer{o, s.sureBytes()}, err
+}
+
+// Compare compares the cells of two rows.
+func (c *Comparer) Compare(a, b []wire.Value) int { return c.order.compare(a, b) }
+
+// IsSure reports whether a server's sort looks at the whole of a row's keys.
+func (c *Comparer) IsSure(cells []wire.Value) bool {
+	return !slices.ContainsFunc(c.order, func(key sortKey) bool { return key.class == wire.Bytes && len(cells[key.column].Data) >= c.sureBytes })
+}

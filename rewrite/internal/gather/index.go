@@ -1,0 +1,217 @@
+package gather
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pingcap/tidb/pkg/parser/ast"
+	"github.com/pingcap/tidb/pkg/parser/opcode"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/rewrite/internal/resolve"
+	"shardgate/rewrite/internal/syntax"
+)
+
+// An index doubles the time that it takes to fill a copy, and the lack of one can make the statement quadratic.
+// So a copy gets one for each table that its rows are looked up from, and those of its table's that could serve a join.
+
+const (
+	maxCopyIndexes  = 16
+	maxIndexColumns = 4   // so that any index fits the 3,072 bytes of a key, with
+	indexedPrefix   = 190 // as many characters of a text
+)
+
+var rangeOperators = []opcode.Op{opcode.LT, opcode.LE, opcode.GT, opcode.GE}
+
+// An index is the columns of one, in order.
+type index []*schema.Column
+
+// indexesOf returns those that a source's copy is to have besides its unique keys, as CREATE TABLE takes them.
+func (g *gatherer) indexesOf(src *resolve.Source, uniques []schema.Unique) (items []string) {
+	var existing []index
+	for _, unique := range uniques {
+		existing = append(existing, g.usablePart(src, unique.Columns))
+	}
+	add := func(candidate index, isServed bool) {
+		if len(candidate) > 0 && len(existing) < maxCopyIndexes && !isServed {
+			existing, items = append(existing, candidate), append(items, candidate.String())
+		}
+	}
+	for _, own := range g.ownIndexes(src) {
+		add(own, slices.ContainsFunc(existing, func(other index) bool { return slices.Equal(other.first(len(own)), own) }))
+	}
+	if showsPlan(g.Query, src.Block) {
+		return items
+	}
+	for _, joined := range g.joinIndexes(src) {
+		startsAlike := func(other index) bool { return other.first(len(joined)).has(joined...) }
+		findsOneRow := func(u schema.Unique) bool {
+			return !slices.ContainsFunc(u.Columns, func(name string) bool { return !joined.has(src.Definition().Column(name)) })
+		}
+		add(joined, slices.ContainsFunc(existing, startsAlike) || slices.ContainsFunc(uniques, findsOneRow))
+	}
+	return items
+}
+
+func (x index) first(n int) index { return x[:min(n, len(x))] }
+
+func (x index) has(columns ...*schema.Column) bool {
+	return !slices.ContainsFunc(columns, func(column *schema.Column) bool { return !slices.Contains(x, column) })
+}
+
+func (x index) String() string {
+	names := make([]string, len(x))
+	for i, column := range x {
+		names[i] = sqltext.QuoteName(column.Name)
+		if isString(column) && column.Length > indexedPrefix {
+			names[i] += fmt.Sprintf("(%d)", indexedPrefix/4)
+		}
+	}
+	return "INDEX (" + strings.Join(names, ", ") + ")"
+}
+
+func isString(column *schema.Column) bool {
+	family := resolve.FamilyOf(column)
+	return family == resolve.Texts || family == resolve.ByteStrings
+}
+
+func (g *gatherer) canIndex(src *resolve.Source, column *schema.Column) bool {
+	ref := resolve.ColumnRef{Source: src, Column: column}
+	if !g.Dialect.MariaDB && slices.Contains(g.nullSafe, ref) && slices.Contains(g.equated, ref) { // with an index, MySQL lets NULLs pass a = b AND a <=> b
+		return false
+	}
+	return slices.Contains(g.portion(src).copy.Columns, column) && (resolve.FamilyOf(column) != resolve.Incomparable || column.IsPacked()) &&
+		(column.Length > 0 || !isString(column))
+}
+
+// usablePart returns the leading columns of a table's index that its copy can have.
+func (g *gatherer) usablePart(src *resolve.Source, names []string) (part index) {
+	for _, name := range names {
+		column := src.Definition().Column(name)
+		if len(part) == maxIndexColumns || !g.canIndex(src, column) {
+			break
+		}
+		part = append(part, column)
+	}
+	return part
+}
+
+// joinIndexes returns, for each other source, the columns that must equal one of its.
+func (g *gatherer) joinIndexes(src *resolve.Source) (all []index) {
+	var partners []*resolve.Source
+	for _, l := range g.portion(src).joins {
+		if !g.canIndex(src, l.column) || g.isFixed(src, l.column) || g.drives(src, l.to.Source) {
+			continue
+		}
+		i := slices.Index(partners, l.to.Source)
+		if i < 0 || l.to.Source == nil && !all[i].has(l.column) { // expressions may be of different tables
+			i, partners, all = len(partners), append(partners, l.to.Source), append(all, nil)
+		}
+		if len(all[i]) < maxIndexColumns && !all[i].has(l.column) {
+			all[i] = append(all[i], l.column)
+		}
+	}
+	return all
+}
+
+// isFixed reports whether all the rows of a copy agree in a column, or nearly so.
+func (g *gatherer) isFixed(src *resolve.Source, column *schema.Column) bool {
+	return slices.Contains(g.Fixed[src], column.Name) && slices.ContainsFunc(g.portion(src).filters, func(f filter) bool { return f.equals == column })
+}
+
+// ownIndexes returns those of the table's indexes whose first free column the statement compares with another table's.
+func (g *gatherer) ownIndexes(src *resolve.Source) (all []index) {
+	for _, names := range src.Definition().Indexes {
+		part := g.usablePart(src, names)
+		first := slices.IndexFunc(part, func(column *schema.Column) bool { return !g.isFixed(src, column) })
+		if showsPlan(g.Query, src.Block) && len(part) > 0 {
+			first = 0
+		}
+		if first >= 0 && g.isSought(resolve.ColumnRef{Source: src, Column: part[first]}) {
+			all = append(all, part)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b index) int { return len(b) - len(a) })
+	return all
+}
+
+func (g *gatherer) isSought(ref resolve.ColumnRef) bool {
+	return slices.Contains(g.compared, ref) ||
+		slices.ContainsFunc(g.portion(ref.Source).joins, func(l link) bool { return l.column == ref.Column && !g.drives(ref.Source, l.to.Source) })
+}
+
+// noteComparisons finds the columns that a term relates to other tables' in ways that are no links, such as ranges.
+func (g *gatherer) noteComparisons(t term) {
+	if t.expr == nil || ownerOf(g.ReferencesIn(t.tokens)) != nil {
+		return
+	}
+	t.expr.Accept(syntax.Visitor(func(node ast.Node) bool {
+		var operands []ast.ExprNode
+		switch n := node.(type) {
+		case *ast.BinaryOperationExpr:
+			if slices.Contains(rangeOperators, n.Op) {
+				operands = []ast.ExprNode{n.L, n.R}
+			}
+		case *ast.BetweenExpr:
+			operands = []ast.ExprNode{n.Expr, n.Left, n.Right}
+		case *ast.PatternLikeOrIlikeExpr:
+			operands = []ast.ExprNode{n.Expr, n.Pattern}
+		case *ast.PatternInExpr:
+			operands = append([]ast.ExprNode{n.Expr}, n.List...)
+		case *ast.SubqueryExpr:
+			return false
+		}
+		operands = slices.DeleteFunc(operands, isLiteral)
+		for i := 0; len(operands) > 1 && i < len(operands); i++ {
+			g.compared = append(g.compared, g.OriginOf(operands[i]))
+		}
+		return true
+	}))
+}
+
+func isLiteral(e ast.ExprNode) bool {
+	_, is := syntax.Bare(e).(ast.ValueExpr)
+	return is
+}
+
+// drives reports whether a server can read a source before a partner, and so needs no index to get from that to it.
+func (g *gatherer) drives(src, partner *resolve.Source) bool {
+	return src == g.root && partner != nil && partner.Block == src.Block
+}
+
+// chooseRoot returns the source that is likely to have the most rows among those with which the outermost join can start, or nil.
+func (g *gatherer) chooseRoot() (root *resolve.Source) {
+	top := g.topBlock()
+	if top == nil || g.Mentions(g.All(), "STRAIGHT_JOIN") || len(g.Hints) > 0 {
+		return nil
+	}
+	most := 0
+	for _, src := range resolve.Flatten(top.Sources, true) {
+		edges := 0
+		for _, l := range g.portion(src).joins {
+			if l.to.Source != nil && l.to.Block == src.Block && !isUnique(resolve.ColumnRef{Source: src, Column: l.column}) {
+				edges++
+			}
+		}
+		if edges > most && !showsPlan(g.Query, src.Block) {
+			root, most = src, edges
+		}
+	}
+	return root
+}
+
+// showsPlan reports whether a block's outcome depends on the indexes that a server finds, so that its copies must have only the tables' own.
+// A function that sets variables shows how often it is called. And beside an aggregate of no rows, MariaDB makes
+// a correlated subquery NULL if an index tells it that there are none, and runs it otherwise.
+func showsPlan(q *resolve.Query, b *resolve.Block) bool {
+	if q.Functions != nil && q.Functions.Variables != nil {
+		return true
+	}
+	if !q.Dialect.MariaDB || b.Node == nil || !b.Aggregates || b.Groups != nil {
+		return false
+	}
+	selected := q.ReferencesIn(syntax.Span(b.Span.From, q.Find(b.Span, "FROM")))
+	return slices.ContainsFunc(selected, func(r *resolve.Reference) bool { return r.Block == b && r.In != b })
+}

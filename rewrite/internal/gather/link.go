@@ -1,0 +1,179 @@
+package gather
+
+import (
+	"slices"
+
+	"github.com/pingcap/tidb/pkg/parser/ast"
+	"github.com/pingcap/tidb/pkg/parser/opcode"
+
+	"shardgate/internal/schema"
+	"shardgate/internal/sqltext"
+	"shardgate/rewrite/internal/resolve"
+	"shardgate/rewrite/internal/syntax"
+)
+
+// A link says that a row matters only if its column equals the other in some row of that one's copy.
+type link struct {
+	column *schema.Column
+	to     resolve.ColumnRef
+}
+
+// An equality is two names that a term compares.
+type equality [2]resolve.Meaning
+
+func (g *gatherer) findLinks(t term) {
+	switch n := t.expr.(type) {
+	case nil:
+		g.equate(equality{{Origin: t.Using[0]}, {Origin: t.Using[1]}}, t.Restricted, t.tokens)
+	case *ast.BinaryOperationExpr:
+		g.linksOfOperator(t, n)
+	case *ast.PatternInExpr:
+		g.linksOfIn(t, n.Expr, n.Sel, n.Not)
+	case *ast.CompareSubqueryExpr:
+		if n.Op == opcode.EQ && !n.All {
+			g.linksOfIn(t, n.L, n.R, false)
+		}
+	case *ast.ExistsSubqueryExpr:
+		if inner := g.BlockOf(n.Sel); !n.Not && inner != nil && !inner.Aggregates && !inner.Opaque && inner.Node.Having == nil {
+			g.linksOfCorrelation(t, inner)
+		}
+	}
+}
+
+func (g *gatherer) linksOfOperator(t term, n *ast.BinaryOperationExpr) {
+	switch n.Op {
+	case opcode.NullEQ:
+		g.equate(equality{g.MeaningOf(n.L), g.MeaningOf(n.R)}, nil, t.tokens)
+	case opcode.LogicOr:
+		for _, arm := range t.operands(g.Query, opcode.LogicOr) {
+			for _, part := range arm.operands(g.Query, opcode.LogicAnd) {
+				if !slices.Contains([]ast.ExprNode{t.expr, nil}, part.expr) { // which can still restrict its own subquery
+					part.Condition = &resolve.Condition{}
+					g.findLinks(part)
+				}
+			}
+		}
+	}
+	for _, e := range equalitiesIn(g.Query, n) {
+		g.equate(e, t.Restricted, t.tokens)
+		if n.Op == opcode.EQ {
+			g.equated = append(g.equated, e[0].Origin, e[1].Origin)
+		}
+	}
+	if n.Op == opcode.NullEQ {
+		g.nullSafe = append(g.nullSafe, g.OriginOf(n.L), g.OriginOf(n.R))
+	}
+}
+
+// equalitiesIn returns those that hold whenever a condition does.
+func equalitiesIn(q *resolve.Query, condition ast.ExprNode) (all []equality) {
+	n, ok := syntax.Bare(condition).(*ast.BinaryOperationExpr)
+	switch {
+	case !ok:
+	case n.Op == opcode.EQ:
+		return pair(valuesOf(q, n.L), valuesOf(q, n.R))
+	case n.Op == opcode.LogicAnd:
+		return append(equalitiesIn(q, n.L), equalitiesIn(q, n.R)...)
+	case n.Op == opcode.LogicOr:
+		others := equalitiesIn(q, n.R)
+		return slices.DeleteFunc(equalitiesIn(q, n.L), func(e equality) bool {
+			return !slices.Contains(others, e) && !slices.Contains(others, equality{e[1], e[0]})
+		})
+	}
+	return nil
+}
+
+func pair(left, right []resolve.Meaning) (all []equality) {
+	for i := 0; len(left) == len(right) && i < len(left); i++ {
+		all = append(all, equality{left[i], right[i]})
+	}
+	return all
+}
+
+// valuesOf returns what an operand stands for: a name, a row of them, or the columns that a subquery takes from its own sources.
+func valuesOf(q *resolve.Query, e ast.ExprNode) (values []resolve.Meaning) {
+	if row, ok := syntax.Bare(e).(*ast.RowExpr); ok {
+		for _, item := range row.Values {
+			values = append(values, q.MeaningOf(item))
+		}
+		return values
+	}
+	inner := q.BlockOf(e)
+	if inner == nil {
+		return []resolve.Meaning{q.MeaningOf(e)}
+	}
+	for _, o := range inner.Outputs {
+		switch {
+		case o.Unknown:
+			return nil
+		case o.Block == inner:
+			values = append(values, o.Meaning)
+		default:
+			values = append(values, resolve.Meaning{})
+		}
+	}
+	return values
+}
+
+// linksOfIn also restricts the subquery's rows, to those whose values are asked about.
+func (g *gatherer) linksOfIn(t term, operand, subquery ast.ExprNode, isNegated bool) {
+	inner := g.BlockOf(subquery)
+	if inner == nil {
+		return
+	}
+	for _, e := range pair(valuesOf(g.Query, operand), valuesOf(g.Query, subquery)) {
+		var restricted []*resolve.Source
+		if !isNegated {
+			restricted = t.Restricted
+		}
+		if e[1].Origin.Source != nil && inner.Passes(e[1].Origin) && (!isNegated || isNeverNull(e[0]) && isNeverNull(e[1])) {
+			restricted = slices.Concat(restricted, resolve.Flatten(inner.Sources, false))
+		}
+		g.equate(e, restricted, t.tokens)
+	}
+	if !isNegated && inner.IsRowByRow() && inner.Node.Having == nil {
+		g.linksOfCorrelation(t, inner)
+	}
+}
+
+func isNeverNull(m resolve.Meaning) bool {
+	return m.Column.Source != nil && !m.Column.Source.Nullable && !m.Column.Column.Nullable && m.Column.Definition().Engine != ""
+}
+
+// linksOfCorrelation is for a term that holds only if some row passes the WHERE of its subquery.
+func (g *gatherer) linksOfCorrelation(t term, inner *resolve.Block) {
+	for _, e := range equalitiesIn(g.Query, inner.Node.Where) {
+		if slices.Contains(t.Restricted, e[0].Origin.Source) != slices.Contains(t.Restricted, e[1].Origin.Source) {
+			g.equate(e, t.Restricted, t.tokens)
+		}
+	}
+}
+
+// equate notes an equality. If its columns compare as their literals would, it links those that it restricts.
+func (g *gatherer) equate(e equality, restricted []*resolve.Source, term sqltext.Span) {
+	for i, side := range e {
+		one, other := side.Origin, supplierOf(e[1-i])
+		if one.Source == nil || g.isCollapsed(one.Source, term) {
+			continue
+		}
+		p, l := g.portion(one.Source), link{one.Column, other}
+		p.joins = append(p.joins, l)
+		if canLink(one, other) && slices.Contains(restricted, one.Source) && !slices.Contains(p.links, l) {
+			p.links = append(p.links, l)
+		}
+	}
+}
+
+// supplierOf returns the table's column among whose values those of a name are, whatever its derived tables do to the rows.
+func supplierOf(m resolve.Meaning) resolve.ColumnRef {
+	if d := m.Derived; m.Origin.Source == nil && d.Source != nil && d.Source.Inner != nil && d.Output.Block == d.Source.Inner {
+		return supplierOf(d.Output.Meaning)
+	}
+	return m.Origin
+}
+
+// canLink reports whether two columns are of different tables, and compare as their literals would.
+func canLink(one, other resolve.ColumnRef) bool {
+	areTwoTables := other.Source != nil && other.Source != one.Source && one.Listing == 0 && other.Listing == 0
+	return areTwoTables && one.Column.KeyKind() != "" && one.Column.KeyKind() == other.Column.KeyKind()
+}
