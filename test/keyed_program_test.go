@@ -198,8 +198,8 @@ func TestTablesMadeFromWholeOnes(t *testing.T) {
 			"SHOW WARNINGS", "DROP TABLE v, nothing", "SELECT * FROM v")
 		if s.flavor == sandbox.MariaDB {
 			g.connect().fails(refused, "CREATE OR REPLACE TABLE t (other INT)")
-			w.succeed("CREATE VIEW of_t AS SELECT * FROM t", "CREATE TABLE texts (id INT PRIMARY KEY, note TEXT, FULLTEXT (note))")
-			g.connect().fails(refused, "CREATE OR REPLACE TABLE t SELECT id FROM texts WHERE MATCH (note) AGAINST ('a')", "MATCH")
+			w.succeed("CREATE VIEW of_t AS SELECT * FROM t", "CREATE TABLE texts (id INT PRIMARY KEY, note TEXT)")
+			g.connect().fails(refused, "CREATE OR REPLACE TABLE t SELECT _rowid AS id FROM texts", "_rowid")
 			w.alike("CREATE OR REPLACE TABLE t SELECT * FROM of_t", "SELECT * FROM t", "CREATE OR REPLACE TABLE t SELECT 5 AS id",
 				"CREATE OR REPLACE TABLE t SELECT id FROM plain", "CREATE OR REPLACE TABLE plain SELECT MAX(id) AS id FROM t", "SELECT * FROM plain")
 			w.alike("CREATE OR REPLACE TABLE t SELECT * FROM t", "CREATE OR REPLACE TABLE t SELECT * FROM nothing", "SELECT * FROM t",

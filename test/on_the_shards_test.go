@@ -151,7 +151,7 @@ func TestDistinctIsMergedInAnyOrder(t *testing.T) {
 		r := g.openTeams()
 		const months = "SELECT DISTINCT YEAR(made), MONTH(made) FROM tasks ORDER BY made DESC"
 		r.same("SET sql_mode = 'ONLY_FULL_GROUP_BY'")
-		r.alike(months)
+		r.alike(months, "SELECT DISTINCT g.id FROM teams g JOIN hours h ON g.id = h.n ORDER BY g.name")
 		r.same("SET sql_mode = ''")
 		r.app.exec("SET sql_mode = ''")
 		r.runs(map[string]string{

@@ -83,6 +83,9 @@ func Do(j *job.Job, g *plan.Gather, work func(*Run) error) error {
 }
 
 func (c *course) run(j *job.Job, g *plan.Gather, work func(*Run) error) error {
+	if err := j.CheckSearches(&g.Route); err != nil {
+		return err
+	}
 	j.Gathered, j.SourcesAreUnlocked = true, g.LocksOnlySources && j.Tx.GuardsCommittedReads()
 	defer func() { j.SourcesAreUnlocked = false }()
 	r := &Run{Job: j, Gather: g, course: c, Origins: map[int][]Origin{}, counts: map[*plan.Copy]int{}, loaded: make([]bool, len(g.Fragments))}

@@ -34,7 +34,7 @@ func (g *gatherer) collapseBelow(s *resolve.Block) {
 
 // isFree reports whether a source is a table whose fragment has no other task yet.
 func (g *gatherer) isFree(src *resolve.Source) bool {
-	return src.Table != nil && src.Listing == 0 && g.portion(src).collapsed == nil && g.portion(src).page == nil
+	return src.Table != nil && src.Listing == 0 && g.portion(src).collapsed == nil && g.portion(src).page == nil && len(g.searchesOf(src, g.settled...)) == 0
 }
 
 func newBelow(lead *resolve.Source) *partial {

@@ -26,6 +26,7 @@ func (g *gatherer) newFragment(src *resolve.Source) plan.Fragment {
 // addTable adds the fragment that selects the rows of one mention.
 func (g *gatherer) addTable(src *resolve.Source) {
 	f, p, m := g.newFragment(src), g.portion(src), g.MentionOf(src.TableRef)
+	searches, relevances := g.sendSearches(src)
 	c := g.addCopy(&f, src)
 	selected := []plan.Template{plan.SQL("1")}
 	for i, column := range c.Columns {
@@ -34,13 +35,14 @@ func (g *gatherer) addTable(src *resolve.Source) {
 	for _, column := range p.fetched {
 		selected = append(selected, plan.SQL("%s", column.Export("DEFAULT("+syntax.Qualified(src.Alias, column)+")", false)))
 	}
+	selected = append(selected, searches...)
 	verb, order := "SELECT ", g.firstRows(&f, src)
 	if p.page != nil {
 		selected, order = append(selected, p.page.hidden...), p.page.orderBy
 	} else if g.ignoresRepeats(src) {
 		verb, f.Distinct = "SELECT DISTINCT ", true
 	}
-	f.Partials, f.Hidden, f.Width, f.Notes = p.fetched, true, len(selected), notesOn(p.filters)
+	f.Partials, f.Hidden, f.Width, f.Notes = slices.Concat(p.fetched, relevances), true, len(selected), notesOn(p.filters)
 	f.SQL = plan.Join(
 		selectList(verb, syntax.List("", selected)), tableAs(g.SQL, src), plan.Wrap(" ", plan.Source(m.Hints), " WHERE "),
 		conjunction(p.filters), route.OwnedAnd(src), plan.Template{{Kind: plan.Restriction}}, order,

@@ -140,10 +140,8 @@ func Plan(b *draft.Builder) (plan.Action, error) {
 func (g *gatherer) fail(err error) { g.err = cmp.Or(g.err, err) }
 
 func check(q *resolve.Query) error {
-	for i := range q.Tokens {
-		if q.HasPhrase(i, "AGAINST", "(") && q.Mentions(syntax.Span(0, i), "MATCH") {
-			return resolve.RefuseSpread("MATCH", "relevance depends on an index of all the rows")
-		}
+	if err := checkSearches(q); err != nil {
+		return err
 	}
 	if q.RefersTo(q.All(), "_rowid") {
 		return wire.Refuse("_rowid over several shards", "the proxy must know which columns are needed", "use the column's own name")

@@ -51,7 +51,8 @@ func (g *gatherer) collapse(s *resolve.Block) {
 	p.rows = syntax.Span(g.Find(s.Span, "FROM")+1, p.where.To)
 	inside := slices.DeleteFunc(slices.Clone(g.copied), func(src *resolve.Source) bool { return !hasToken(p.rows, src.At) })
 	p.lead = g.leadOf(s, p.rows, inside)
-	if p.lead == nil || !g.isOver(p.rows, inside) || !g.groupKeys(p, s) || !g.splitAggregates(p, s) {
+	sendsSearch := func(src *resolve.Source) bool { return len(g.searchesOf(src, p.rows)) > 0 }
+	if p.lead == nil || slices.ContainsFunc(inside, sendsSearch) || !g.isOver(p.rows, inside) || !g.groupKeys(p, s) || !g.splitAggregates(p, s) {
 		return
 	}
 	for _, src := range inside {

@@ -48,14 +48,6 @@ func (b *Block) IsRowByRow() bool {
 	return !b.Aggregates && !b.Windows && !b.Opaque && b.Limit == nil && b.Groups == nil
 }
 
-// IsGroupedBy reports whether the block's groups stand each by itself, and one of the items of GROUP BY is a fitting column.
-func (b *Block) IsGroupedBy(fits func(ColumnRef) bool) bool {
-	standAlone := b.Groups != nil && !b.Node.GroupBy.Rollup && b.Limit == nil && !b.Windows && !b.Opaque
-	return standAlone && slices.ContainsFunc(b.Groups, func(item Item) bool {
-		return item.Block == b && item.Column.Source != nil && fits(item.Column)
-	})
-}
-
 // SoleOrigin returns the Origin of the block's one column, if that is from its own sources.
 func (b *Block) SoleOrigin() ColumnRef {
 	if len(b.Outputs) != 1 || b.Outputs[0].Block != b {

@@ -46,6 +46,7 @@ func (w *walker) search(n *ast.MatchAgainst, s *scope) {
 		w.Obstacle = err
 	} else if err == nil && search.Source.Table.Rule.Global && !search.IsTest {
 		w.needsOneShard("the relevance of MATCH", "each copy of a table has its own statistics")
+		w.Opaque = append(w.Opaque, at)
 	}
 }
 
@@ -61,7 +62,8 @@ func (q *Query) CheckSearch(s Search) error {
 			"use MATCH ... IN BOOLEAN MODE as a condition")
 	}
 	for i := s.Words.From; i < s.Words.To; i++ {
-		if kind := q.At(i).Kind; kind != sqltext.String && kind != sqltext.Marker && !q.Is(i, "CONCAT", "(", ",", ")", "NULL") && !syntax.IsIntroducer(q.Statement, i) {
+		isValue := q.At(i).Kind == sqltext.String || q.At(i).Kind == sqltext.Marker || q.Is(i, "NULL") || syntax.IsIntroducer(q.Statement, i)
+		if !isValue && !q.Is(i, "CONCAT", "(", ",", ")") {
 			return wire.Refuse("MATCH against this expression over several shards", "the proxy must see whether the search has the operators < and ~",
 				"give it as a string, a parameter or a CONCAT of those")
 		}
