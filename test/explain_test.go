@@ -395,7 +395,8 @@ func TestExplainRouteAnalyzeCountsEachStep(t *testing.T) {
 		expect("*1. probe and count* [s0, s1, s2, s3] 4 0 | *2. order, take 3* 4 0", 0, "SELECT name FROM customers ORDER BY id LIMIT 5000, 3")
 		expect("look up customers by email [s?] 1 1 | direct [s2] 1 1", 1, "SELECT * FROM customers WHERE email = 'd@'")
 		expect("look up * 2 | merge: concatenate [s2, s3] 2 2 | confirm * 2", 2, "SELECT * FROM customers WHERE email IN ('d@', 'e@')")
-		expect("*gather*", 3, "SELECT * FROM orders o JOIN customers c ON c.id = o.total")
+		expect("*check the statement [s1] 1 0 | *fragment 1* [s1] 1 1 | *fragment 2* [s1] 1 1 | *answer from the copies [s?] 1 1", 1,
+			"SELECT * FROM orders o JOIN customers c ON c.id = o.total WHERE customer_id = 5")
 
 		const size = 100_000
 		if got := app.analyze("SELECT REPEAT('x', ?) FROM customers WHERE id = 2", size)[1].bytes; got < size || got > size+1000 {

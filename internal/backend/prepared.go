@@ -45,6 +45,9 @@ func (c *Conn) DescribeOnce(sql []byte) (*Statement, error) {
 }
 
 func (c *Conn) describe(q wire.Query) (*Statement, error) {
+	if c.observer != nil && c.cached(q) == nil {
+		c.observer.Asked(c.Shard, q.SQL)
+	}
 	s, err := c.prepare(q)
 	if err == nil && !c.isWorthKeeping(q) {
 		c.closeStatement(s)
