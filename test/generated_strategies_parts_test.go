@@ -32,13 +32,17 @@ func (g *strategyGenerator) code() string {
 // source returns one of some tables with its alias, now and then inside a derived table, or a view instead.
 func (g *strategyGenerator) source(tables []string) (sql, alias string) {
 	table, alias := g.pick(tables...), g.alias()
-	switch g.IntN(14) {
+	switch g.IntN(18) {
 	case 0:
 		table = g.pick("filtered", "combined")
 	case 1:
 		table = "(SELECT * FROM " + table + " WHERE " + g.filter(table) + ")"
 	case 2:
 		table = "(SELECT id, u, k AS r, ur, r AS k, " + g.pick("a", "7 - a", "COALESCE(a, 1)") + " AS a, d, t, s, x FROM " + table + ")"
+	case 3: // which no condition or order from outside may enter unchecked
+		const columns = "id, u, r, ur, k, d, t, s, 1 AS x"
+		table = "(SELECT " + g.pick("DISTINCT a, "+columns+" FROM "+table, "a, "+columns+" FROM "+table+" ORDER BY t DESC, id LIMIT 25",
+			"COUNT(*) OVER (PARTITION BY k) % 8 AS a, "+columns+" FROM "+table) + ")"
 	}
 	return table + " " + alias, alias
 }
@@ -62,6 +66,8 @@ func (g *strategyGenerator) chain(tables []string, partners int) chain {
 		on, isSingle := g.link(alias, earlier)
 		if g.IntN(4) == 0 {
 			on += " AND " + g.filter(g.pick(alias, alias, earlier))
+		} else if g.IntN(20) == 0 {
+			on += g.pick(" AND", " AND NOT") + " EXISTS (SELECT 1 FROM everywhere WHERE everywhere.id = " + g.pick(alias, earlier) + ".r)"
 		}
 		if c.all = append(c.all, alias); isSingle && slices.Contains(c.single, earlier) {
 			c.single = append(c.single, alias)
@@ -103,12 +109,16 @@ func (g *strategyGenerator) few(alias string) string {
 func (g *strategyGenerator) subquery(outer string) string {
 	c := g.chain(strategyTables, g.IntN(5)/4)
 	on, _ := g.link(c.first, outer)
+	if g.IntN(3) == 0 { // more likely to be on the same shard
+		c = g.chain([]string{"long_k", "by_k", "everywhere"}, 0)
+		on = c.first + ".k = " + outer + ".k"
+	}
 	filter := g.filter(g.pick(c.all...))
 	columns := func(alias, names string) string { return alias + "." + strings.ReplaceAll(names, " ", ", "+alias+".") }
 	in := func(ours, theirs string) string {
 		return "(" + columns(outer, ours) + g.pick(") IN", ") IN", ") NOT IN") + " (SELECT " + columns(c.first, theirs) + " FROM " + c.sql + " WHERE " + filter + ")"
 	}
-	switch g.IntN(8) {
+	switch g.IntN(9) {
 	case 0:
 		return in(g.pick("r", "k"), g.pick("id", "k"))
 	case 1:
@@ -117,6 +127,8 @@ func (g *strategyGenerator) subquery(outer string) string {
 		return in(g.pick("k a", "r a", "id k"), g.pick("k a", "id a", "r k"))
 	case 3:
 		return outer + ".a" + g.pick(" < ", " >= ") + g.correlatedAggregate(outer)
+	case 4:
+		return outer + ".a" + g.pick(" > ALL", " < ANY", " NOT IN") + " (SELECT " + c.first + ".a FROM " + c.sql + " WHERE " + on + " AND " + filter + ")"
 	default:
 		return g.pick("", "", "NOT ") + "EXISTS (SELECT 1 FROM " + c.sql + " WHERE " + on + g.pick("", " AND "+filter) + ")"
 	}
@@ -157,6 +169,8 @@ func (g *strategyGenerator) aggregate(aliases []string) string {
 	case 3:
 		number = "CASE WHEN " + g.filter(other) + " THEN " + number + g.pick("", " ELSE 0", " ELSE 1") + " END"
 	case 4:
+		return g.pick("BIT_OR("+one+".id)", "BIT_XOR("+one+".id)", "LENGTH(GROUP_CONCAT(DISTINCT "+one+".a))", "COUNT(DISTINCT "+one+".s)")
+	case 5:
 		number = g.pick(number+" * "+other+".a", number+" - "+other+".d", "COALESCE("+number+", 5)", number+" IS NULL", "1")
 	}
 	return g.pick("COUNT", "SUM", "SUM", "AVG", "MIN", "MAX") + "(" + number + ")"

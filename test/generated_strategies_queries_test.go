@@ -18,7 +18,7 @@ func (g *strategyGenerator) page() (string, bool) {
 	anyKey := strings.ReplaceAll(g.pick(key, key, key, "$.s", "$.s", "$.x", "$.ur", "UPPER($.s)", "BINARY $.s", "$.a IS NULL"), "$", c.first)
 	order := " ORDER BY " + anyKey + g.direction() + g.pick("", "", ", "+g.exactKey(c.first)+g.direction()) + ", " + id + g.direction()
 	columns := "SELECT " + idsOf(c.single) + ", " + g.pick(c.single...) + g.pick(".s", ".t", ".d")
-	switch g.IntN(14) {
+	switch g.IntN(16) {
 	case 0, 1: // rows that tie look the same
 		return "SELECT " + g.pick("", "", "DISTINCT ") + key + " AS v" + rest + " ORDER BY " + g.pick("1", "v", key) + g.direction() + g.limit(), true
 	case 2:
@@ -35,7 +35,11 @@ func (g *strategyGenerator) page() (string, bool) {
 	case 7:
 		return "SELECT " + id + ", " + g.pick(c.single...) + ".d AS v" + rest + " HAVING v > 3 ORDER BY " + id + g.direction() + g.limit(), true
 	case 8:
-		return fmt.Sprintf("SELECT p.id, o.id FROM (SELECT %s, %s.r%s%s%s) p LEFT JOIN by_id o ON o.id = p.r", id, c.first, rest, order, g.limit()), false
+		inner := "(SELECT " + id + ", " + c.first + ".r" + rest + order + g.limit() + ") p"
+		return "SELECT p.id, o.id FROM " + g.pick(inner+" LEFT JOIN by_id o", inner+" JOIN by_id o", "by_id o LEFT JOIN "+inner) +
+			" ON o.id = p.r" + g.pick("", " WHERE p.r > 20", " WHERE o.a < 4"), false
+	case 9: // without an order, only the number of rows is sure
+		return g.pick("SELECT 1"+rest+g.limit(), "SELECT COUNT(*) FROM (SELECT "+g.pick("", "DISTINCT ")+key+" AS v"+rest+g.limit()+") p"), false
 	default:
 		return columns + rest + order + g.limit() + g.pick("", "", "", "", "", "", " FOR UPDATE"), true
 	}

@@ -17,9 +17,10 @@ import (
 //	words     for MATCH
 type strategyGenerator struct {
 	generator
-	isLoose bool // ONLY_FULL_GROUP_BY is off
-	aliases int
-	lastID  int
+	isLoose  bool            // ONLY_FULL_GROUP_BY is off
+	needsKey map[string]bool // the tables whose k is in the primary key
+	aliases  int
+	lastID   int
 }
 
 const (
@@ -46,25 +47,31 @@ func (g *strategyGenerator) rules(split string) string {
 }
 
 func (g *strategyGenerator) schema() (statements []string) {
+	g.needsKey = map[string]bool{}
 	usual := g.pick("", "COLLATE utf8mb4_general_ci") // no server compares the two with each other
 	collation := func() string { return g.pick(usual, usual, usual, "COLLATE utf8mb4_bin", "CHARSET latin1") }
 	for i, name := range strategyTables {
 		odd := oddColumns[g.IntN(len(oddColumns))]
-		keys := g.pick("", ", PRIMARY KEY (id)", ", PRIMARY KEY (id)", ", PRIMARY KEY (id), UNIQUE (u)", ", UNIQUE (id), UNIQUE (u)") +
-			g.pick("", ", INDEX (r)") + g.pick("", ", INDEX (k, a)") + g.pick("", ", INDEX (t)", ", INDEX (a, d)", ", INDEX (s)")
+		keys := g.pick("", ", PRIMARY KEY (id)", ", PRIMARY KEY (id)", ", PRIMARY KEY (id), UNIQUE (u)", ", UNIQUE (id), UNIQUE (u)", ", PRIMARY KEY (k, id)")
+		numbering := ""
+		if strings.Contains(keys, "KEY (id)") {
+			numbering = g.pick("", "AUTO_INCREMENT")
+		}
+		g.needsKey[name] = strings.Contains(keys, "(k, id)")
+		keys += g.pick("", ", INDEX (r)") + g.pick("", ", INDEX (k, a)") + g.pick("", ", INDEX (t)", ", INDEX (a, d)", ", INDEX (s)")
 		if name == searchedTables[0] || name == searchedTables[1] {
 			keys += ", FULLTEXT (words)"
 		}
-		statements = append(statements, fmt.Sprintf(`CREATE TABLE %s (id INT NOT NULL, u VARCHAR(8) %s NOT NULL, r %s, ur VARCHAR(8) %s, k INT,
+		statements = append(statements, fmt.Sprintf(`CREATE TABLE %s (id INT NOT NULL %s, u VARCHAR(8) %s NOT NULL, r %s, ur VARCHAR(8) %s, k INT,
 			a INT, d DECIMAL(8, 2), t DATETIME(1), s VARCHAR(8) %s, words VARCHAR(40), x %s%s)`,
-			name, collation(), g.pick("INT", "INT", "BIGINT UNSIGNED"), collation(), collation(), odd[0], keys))
+			name, numbering, collation(), g.pick("INT", "INT", "BIGINT UNSIGNED"), collation(), collation(), odd[0], keys))
 		count := shortRows/2 + g.IntN(shortRows/2)
 		if i < 2 {
 			count = 200 + g.IntN(200)
 		}
 		var rows []string
 		for _, id := range g.Perm(count + count/10)[:count] {
-			rows = append(rows, g.row(id, g.pick(odd[1:]...)))
+			rows = append(rows, g.row(name, id+1, g.pick(odd[1:]...)))
 		}
 		statements = append(statements, "INSERT INTO "+name+" VALUES "+strings.Join(rows, ", "))
 	}
@@ -74,7 +81,7 @@ func (g *strategyGenerator) schema() (statements []string) {
 			g.pick(" JOIN", " LEFT JOIN")+" by_k p ON p.id = l.r")
 }
 
-func (g *strategyGenerator) row(id int, odd string) string {
+func (g *strategyGenerator) row(table string, id int, odd string) string {
 	word := func() string { return g.pick("apple", "brick", "cloud", "delta", "eagle") }
 	cells := []string{
 		fmt.Sprint(id), fmt.Sprintf("'c%d'", id), fmt.Sprint(g.IntN(shortRows)), fmt.Sprintf("'%s%d'", g.pick("c", "c", "C"), g.IntN(shortRows)),
@@ -83,7 +90,7 @@ func (g *strategyGenerator) row(id int, odd string) string {
 		g.pick("''", "'a'", "'A'", "'ä'", "'a '", "'B'", "'b'", "'ab'", "'z'", "'Ü'"), "'" + word() + " " + word() + "'", odd,
 	}
 	for i := 2; i < len(cells); i++ {
-		if g.IntN(12) == 0 {
+		if isKey := i == 4 && g.needsKey[table]; g.IntN(12) == 0 && !isKey {
 			cells[i] = "NULL"
 		}
 	}
@@ -97,7 +104,7 @@ func (g *strategyGenerator) write() string {
 	switch g.IntN(4) {
 	case 0:
 		g.lastID += 2
-		return "INSERT INTO " + table + " VALUES " + g.row(g.lastID-1, "NULL") + ", " + g.row(g.lastID, "NULL")
+		return "INSERT INTO " + table + " VALUES " + g.row(table, g.lastID-1, "NULL") + ", " + g.row(table, g.lastID, "NULL")
 	case 1:
 		return "DELETE FROM " + table + some
 	default:

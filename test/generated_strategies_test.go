@@ -77,8 +77,13 @@ func TestGeneratedWorldsOfLongTables(t *testing.T) {
 				}
 			})
 		}
-		total.answered(0.95)
-		t.Log(reached)
+		total.answered(0.98)
+		for _, way := range strategies {
+			t.Logf("%s: %d", way.name, reached[way.name])
+			if reached[way.name] == 0 {
+				t.Errorf("no query has reached %s", way.name)
+			}
+		}
 	})
 }
 
