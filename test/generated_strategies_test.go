@@ -38,8 +38,15 @@ var aims = []aim{
 // that the queries of some aim, if they match another pattern, would not have without it.
 type strategy struct{ name, aim, sql, steps string }
 
+// Only EXPLAIN ROUTE ANALYZE shows this one. It runs the query again, so it is asked only until there are enough.
+const (
+	growingPage        = "a page in several batches"
+	enoughGrowingPages = 10
+)
+
 var strategies = []strategy{
 	{name: "a page", steps: "a page"},
+	{name: growingPage, steps: "(?s)a page.*a page"},
 	{name: "partial aggregates below a join", steps: "partial aggregates below the join"},
 	{name: "subqueries inside a fragment", steps: "with its subqueries"},
 	{name: "conditions that an OR implies", steps: "implied by OR"},
@@ -142,20 +149,34 @@ func (w *strategyWorld) askAfterWrites(isolation string) {
 
 // count notes the strategies in a query's plan.
 func (w *strategyWorld) count(a aim, sql string, args []any) {
-	rows, err := w.explainer.conn.QueryContext(w.Context(), "EXPLAIN ROUTE "+sql, args...)
-	must(w.T, err)
-	defer rows.Close()
-	var steps []string
-	for rows.Next() {
-		var step string
-		must(w.T, rows.Scan(&step, new(any), new(any)))
-		steps = append(steps, step)
+	explain := "EXPLAIN ROUTE "
+	if a.name == "page" && w.reached[growingPage] < enoughGrowingPages {
+		explain += "ANALYZE "
 	}
-	must(w.T, rows.Err())
+	steps := w.steps(explain+sql, args)
 	for _, s := range strategies {
 		isAimedAt := s.aim == "" || s.aim == a.name && regexp.MustCompile(s.sql).MatchString(sql)
-		if isAimedAt && regexp.MustCompile(s.steps).MatchString(strings.Join(steps, "\n")) {
+		if isAimedAt && regexp.MustCompile(s.steps).MatchString(steps) {
 			w.reached[s.name]++
 		}
 	}
+}
+
+// steps returns the first column of an explanation, with a line for each row.
+func (w *strategyWorld) steps(explain string, args []any) string {
+	rows, err := w.explainer.conn.QueryContext(w.Context(), explain, args...)
+	if err != nil {
+		w.Fatalf("%s %v: %v", explain, args, err)
+	}
+	defer rows.Close()
+	columns, err := rows.Columns()
+	must(w.T, err)
+	var steps []string
+	for rows.Next() {
+		var step string
+		must(w.T, rows.Scan(append([]any{&step}, slices.Repeat([]any{new(any)}, len(columns)-1)...)...))
+		steps = append(steps, step)
+	}
+	must(w.T, rows.Err())
+	return strings.Join(steps, "\n")
 }

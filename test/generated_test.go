@@ -73,8 +73,8 @@ type twin struct {
 // typedByPlan matches what a server itself gives one type or another, depending on whether its plan has a temporary table.
 var typedByPlan = regexp.MustCompile(`(MIN|MAX)\(t\.(e|s|tx|bl)\)|t\.dt IS NULL.*GROUP BY`)
 
-// mayUseTemporaryTable matches a query with groups, or with a subquery's value in rows that are sorted.
-var mayUseTemporaryTable = regexp.MustCompile(`GROUP BY|, \(SELECT (MIN|MAX)\(.*ORDER BY`)
+// mayUseTemporaryTable matches a query with groups or DISTINCT, or with a subquery's value in rows that are sorted.
+var mayUseTemporaryTable = regexp.MustCompile(`GROUP BY|^SELECT DISTINCT|, \(SELECT (MIN|MAX)\(.*ORDER BY`)
 
 // differByTemporaryTable reports whether a query's types differ only as they do on a server with and without one.
 func differByTemporaryTable(sql, detail string) bool {
