@@ -150,7 +150,7 @@ func (w *strategyWorld) askAfterWrites(isolation string) {
 // count notes the strategies in a query's plan.
 func (w *strategyWorld) count(a aim, sql string, args []any) {
 	explain := "EXPLAIN ROUTE "
-	if a.name == "page" && w.reached[growingPage] < enoughGrowingPages {
+	if a.name == "page" && args == nil && w.reached[growingPage] < enoughGrowingPages { // MariaDB fails some prepared statements at their second run
 		explain += "ANALYZE "
 	}
 	steps := w.steps(explain+sql, args)
