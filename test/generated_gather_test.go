@@ -277,11 +277,10 @@ func (g *worldGenerator) write(table string) string {
 
 // plainPlans is the SET that turns off the plans in which a server is known to go wrong.
 func (s *site) plainPlans() string {
-	const set = "SET optimizer_switch = 'derived_merge=off,semijoin=off'"
-	if s.flavor == "mariadb" {
-		return set + ", join_cache_level = 0"
+	if s.flavor == "mariadb" { // its cache of subqueries confuses values that only the outer column's collation takes for equal
+		return "SET optimizer_switch = 'derived_merge=off,semijoin=off,subquery_cache=off', join_cache_level = 0"
 	}
-	return set
+	return "SET optimizer_switch = 'derived_merge=off,semijoin=off'"
 }
 
 func TestGeneratedWorlds(t *testing.T) {
