@@ -178,7 +178,8 @@ func (g *strategyGenerator) aggregate(aliases []string) string {
 
 // exactKey returns something to group or order by, whose equal values look the same.
 func (g *strategyGenerator) exactKey(alias string) string {
-	return strings.ReplaceAll(g.pick("$.a", "$.a", "$.t", "$.t", "$.d", "$.k", "$.r", "$.id", "$.u", "$.id % 5", "DATE($.t)", "COALESCE($.a, 3)", "$.a * $.d"), "$", alias)
+	key := g.pick("$.a", "$.a", "$.t", "$.t", "$.d", "$.k", "$.r", "$.id", "$.u", "$.id % 5", "DATE($.t)", "COALESCE($.a, 3)", "$.a * $.d")
+	return strings.ReplaceAll(key, "$", alias)
 }
 
 func (g *strategyGenerator) direction() string { return g.pick("", " DESC") }

@@ -87,7 +87,8 @@ func (g *strategyGenerator) tenant() (string, bool) {
 func (g *strategyGenerator) nullKey() (string, bool) {
 	from := g.pick("long_k m", "by_k m", "long_k m LEFT JOIN by_k o ON o.k = m.k", "by_k o LEFT JOIN long_k m ON m.k = o.k AND m.a = 1",
 		"everywhere o LEFT JOIN by_k m ON m.k = o.id", "long_k m JOIN by_k o ON o.k <=> m.k", "by_id o LEFT JOIN by_k m ON m.id = o.r")
-	return "SELECT m.id FROM " + g.pick(from, from, "long_k m") + " WHERE " + g.pick("m.k IS NULL", "m.k IS NULL", "(m.k IS NULL OR m.k = "+g.integer(keyValues)+")", "NOT m.k IS NULL"), false
+	return "SELECT m.id FROM " + g.pick(from, from, "long_k m") + " WHERE " +
+		g.pick("m.k IS NULL", "m.k IS NULL", "(m.k IS NULL OR m.k = "+g.integer(keyValues)+")", "NOT m.k IS NULL"), false
 }
 
 // grouped joins, or compares with, a subquery that is grouped by what is mostly a shard key.
@@ -155,7 +156,8 @@ func (g *strategyGenerator) distinct() (string, bool) {
 	case choice == 1 && g.isLoose:
 		return "SELECT DISTINCT e.id, m.a FROM everywhere e JOIN " + table + " m ON m.r = e.id ORDER BY e.u" + g.direction() + ", m.a" + g.limit(), true
 	}
-	columns := "SELECT DISTINCT " + g.pick("MONTH(t)", "a + r", "d / 3", "DATE(t)", "LENGTH(s)", "a > 3", "LEFT(u, 2)", "IF(a > 2, d, NULL)") + ", " + g.exactKey("m")
+	columns := "SELECT DISTINCT " + g.pick("MONTH(t)", "a + r", "d / 3", "DATE(t)", "LENGTH(s)", "a > 3", "LEFT(u, 2)", "IF(a > 2, d, NULL)") +
+		", " + g.exactKey("m")
 	if g.IntN(2) == 0 {
 		return columns + rest, false
 	}
