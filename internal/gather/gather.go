@@ -30,21 +30,22 @@ type Run struct {
 	Packed  bool // the rows that follow Start are in the binary protocol
 
 	*course
-	shards    *shardSet
-	bench     *backend.Conn
-	leave     func()          // gives up its place among those who gather
-	deferred  *memory.Records // what the workbench is to be sent, while the run has none; see workbench.go
-	created   []*plan.Copy
-	layouts   []string // of each of created, as CREATE TABLE takes it
-	keys      map[place]*keySet
-	loaded    []bool
-	counts    map[*plan.Copy]int // of the rows so far, by a fragment's first copy
-	described []wire.Column
-	warnings  session.Diagnostics // of the fragments
-	isCut     bool                // the driver of its page has further rows
-	rows      int
-	bytes     int
-	covered   int // of the session's memory, for the INSERTs into the copies
+	shards     *shardSet
+	bench      *backend.Conn
+	leave      func()          // gives up its place among those who gather
+	deferred   *memory.Records // what the workbench is to be sent, while the run has none; see workbench.go
+	created    []*plan.Copy
+	layouts    []string // of each of created, as CREATE TABLE takes it
+	keys       map[place]*keySet
+	loaded     []bool
+	counts     map[*plan.Copy]int // of the rows so far, by a fragment's first copy
+	described  []wire.Column
+	warnings   session.Diagnostics // of the fragments
+	isCut      bool                // the driver of its page has further rows
+	isAnalyzed bool
+	rows       int
+	bytes      int
+	covered    int // of the session's memory, for the INSERTs into the copies
 }
 
 // A course is what the runs of one statement have learnt. A read may take several.
@@ -150,6 +151,7 @@ func (r *Run) fill() error {
 	if err := r.catchUp(); err != nil {
 		return err
 	}
+	r.analyze()
 	return r.bench.Adapt(r.need(r.finalSettings()))
 }
 

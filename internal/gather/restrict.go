@@ -1,6 +1,7 @@
 package gather
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -19,12 +20,14 @@ func (r *Run) asksFor(index int) (asks []*ask) {
 	possible, conditions := slices.Clone(r.shards.sites[index]), map[schema.Site]plan.Template{}
 	var joins plan.Template
 	seen := slices.Clone(f.Mentions)
-	for link := range f.Links {
-		k := r.usable(link)
+	lists := keyLists{}
+	for _, link := range r.bySelectivity(f.Mentions...) {
+		k := r.usable(link.Link)
 		if k == nil {
-			joins = append(joins, r.joinOnShard(link, &seen)...)
+			joins = append(joins, r.joinOnShard(link.Link, &seen)...)
 			continue
 		}
+		isSought := lists.admit(link, k)
 		k.isUsed = true
 		literals := r.lookUp(k, link.Way, possible)
 		if literals == nil {
@@ -32,7 +35,7 @@ func (r *Run) asksFor(index int) (asks []*ask) {
 		}
 		possible = slices.DeleteFunc(possible, func(site schema.Site) bool { return literals[site] == nil })
 		for _, site := range possible {
-			conditions[site] = append(conditions[site], isAmong(link, literals[site]))
+			conditions[site] = append(conditions[site], isAmong(link.Link, literals[site], isSought))
 		}
 	}
 	for _, site := range possible {
@@ -52,12 +55,55 @@ func (r *Run) asksForAll(index int) (asks []*ask) {
 	return asks
 }
 
-// isAmong returns a condition that is followed by AND.
-func isAmong(link *plan.Link, literals []string) plan.Piece {
-	if literals == nil {
-		return plan.Piece{Text: "FALSE AND "}
+// An ownedLink is one of a mention's.
+type ownedLink struct {
+	*plan.Link
+	of   *plan.Mention
+	rank float64 // the share of the mention's rows that its keys would let pass, and one more if no index starts with its column
+}
+
+// bySelectivity returns the links of some mentions, first those whose keys would remove the most rows.
+func (r *Run) bySelectivity(mentions ...*plan.Mention) (links []ownedLink) {
+	for _, m := range mentions {
+		for i := range m.Links {
+			link := ownedLink{&m.Links[i], m, 1}
+			if k := r.usable(link.Link); k != nil {
+				link.rank = r.shareWithKeys(r.sizes.of(m), link.Link, float64(len(k.values)))
+			}
+			if !link.Own.IsIndexed {
+				link.rank++
+			}
+			links = append(links, link)
+		}
 	}
-	return plan.Piece{Text: link.Own.SQL + " IN (" + strings.Join(literals, ", ") + ") AND "}
+	slices.SortStableFunc(links, func(a, b ownedLink) int { return cmp.Compare(a.rank, b.rank) })
+	return links
+}
+
+// keyLists chooses the lists of keys by which a shard may seek rows in an index. It would try
+// each combination of those on one index's columns, so it gets further ones only to test rows with.
+type keyLists map[*plan.Mention]struct{ combinations, longest int }
+
+func (all keyLists) admit(link ownedLink, k *keySet) bool {
+	sought := all[link.of]
+	sought.combinations, sought.longest = max(sought.combinations, 1)*len(k.values), max(sought.longest, len(k.values))
+	if sought.combinations > max(fewRows, 4*sought.longest) {
+		return false
+	}
+	all[link.of] = sought
+	return true
+}
+
+// isAmong returns a condition that is followed by AND.
+func isAmong(link *plan.Link, literals []string, isSought bool) plan.Piece {
+	condition := link.Own.SQL + " IN (" + strings.Join(literals, ", ") + ")"
+	switch {
+	case literals == nil:
+		condition = "FALSE"
+	case !isSought:
+		condition = "(" + condition + ") IS TRUE"
+	}
+	return plan.Piece{Text: condition + " AND "}
 }
 
 // joinOnShard returns a condition, followed by AND, with which a shard follows a link by itself. It is nil unless that could remove rows.
@@ -66,14 +112,13 @@ func (r *Run) joinOnShard(link *plan.Link, seen *[]*plan.Mention) plan.Template 
 		return nil
 	}
 	*seen = append(*seen, link.To)
-	where := slices.Clip(link.To.Where)
-	for i := range link.To.Links {
-		next := &link.To.Links[i]
-		if k := r.usable(next); k == nil {
-			where = append(where, r.joinOnShard(next, seen)...)
+	where, lists := slices.Clip(link.To.Where), keyLists{}
+	for _, next := range r.bySelectivity(link.To) {
+		if k := r.usable(next.Link); k == nil {
+			where = append(where, r.joinOnShard(next.Link, seen)...)
 		} else if !k.isWhole {
 			k.isUsed = true
-			where = append(where, isAmong(next, k.literals()))
+			where = append(where, isAmong(next.Link, k.literals(), lists.admit(next, k)))
 		}
 	}
 	if len(where) == 0 {

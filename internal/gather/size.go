@@ -18,6 +18,7 @@ import (
 const (
 	maxSamples  = 4  // of a fragment's sites
 	scanFactor  = 20 // a shard reads so many rows in the time that one takes to move
+	passedOver  = 3  // rows that a shard reads by an index for each that it sends
 	unknownRows = 1e6
 )
 
@@ -192,7 +193,6 @@ func (r *Run) costOf(index int) float64 {
 	rows := share * total
 	for link := range f.Links {
 		if link.Own.IsIndexed && (link.IsBeside || r.usable(link) != nil) {
-			const passedOver = 3
 			scanned = min(scanned, passedOver*rows)
 		}
 	}
@@ -203,6 +203,11 @@ func (r *Run) costOf(index int) float64 {
 		rows = batch
 	} else if share > 0.99 { // it is unlikely to restrict another, and could gain by waiting
 		rows *= 4
+	}
+	for _, joined := range seen[len(f.Mentions):] { // on the shard
+		if s := r.sizes.of(joined); s.total > total {
+			scanned += min(s.scanned, rows*passedOver)
+		}
 	}
 	return rows + scanned/scanFactor
 }
@@ -217,7 +222,11 @@ func (r *Run) shareOf(m *plan.Mention, seen *[]*plan.Mention) float64 {
 			share *= r.shareWithKeys(own, link, float64(len(k.values)))
 		} else if link.IsBeside && !slices.Contains(*seen, link.To) {
 			*seen = append(*seen, link.To)
-			share *= r.shareOf(link.To, seen)
+			partners := 1.0
+			if !link.Other.IsUnique { // of which one is enough
+				partners = max(1, r.sizes.of(link.To).total/own.total)
+			}
+			share *= min(1, partners*r.shareOf(link.To, seen))
 		}
 	}
 	return share

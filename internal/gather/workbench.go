@@ -3,6 +3,7 @@ package gather
 import (
 	"encoding/binary"
 	"slices"
+	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -17,8 +18,10 @@ import (
 //
 // A read fills the copies in a transaction. If they are small, it rolls that back and leaves them for the next statement of its shape.
 
-// Past either of these, the copies are dropped.
-const maxKeptRows, maxKeptBytes = 2000, 1 << 20
+const (
+	maxKeptRows, maxKeptBytes = 2000, 1 << 20 // past either, the copies are dropped
+	maxUnanalyzedRows         = 300           // with so few, any plan is quick
+)
 
 // deferredInMemory is how much of that is held before it goes to a file.
 const deferredInMemory = 4 << 20
@@ -53,7 +56,24 @@ func (r *Run) keepsStatements() bool {
 	return r.keepsCopies() && r.areCopiesSmall() && r.Now().IsZero()
 }
 
-func (r *Run) areCopiesSmall() bool { return r.rows <= maxKeptRows && r.bytes <= maxKeptBytes }
+func (r *Run) areCopiesSmall() bool {
+	return r.rows <= maxKeptRows && r.bytes <= maxKeptBytes && !r.isAnalyzed
+}
+
+// analyze has the workbench count the values in the copies' indexes. Until then, it takes each value to have one row.
+// That commits, so the copies cannot be kept.
+func (r *Run) analyze() {
+	var names []string
+	for _, c := range r.created {
+		if c.HasIndexes && r.rows > maxUnanalyzedRows {
+			names = append(names, c.Name)
+		}
+	}
+	if names != nil {
+		r.isAnalyzed = true
+		r.bench.Prepend("ANALYZE LOCAL TABLE " + strings.Join(names, ", "))
+	}
+}
 
 func (r *Run) create(c *plan.Copy, more string) {
 	layout := "(" + c.Declared + more + ") ENGINE = InnoDB"

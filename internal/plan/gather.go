@@ -102,6 +102,8 @@ type Copy struct {
 	Database *schema.Database
 	Columns  []*schema.Column
 	Declared string // its columns and keys as CREATE TABLE takes them, with RowColumn
+
+	HasIndexes bool // by which a value may find several rows
 }
 
 // The columns that copies have besides their tables'.

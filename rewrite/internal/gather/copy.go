@@ -114,7 +114,9 @@ func (g *gatherer) declare(src *resolve.Source, starred bool) string {
 			items = append(items, "UNIQUE "+sqltext.QuoteName(unique.Name)+" ("+sqltext.QuoteNames(unique.Columns)+")")
 		}
 	}
-	return strings.Join(append(items, g.indexesOf(src, uniques)...), ", ") + ", PRIMARY KEY (" + primary + ")"
+	indexes := g.indexesOf(src, uniques)
+	p.copy.HasIndexes = indexes != nil || slices.ContainsFunc(uniques, func(u schema.Unique) bool { return len(u.Columns) > 1 })
+	return strings.Join(append(items, indexes...), ", ") + ", PRIMARY KEY (" + primary + ")"
 }
 
 // uniquesOf returns the unique keys that a copy can have. A server needs them to tell which columns depend on those of GROUP BY.

@@ -41,6 +41,9 @@ func (g *gatherer) addTable(src *resolve.Source) {
 		selected, order = append(selected, p.page.hidden...), p.page.orderBy
 	} else if g.ignoresRepeats(src) {
 		verb, f.Distinct = "SELECT DISTINCT ", true
+		if groups := plainGroups(src, c.Columns); groups != nil && order == nil && !f.Exists {
+			verb, order = "SELECT ", syntax.List(" GROUP BY ", groups)
+		}
 	}
 	f.Partials, f.Hidden, f.Width, f.Notes = slices.Concat(p.fetched, relevances), true, len(selected), notesOn(p.filters)
 	f.SQL = plan.Join(
@@ -49,6 +52,17 @@ func (g *gatherer) addTable(src *resolve.Source) {
 		plan.Template{{Text: " LIMIT "}, {Kind: plan.RowLimit}}, p.lock)
 	g.result.Fragments = append(g.result.Fragments, f)
 	g.edits = append(g.edits, replaceMention(g.SQL, src, aliased(c.Name, src)))
+}
+
+// plainGroups returns some columns as items of GROUP BY if their equal values are the same, so that an index can give the groups. Otherwise it returns nil.
+func plainGroups(src *resolve.Source, columns []*schema.Column) (items []plan.Template) {
+	for _, column := range columns {
+		if family := resolve.FamilyOf(column); family != resolve.ExactNumbers && family != resolve.Dates {
+			return nil
+		}
+		items = append(items, plan.SQL("%s", syntax.Qualified(src.Alias, column)))
+	}
+	return items
 }
 
 // notesOn returns what EXPLAIN ROUTE says about some filters.

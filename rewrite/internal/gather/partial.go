@@ -185,11 +185,11 @@ func (p *partial) groupBy(names []*resolve.Reference) bool {
 }
 
 func (p *partial) keepApart(ref resolve.ColumnRef) bool {
-	key := syntax.Qualified(ref.Alias, ref.Column)
-	if family := resolve.FamilyOf(ref.Column); family != resolve.ExactNumbers && family != resolve.Dates { // whose indexes can then give the groups
-		key = ref.Column.Export(key, false)
+	key := plainGroups(ref.Source, []*schema.Column{ref.Column})
+	if key == nil {
+		key = append(key, plan.SQL("%s", ref.Column.Export(syntax.Qualified(ref.Alias, ref.Column), false)))
 	}
-	p.keys = append(p.keys, plan.SQL("%s", key))
+	p.keys = append(p.keys, key...)
 	return resolve.CanBeCursor(ref.Column) || ref.Column.IsPacked()
 }
 
