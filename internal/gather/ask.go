@@ -32,7 +32,7 @@ func (r *Run) build(a *ask) {
 		r.Restriction, r.RowLimit = a.restriction, a.loader.limit
 		return r.QueryAt(a.loader.SQL, a.site)
 	})
-	a.query.Prepared, a.query.Once = len(a.query.Params) > 0, len(a.restriction) > len(unrestricted)
+	a.query.Prepared, a.query.Once = len(a.query.Params) > 0, !r.IsFlat || len(a.restriction) > len(unrestricted)
 }
 
 // askAll passes the rows of some asks to their loaders.

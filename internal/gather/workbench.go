@@ -53,7 +53,7 @@ func (r *Run) keepsCopies() bool {
 
 // keepsStatements reports whether what the workbench prepares is likely to serve again.
 func (r *Run) keepsStatements() bool {
-	return r.keepsCopies() && r.areCopiesSmall() && r.Now().IsZero()
+	return r.IsFlat && r.keepsCopies() && r.areCopiesSmall() && r.Now().IsZero()
 }
 
 func (r *Run) areCopiesSmall() bool {

@@ -28,6 +28,7 @@ type Gather struct {
 	// LocksOnlySources is for an INSERT ... SELECT without a locking clause. Under READ COMMITTED, a server reads its rows without locks.
 	LocksOnlySources bool
 
+	IsFlat bool // it has no subquery, with which MariaDB may fail when it runs a prepared statement again
 	Peeks  bool // it reads only the catalog, for which it needs no transaction
 	Locks  bool
 	Strict bool    // under a strict sql_mode, a warning fails it

@@ -168,7 +168,7 @@ func (g *gatherer) portion(src *resolve.Source) *portion {
 func (g *gatherer) divide(writes bool) error {
 	g.copied = slices.DeleteFunc(slices.Clone(g.Sources), func(src *resolve.Source) bool { return src.Table == nil })
 	g.result.Route, g.result.Judge = g.Route, len(g.Databases) <= 1 && g.Route.Pinned.Len() <= 1 && !draft.IsInformationSchema(g.Session.Database)
-	g.result.Peeks = !writes && len(g.Tables) == 0
+	g.result.Peeks, g.result.IsFlat = !writes && len(g.Tables) == 0, len(g.Blocks) <= 1
 	g.pushes = !g.Assigns() && !g.HasSetVar()
 	if err := g.lock(writes); err != nil {
 		return err

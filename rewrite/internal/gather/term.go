@@ -22,12 +22,21 @@ func listTerms(q *resolve.Query) (terms []term) {
 	for i := range q.Conditions {
 		whole := term{Condition: &q.Conditions[i], expr: q.Conditions[i].Expr}
 		if whole.expr != nil {
-			start := q.Start(whole.expr)
+			start := startOf(q, whole.expr)
 			whole.tokens = syntax.Span(start, q.EndOfCondition(syntax.Span(start, len(q.Tokens))))
 		}
 		terms = whole.appendOperands(terms, q, opcode.LogicAnd)
 	}
 	return terms
+}
+
+// startOf returns the first token of a term. The parser folds a NOT into the EXISTS that follows it, and forgets where it stood.
+func startOf(q *resolve.Query, e ast.ExprNode) int {
+	start := q.Start(e)
+	for q.Is(start-1, "NOT", "!") {
+		start--
+	}
+	return start
 }
 
 // operands returns those of a chain of ANDs or of ORs. Any other term is its only one.
@@ -40,7 +49,7 @@ func (t term) appendOperands(dst []term, q *resolve.Query, op opcode.Op) []term 
 			return term{t.Condition, n.Expr, q.Inside(t.tokens.From)}.appendOperands(dst, q, op)
 		}
 	case *ast.BinaryOperationExpr:
-		if right := q.Start(n.R); n.Op == op && q.Is(right-1, "AND", "&&", "OR", "||") {
+		if right := startOf(q, n.R); n.Op == op && q.Is(right-1, "AND", "&&", "OR", "||") {
 			dst = term{t.Condition, n.L, syntax.Span(t.tokens.From, right-1)}.appendOperands(dst, q, op)
 			return term{t.Condition, n.R, syntax.Span(right, t.tokens.To)}.appendOperands(dst, q, op)
 		}
