@@ -140,6 +140,9 @@ func (k *sortKey) compare(a, b *wire.Value) int {
 	case wire.Duration:
 		return cmp.Compare(a.Duration(), b.Duration())
 	case wire.DateTime:
+		if len(a.Data) == len(b.Data) && !a.Packed && !b.Packed { // which spares parsing them
+			return bytes.Compare(a.Data, b.Data)
+		}
 		return a.Moment().Compare(b.Moment())
 	default:
 		return comparePadded(a.Data, b.Data, k.padding)

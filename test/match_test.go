@@ -40,6 +40,7 @@ func TestMatchFiltersOnTheShards(t *testing.T) {
 		mentions(t, r.app.try(prefixed, "<ch"), "1235", "operators < and ~")
 		for query, reason := range map[string]string{
 			"SELECT id, " + pearsOnly + " FROM posts":                                           "relevance",
+			"SELECT " + pearsOnly + " FROM posts WHERE id = 1":                                  "relevance",
 			"SELECT id FROM posts WHERE " + pearsOnly + " > 1":                                  "relevance",
 			"SELECT id FROM posts WHERE MATCH (title, body) AGAINST ('pear')":                   "relevance",
 			"SELECT id FROM posts WHERE MATCH (title, body) AGAINST ('~pear' IN BOOLEAN MODE)":  "operators < and ~",

@@ -14,7 +14,8 @@ import (
 const roundTripTables = `accounts: {key: id, algorithm: mod}
 people: {key: id, algorithm: mod}
 orders: {key: customer, algorithm: mod}
-rates: {global: true}`
+rates: {global: true}
+notes: {key: id, algorithm: mod, lookups: [slug]}`
 
 // A trip is some statements, and the most round trips that they may take on any number of shards.
 // In them, <n> is a number that rises with each run, and <rows> a new row for each shard.
@@ -28,6 +29,9 @@ type trip struct {
 
 var trips = []trip{
 	{name: "point select", most: 1, statements: []string{"SELECT n FROM accounts WHERE id = 1"}},
+	{name: "join of one row to one row", most: 4, statements: []string{"SELECT a.n FROM notes JOIN accounts a ON a.id = notes.account WHERE notes.id = 0"}},
+	{name: "the same by a global index", most: 4, statements: []string{"SELECT a.n FROM notes JOIN accounts a ON a.id = notes.account WHERE slug = 7"}},
+	{name: "page of a join", most: 4, statements: []string{"SELECT b.n FROM accounts a JOIN accounts b ON b.id = a.tag ORDER BY a.tag DESC LIMIT 1"}},
 	{name: "one-shard transaction", most: 2, statements: []string{"BEGIN", "UPDATE accounts SET n = n + 1 WHERE id = 1", "COMMIT"}},
 	{name: "two-shard transaction", most: 6, statements: []string{
 		"BEGIN", "UPDATE accounts SET n = n + 1 WHERE id = 0", "UPDATE accounts SET n = n - 1 WHERE id = 1", "COMMIT",
@@ -71,6 +75,7 @@ func countTrips(t *testing.T, s *site, program string, shards int) {
 		"CREATE TABLE people (id INT PRIMARY KEY AUTO_INCREMENT, n INT)",
 		"CREATE TABLE orders (id INT PRIMARY KEY AUTO_INCREMENT, customer INT NOT NULL, n INT)",
 		"CREATE TABLE rates (id INT PRIMARY KEY, n INT)", "INSERT INTO rates VALUES (1, 0)",
+		"CREATE TABLE notes (id INT PRIMARY KEY, account INT, slug INT UNIQUE)", "INSERT INTO notes VALUES (0, 1, 7)",
 		"INSERT INTO accounts (id, tag) VALUES "+rows(0, "(%d, %[1]d)"))
 	n := 0
 	for _, trip := range trips {

@@ -110,6 +110,9 @@ func (r *Run) askAtOnce(asks []*ask) (rest []*ask, err error) {
 	if err := r.Shards.FanOut(connsOf(unprepared), xa.Once, func(i int) error { return unprepared[i].conn.Send(unprepared[i].query) }); err != nil {
 		return nil, err
 	}
+	if err := r.fillMeanwhile(); err != nil {
+		return nil, err
+	}
 	return rest, r.readAll(sent)
 }
 

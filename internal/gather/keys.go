@@ -11,10 +11,12 @@ import (
 	"shardgate/internal/wire"
 )
 
-// Past either of these, a column's values no longer restrict another fragment.
+// Past one of these, a column's values no longer restrict another fragment.
 const (
 	maxKeys     = 100_000
 	maxKeyBytes = 1 << 20
+
+	maxWholeKeys = 20_000 // if they are those of a whole table, which most of its partners' rows will have
 )
 
 // A place is a column of a fragment.
@@ -50,7 +52,7 @@ func (k *keySet) add(column *schema.Column, v *wire.Value) {
 	}
 	k.column, k.values[string(v.Data)], k.bytes = column, true, k.bytes+len(v.Data)
 	k.hasGrown = k.isUsed
-	if len(k.values) > maxKeys || k.bytes > maxKeyBytes || column.KeyKind() == schema.TimeKey && !isRealDate(v) {
+	if len(k.values) > maxKeys || k.isWhole && len(k.values) > maxWholeKeys || k.bytes > maxKeyBytes || column.KeyKind() == schema.TimeKey && !isRealDate(v) {
 		k.values = nil
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // batchBytes is the size from which an INSERT into a copy is sent.
-const batchBytes = 256 << 10
+const batchBytes = 64 << 10
 
 // maxErrorValues keeps the warnings of one such INSERT within what a reply can count.
 const maxErrorValues = 50_000
@@ -58,7 +58,7 @@ func (r *Run) load(round []int) error {
 		round = round[:1] // the others come up again
 	}
 	if len(round) == 1 && r.Tracing() {
-		defer r.Step(r.Gather.Describe(round[0]))()
+		defer r.Step(r.Title(round[0]))()
 	}
 	var asks []*ask
 	var loaders []*loader

@@ -63,11 +63,15 @@ type ownedLink struct {
 }
 
 // bySelectivity returns the links of some mentions, first those whose keys would remove the most rows.
+// Of the lists for one column it keeps the shortest, which has mostly been restricted by the others.
 func (r *Run) bySelectivity(mentions ...*plan.Mention) (links []ownedLink) {
 	for _, m := range mentions {
 		for i := range m.Links {
 			link := ownedLink{&m.Links[i], m, 1}
-			if k := r.usable(link.Link); k != nil {
+			k := r.usable(link.Link)
+			if k != nil && r.hasShorterList(m, i) {
+				continue
+			} else if k != nil {
 				link.rank = r.shareWithKeys(r.sizes.of(m), link.Link, float64(len(k.values)))
 			}
 			if !link.Own.IsIndexed {
@@ -78,6 +82,17 @@ func (r *Run) bySelectivity(mentions ...*plan.Mention) (links []ownedLink) {
 	}
 	slices.SortStableFunc(links, func(a, b ownedLink) int { return cmp.Compare(a.rank, b.rank) })
 	return links
+}
+
+func (r *Run) hasShorterList(m *plan.Mention, index int) bool {
+	own := len(r.usable(&m.Links[index]).values)
+	for i := range m.Links {
+		k := r.usable(&m.Links[i])
+		if k != nil && m.Links[i].Own == m.Links[index].Own && cmp.Or(len(k.values)-own, i-index) < 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // keyLists chooses the lists of keys by which a shard may seek rows in an index. It would try

@@ -107,6 +107,19 @@ func (r *Run) store(sql []byte, errorValues int) error {
 	return r.blameLoading(err)
 }
 
+// fillMeanwhile has the workbench store the rows of earlier rounds while the shards work on the next.
+// A transaction's run may yet go on in a further step, which would not watch a workbench that it has taken.
+func (r *Run) fillMeanwhile() error {
+	if r.created == nil || r.bench == nil && r.Tx.KeepsSnapshots() {
+		return nil
+	}
+	if err := r.catchUp(); err != nil {
+		return err
+	}
+	r.bench.Flush()
+	return nil
+}
+
 // catchUp takes a workbench, unless the run has one, and sends it what has been deferred.
 func (r *Run) catchUp() error {
 	if r.bench != nil {

@@ -9,6 +9,9 @@ import (
 )
 
 func (e *explanation) gather(g *Gather) error {
+	if err := e.CheckSearches(&g.Route); err != nil {
+		return err
+	}
 	e.keys(&g.Route)
 	e.ShardsFor(&g.Route)
 	for i := range g.Fragments {
@@ -30,7 +33,7 @@ func (e *explanation) fragment(g *Gather, index int) (err error) {
 	for _, shard := range e.ShardsOf(f) {
 		shards = append(shards, f.Database.Shards[shard])
 	}
-	kind, sites := g.Describe(index), e.SitesOf(g, f)
+	kind, sites := g.Title(index), e.SitesOf(g, f)
 	if SharesShard(sites) || slices.ContainsFunc(sites, func(site schema.Site) bool { return site.Part != sites[0].Part }) {
 		kind += fmt.Sprintf(", from %d physical tables such as this", len(sites))
 	}
@@ -51,8 +54,8 @@ func (b *Binding) firstLimit(g *Gather, index int) (uint64, error) {
 	return max(offset+count, offset+count+1), err
 }
 
-// Describe returns a fragment's name, with the ways in which it spares rows.
-func (g *Gather) Describe(index int) string {
+// Title returns a fragment's name, with the ways in which it spares rows.
+func (g *Gather) Title(index int) string {
 	f := &g.Fragments[index]
 	var copies, partners []string
 	for _, c := range f.Copies {

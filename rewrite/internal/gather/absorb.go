@@ -40,7 +40,8 @@ func (g *gatherer) canAbsorb(t term) bool {
 		beside = g.Beside(owner)
 	}
 	return !slices.ContainsFunc(g.Sources, func(src *resolve.Source) bool {
-		return hasToken(t.tokens, src.At) && !isWhereverIs(src, owner) && !(src.Sharded() && slices.Contains(beside, src.Reach))
+		isAtSite := isWhereverIs(src, owner) || src.Sharded() && slices.Contains(beside, src.Reach)
+		return hasToken(t.tokens, src.At) && !isAtSite
 	})
 }
 

@@ -116,7 +116,15 @@ func (g *gatherer) declare(src *resolve.Source, starred bool) string {
 	}
 	indexes := g.indexesOf(src, uniques)
 	p.copy.HasIndexes = indexes != nil || slices.ContainsFunc(uniques, func(u schema.Unique) bool { return len(u.Columns) > 1 })
-	return strings.Join(append(items, indexes...), ", ") + ", PRIMARY KEY (" + primary + ")"
+	needsRowsByNumber := p.target || p.collapsed != nil && (len(p.collapsed.sources) > 1 || !p.collapsed.isBelow && src.Nullable)
+	for _, x := range indexes {
+		if primary == plan.RowColumn && !needsRowsByNumber && !allNullable && !showsPlan(g.Query, src.Block) && x.canLeadPrimary() {
+			primary = x.String() + ", " + plan.RowColumn
+		} else {
+			items = append(items, "INDEX ("+x.String()+")")
+		}
+	}
+	return strings.Join(items, ", ") + ", PRIMARY KEY (" + primary + ")"
 }
 
 // uniquesOf returns the unique keys that a copy can have. A server needs them to tell which columns depend on those of GROUP BY.

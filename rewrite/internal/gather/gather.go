@@ -213,6 +213,7 @@ func (g *gatherer) shrink() {
 		g.learn(t)
 		g.noteComparisons(t)
 	}
+	g.closeLinks()
 	g.findPage()
 	for _, b := range g.blocksWithTables() {
 		g.collapseBelow(b)

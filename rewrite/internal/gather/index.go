@@ -28,15 +28,18 @@ var rangeOperators = []opcode.Op{opcode.LT, opcode.LE, opcode.GT, opcode.GE}
 // An index is the columns of one, in order.
 type index []*schema.Column
 
-// indexesOf returns those that a source's copy is to have besides its unique keys, as CREATE TABLE takes them.
-func (g *gatherer) indexesOf(src *resolve.Source, uniques []schema.Unique) (items []string) {
+// indexesOf returns those that a source's copy is to have besides its unique keys.
+func (g *gatherer) indexesOf(src *resolve.Source, uniques []schema.Unique) (items []index) {
+	if src == g.root {
+		return nil
+	}
 	var existing []index
 	for _, unique := range uniques {
 		existing = append(existing, g.usablePart(src, unique.Columns))
 	}
 	add := func(candidate index, isServed bool) {
 		if len(candidate) > 0 && len(existing) < maxCopyIndexes && !isServed {
-			existing, items = append(existing, candidate), append(items, candidate.String())
+			existing, items = append(existing, candidate), append(items, candidate)
 		}
 	}
 	for _, own := range g.ownIndexes(src) {
@@ -69,7 +72,15 @@ func (x index) String() string {
 			names[i] += fmt.Sprintf("(%d)", indexedPrefix/4)
 		}
 	}
-	return "INDEX (" + strings.Join(names, ", ") + ")"
+	return strings.Join(names, ", ")
+}
+
+// canLeadPrimary reports whether a copy could keep its rows in the index's order, which spares it the index.
+func (x index) canLeadPrimary() bool {
+	const maxLength = 64
+	return !slices.ContainsFunc(x, func(column *schema.Column) bool {
+		return column.Nullable || column.Invisible || column.Length > maxLength
+	})
 }
 
 func isString(column *schema.Column) bool {
@@ -102,7 +113,7 @@ func (g *gatherer) usablePart(src *resolve.Source, names []string) (part index) 
 func (g *gatherer) joinIndexes(src *resolve.Source) (all []index) {
 	var partners []*resolve.Source
 	for _, l := range g.portion(src).joins {
-		if !g.canIndex(src, l.column) || g.isFixed(src, l.column) || g.drives(src, l.to.Source) {
+		if !g.canIndex(src, l.column) || g.isFixed(src, l.column) {
 			continue
 		}
 		i := slices.Index(partners, l.to.Source)
@@ -138,8 +149,7 @@ func (g *gatherer) ownIndexes(src *resolve.Source) (all []index) {
 }
 
 func (g *gatherer) isSought(ref resolve.ColumnRef) bool {
-	return slices.Contains(g.compared, ref) ||
-		slices.ContainsFunc(g.portion(ref.Source).joins, func(l link) bool { return l.column == ref.Column && !g.drives(ref.Source, l.to.Source) })
+	return slices.Contains(g.compared, ref) || slices.ContainsFunc(g.portion(ref.Source).joins, func(l link) bool { return l.column == ref.Column })
 }
 
 // noteComparisons finds the columns that a term relates to other tables' in ways that are no links, such as ranges.
@@ -176,12 +186,8 @@ func isLiteral(e ast.ExprNode) bool {
 	return is
 }
 
-// drives reports whether a server can read a source before a partner, and so needs no index to get from that to it.
-func (g *gatherer) drives(src, partner *resolve.Source) bool {
-	return src == g.root && partner != nil && partner.Block == src.Block
-}
-
 // chooseRoot returns the source that is likely to have the most rows among those with which the outermost join can start, or nil.
+// It needs no index if all the others have theirs.
 func (g *gatherer) chooseRoot() (root *resolve.Source) {
 	top := g.topBlock()
 	if top == nil || g.Mentions(g.All(), "STRAIGHT_JOIN") || len(g.Hints) > 0 {
@@ -191,7 +197,7 @@ func (g *gatherer) chooseRoot() (root *resolve.Source) {
 	for _, src := range resolve.Flatten(top.Sources, true) {
 		edges := 0
 		for _, l := range g.portion(src).joins {
-			if l.to.Source != nil && l.to.Block == src.Block && !isUnique(resolve.ColumnRef{Source: src, Column: l.column}) {
+			if l.to.Source != nil && !isUnique(resolve.ColumnRef{Source: src, Column: l.column}) {
 				edges++
 			}
 		}

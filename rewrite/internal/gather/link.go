@@ -137,7 +137,8 @@ func (g *gatherer) linksOfIn(t term, operand, subquery ast.ExprNode, isNegated b
 }
 
 func isNeverNull(m resolve.Meaning) bool {
-	return m.Column.Source != nil && !m.Column.Source.Nullable && !m.Column.Column.Nullable && m.Column.Definition().Engine != ""
+	src, column := m.Column.Source, m.Column.Column
+	return src != nil && !src.Nullable && !column.Nullable && src.Definition().Engine != ""
 }
 
 // linksOfCorrelation is for a term that holds only if some row passes the WHERE of its subquery.
@@ -160,6 +161,22 @@ func (g *gatherer) equate(e equality, restricted []*resolve.Source, term sqltext
 		p.joins = append(p.joins, l)
 		if canLink(one, other) && slices.Contains(restricted, one.Source) && !slices.Contains(p.links, l) {
 			p.links = append(p.links, l)
+		}
+	}
+}
+
+// closeLinks links each column to those that its partners are linked to in turn.
+func (g *gatherer) closeLinks() {
+	const maxLinks = 16
+	for _, src := range g.copied {
+		p := g.portion(src)
+		for i := 0; i < len(p.links); i++ {
+			for _, next := range g.portion(p.links[i].to.Source).links {
+				l := link{p.links[i].column, next.to}
+				if next.column == p.links[i].to.Column && next.to.Source != src && len(p.links) < maxLinks && !slices.Contains(p.links, l) {
+					p.links = append(p.links, l)
+				}
+			}
 		}
 	}
 }

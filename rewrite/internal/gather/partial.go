@@ -162,7 +162,7 @@ func (g *gatherer) splitAggregate(p *partial, call *ast.AggregateFuncExpr) bool 
 		return p.isBelow || isOwn && p.groupBy(g.ReferencesIn(inside))
 	case !isOwn:
 		return false
-	case mayBeMissing && function == "COUNT" && len(call.Args) == 1 && (g.Is(inside.From, "*") || g.At(inside.From).Kind == sqltext.Integer) && isLiteral(call.Args[0]):
+	case mayBeMissing && function == "COUNT" && isEveryRow(g.SQL, inside):
 		combined = "CAST(COALESCE(SUM(COALESCE(" + send("COUNT", nil) + ", 1)), 0) AS SIGNED)" // a row without a partner counts too
 	case mayBeMissing && !passesNulls(call.Args[0]):
 		return false
@@ -177,6 +177,11 @@ func (g *gatherer) splitAggregate(p *partial, call *ast.AggregateFuncExpr) bool 
 	}
 	p.edits = append(p.edits, syntax.Replace(whole, plan.SQL(" %s", combined)))
 	return true
+}
+
+// isEveryRow reports whether the argument of COUNT is * or a number.
+func isEveryRow(s *syntax.SQL, argument sqltext.Span) bool {
+	return argument.To == argument.From+1 && (s.Is(argument.From, "*") || s.At(argument.From).Kind == sqltext.Integer)
 }
 
 // groupBy has the shards keep apart the values of some names, and reports whether they can.

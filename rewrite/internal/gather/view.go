@@ -48,9 +48,17 @@ func expandViews(g *gatherer) (edits []syntax.Edit, err error) {
 			}
 			table = plan.Wrap("", table, " ("+sqltext.QuoteNames(names)+")")
 		}
-		edits = append(edits, replaceMention(g.SQL, src, table))
+		edit := replaceMention(g.SQL, src, table)
+		for isAloneInParentheses(g.SQL, edit.Span) { // which MySQL does not allow around a derived table
+			edit.Span = syntax.Span(edit.Span.From-1, edit.Span.To+1)
+		}
+		edits = append(edits, edit)
 	}
 	return edits, nil
+}
+
+func isAloneInParentheses(s *syntax.SQL, table sqltext.Span) bool {
+	return !s.Is(table.From, "TABLE") && s.Is(table.From-1, "(") && s.Is(table.To, ")")
 }
 
 // checkViewUse returns the errors that no server will, as none gets the view's name.

@@ -42,12 +42,24 @@ func (w *walker) search(n *ast.MatchAgainst, s *scope) {
 		search.Source = first
 	}
 	w.Searches = append(w.Searches, search)
+	if search.Source != nil && isSpread(search.Source) && (!search.IsTest || n.Modifier.WithQueryExpansion()) { // even on one shard
+		w.fail(refuseRelevance(search.Source))
+	}
 	if err := w.CheckSearch(search); err != nil && w.Obstacle == nil {
 		w.Obstacle = err
 	} else if err == nil && search.Source.Table.Rule.Global && !search.IsTest {
 		w.needsOneShard("the relevance of MATCH", "each copy of a table has its own statistics")
 		w.Opaque = append(w.Opaque, at)
 	}
+}
+
+func isSpread(src *Source) bool {
+	return src.Sharded() && (src.Table.Holders.Len() > 1 || src.Table.Split != nil)
+}
+
+func refuseRelevance(src *Source) error {
+	return wire.Refuse("the relevance of MATCH on a sharded table", "it depends on all the rows of "+src.Table.Name()+", and each shard has only its own",
+		"use MATCH ... IN BOOLEAN MODE as a condition")
 }
 
 // CheckSearch returns why a site cannot tell the result of a search for its own rows, or nil.
@@ -58,8 +70,7 @@ func (q *Query) CheckSearch(s Search) error {
 	case !s.Source.Sharded():
 		return nil
 	case !s.IsBoolean || !s.IsTest:
-		return wire.Refuse("the relevance of MATCH over several shards", "it depends on all the rows of "+s.Source.Table.Name()+", and each shard has only its own",
-			"use MATCH ... IN BOOLEAN MODE as a condition")
+		return refuseRelevance(s.Source)
 	}
 	for i := s.Words.From; i < s.Words.To; i++ {
 		isValue := q.At(i).Kind == sqltext.String || q.At(i).Kind == sqltext.Marker || q.Is(i, "NULL") || syntax.IsIntroducer(q.Statement, i)
