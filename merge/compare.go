@@ -3,6 +3,8 @@ package merge
 import (
 	"slices"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"shardgate/internal/backend"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
@@ -21,6 +23,9 @@ func NewComparer(j *job.Job, conn *backend.Conn, keys []plan.SortKey, columns []
 	j.Prepared = packed
 	s := &scatter{Job: j, streams: []*stream{{conn: conn}}}
 	o, err := s.newOrder(keys, columns, hidden, sample)
+	if slices.ContainsFunc(o, func(key sortKey) bool { return columns[key.column].Type == mysql.MYSQL_TYPE_TIMESTAMP }) {
+		err = errIncomparable // the wall clock repeats an hour each autumn
+	}
 	return &Comparer{o, s.sureBytes()}, err
 }
 

@@ -52,6 +52,13 @@ func TestJoinsCopyWhatTheAnswerNeeds(t *testing.T) {
 			{15, "SELECT q.id, t.name FROM (SELECT p.id, a.team FROM posts p JOIN authors a ON a.id = p.author" + latest + ") q JOIN teams t ON t.id = q.team"},
 			{60, postsWithAuthors + "WHERE a.kind % 20 = 3" + latest}, // the first batch falls short
 			{20, postsWithAuthors + "WHERE a.kind < 0" + latest},
+			{10, "SELECT COUNT(*) FROM (SELECT * FROM bylines LIMIT 5) q"},
+			{10, postsWithAuthors + "ORDER BY p.score IS NULL, p.score DESC, p.id LIMIT 5"},
+			{5 + 50, "SELECT p.id FROM posts p LEFT JOIN authors a ON a.id = p.author WHERE a.team = 1 ORDER BY a.nick, p.id LIMIT 5"},
+			{1 + 10, "SELECT p.id FROM posts p LEFT JOIN authors a ON a.id = p.author WHERE a.id = 1"},
+			{20 + 5 + 5, "SELECT nick FROM posts p JOIN (SELECT id FROM posts ORDER BY id DESC LIMIT 5) l USING (id) JOIN authors a ON a.id = p.author"},
+			{4 + 4, "SELECT score FROM posts WHERE id = (SELECT MAX(id) FROM posts)"},
+			{6 + 6, "SELECT score FROM posts WHERE id IN (SELECT MAX(id) FROM posts WHERE author < 6 GROUP BY author)"},
 
 			// The shards' counts say which side is the smaller.
 			{12, postsWithAuthors + "WHERE p.score >= 99 AND a.kind >= 0"},
@@ -195,6 +202,25 @@ func TestCopiesHaveTheIndexesThatAJoinNeeds(t *testing.T) {
 			if read := reads() - before; read > 50*rows {
 				t.Errorf("%s read %d rows for %d", query, read, rows)
 			}
+		}
+	})
+}
+
+func TestWhatAGatherMustNotLeaveToTheShards(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		w := s.cluster(t, forumTables).serve().openForum()
+		w.same("SET sql_mode = ''", "ALTER TABLE authors ADD born DATE NOT NULL DEFAULT '0000-00-00'", "ALTER TABLE posts ADD mood ENUM('b', 'a')",
+			"UPDATE posts SET mood = 1 + id DIV 500", "ALTER TABLE posts ADD FULLTEXT (signed)", "UPDATE posts SET signed = 'apple' WHERE id IN (62, 123)")
+		const apple = " MATCH (signed) AGAINST ('apple' IN BOOLEAN MODE)"
+		for _, query := range []string{
+			"SELECT p.id, a.id FROM posts p LEFT JOIN authors a ON a.id = p.author AND a.born IS NULL WHERE p.id < 3 ORDER BY 1",
+			"SELECT p.id, a.id FROM posts p LEFT JOIN authors a ON a.id = p.author AND NOT (a.born IS NULL) WHERE p.id < 3 ORDER BY 1",
+			"SELECT p.id FROM posts p LEFT JOIN authors a ON a.id = p.author ORDER BY CAST(p.score AS FLOAT), CONCAT(p.mood) LIMIT 1",
+			"SELECT DISTINCT a.id FROM authors a LEFT JOIN posts p ON a.id = p.author WHERE" + apple + " ORDER BY 1",
+			postsWithAuthors + "WHERE a.kind = 19 OR" + apple + " ORDER BY p.id LIMIT 9",
+			postsWithAuthors + "WHERE NOT EXISTS (SELECT 1 FROM teams t WHERE t.id = p.score) AND NOT EXISTS (SELECT 1 FROM teams t WHERE t.id = a.kind) ORDER BY 1",
+		} {
+			equal(t, w.check(query, true, nil), true)
 		}
 	})
 }

@@ -45,7 +45,8 @@ type Run struct {
 	isAnalyzed bool
 	rows       int
 	bytes      int
-	covered    int // of the session's memory, for the INSERTs into the copies
+	keyBytes   int // by keys, and by the rows that are looked at for repeats
+	covered    int // of the session's memory, for those and for the INSERTs into the copies
 }
 
 // A course is what the runs of one statement have learnt. A read may take several.

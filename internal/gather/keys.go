@@ -38,23 +38,31 @@ func (r *Run) wantKeys() {
 	r.keys = map[place]*keySet{}
 	for i := range r.Fragments {
 		for link := range r.Fragments[i].Links {
-			if link.Position >= 0 {
-				r.keys[place{link.To.Fragment, link.Position}] = &keySet{values: map[string]bool{}}
+			if link.Positions == nil || r.keys[place{link.To.Fragment, link.Positions[0]}] != nil {
+				continue
+			}
+			k := &keySet{values: map[string]bool{}}
+			for _, position := range link.Positions {
+				r.keys[place{link.To.Fragment, position}] = k
 			}
 		}
 	}
 }
 
-// add does nothing on a nil set.
-func (k *keySet) add(column *schema.Column, v *wire.Value) {
+// bytesPerEntry is what a string takes in a map, besides its bytes.
+const bytesPerEntry = 48
+
+// add returns the memory that the value will take, with its literal. It does nothing on a nil set.
+func (k *keySet) add(column *schema.Column, v *wire.Value) (bytes int) {
 	if k == nil || k.values == nil || v.Null || k.values[string(v.Data)] {
-		return
+		return 0
 	}
 	k.column, k.values[string(v.Data)], k.bytes = column, true, k.bytes+len(v.Data)
 	k.hasGrown = k.isUsed
 	if len(k.values) > maxKeys || k.isWhole && len(k.values) > maxWholeKeys || k.bytes > maxKeyBytes || column.KeyKind() == schema.TimeKey && !isRealDate(v) {
 		k.values = nil
 	}
+	return 2*bytesPerEntry + 4*len(v.Data)
 }
 
 // isRealDate is false for a zero date, whose literal can be an error.
@@ -89,7 +97,10 @@ func (r *Run) hasNewKeys() bool {
 
 // usable returns the keys that restrict a fragment by a link, if they are known.
 func (r *Run) usable(link *plan.Link) *keySet {
-	if k := r.keys[place{link.To.Fragment, link.Position}]; k != nil && r.loaded[link.To.Fragment] && k.values != nil {
+	if link.Positions == nil || !r.loaded[link.To.Fragment] {
+		return nil
+	}
+	if k := r.keys[place{link.To.Fragment, link.Positions[0]}]; k.values != nil {
 		return k
 	}
 	return nil

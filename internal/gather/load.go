@@ -143,7 +143,7 @@ func (l *loader) isRepeat(payload []byte) bool {
 		return l.seen != nil
 	}
 	if len(l.seen) < maxRows && len(payload) <= maxBytes {
-		l.seen[string(payload)] = true
+		l.seen[string(payload)], l.keyBytes = true, l.keyBytes+len(payload)+bytesPerEntry
 	}
 	return false
 }
@@ -192,7 +192,7 @@ func (l *loader) add(payload []byte, site schema.Site) error {
 		return nil
 	}
 	const growth = 5 // hexadecimal doubles a value, and it is in a buffer that grows, and in the connection's
-	if err := l.Memory.Cover(&l.covered, 2*batchBytes+growth*len(payload)); err != nil {
+	if err := l.Memory.Cover(&l.covered, 2*batchBytes+growth*len(payload)+(l.keyBytes/batchBytes+1)*batchBytes); err != nil {
 		return err
 	}
 	position, size := 0, 0
@@ -234,9 +234,13 @@ func (l *loader) noteKeys() {
 	position := 0
 	for _, c := range l.Copies {
 		for _, column := range c.Columns {
-			l.keys[place{l.index, position}].add(column, &l.cells[position])
+			l.keyBytes += l.keys[place{l.index, position}].add(column, &l.cells[position])
 			position++
 		}
+	}
+	for i, column := range l.Partials {
+		position = len(l.cells) - len(l.Partials) + i
+		l.keyBytes += l.keys[place{l.index, position}].add(column, &l.cells[position])
 	}
 }
 

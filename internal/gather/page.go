@@ -70,7 +70,7 @@ func (b *batch) add(conn *backend.Conn, payload []byte, columns []wire.Column, p
 	}
 	cells = cells[from:to]
 	if b.comparer == nil {
-		b.comparer, err = merge.NewComparer(r.Job, conn, r.Page.Order, columns[from:to], len(cells)-r.Page.Hidden, cells, packed)
+		b.comparer, err = merge.NewComparer(r.Job, conn, r.Page.Order, columns[from:to], len(cells)-len(r.Fragments[r.Page.Fragment].Partials)-r.Page.Hidden, cells, packed)
 	}
 	if _, isUnsure := errors.AsType[*plan.GatherNeeded](err); isUnsure || err == nil && !b.comparer.IsSure(cells) {
 		return r.giveUpPage()

@@ -145,6 +145,6 @@ func (r *Run) joinOnShard(link *plan.Link, seen *[]*plan.Mention) plan.Template 
 // isWhole reports whether nothing that has been read, and no filter, keeps a fragment from having all the rows of its tables.
 func (r *Run) isWhole(index int) bool {
 	f, seen := &r.Fragments[index], []*plan.Mention(nil)
-	return !r.drives(index) && !f.Exists && f.Limit.Count.Empty() &&
+	return !r.drives(index) && !f.Exists && f.Limit.Count.Empty() && f.Partials == nil &&
 		!slices.ContainsFunc(f.Mentions, func(m *plan.Mention) bool { return r.isRestricted(m, &seen) })
 }

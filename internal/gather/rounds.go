@@ -63,7 +63,7 @@ func (r *Run) isSurelySmall(index int) bool {
 // awaitsKeys reports whether one that has yet to be read could restrict a fragment.
 func (r *Run) awaitsKeys(index int) bool {
 	for link := range r.Fragments[index].Links {
-		if link.Position >= 0 && !r.loaded[link.To.Fragment] {
+		if link.Positions != nil && !r.loaded[link.To.Fragment] {
 			return true
 		}
 	}
@@ -74,7 +74,7 @@ func (r *Run) awaitsKeys(index int) bool {
 func (r *Run) isAwaited(index int) bool {
 	for i := range r.Fragments {
 		for link := range r.Fragments[i].Links {
-			if !r.loaded[i] && link.To.Fragment == index && link.Position >= 0 {
+			if !r.loaded[i] && link.To.Fragment == index && link.Positions != nil {
 				return true
 			}
 		}

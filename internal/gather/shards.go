@@ -93,7 +93,7 @@ func isEverywhere(f *plan.Fragment) bool { return f.Reach < 0 && f.Holders.Len()
 // canBeConfined reports whether keys could keep a fragment to some of its sites.
 func canBeConfined(f *plan.Fragment) bool {
 	for link := range f.Links {
-		if link.Position >= 0 && (link.Keyed != nil || link.Way.Index != nil) {
+		if link.Positions != nil && (link.Keyed != nil || link.Way.Index != nil) {
 			return true
 		}
 	}

@@ -62,7 +62,7 @@ func (g *Gather) Title(index int) string {
 		copies = append(copies, c.Name)
 	}
 	for link := range f.Links {
-		if number := fmt.Sprint(link.To.Fragment + 1); link.Position >= 0 && !slices.Contains(partners, number) {
+		if number := fmt.Sprint(link.To.Fragment + 1); link.Positions != nil && !slices.Contains(partners, number) {
 			partners = append(partners, number)
 		}
 	}
@@ -84,7 +84,7 @@ func describeKeys(f *Fragment) string {
 		switch {
 		case link.IsBeside:
 			those = fmt.Sprintf("those of fragment %d, which the shard can find itself", link.To.Fragment+1)
-		case link.Position < 0:
+		case link.Positions == nil:
 			continue
 		case link.Way.Index != nil:
 			those += ", that the lookup of " + link.Way.String() + " leads here"

@@ -68,14 +68,14 @@ func (v *Verdict) Note(settings *session.Settings, columns []wire.Column) {
 type Page struct {
 	Fragment  int
 	Limit     Limit
-	Order     []SortKey // of the driver's rows, by its last columns
+	Order     []SortKey // of the driver's rows, by the columns before its Partials
 	Hidden    int       // how many those are
 	IsIndexed bool      // an index gives that order
 	Probe     Template  // the block on the copies, unless it is the whole statement
 }
 
 // Fragment is a query that the shards answer, and the copies that its rows fill.
-// Its columns are those of each copy in turn, and then the Partials.
+// Its columns are those of each copy in turn, any by which a Page is sorted, and then the Partials.
 type Fragment struct {
 	Database *schema.Database
 	Copies   []*Copy

@@ -32,8 +32,8 @@ const (
 type Link struct {
 	Own, Other LinkEnd
 	To         *Mention
-	Position   int  // of the other column in its fragment, or -1 if its values cannot be had from there
-	IsBeside   bool // a row's partners are at its own site
+	Positions  []int // of the other column's values in its fragment, or nil if they cannot be had from there
+	IsBeside   bool  // a row's partners are at its own site
 
 	Keyed []*schema.Table // the table if its own column is the shard key, and the split if it is that one's
 	Way   Way             // by which its values can be looked up instead, if that has an Index

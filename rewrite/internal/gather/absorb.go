@@ -25,7 +25,7 @@ func (g *gatherer) absorbable() (found []term) {
 func (g *gatherer) canAbsorb(t term) bool {
 	outward := outwardFrom(g.Query, t.tokens)
 	owner := ownerOf(outward)
-	if owner == nil || !g.maySettle(t, owner) || !g.isSteady(t.tokens) {
+	if owner == nil || !g.maySettle(t, owner) || !g.canMove(t) {
 		return false
 	}
 	isRenamed := slices.ContainsFunc(outward, func(r *resolve.Reference) bool { return r.Column.Source == nil })

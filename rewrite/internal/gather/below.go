@@ -66,7 +66,7 @@ func (g *gatherer) fuse(lead *resolve.Source) *partial {
 	for _, t := range g.terms {
 		references := g.ReferencesIn(t.tokens)
 		isBetween := references != nil && ownerOf(references) == nil && g.isOver(t.tokens, p.sources) && g.isScalar(t.tokens)
-		if isBetween && g.isOver(t.tokens, t.Direct) && !slices.Contains(p.joins, t) {
+		if isBetween && g.isOver(t.tokens, t.Direct) && g.canMove(t) && !slices.Contains(p.joins, t) {
 			p.joins = append(p.joins, t)
 		}
 	}

@@ -51,15 +51,16 @@ func (g *gatherer) columnsFor(src *resolve.Source, ignored []sqltext.Span, neede
 // namesFor returns all the names that could mean a column of a source. Leaving
 // one of those out of its copy could make the name mean an outer table's column.
 func (g *gatherer) namesFor(src *resolve.Source, ignored []sqltext.Span) map[string]bool {
-	isOthers := map[int]bool{}
+	isIgnored := g.covered(ignored)
 	for i := 0; g.settles && i < len(g.References); i++ { // a name that is ambiguous after all does not get past the judge
-		r := g.References[i]
-		isOthers[g.EndOfName(r.At)-1] = r.IsColumn() && r.Column.Source != src
+		if r := g.References[i]; r.IsColumn() && r.Column.Source != src {
+			isIgnored[g.EndOfName(r.At)-1] = true
+		}
 	}
 	named := map[string]bool{}
 	for i := range g.Tokens {
 		mayBeOwn := g.IsName(i) && !g.Is(i+1, ".") && (!g.Is(i-1, ".") || strings.EqualFold(g.Name(i-2), src.Alias))
-		if mayBeOwn && !isOthers[i] && !g.Is(i-1, "AS") && !isWithin(ignored, i) {
+		if mayBeOwn && !isIgnored[i] && !g.Is(i-1, "AS") {
 			named[strings.ToLower(g.Name(i))] = true
 		}
 	}

@@ -39,7 +39,7 @@ func (g *gatherer) learn(t term) {
 func (g *gatherer) push(t term) *resolve.Source {
 	references := g.ReferencesIn(t.tokens)
 	owner := ownerOf(references)
-	if owner == nil || !g.isScalar(t.tokens) || !t.mayRemoveEarly(owner) || g.isCollapsed(owner, t.tokens) {
+	if owner == nil || !g.isScalar(t.tokens) || !g.canMove(t) || !t.mayRemoveEarly(owner) || g.isCollapsed(owner, t.tokens) {
 		return nil
 	}
 	f, isEquality := g.newFilter(t, references), false
@@ -108,7 +108,7 @@ func (g *gatherer) implied(t term, src *resolve.Source) (f filter) {
 		operator, operands = " AND ", t.operands(g.Query, opcode.LogicAnd)
 	}
 	if len(operands) == 1 {
-		if references := g.ReferencesIn(t.tokens); ownerOf(references) == src && g.isScalar(t.tokens) && t.mayRemoveEarly(src) {
+		if references := g.ReferencesIn(t.tokens); ownerOf(references) == src && g.isScalar(t.tokens) && g.canMove(t) && t.mayRemoveEarly(src) {
 			return g.newFilter(t, references)
 		}
 		return f

@@ -35,16 +35,16 @@ func (g *gatherer) addTable(src *resolve.Source) {
 	for _, column := range p.fetched {
 		selected = append(selected, plan.SQL("%s", column.Export("DEFAULT("+syntax.Qualified(src.Alias, column)+")", false)))
 	}
-	selected = append(selected, searches...)
 	verb, order := "SELECT ", g.firstRows(&f, src)
 	if p.page != nil {
 		selected, order = append(selected, p.page.hidden...), p.page.orderBy
 	} else if g.ignoresRepeats(src) {
 		verb, f.Distinct = "SELECT DISTINCT ", true
-		if groups := plainGroups(src, c.Columns); groups != nil && order == nil && !f.Exists {
+		if groups := plainGroups(src, c.Columns); groups != nil && order == nil && searches == nil && !f.Exists {
 			verb, order = "SELECT ", syntax.List(" GROUP BY ", groups)
 		}
 	}
+	selected = append(selected, searches...)
 	f.Partials, f.Hidden, f.Width, f.Notes = slices.Concat(p.fetched, relevances), true, len(selected), notesOn(p.filters)
 	f.SQL = plan.Join(
 		selectList(verb, syntax.List("", selected)), tableAs(g.SQL, src), plan.Wrap(" ", plan.Source(m.Hints), " WHERE "),

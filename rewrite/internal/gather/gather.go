@@ -43,14 +43,15 @@ type gatherer struct {
 
 // A portion is what is known about the rows of one mention that must be copied.
 type portion struct {
-	filters   []filter
-	links     []link
-	filtered  bool   // by more than its filters
-	joins     []link // all its equalities, also those that restrict nothing
-	lock      plan.Template
-	target    bool
-	collapsed *partial // which has its rows
-	page      *page    // that it drives
+	filters    []filter
+	links      []link
+	filtered   bool   // by more than its filters
+	joins      []link // all its equalities, also those that restrict nothing
+	lock       plan.Template
+	isRequired bool // an outer join may put NULLs for it, but WHERE then rejects the row
+	target     bool
+	collapsed  *partial // which has its rows
+	page       *page    // that it drives
 
 	isKept     bool // the proxy judges its changed rows one by one, so the copy must not fail for a later one
 	renumbered bool // an UPDATE assigns its ids, so the copy needs their keys to fail where one server would
@@ -209,6 +210,7 @@ func (g *gatherer) shrink() {
 	for _, t := range absorbable {
 		g.absorb(t)
 	}
+	g.findRequired()
 	for _, t := range g.terms {
 		g.learn(t)
 		g.noteComparisons(t)
@@ -252,12 +254,13 @@ func (g *gatherer) hasLiteralsOnlyInConditions() bool {
 			harmless = append(harmless, syntax.Span(b.Span.From, g.Find(b.Span, "FROM")))
 		}
 	}
+	isHarmless := g.covered(harmless)
 	for i, token := range g.Tokens {
-		if token.Kind >= sqltext.Marker && !isWithin(harmless, i) {
+		if token.Kind >= sqltext.Marker && !isHarmless[i] {
 			return false
 		}
 	}
 	return g.Plan.Reusable && len(g.Tables) > 0 && !slices.ContainsFunc(g.Plan.Substitutions, func(s plan.Substitution) bool {
-		return !s.Physical && len(s.With) > 0 && !isWithin(harmless, s.Span.From)
+		return !s.Physical && len(s.With) > 0 && !isHarmless[s.Span.From]
 	})
 }

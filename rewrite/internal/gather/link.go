@@ -2,6 +2,7 @@ package gather
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/pingcap/tidb/pkg/parser/ast"
 	"github.com/pingcap/tidb/pkg/parser/opcode"
@@ -18,13 +19,33 @@ type link struct {
 	to     resolve.ColumnRef
 }
 
-// An equality is two names that a term compares.
-type equality [2]resolve.Meaning
+// An equality is two operands that a term compares.
+type equality [2]operand
+
+// An operand is a name, or the result of a subquery.
+type operand struct {
+	resolve.Meaning
+	extremeOf resolve.Meaning // the name of which it is the MIN or the MAX
+}
+
+func operandOf(m resolve.Meaning) operand { return operand{Meaning: m} }
+
+// outputOf returns a column of a block's result as an operand, if that comes from the block's own sources.
+func outputOf(q *resolve.Query, o *resolve.Output, b *resolve.Block) operand {
+	if o.Block == b {
+		return operandOf(o.Meaning)
+	}
+	call, isAggregate := syntax.Bare(o.Expr).(*ast.AggregateFuncExpr)
+	if isAggregate && (strings.EqualFold(call.F, "MIN") || strings.EqualFold(call.F, "MAX")) && q.MeaningOf(call.Args[0]).Block == b {
+		return operand{extremeOf: q.MeaningOf(call.Args[0])}
+	}
+	return operand{}
+}
 
 func (g *gatherer) findLinks(t term) {
 	switch n := t.expr.(type) {
 	case nil:
-		g.equate(equality{{Origin: t.Using[0]}, {Origin: t.Using[1]}}, t.Restricted, t.tokens)
+		g.equate(equality{operandOf(t.Using[0]), operandOf(t.Using[1])}, g.restrictedBy(t), t.tokens)
 	case *ast.BinaryOperationExpr:
 		g.linksOfOperator(t, n)
 	case *ast.PatternInExpr:
@@ -43,7 +64,7 @@ func (g *gatherer) findLinks(t term) {
 func (g *gatherer) linksOfOperator(t term, n *ast.BinaryOperationExpr) {
 	switch n.Op {
 	case opcode.NullEQ:
-		g.equate(equality{g.MeaningOf(n.L), g.MeaningOf(n.R)}, nil, t.tokens)
+		g.equate(equality{operandOf(g.MeaningOf(n.L)), operandOf(g.MeaningOf(n.R))}, nil, t.tokens)
 	case opcode.LogicOr:
 		for _, arm := range t.operands(g.Query, opcode.LogicOr) {
 			for _, part := range arm.operands(g.Query, opcode.LogicAnd) {
@@ -55,7 +76,7 @@ func (g *gatherer) linksOfOperator(t term, n *ast.BinaryOperationExpr) {
 		}
 	}
 	for _, e := range equalitiesIn(g.Query, n) {
-		g.equate(e, t.Restricted, t.tokens)
+		g.equate(e, g.restrictedBy(t), t.tokens)
 		if n.Op == opcode.EQ {
 			g.equated = append(g.equated, e[0].Origin, e[1].Origin)
 		}
@@ -83,7 +104,7 @@ func equalitiesIn(q *resolve.Query, condition ast.ExprNode) (all []equality) {
 	return nil
 }
 
-func pair(left, right []resolve.Meaning) (all []equality) {
+func pair(left, right []operand) (all []equality) {
 	for i := 0; len(left) == len(right) && i < len(left); i++ {
 		all = append(all, equality{left[i], right[i]})
 	}
@@ -91,37 +112,33 @@ func pair(left, right []resolve.Meaning) (all []equality) {
 }
 
 // valuesOf returns what an operand stands for: a name, a row of them, or the columns that a subquery takes from its own sources.
-func valuesOf(q *resolve.Query, e ast.ExprNode) (values []resolve.Meaning) {
+func valuesOf(q *resolve.Query, e ast.ExprNode) (values []operand) {
 	if row, ok := syntax.Bare(e).(*ast.RowExpr); ok {
 		for _, item := range row.Values {
-			values = append(values, q.MeaningOf(item))
+			values = append(values, operandOf(q.MeaningOf(item)))
 		}
 		return values
 	}
 	inner := q.BlockOf(e)
 	if inner == nil {
-		return []resolve.Meaning{q.MeaningOf(e)}
+		return []operand{operandOf(q.MeaningOf(e))}
 	}
 	for _, o := range inner.Outputs {
-		switch {
-		case o.Unknown:
+		if o.Unknown {
 			return nil
-		case o.Block == inner:
-			values = append(values, o.Meaning)
-		default:
-			values = append(values, resolve.Meaning{})
 		}
+		values = append(values, outputOf(q, o, inner))
 	}
 	return values
 }
 
 // linksOfIn also restricts the subquery's rows, to those whose values are asked about.
-func (g *gatherer) linksOfIn(t term, operand, subquery ast.ExprNode, isNegated bool) {
+func (g *gatherer) linksOfIn(t term, sought, subquery ast.ExprNode, isNegated bool) {
 	inner := g.BlockOf(subquery)
 	if inner == nil {
 		return
 	}
-	for _, e := range pair(valuesOf(g.Query, operand), valuesOf(g.Query, subquery)) {
+	for _, e := range pair(valuesOf(g.Query, sought), valuesOf(g.Query, subquery)) {
 		var restricted []*resolve.Source
 		if !isNegated {
 			restricted = t.Restricted
@@ -136,7 +153,7 @@ func (g *gatherer) linksOfIn(t term, operand, subquery ast.ExprNode, isNegated b
 	}
 }
 
-func isNeverNull(m resolve.Meaning) bool {
+func isNeverNull(m operand) bool {
 	src, column := m.Column.Source, m.Column.Column
 	return src != nil && !src.Nullable && !column.Nullable && src.Definition().Engine != ""
 }
@@ -153,7 +170,7 @@ func (g *gatherer) linksOfCorrelation(t term, inner *resolve.Block) {
 // equate notes an equality. If its columns compare as their literals would, it links those that it restricts.
 func (g *gatherer) equate(e equality, restricted []*resolve.Source, term sqltext.Span) {
 	for i, side := range e {
-		one, other := side.Origin, supplierOf(e[1-i])
+		one, other := side.Origin, supplierOf(g.Query, e[1-i])
 		if one.Source == nil || g.isCollapsed(one.Source, term) {
 			continue
 		}
@@ -181,12 +198,15 @@ func (g *gatherer) closeLinks() {
 	}
 }
 
-// supplierOf returns the table's column among whose values those of a name are, whatever its derived tables do to the rows.
-func supplierOf(m resolve.Meaning) resolve.ColumnRef {
-	if d := m.Derived; m.Origin.Source == nil && d.Source != nil && d.Source.Inner != nil && d.Output.Block == d.Source.Inner {
-		return supplierOf(d.Output.Meaning)
+// supplierOf returns the table's column among whose values those of an operand are, whatever its derived tables do to the rows.
+func supplierOf(q *resolve.Query, o operand) resolve.ColumnRef {
+	if o.extremeOf.IsColumn() {
+		return supplierOf(q, operandOf(o.extremeOf))
 	}
-	return m.Origin
+	if d := o.Derived; o.Origin.Source == nil && d.Source != nil && d.Source.Inner != nil {
+		return supplierOf(q, outputOf(q, d.Output, d.Source.Inner))
+	}
+	return o.Origin
 }
 
 // canLink reports whether two columns are of different tables, and compare as their literals would.

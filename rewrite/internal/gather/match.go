@@ -44,7 +44,11 @@ func standsByItself(q *resolve.Query, words sqltext.Span) bool {
 
 // searchesOf returns those on a source's columns that stand outside some spans.
 func (g *gatherer) searchesOf(src *resolve.Source, ignored ...sqltext.Span) []resolve.Search {
-	return slices.DeleteFunc(slices.Clone(g.Searches), func(s resolve.Search) bool { return s.Source != src || isWithin(ignored, s.Tokens.From) })
+	if g.Searches == nil {
+		return nil
+	}
+	isIgnored := g.covered(ignored)
+	return slices.DeleteFunc(slices.Clone(g.Searches), func(s resolve.Search) bool { return s.Source != src || isIgnored[s.Tokens.From] })
 }
 
 // sendSearches returns the further columns of a source's fragment, which follow those that it has, and their types.

@@ -80,11 +80,11 @@ func startsIndex(d *schema.Definition, column *schema.Column) bool {
 func (g *gatherer) newLink(own, to resolve.ColumnRef) plan.Link {
 	p, other := g.portion(own.Source), g.portion(to.Source)
 	link := plan.Link{
-		Own: linkEnd(own), Other: linkEnd(to), To: other.mention, Position: -1,
+		Own: linkEnd(own), Other: linkEnd(to), To: other.mention,
 		IsBeside: !g.result.Locks && isBeside(own, to), // a locking read must not rely on a subquery, which would read an older snapshot
 	}
-	if i := slices.Index(other.copy.Columns, to.Column); i >= 0 && other.fragment != p.fragment {
-		link.Position = other.offset + i
+	if other.fragment != p.fragment {
+		link.Positions = g.positionsOf(to)
 	}
 	switch isLead := own.Reach == g.result.Fragments[p.fragment].Reach; {
 	case !own.Sharded():
@@ -97,6 +97,21 @@ func (g *gatherer) newLink(own, to resolve.ColumnRef) plan.Link {
 		}
 	}
 	return link
+}
+
+// positionsOf returns the places in its fragment that have values of a column: its own, and those of the shards' MINs and MAXs.
+func (g *gatherer) positionsOf(ref resolve.ColumnRef) (positions []int) {
+	p := g.portion(ref.Source)
+	if i := slices.Index(p.copy.Columns, ref.Column); i >= 0 {
+		positions = append(positions, p.offset+i)
+	}
+	f := &g.result.Fragments[p.fragment]
+	for i, column := range f.Partials {
+		if column == ref.Column && p.collapsed != nil {
+			positions = append(positions, f.Width-len(f.Partials)+i)
+		}
+	}
+	return positions
 }
 
 func linkEnd(ref resolve.ColumnRef) plan.LinkEnd {

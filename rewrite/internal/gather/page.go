@@ -3,6 +3,8 @@ package gather
 import (
 	"slices"
 
+	"github.com/pingcap/tidb/pkg/parser/ast"
+
 	"shardgate/internal/plan"
 	"shardgate/internal/schema"
 	"shardgate/internal/sqltext"
@@ -65,11 +67,11 @@ func (g *gatherer) pageOf(b *resolve.Block) *page {
 	}
 	p := &page{Page: plan.Page{Limit: limit}, block: b}
 	isAllOwn := p.readOrder(g)
-	if p.driver == nil || !g.isFree(p.driver) || !slices.Contains(resolve.Flatten(b.Sources, true), p.driver) {
+	if p.driver == nil || !g.isFree(p.driver) || !g.isInEveryRow(p.driver, b) || !isAllOwn && g.hasFirstRows(p.driver) {
 		return nil
 	}
 	isOwnBlock := p.driver.Block == b
-	keepsRowsApart := isOwnBlock && p.keepsRowsApart()
+	keepsRowsApart := p.keepsRowsApart() && (isOwnBlock || p.order == nil && p.partings() == nil)
 	if !keepsRowsApart && !p.keepsTiesApart() {
 		return nil
 	}
@@ -93,13 +95,12 @@ func (g *gatherer) pageOf(b *resolve.Block) *page {
 // readOrder finds the driver and its items of ORDER BY, and reports whether those are all.
 func (p *page) readOrder(g *gatherer) (isAll bool) {
 	b := p.block
-	if b.Orders == nil {
-		if i := slices.IndexFunc(b.Sources, func(src *resolve.Source) bool { return src.Sharded() && !src.Nullable }); i >= 0 {
-			p.driver = b.Sources[i]
-		}
+	items := slices.DeleteFunc(slices.Clone(b.Orders), func(item resolve.Item) bool { return item.Constant })
+	if len(items) == 0 {
+		p.driver = anyDriver(b)
 		return b.Groups == nil || !g.Dialect.MariaDB // where GROUP BY sorts
 	}
-	for _, item := range b.Orders {
+	for _, item := range items {
 		src, o := g.orderItem(item, b)
 		if src == nil || p.driver != nil && src != p.driver {
 			return false
@@ -109,10 +110,42 @@ func (p *page) readOrder(g *gatherer) (isAll bool) {
 	return true
 }
 
+// anyDriver returns a table any of whose rows will do for a block without an order, or nil.
+func anyDriver(b *resolve.Block) *resolve.Source {
+	for _, src := range b.Sources {
+		switch inner := src.Inner; {
+		case src.Nullable:
+		case src.Sharded():
+			return src
+		case inner != nil && inner.IsRowByRow() && !inner.Node.Distinct && inner.Orders == nil && anyDriver(inner) != nil:
+			return anyDriver(inner)
+		}
+	}
+	return nil
+}
+
+func (g *gatherer) isInEveryRow(src *resolve.Source, b *resolve.Block) bool {
+	return slices.Contains(resolve.Flatten(b.Sources, true), src) || src.Block == b && g.portion(src).isRequired
+}
+
+// hasFirstRows reports whether the shards can apply the whole order and LIMIT of a source's block, which a page with a part of that must not replace.
+func (g *gatherer) hasFirstRows(src *resolve.Source) bool {
+	var f plan.Fragment
+	g.firstRows(&f, src)
+	return !f.Limit.Count.Empty()
+}
+
+// canSortBy is IsSureKey, and also true of a long text. Its values tell whether a server would sort by the whole of them.
+func canSortBy(column *schema.Column) bool {
+	short := *column
+	short.Length = 0
+	return read.IsSureKey(&short)
+}
+
 // orderItem returns the table whose row gives the value of an item, if there is one and the proxy can sort by that.
 func (g *gatherer) orderItem(item resolve.Item, b *resolve.Block) (*resolve.Source, read.OrderItem) {
 	o, tokens := read.OrderItem{Descending: item.Descending}, item.Tokens
-	if ref := item.Origin; ref.Source != nil && read.IsSureKey(ref.Column) {
+	if ref := item.Origin; ref.Source != nil && canSortBy(ref.Column) {
 		o.Value, o.Column = plan.SQL("%s", syntax.Qualified(ref.Alias, ref.Column)), ref.Column
 		return ref.Source, o
 	}
@@ -121,9 +154,9 @@ func (g *gatherer) orderItem(item resolve.Item, b *resolve.Block) (*resolve.Sour
 	}
 	references := g.ReferencesIn(tokens)
 	src := ownerOf(references)
+	_, isTest := syntax.Bare(item.Expr).(*ast.IsNullExpr)
 	isUnsure := func(r *resolve.Reference) bool {
-		family := resolve.FamilyOf(r.Origin.Column)
-		return family == resolve.NumberedValues || family == resolve.Timestamps || !read.IsSureKey(r.Origin.Column)
+		return !isTest && (resolve.FamilyOf(r.Origin.Column) == resolve.NumberedValues || !canSortBy(r.Origin.Column))
 	}
 	if src == nil || src.Block != b || slices.ContainsFunc(references, isUnsure) || g.valueOver(item, []*resolve.Source{src}) == nil {
 		return nil, o
@@ -181,7 +214,7 @@ func identifiesRow(src *resolve.Source, columns []*schema.Column) bool {
 // breakTies makes the driver's order unique, so that a batch can end anywhere. The block gets the same, or its pages would not fit together.
 func (p *page) breakTies(g *gatherer, ties []*schema.Column) {
 	descending, lead := p.order != nil && p.order[len(p.order)-1].Descending, ", "
-	if p.order == nil {
+	if p.block.Orders == nil {
 		lead = " ORDER BY "
 	}
 	var items []plan.Template
@@ -191,8 +224,8 @@ func (p *page) breakTies(g *gatherer, ties []*schema.Column) {
 			p.order, items = append(p.order, o), append(items, syntax.Direction(o.Value, descending))
 		}
 	}
-	if items != nil && (p.partings() == nil || g.result.Judge) { // without whom ONLY_FULL_GROUP_BY stays on
-		g.portion(p.driver).copy = &plan.Copy{Columns: ties}
+	g.portion(p.driver).copy = &plan.Copy{Columns: ties}
+	if items != nil && p.driver.Block == p.block && (p.partings() == nil || g.result.Judge) { // without whom ONLY_FULL_GROUP_BY stays on
 		g.edits = append(g.edits, syntax.Insertion(g.ClauseIn(p.block.Span, "LIMIT").From, syntax.List(lead, items)))
 	}
 }

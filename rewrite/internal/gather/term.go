@@ -63,6 +63,15 @@ func (t term) mayRemoveEarly(src *resolve.Source) bool {
 	return slices.Contains(t.Intact, src) || slices.Contains(t.Restricted, src) && rejectsNulls(t.expr)
 }
 
+// canMove reports whether a term means the same in a shard's WHERE. Only there, IS NULL finds the zero dates of a column that is NOT NULL.
+func (g *gatherer) canMove(t term) bool {
+	isRequiredDate := func(r *resolve.Reference) bool {
+		column := r.Origin.Column
+		return column != nil && !column.Nullable && resolve.FamilyOf(column) == resolve.Dates
+	}
+	return g.isSteady(t.tokens) && (!g.Mentions(t.tokens, "IS", "ISNULL", "<=>") || !slices.ContainsFunc(g.ReferencesIn(t.tokens), isRequiredDate))
+}
+
 // rejectsNulls reports whether a term surely fails where all its columns are NULL.
 func rejectsNulls(e ast.ExprNode) bool {
 	switch n := syntax.Bare(e).(type) {
@@ -108,6 +117,13 @@ func (g *gatherer) isOver(tokens sqltext.Span, sources []*resolve.Source) bool {
 
 func hasToken(tokens sqltext.Span, at int) bool { return tokens.From <= at && at < tokens.To }
 
-func isWithin(spans []sqltext.Span, at int) bool {
-	return slices.ContainsFunc(spans, func(s sqltext.Span) bool { return hasToken(s, at) })
+// covered returns, for each token of the statement, whether one of some spans has it.
+func (g *gatherer) covered(spans []sqltext.Span) []bool {
+	is := make([]bool, len(g.Tokens))
+	for _, span := range spans {
+		for i := span.From; i < span.To; i++ {
+			is[i] = true
+		}
+	}
+	return is
 }

@@ -193,6 +193,6 @@ func meetsColumn(q *resolve.Query, ref resolve.ColumnRef) bool {
 		return ok && syntax.IsColumn(n.L) && syntax.IsColumn(n.R) && (q.OriginOf(n.L) == ref || q.OriginOf(n.R) == ref)
 	}
 	return slices.ContainsFunc(q.Conditions, func(c resolve.Condition) bool {
-		return slices.Contains(c.Using[:], ref) || c.Expr != nil && slices.ContainsFunc(syntax.Terms(c.Expr, opcode.LogicAnd, nil), meets)
+		return c.Using[0].Origin == ref || c.Using[1].Origin == ref || c.Expr != nil && slices.ContainsFunc(syntax.Terms(c.Expr, opcode.LogicAnd, nil), meets)
 	})
 }

@@ -22,8 +22,7 @@ var errTooManyTables = wire.Errorf(mysql.ER_TOO_MANY_TABLES, "Too many tables; a
 // A Condition removes rows of some sources. It is an expression, or the two columns of USING.
 type Condition struct {
 	Expr       ast.ExprNode
-	Using      [2]ColumnRef // their Origins
-	UsingBases [2]ColumnRef
+	Using      [2]Meaning
 	Direct     []*Source // those that its block names
 	Restricted []*Source // those, and the ones inside them
 	Intact     []*Source // those of them that no outer join has filled with NULL before it applies
@@ -65,7 +64,7 @@ func (w *walker) join(node ast.ResultSetNode, before *scope) []*Source {
 	for _, name := range n.Using {
 		left, _ := w.inSources(name, kept)
 		right, _ := w.inSources(name, other)
-		c.Using, c.UsingBases = [2]ColumnRef{left.Origin, right.Origin}, [2]ColumnRef{left.Base, right.Base}
+		c.Using = [2]Meaning{left, right}
 		w.Conditions = append(w.Conditions, c)
 	}
 	b.Natural, b.MergedColumns = b.Natural || n.NaturalJoin, b.MergedColumns+len(n.Using)

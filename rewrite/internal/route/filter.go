@@ -18,7 +18,7 @@ import (
 // fails for a NULL key, which is what makes it sound on the nullable side of a join. One that does not is used only for an intact source.
 func (r *Routing) restrict(c resolve.Condition) {
 	if c.Expr == nil {
-		r.equate(c.UsingBases, c)
+		r.equate([2]resolve.ColumnRef{c.Using[0].Base, c.Using[1].Base}, c)
 		return
 	}
 	for _, e := range r.equalities(c.Expr) {
