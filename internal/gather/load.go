@@ -58,7 +58,7 @@ func (r *Run) load(round []int) error {
 		round = round[:1] // the others come up again
 	}
 	if len(round) == 1 && r.Tracing() {
-		defer r.Step(r.Title(round[0]))()
+		defer r.Step(r.Title(round[0], func(link *plan.Link) bool { return r.usable(link) != nil }))()
 	}
 	var asks []*ask
 	var loaders []*loader

@@ -41,7 +41,9 @@ func (r *Run) asksFor(index int) (asks []*ask) {
 	for _, site := range possible {
 		asks = append(asks, &ask{fragment: index, site: site, restriction: plan.Join(conditions[site], joins, unrestricted)})
 	}
-	if asks == nil && slices.Contains(f.Partials, nil) { // only a shard can tell their types
+	// Without rows, it still takes a shard to tell the types of sums, and to check the values that the judge has not seen.
+	hasValues := slices.ContainsFunc(f.Mentions, func(m *plan.Mention) bool { return m.Where != nil })
+	if asks == nil && (slices.Contains(f.Partials, nil) || hasValues && r.Verdict != nil && len(r.shards.enteredSites(index)) > 0) {
 		return []*ask{{fragment: index, site: r.shards.anySite(index), restriction: plan.SQL("FALSE")}}
 	}
 	return asks

@@ -57,7 +57,7 @@ func (r *Run) isSurelySmall(index int) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(f.Mentions, func(m *plan.Mention) bool { return m.Narrowing == plan.ByUniqueKey })
+	return f.FindsFewRows()
 }
 
 // awaitsKeys reports whether one that has yet to be read could restrict a fragment.

@@ -66,7 +66,7 @@ func (s *shardSet) enterFirst() error {
 		queries += len(sites)
 		for n, site := range sites {
 			shard := s.shardAt(i, site)
-			isSure := !r.locks() && !isEverywhere(f) && (slices.Contains(round, i) || !canBeConfined(f))
+			isSure := !r.locks() && !isEverywhere(f) && (slices.Contains(round, i) || !f.CanBeConfined())
 			isSampled := round == nil && n < maxSamples // for their counts of rows
 			if takesAll || isSure || (takesLive || isSampled) && !isEverywhere(f) && shard.SeemsUp() {
 				wanted = append(wanted, shard)
@@ -89,16 +89,6 @@ func (s *shardSet) enterFirst() error {
 }
 
 func isEverywhere(f *plan.Fragment) bool { return f.Reach < 0 && f.Holders.Len() > 1 }
-
-// canBeConfined reports whether keys could keep a fragment to some of its sites.
-func canBeConfined(f *plan.Fragment) bool {
-	for link := range f.Links {
-		if link.Positions != nil && (link.Keyed != nil || link.Way.Index != nil) {
-			return true
-		}
-	}
-	return false
-}
 
 // placeGlobals has global tables read on a shard that is wanted anyway. It returns the shards that are wanted then.
 func (s *shardSet) placeGlobals(wanted []*backend.Shard) []*backend.Shard {

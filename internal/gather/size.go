@@ -75,7 +75,7 @@ func (r *Run) planSurveys() (surveys []*survey, err error) {
 	}
 	for _, a := range asks {
 		for _, m := range r.Fragments[a.fragment].Mentions {
-			if m.Table.Definition.Engine == "" { // the plan of a view has rows of its own
+			if m.Table.Definition.Engine == "" || m.Table.Temporary { // a view's plan has rows of its own, and MySQL opens the other only once
 				continue
 			}
 			i := slices.IndexFunc(surveys, func(s *survey) bool { return s.conn == a.conn })
@@ -119,13 +119,11 @@ func (s *survey) run() (err error) {
 	defer s.conn.Aside()()
 	s.query.Prepared, s.query.Once = len(s.query.Params) > 0, true
 	s.result, err = s.conn.Fetch(s.query)
-	if code := wire.Code(err); code == mysql.ER_NOT_SUPPORTED_YET || code == codeHypergraphLacks {
-		return nil
+	if code := wire.Code(err); s.conn.Lost() || xa.MayEndTransaction(err) || code == mysql.ER_LOCK_DEADLOCK || code == mysql.ER_QUERY_INTERRUPTED {
+		return err
 	}
-	return err
+	return nil // guesses will do
 }
-
-const codeHypergraphLacks = 3999
 
 func (s *survey) addTo(all sizes, lacksFilters bool) {
 	const afterRows = 3 // columns: rows, filtered and Extra end both servers' results

@@ -33,12 +33,15 @@ func (e *explanation) fragment(g *Gather, index int) (err error) {
 	for _, shard := range e.ShardsOf(f) {
 		shards = append(shards, f.Database.Shards[shard])
 	}
-	kind, sites := g.Title(index), e.SitesOf(g, f)
+	kind, sites := g.Title(index, func(link *Link) bool { return link.Positions != nil && !f.FindsFewRows() }), e.SitesOf(g, f)
 	if SharesShard(sites) || slices.ContainsFunc(sites, func(site schema.Site) bool { return site.Part != sites[0].Part }) {
 		kind += fmt.Sprintf(", from %d physical tables such as this", len(sites))
 	}
 	if e.RowLimit, err = e.firstLimit(g, index); err != nil {
 		return err
+	}
+	if f.CanBeConfined() && !f.FindsFewRows() && len(shards) > 1 {
+		kind += ", which may spare some of these shards"
 	}
 	e.Restriction = SQL("%s", describeKeys(f))
 	e.addRow(kind, strings.Join(shards, ", "), e.QueryAt(f.SQL, sites[0]))
@@ -54,15 +57,15 @@ func (b *Binding) firstLimit(g *Gather, index int) (uint64, error) {
 	return max(offset+count, offset+count+1), err
 }
 
-// Title returns a fragment's name, with the ways in which it spares rows.
-func (g *Gather) Title(index int) string {
+// Title returns a fragment's name, with the ways in which it spares rows. hasKeys says which of its links restrict it.
+func (g *Gather) Title(index int, hasKeys func(*Link) bool) string {
 	f := &g.Fragments[index]
 	var copies, partners []string
 	for _, c := range f.Copies {
 		copies = append(copies, c.Name)
 	}
 	for link := range f.Links {
-		if number := fmt.Sprint(link.To.Fragment + 1); link.Positions != nil && !slices.Contains(partners, number) {
+		if number := fmt.Sprint(link.To.Fragment + 1); hasKeys(link) && !slices.Contains(partners, number) {
 			partners = append(partners, number)
 		}
 	}
@@ -84,7 +87,7 @@ func describeKeys(f *Fragment) string {
 		switch {
 		case link.IsBeside:
 			those = fmt.Sprintf("those of fragment %d, which the shard can find itself", link.To.Fragment+1)
-		case link.Positions == nil:
+		case link.Positions == nil || f.FindsFewRows():
 			continue
 		case link.Way.Index != nil:
 			those += ", that the lookup of " + link.Way.String() + " leads here"

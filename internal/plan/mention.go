@@ -1,6 +1,10 @@
 package plan
 
-import "shardgate/internal/schema"
+import (
+	"slices"
+
+	"shardgate/internal/schema"
+)
 
 // Mention is a table as one place in a gathered statement names it, with what is known about its rows that matter.
 type Mention struct {
@@ -54,4 +58,19 @@ func (f *Fragment) Links(visit func(*Link) bool) {
 			}
 		}
 	}
+}
+
+// FindsFewRows reports whether the statement gives the values of a unique key, so that the fragment waits for no other.
+func (f *Fragment) FindsFewRows() bool {
+	return slices.ContainsFunc(f.Mentions, func(m *Mention) bool { return m.Narrowing == ByUniqueKey })
+}
+
+// CanBeConfined reports whether the keys of other fragments could keep it to some of its sites.
+func (f *Fragment) CanBeConfined() bool {
+	for link := range f.Links {
+		if link.Positions != nil && (link.Keyed != nil || link.Way.Index != nil) {
+			return true
+		}
+	}
+	return false
 }

@@ -108,7 +108,8 @@ func (g *gatherer) implied(t term, src *resolve.Source) (f filter) {
 		operator, operands = " AND ", t.operands(g.Query, opcode.LogicAnd)
 	}
 	if len(operands) == 1 {
-		if references := g.ReferencesIn(t.tokens); ownerOf(references) == src && g.isScalar(t.tokens) && g.canMove(t) && t.mayRemoveEarly(src) {
+		references := g.ReferencesIn(t.tokens)
+		if ownerOf(references) == src && g.isScalar(t.tokens) && g.canMove(t) && t.mayRemoveEarly(src) && !g.mayOverflow(t.tokens) {
 			return g.newFilter(t, references)
 		}
 		return f

@@ -118,8 +118,8 @@ func linkEnd(ref resolve.ColumnRef) plan.LinkEnd {
 	return plan.LinkEnd{SQL: syntax.Qualified(ref.Alias, ref.Column), IsIndexed: startsIndex(ref.Definition(), ref.Column), IsUnique: isUnique(ref)}
 }
 
-// isBeside reports whether the site of a row has all the rows of another source that equal it.
+// isBeside reports whether the site of a row has all the rows of another source that equal it. MySQL cannot open a temporary table twice in a query.
 func isBeside(own, other resolve.ColumnRef) bool {
 	sharesPart := other.Table.Split == nil || other.Table.SplitAlike(own.Table) && route.IsSoleKey(own) && route.IsSoleKey(other)
-	return isWhereverIs(other.Source, own.Source) || route.AreTogether(own, other) && sharesPart
+	return isWhereverIs(other.Source, own.Source) && !other.Table.Temporary || route.AreTogether(own, other) && sharesPart
 }

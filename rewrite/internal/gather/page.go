@@ -158,7 +158,7 @@ func (g *gatherer) orderItem(item resolve.Item, b *resolve.Block) (*resolve.Sour
 	isUnsure := func(r *resolve.Reference) bool {
 		return !isTest && (resolve.FamilyOf(r.Origin.Column) == resolve.NumberedValues || !canSortBy(r.Origin.Column))
 	}
-	if src == nil || src.Block != b || slices.ContainsFunc(references, isUnsure) || g.valueOver(item, []*resolve.Source{src}) == nil {
+	if src == nil || src.Block != b || slices.ContainsFunc(references, isUnsure) || g.mayOverflow(tokens) || g.valueOver(item, []*resolve.Source{src}) == nil {
 		return nil, o
 	}
 	o.Value = g.newFilter(term{tokens: tokens}, references).sql

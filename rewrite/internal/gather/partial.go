@@ -160,7 +160,7 @@ func (g *gatherer) splitAggregate(p *partial, call *ast.AggregateFuncExpr) bool 
 		combined = function + "(" + send(function, column) + ")"
 	case call.Distinct && function != "GROUP_CONCAT" || slices.Contains([]string{"MIN", "MAX", "BIT_AND", "BIT_OR"}, function):
 		return p.isBelow || isOwn && p.groupBy(g.ReferencesIn(inside))
-	case !isOwn:
+	case !isOwn || p.isBelow && g.mayOverflow(inside):
 		return false
 	case mayBeMissing && function == "COUNT" && isEveryRow(g.SQL, inside):
 		combined = "CAST(COALESCE(SUM(COALESCE(" + send("COUNT", nil) + ", 1)), 0) AS SIGNED)" // a row without a partner counts too

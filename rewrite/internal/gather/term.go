@@ -115,6 +115,13 @@ func (g *gatherer) isOver(tokens sqltext.Span, sources []*resolve.Source) bool {
 	})
 }
 
+// mayOverflow reports whether a span may subtract from an unsigned number. That fails for some rows, so
+// it must not be computed for those that a server would have removed first.
+func (g *gatherer) mayOverflow(tokens sqltext.Span) bool {
+	isUnsigned := func(r *resolve.Reference) bool { return r.Origin.Column != nil && r.Origin.Column.Unsigned }
+	return g.Mentions(tokens, "-") && (g.Mentions(tokens, "UNSIGNED") || slices.ContainsFunc(g.ReferencesIn(tokens), isUnsigned))
+}
+
 func hasToken(tokens sqltext.Span, at int) bool { return tokens.From <= at && at < tokens.To }
 
 // covered returns, for each token of the statement, whether one of some spans has it.
