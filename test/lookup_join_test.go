@@ -217,6 +217,9 @@ func TestWhatAGatherMustNotLeaveToTheShards(t *testing.T) {
 			"SELECT p.id, a.id FROM posts p LEFT JOIN authors a ON a.id = p.author AND NOT (a.born IS NULL) WHERE p.id < 3 ORDER BY 1",
 			"SELECT p.id FROM posts p LEFT JOIN authors a ON a.id = p.author ORDER BY CAST(p.score AS FLOAT), CONCAT(p.mood) LIMIT 1",
 			"SELECT SUM(CAST(p.score AS UNSIGNED) - 1) FROM authors a JOIN posts p ON a.id = p.author WHERE p.score > a.kind",
+			"SELECT SUM(p.score) + SUM(score) FROM posts p JOIN posts q USING (score) JOIN authors a ON a.id = p.author WHERE q.id = p.id",
+			"SELECT COUNT(q.id + t.id) FROM (SELECT p.id FROM posts p JOIN posts o ON o.day = p.day AND o.id + p.id > 2 " +
+				"GROUP BY p.id ORDER BY p.id LIMIT 300) q JOIN teams t", // whose first batch falls short by one row
 			"SELECT DISTINCT a.id FROM authors a LEFT JOIN posts p ON a.id = p.author WHERE" + apple + " ORDER BY 1",
 			postsWithAuthors + "WHERE a.kind = 19 OR" + apple + " ORDER BY p.id LIMIT 9",
 			postsWithAuthors + "WHERE NOT EXISTS (SELECT 1 FROM teams t WHERE t.id = p.score) AND NOT EXISTS (SELECT 1 FROM teams t WHERE t.id = a.kind) ORDER BY 1",

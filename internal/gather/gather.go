@@ -29,16 +29,13 @@ type Run struct {
 	Origins map[int][]Origin
 	Packed  bool // the rows that follow Start are in the binary protocol
 
-	*course
+	*progress
 	shards     *shardSet
 	bench      *backend.Conn
 	leave      func()          // gives up its place among those who gather
 	deferred   *memory.Records // what the workbench is to be sent, while the run has none; see workbench.go
 	created    []*plan.Copy
 	layouts    []string // of each of created, as CREATE TABLE takes it
-	keys       map[place]*keySet
-	loaded     []bool
-	counts     map[*plan.Copy]int // of the rows so far, by a fragment's first copy
 	described  []wire.Column
 	warnings   session.Diagnostics // of the fragments
 	isCut      bool                // the driver of its page has further rows
@@ -56,6 +53,8 @@ type course struct {
 	needed []*backend.Shard
 	misses int // how often a run has failed to come to a further shard
 	runs   int // that have ended
+
+	isOneRun bool // so that must take every shard that it could need
 }
 
 // errRunAgain ends a run that has noted in its course what the next must do differently.
@@ -81,7 +80,7 @@ func Read(j *job.Job, g *plan.Gather) error {
 
 // Do fills the copies, and has work use them.
 func Do(j *job.Job, g *plan.Gather, work func(*Run) error) error {
-	return (&course{misses: takesAllShards}).run(j, g, work)
+	return (&course{isOneRun: true}).run(j, g, work)
 }
 
 func (c *course) run(j *job.Job, g *plan.Gather, work func(*Run) error) error {
@@ -90,7 +89,7 @@ func (c *course) run(j *job.Job, g *plan.Gather, work func(*Run) error) error {
 	}
 	j.Gathered, j.SourcesAreUnlocked = true, g.LocksOnlySources && j.Tx.GuardsCommittedReads()
 	defer func() { j.SourcesAreUnlocked = false }()
-	r := &Run{Job: j, Gather: g, course: c, Origins: map[int][]Origin{}, counts: map[*plan.Copy]int{}, loaded: make([]bool, len(g.Fragments))}
+	r := &Run{Job: j, Gather: g, progress: newProgress(c, g), Origins: map[int][]Origin{}}
 	r.deferred = j.Memory.NewRecords(deferredInMemory)
 	defer r.clearUp()
 	if !r.mayWaitForLocks() {
@@ -98,7 +97,6 @@ func (c *course) run(j *job.Job, g *plan.Gather, work func(*Run) error) error {
 			return err
 		}
 	}
-	r.wantKeys()
 	r.shards = newShardSet(r)
 	err := r.shards.enterFirst()
 	if err == nil {

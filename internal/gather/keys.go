@@ -34,18 +34,13 @@ type keySet struct {
 	isUsed, hasGrown bool // it has restricted a fragment, and has got another value after that
 }
 
-func (r *Run) wantKeys() {
-	r.keys = map[place]*keySet{}
-	for i := range r.Fragments {
-		for link := range r.Fragments[i].Links {
-			if link.Positions == nil || r.keys[place{link.To.Fragment, link.Positions[0]}] != nil {
-				continue
-			}
-			k := &keySet{values: map[string]bool{}}
-			for _, position := range link.Positions {
-				r.keys[place{link.To.Fragment, position}] = k
-			}
-		}
+func (p *progress) wantKeys(link *plan.Link) {
+	if link.Positions == nil || p.keys[place{link.To.Fragment, link.Positions[0]}] != nil {
+		return
+	}
+	k := &keySet{values: map[string]bool{}}
+	for _, position := range link.Positions {
+		p.keys[place{link.To.Fragment, position}] = k
 	}
 }
 
@@ -73,9 +68,9 @@ func isRealDate(v *wire.Value) bool {
 }
 
 // noteLoading precedes the first row of a fragment.
-func (r *Run) noteLoading(index int) {
-	isWhole := r.isWhole(index)
-	for at, k := range r.keys {
+func (p *progress) noteLoading(index int) {
+	isWhole := p.isWhole(index)
+	for at, k := range p.keys {
 		if at.fragment == index {
 			k.isWhole = isWhole
 		}
@@ -83,24 +78,24 @@ func (r *Run) noteLoading(index int) {
 }
 
 // forgoKeys is for a fragment whose keys will not be known in time.
-func (r *Run) forgoKeys(index int) {
-	for at, k := range r.keys {
+func (p *progress) forgoKeys(index int) {
+	for at, k := range p.keys {
 		if at.fragment == index {
 			k.values = nil
 		}
 	}
 }
 
-func (r *Run) hasNewKeys() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(r.keys)), func(k *keySet) bool { return k.hasGrown })
+func (p *progress) hasNewKeys() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(p.keys)), func(k *keySet) bool { return k.hasGrown })
 }
 
 // usable returns the keys that restrict a fragment by a link, if they are known.
-func (r *Run) usable(link *plan.Link) *keySet {
-	if link.Positions == nil || !r.loaded[link.To.Fragment] {
+func (p *progress) usable(link *plan.Link) *keySet {
+	if link.Positions == nil || !p.loaded[link.To.Fragment] {
 		return nil
 	}
-	if k := r.keys[place{link.To.Fragment, link.Positions[0]}]; k.values != nil {
+	if k := p.keys[place{link.To.Fragment, link.Positions[0]}]; k.values != nil {
 		return k
 	}
 	return nil

@@ -39,7 +39,7 @@ func firstBatch(j *job.Job, g *plan.Gather) uint64 {
 	return batch
 }
 
-func (r *Run) drives(fragment int) bool { return r.batch > 0 && r.Page.Fragment == fragment }
+func (p *progress) drives(fragment int) bool { return p.batch > 0 && p.page.Fragment == fragment }
 
 // A batch is the first rows of a driver, while they are being found.
 type batch struct {
@@ -158,12 +158,17 @@ func (r *Run) answer() error {
 
 // probe runs the block of a page that is only a part of the statement.
 func (r *Run) probe() error {
-	q, before := r.Query(r.Page.Probe, 0), r.bench.RowsRead
-	q.Prepared, q.Once = len(q.Params) > 0, !r.keepsStatements()
-	if err := r.bench.Send(q); err != nil {
+	q := r.Query(r.Page.Probe, 0)
+	q.Prepared, q.Once = len(q.Params) > 0, true
+	n, err := r.bench.Ask(q)
+	if err != nil {
 		return err
 	}
-	if _, err := r.bench.Await(); err != nil {
+	before := r.bench.RowsRead // after the replies that were due, some of which have rows
+	if _, err := r.bench.ReadColumns(n); err != nil {
+		return err
+	}
+	if err := r.bench.SkipRows(); err != nil {
 		return err
 	}
 	return r.checkFull(uint64(r.bench.RowsRead - before))

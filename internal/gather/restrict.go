@@ -17,7 +17,7 @@ var unrestricted = plan.SQL("TRUE")
 // asksFor returns one for each site that may have rows of a fragment, with all that its links can now say about them.
 func (r *Run) asksFor(index int) (asks []*ask) {
 	f := &r.Fragments[index]
-	possible, conditions := slices.Clone(r.shards.sites[index]), map[schema.Site]plan.Template{}
+	possible, conditions := slices.Clone(r.sites[index]), map[schema.Site]plan.Template{}
 	var joins plan.Template
 	seen := slices.Clone(f.Mentions)
 	lists := keyLists{}
@@ -51,7 +51,7 @@ func (r *Run) asksFor(index int) (asks []*ask) {
 
 // asksForAll is asksFor without any links.
 func (r *Run) asksForAll(index int) (asks []*ask) {
-	for _, site := range r.shards.sites[index] {
+	for _, site := range r.sites[index] {
 		asks = append(asks, &ask{fragment: index, site: site, restriction: unrestricted})
 	}
 	return asks
@@ -66,15 +66,15 @@ type ownedLink struct {
 
 // bySelectivity returns the links of some mentions, first those whose keys would remove the most rows.
 // Of the lists for one column it keeps the shortest, which has mostly been restricted by the others.
-func (r *Run) bySelectivity(mentions ...*plan.Mention) (links []ownedLink) {
+func (p *progress) bySelectivity(mentions ...*plan.Mention) (links []ownedLink) {
 	for _, m := range mentions {
 		for i := range m.Links {
 			link := ownedLink{&m.Links[i], m, 1}
-			k := r.usable(link.Link)
-			if k != nil && r.hasShorterList(m, i) {
+			k := p.usable(link.Link)
+			if k != nil && p.hasShorterList(m, i) {
 				continue
 			} else if k != nil {
-				link.rank = r.shareWithKeys(r.sizes.of(m), link.Link, float64(len(k.values)))
+				link.rank = p.shareWithKeys(p.sizes.of(m), link.Link, float64(len(k.values)))
 			}
 			if !link.Own.IsIndexed {
 				link.rank++
@@ -86,10 +86,10 @@ func (r *Run) bySelectivity(mentions ...*plan.Mention) (links []ownedLink) {
 	return links
 }
 
-func (r *Run) hasShorterList(m *plan.Mention, index int) bool {
-	own := len(r.usable(&m.Links[index]).values)
+func (p *progress) hasShorterList(m *plan.Mention, index int) bool {
+	own := len(p.usable(&m.Links[index]).values)
 	for i := range m.Links {
-		k := r.usable(&m.Links[i])
+		k := p.usable(&m.Links[i])
 		if k != nil && m.Links[i].Own == m.Links[index].Own && cmp.Or(len(k.values)-own, i-index) < 0 {
 			return true
 		}
@@ -124,15 +124,15 @@ func isAmong(link *plan.Link, literals []string, isSought bool) plan.Piece {
 }
 
 // joinOnShard returns a condition, followed by AND, with which a shard follows a link by itself. It is nil unless that could remove rows.
-func (r *Run) joinOnShard(link *plan.Link, seen *[]*plan.Mention) plan.Template {
+func (p *progress) joinOnShard(link *plan.Link, seen *[]*plan.Mention) plan.Template {
 	if !link.IsBeside || slices.Contains(*seen, link.To) || len(*seen) > maxJoined {
 		return nil
 	}
 	*seen = append(*seen, link.To)
 	where, lists := slices.Clip(link.To.Where), keyLists{}
-	for _, next := range r.bySelectivity(link.To) {
-		if k := r.usable(next.Link); k == nil {
-			where = append(where, r.joinOnShard(next.Link, seen)...)
+	for _, next := range p.bySelectivity(link.To) {
+		if k := p.usable(next.Link); k == nil {
+			where = append(where, p.joinOnShard(next.Link, seen)...)
 		} else if !k.isWhole {
 			k.isUsed = true
 			where = append(where, isAmong(next.Link, k.literals(), lists.admit(next, k)))
@@ -145,8 +145,8 @@ func (r *Run) joinOnShard(link *plan.Link, seen *[]*plan.Mention) plan.Template 
 }
 
 // isWhole reports whether nothing that has been read, and no filter, keeps a fragment from having all the rows of its tables.
-func (r *Run) isWhole(index int) bool {
-	f, seen := &r.Fragments[index], []*plan.Mention(nil)
-	return !r.drives(index) && !f.Exists && f.Limit.Count.Empty() && f.Partials == nil &&
-		!slices.ContainsFunc(f.Mentions, func(m *plan.Mention) bool { return r.isRestricted(m, &seen) })
+func (p *progress) isWhole(index int) bool {
+	f, seen := &p.fragments[index], []*plan.Mention(nil)
+	return !p.drives(index) && !f.Exists && f.Limit.Count.Empty() && f.Partials == nil &&
+		!slices.ContainsFunc(f.Mentions, func(m *plan.Mention) bool { return p.isRestricted(m, &seen) })
 }

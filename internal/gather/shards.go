@@ -11,14 +11,12 @@ import (
 	"shardgate/xa"
 )
 
-// After so many runs that could not come to a further shard, the next takes all that it could need and that seem to be up.
-// A run that cannot be repeated takes even the others.
-const takesLiveShards, takesAllShards = 2, 1 << 20
+// maxMisses is how many runs may fail to come to a further shard. The next takes all that it could need and that seem to be up.
+const maxMisses = 2
 
 // A shardSet is the shards that a run has entered. A plain read begins with those that it is sure to need.
 type shardSet struct {
 	run   *Run
-	sites [][]schema.Site // at which each fragment's rows may be
 	conns map[*backend.Shard]*backend.Conn
 
 	isEntered bool
@@ -30,7 +28,7 @@ func newShardSet(r *Run) *shardSet {
 	s := &shardSet{run: r, conns: map[*backend.Shard]*backend.Conn{}}
 	r.ShardsFor(&r.Route)
 	for i := range r.Fragments {
-		s.sites = append(s.sites, r.SitesOf(r.Gather, &r.Fragments[i]))
+		r.sites[i] = r.SitesOf(r.Gather, &r.Fragments[i])
 	}
 	return s
 }
@@ -41,7 +39,7 @@ func (s *shardSet) shardAt(fragment int, site schema.Site) *backend.Shard {
 
 // enteredSites returns those of a fragment that it can ask without more ado.
 func (s *shardSet) enteredSites(fragment int) []schema.Site {
-	return slices.DeleteFunc(slices.Clone(s.sites[fragment]), func(site schema.Site) bool { return s.conns[s.shardAt(fragment, site)] == nil })
+	return slices.DeleteFunc(slices.Clone(s.run.sites[fragment]), func(site schema.Site) bool { return s.conns[s.shardAt(fragment, site)] == nil })
 }
 
 // anySite returns one of a fragment's, for a query that any can answer.
@@ -49,19 +47,19 @@ func (s *shardSet) anySite(fragment int) schema.Site {
 	if entered := s.enteredSites(fragment); len(entered) > 0 {
 		return entered[0]
 	}
-	sites := s.sites[fragment]
+	sites := s.run.sites[fragment]
 	return sites[max(0, slices.IndexFunc(sites, func(site schema.Site) bool { return s.shardAt(fragment, site).SeemsUp() }))]
 }
 
 func (s *shardSet) enterFirst() error {
 	r, round := s.run, []int(nil)
-	takesAll := r.locks() || r.misses >= takesAllShards
-	takesLive := r.misses >= takesLiveShards || !r.Tx.MayWiden()
+	takesAll := r.locks() || r.isOneRun
+	takesLive := r.misses >= maxMisses || !r.Tx.MayWiden()
 	if !takesAll && !takesLive {
 		round = r.obviousRound()
 	}
 	wanted, queries := slices.Clone(r.needed), 0
-	for i, sites := range s.sites {
+	for i, sites := range s.run.sites {
 		f := &r.Fragments[i]
 		queries += len(sites)
 		for n, site := range sites {
@@ -79,7 +77,7 @@ func (s *shardSet) enterFirst() error {
 	if !takesAll {
 		wanted = s.placeGlobals(wanted)
 	}
-	if wanted == nil && s.sites != nil {
+	if wanted == nil && len(r.sites) > 0 {
 		wanted = append(wanted, s.shardAt(0, s.anySite(0)))
 	} else if wanted == nil {
 		wanted = r.Cluster().Shards[:1:1]
@@ -92,20 +90,20 @@ func isEverywhere(f *plan.Fragment) bool { return f.Reach < 0 && f.Holders.Len()
 
 // placeGlobals has global tables read on a shard that is wanted anyway. It returns the shards that are wanted then.
 func (s *shardSet) placeGlobals(wanted []*backend.Shard) []*backend.Shard {
-	for i := range s.sites {
+	for i := range s.run.sites {
 		f := &s.run.Fragments[i]
 		if !isEverywhere(f) {
 			continue
 		}
-		s.sites[i] = nil
+		s.run.sites[i] = nil
 		for _, shard := range f.Holders.Append(nil) {
-			s.sites[i] = append(s.sites[i], schema.Site{Shard: shard})
+			s.run.sites[i] = append(s.run.sites[i], schema.Site{Shard: shard})
 		}
 		site := s.anySite(i)
-		if n := slices.IndexFunc(s.sites[i], func(site schema.Site) bool { return slices.Contains(wanted, s.shardAt(i, site)) }); n >= 0 {
-			site = s.sites[i][n]
+		if n := slices.IndexFunc(s.run.sites[i], func(site schema.Site) bool { return slices.Contains(wanted, s.shardAt(i, site)) }); n >= 0 {
+			site = s.run.sites[i][n]
 		}
-		s.sites[i], wanted = []schema.Site{site}, append(wanted, s.shardAt(i, site))
+		s.run.sites[i], wanted = []schema.Site{site}, append(wanted, s.shardAt(i, site))
 	}
 	return wanted
 }
@@ -206,9 +204,9 @@ func (s *shardSet) leave(err error) error {
 		if errors.Is(err, errMissed) {
 			r.misses++
 		}
-	case errors.Is(outcome, xa.ErrHalf) && s.hasGrown && r.Tx.IsUntouched() && r.misses < takesLiveShards: // snapshots that are opened at once do not fail so
+	case errors.Is(outcome, xa.ErrHalf) && s.hasGrown && r.Tx.IsUntouched() && r.misses < maxMisses: // snapshots that are opened at once do not fail so
 		r.Tx.Restart()
-		r.misses = takesLiveShards
+		r.misses = maxMisses
 	default:
 		return outcome
 	}
@@ -221,7 +219,7 @@ func (s *shardSet) judge() *backend.Conn {
 	if r.Judge && r.Route.Pinned.Len() > 0 {
 		return s.conns[r.Cluster().Shards[r.Route.Pinned.First()]]
 	}
-	for i := range s.sites {
+	for i := range s.run.sites {
 		if entered := s.enteredSites(i); len(entered) > 0 {
 			return s.conns[s.shardAt(i, entered[0])]
 		}

@@ -51,7 +51,7 @@ func (r *Run) newUnion() *union {
 	u, queries := &union{Run: r, asks: map[int][]*ask{}, loaders: map[int]*loader{}}, 0
 	for i := range r.Fragments {
 		if u.takes(i) {
-			queries += len(r.shards.sites[i])
+			queries += len(r.sites[i])
 		}
 	}
 	if r.locks() && queries < 2 {

@@ -44,7 +44,7 @@ func newBelow(lead *resolve.Source) *partial {
 // fuse returns a partial of a table and those that inner joins put at its site. Its joins start with one for each of these.
 func (g *gatherer) fuse(lead *resolve.Source) *partial {
 	p := newBelow(lead)
-	if !lead.Sharded() || lead.Nullable {
+	if !lead.Sharded() || lead.Nullable || lead.Block.MergedColumns > 0 { // whose bare names the fragment would find ambiguous
 		return p
 	}
 	beside := g.Beside(lead)

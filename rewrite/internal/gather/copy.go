@@ -115,7 +115,7 @@ func (g *gatherer) declare(src *resolve.Source, starred bool) string {
 			items = append(items, "UNIQUE "+sqltext.QuoteName(unique.Name)+" ("+sqltext.QuoteNames(unique.Columns)+")")
 		}
 	}
-	indexes := g.indexesOf(src, uniques)
+	indexes := g.indexer.indexesOf(src, uniques)
 	p.copy.HasIndexes = indexes != nil || slices.ContainsFunc(uniques, func(u schema.Unique) bool { return len(u.Columns) > 1 })
 	needsRowsByNumber := p.target || p.collapsed != nil && (len(p.collapsed.sources) > 1 || !p.collapsed.isBelow && src.Nullable)
 	for _, x := range indexes {

@@ -28,7 +28,7 @@ func (g *gatherer) learn(t term) {
 	g.findLinks(t)
 	pushed := g.push(t)
 	for _, src := range t.Restricted {
-		g.portion(src).filtered = g.portion(src).filtered || src != pushed
+		g.portion(src).hasOtherTerms = g.portion(src).hasOtherTerms || src != pushed
 	}
 	if pushed == nil && t.expr != nil && len(t.operands(g.Query, opcode.LogicOr)) > 1 {
 		g.pushImplied(t)
@@ -134,7 +134,7 @@ func (g *gatherer) implied(t term, src *resolve.Source) (f filter) {
 // isCollapsed reports whether a source's fragment applies a term already.
 func (g *gatherer) isCollapsed(src *resolve.Source, term sqltext.Span) bool {
 	collapsed := g.portion(src).collapsed
-	return collapsed != nil && !collapsed.isBelow && (term.Empty() || collapsed.rows.Contains(term))
+	return collapsed != nil && !collapsed.isBelow && collapsed.rows.Contains(term)
 }
 
 // conjunction returns some filters, each followed by AND.

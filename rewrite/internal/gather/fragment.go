@@ -36,13 +36,14 @@ func (g *gatherer) addTable(src *resolve.Source) {
 		selected = append(selected, plan.SQL("%s", column.Export("DEFAULT("+syntax.Qualified(src.Alias, column)+")", false)))
 	}
 	verb, order := "SELECT ", g.firstRows(&f, src)
-	if p.page != nil {
+	f.Distinct = p.page == nil && g.ignoresRepeats(src)
+	switch groups := plainGroups(src, c.Columns); {
+	case p.page != nil: // whose order starts with all of any other
 		selected, order = append(selected, p.page.hidden...), p.page.orderBy
-	} else if g.ignoresRepeats(src) {
-		verb, f.Distinct = "SELECT DISTINCT ", true
-		if groups := plainGroups(src, c.Columns); groups != nil && order == nil && searches == nil && !f.Exists {
-			verb, order = "SELECT ", syntax.List(" GROUP BY ", groups)
-		}
+	case f.Distinct && groups != nil && searches == nil && !f.Exists:
+		order = syntax.List(" GROUP BY ", groups)
+	case f.Distinct:
+		verb = "SELECT DISTINCT "
 	}
 	selected = append(selected, searches...)
 	f.Partials, f.Hidden, f.Width, f.Notes = slices.Concat(p.fetched, relevances), true, len(selected), notesOn(p.filters)
@@ -101,7 +102,7 @@ func (g *gatherer) ignoresRepeats(src *resolve.Source) bool {
 func (g *gatherer) firstRows(f *plan.Fragment, src *resolve.Source) plan.Template {
 	b := src.Block
 	countsAll := g.Plan.Effects != nil && g.Plan.Effects.FoundRows
-	if !g.pushes || countsAll || g.portion(src).filtered || !keepsEveryRow(b, src) {
+	if !g.pushes || countsAll || g.portion(src).hasOtherTerms || !keepsEveryRow(b, src) {
 		return nil
 	}
 	if b.Limit == nil {

@@ -1,9 +1,18 @@
 // Package gather plans a statement that runs on copies of the rows that it needs, on one server.
+//
+// Each condition is cut into terms (term.go), and these are the ways to copy less:
+//
+//   - A term about one table is pushed to its shards as a filter. If the workbench need not test it again, it is settled (filter.go).
+//   - A term whose subqueries need only that table's site is absorbed: a filter whose own tables get no copies (absorb.go).
+//   - An equality is a link, by which the keys of one table restrict another when the plan runs (link.go).
+//   - A block, or some of its tables, is collapsed into a partial: the shards start on its groups (partial.go and below.go).
+//   - A block with a LIMIT is a page, for which only the first rows of one table are copied (page.go).
+//
+// The judge is a shard that checks the statement as it was written. Without one, the workbench must be able to reject it, and less is left out.
 package gather
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/pingcap/tidb/pkg/parser/ast"
 
@@ -20,8 +29,8 @@ import (
 
 // A gatherer plans a statement that runs on copies of its tables, one for each mention.
 //
-// It would be right to copy every row. Each way to copy fewer leaves the result the same
-// whatever the other tables hold, so that they can all be applied together.
+// It would be right to copy every row. Each way to copy fewer leaves the result the same whatever the other tables
+// hold, so different tables can have different ways. One table has any filters and links, but only one way to group or to limit its rows.
 type gatherer struct {
 	*route.Routing
 	err      error             // the first
@@ -36,22 +45,20 @@ type gatherer struct {
 	pushes  bool // the shards would evaluate a condition as the statement does
 	settles bool // and then the workbench need not
 
-	// For the copies' indexes: the columns that are compared by =, by <=> and in ranges, and the source that needs none.
-	equated, nullSafe, compared []resolve.ColumnRef
-	root                        *resolve.Source
+	indexer indexer
 }
 
 // A portion is what is known about the rows of one mention that must be copied.
 type portion struct {
-	filters    []filter
-	links      []link
-	filtered   bool   // by more than its filters
-	joins      []link // all its equalities, also those that restrict nothing
-	lock       plan.Template
-	isRequired bool // an outer join may put NULLs for it, but WHERE then rejects the row
-	target     bool
-	collapsed  *partial // which has its rows
-	page       *page    // that it drives
+	filters       []filter
+	links         []link
+	hasOtherTerms bool   // which remove some of its rows, and are no filters
+	joins         []link // all its equalities, also those that restrict nothing
+	lock          plan.Template
+	isRequired    bool // an outer join may put NULLs for it, but WHERE then rejects the row
+	target        bool
+	collapsed     *partial // which has its rows
+	page          *page    // that it drives
 
 	isKept     bool // the proxy judges its changed rows one by one, so the copy must not fail for a later one
 	renumbered bool // an UPDATE assigns its ids, so the copy needs their keys to fail where one server would
@@ -95,7 +102,7 @@ func Plan(b *draft.Builder) (plan.Action, error) {
 		return nil, err
 	}
 	g := &gatherer{Routing: r, portions: map[*resolve.Source]*portion{}}
-	g.result.LocksOnlySources = inserts && !into.IsListed
+	g.indexer.g, g.result.LocksOnlySources = g, inserts && !into.IsListed
 	var complete completion
 	switch n := q.Tree.(type) {
 	case *ast.UpdateStmt:
@@ -163,104 +170,4 @@ func (g *gatherer) portion(src *resolve.Source) *portion {
 		g.portions[src] = &portion{}
 	}
 	return g.portions[src]
-}
-
-// divide makes a fragment for each mention of a table, or for each block whose groups the shards can start on.
-func (g *gatherer) divide(writes bool) error {
-	g.copied = slices.DeleteFunc(slices.Clone(g.Sources), func(src *resolve.Source) bool { return src.Table == nil })
-	g.result.Route, g.result.Judge = g.Route, len(g.Databases) <= 1 && g.Route.Pinned.Len() <= 1 && !draft.IsInformationSchema(g.Session.Database)
-	g.result.Peeks, g.result.IsFlat = !writes && len(g.Tables) == 0, len(g.Blocks) <= 1
-	g.pushes = !g.Assigns() && !g.HasSetVar()
-	if err := g.lock(writes); err != nil {
-		return err
-	}
-	g.settles = g.result.Judge && g.pushes && !writes && !g.result.Locks &&
-		!slices.ContainsFunc(g.copied, func(src *resolve.Source) bool { return showsPlan(g.Query, src.Block) })
-	g.terms = listTerms(g.Query)
-	if g.result.Judge && !writes && g.hasLiteralsOnlyInConditions() {
-		g.result.Verdict = &plan.Verdict{}
-	}
-	g.shrink()
-	for _, src := range g.copied {
-		switch collapsed := g.portion(src).collapsed; {
-		case src.Listing != 0:
-			addListing(g, src)
-		case collapsed == nil:
-			g.addTable(src)
-		case src == collapsed.sources[0]:
-			g.addPartial(collapsed)
-		}
-		if page := g.portion(src).page; page != nil {
-			g.result.Page, page.Fragment = &page.Page, g.portion(src).fragment
-		}
-	}
-	g.describeMentions()
-	return nil
-}
-
-// shrink finds all the ways to copy fewer rows.
-func (g *gatherer) shrink() {
-	absorbable := g.absorbable()
-	for _, b := range g.blocksWithTables() {
-		isAbsorbed := slices.ContainsFunc(absorbable, func(t term) bool { return hasToken(t.tokens, b.Span.From) })
-		if !isAbsorbed && g.portion(b.Sources[0]).collapsed == nil {
-			g.collapse(b)
-		}
-	}
-	for _, t := range absorbable {
-		g.absorb(t)
-	}
-	g.findRequired()
-	for _, t := range g.terms {
-		g.learn(t)
-		g.noteComparisons(t)
-	}
-	g.closeLinks()
-	g.findPage()
-	for _, b := range g.blocksWithTables() {
-		g.collapseBelow(b)
-	}
-	g.root = g.chooseRoot()
-}
-
-// blocksWithTables returns those of the copied sources, each before any in its conditions.
-func (g *gatherer) blocksWithTables() (blocks []*resolve.Block) {
-	for _, src := range g.copied {
-		if !slices.Contains(blocks, src.Block) {
-			blocks = append(blocks, src.Block)
-		}
-	}
-	return blocks
-}
-
-// topBlock returns the statement's outermost block if it is one SELECT, or nil.
-func (g *gatherer) topBlock() *resolve.Block {
-	if n, ok := g.Tree.(*ast.SelectStmt); ok && n.Kind == ast.SelectStmtKindSelect {
-		return g.Blocks[n]
-	}
-	return nil
-}
-
-// hasLiteralsOnlyInConditions reports whether all the statements of this shape get one description from a server, and one verdict on their grouping.
-func (g *gatherer) hasLiteralsOnlyInConditions() bool {
-	var harmless []sqltext.Span
-	for _, t := range g.terms {
-		if !g.HasSubquery(t.tokens) {
-			harmless = append(harmless, t.tokens)
-		}
-	}
-	for _, b := range g.Blocks {
-		if harmless = append(harmless, g.ClauseIn(b.Span, "LIMIT")); b.Use == resolve.Existence && b.IsRowByRow() {
-			harmless = append(harmless, syntax.Span(b.Span.From, g.Find(b.Span, "FROM")))
-		}
-	}
-	isHarmless := g.covered(harmless)
-	for i, token := range g.Tokens {
-		if token.Kind >= sqltext.Marker && !isHarmless[i] {
-			return false
-		}
-	}
-	return g.Plan.Reusable && len(g.Tables) > 0 && !slices.ContainsFunc(g.Plan.Substitutions, func(s plan.Substitution) bool {
-		return !s.Physical && len(s.With) > 0 && !isHarmless[s.Span.From]
-	})
 }

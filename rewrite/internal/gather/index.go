@@ -17,11 +17,18 @@ import (
 // An index doubles the time that it takes to fill a copy, and the lack of one can make the statement quadratic.
 // So a copy gets one for each table that its rows are looked up from, and those of its table's that could serve a join.
 
-const (
-	maxCopyIndexes  = 16
-	maxIndexColumns = 4   // so that any index fits the 3,072 bytes of a key, with
-	indexedPrefix   = 190 // as many characters of a text
-)
+const maxCopyIndexes = 16
+
+// So many columns, with so many characters of each text, fit the 3,072 bytes of a key.
+const maxIndexColumns, indexedPrefix = 4, 190
+
+// An indexer chooses the copies' indexes.
+type indexer struct {
+	g    *gatherer
+	root *resolve.Source // which needs none
+
+	equated, nullSafe, compared []resolve.ColumnRef // by =, by <=>, and in ranges
+}
 
 var rangeOperators = []opcode.Op{opcode.LT, opcode.LE, opcode.GT, opcode.GE}
 
@@ -29,26 +36,26 @@ var rangeOperators = []opcode.Op{opcode.LT, opcode.LE, opcode.GT, opcode.GE}
 type index []*schema.Column
 
 // indexesOf returns those that a source's copy is to have besides its unique keys.
-func (g *gatherer) indexesOf(src *resolve.Source, uniques []schema.Unique) (items []index) {
-	if src == g.root {
+func (x *indexer) indexesOf(src *resolve.Source, uniques []schema.Unique) (items []index) {
+	if src == x.root {
 		return nil
 	}
 	var existing []index
 	for _, unique := range uniques {
-		existing = append(existing, g.usablePart(src, unique.Columns))
+		existing = append(existing, x.usablePart(src, unique.Columns))
 	}
 	add := func(candidate index, isServed bool) {
 		if len(candidate) > 0 && len(existing) < maxCopyIndexes && !isServed {
 			existing, items = append(existing, candidate), append(items, candidate)
 		}
 	}
-	for _, own := range g.ownIndexes(src) {
+	for _, own := range x.ownIndexes(src) {
 		add(own, slices.ContainsFunc(existing, func(other index) bool { return slices.Equal(other.first(len(own)), own) }))
 	}
-	if showsPlan(g.Query, src.Block) {
+	if showsPlan(x.g.Query, src.Block) {
 		return items
 	}
-	for _, joined := range g.joinIndexes(src) {
+	for _, joined := range x.joinIndexes(src) {
 		startsAlike := func(other index) bool { return other.first(len(joined)).has(joined...) }
 		findsOneRow := func(u schema.Unique) bool {
 			return !slices.ContainsFunc(u.Columns, func(name string) bool { return !joined.has(src.Definition().Column(name)) })
@@ -58,15 +65,15 @@ func (g *gatherer) indexesOf(src *resolve.Source, uniques []schema.Unique) (item
 	return items
 }
 
-func (x index) first(n int) index { return x[:min(n, len(x))] }
+func (columns index) first(n int) index { return columns[:min(n, len(columns))] }
 
-func (x index) has(columns ...*schema.Column) bool {
-	return !slices.ContainsFunc(columns, func(column *schema.Column) bool { return !slices.Contains(x, column) })
+func (columns index) has(others ...*schema.Column) bool {
+	return !slices.ContainsFunc(others, func(column *schema.Column) bool { return !slices.Contains(columns, column) })
 }
 
-func (x index) String() string {
-	names := make([]string, len(x))
-	for i, column := range x {
+func (columns index) String() string {
+	names := make([]string, len(columns))
+	for i, column := range columns {
 		names[i] = sqltext.QuoteName(column.Name)
 		if isString(column) && column.Length > indexedPrefix {
 			names[i] += fmt.Sprintf("(%d)", indexedPrefix/4)
@@ -76,9 +83,9 @@ func (x index) String() string {
 }
 
 // canLeadPrimary reports whether a copy could keep its rows in the index's order, which spares it the index.
-func (x index) canLeadPrimary() bool {
+func (columns index) canLeadPrimary() bool {
 	const maxLength = 64
-	return !slices.ContainsFunc(x, func(column *schema.Column) bool {
+	return !slices.ContainsFunc(columns, func(column *schema.Column) bool {
 		return column.Nullable || column.Invisible || column.Length > maxLength
 	})
 }
@@ -88,20 +95,20 @@ func isString(column *schema.Column) bool {
 	return family == resolve.Texts || family == resolve.ByteStrings
 }
 
-func (g *gatherer) canIndex(src *resolve.Source, column *schema.Column) bool {
+func (x *indexer) canIndex(src *resolve.Source, column *schema.Column) bool {
 	ref := resolve.ColumnRef{Source: src, Column: column}
-	if !g.Dialect.MariaDB && slices.Contains(g.nullSafe, ref) && slices.Contains(g.equated, ref) { // with an index, MySQL lets NULLs pass a = b AND a <=> b
+	if !x.g.Dialect.MariaDB && slices.Contains(x.nullSafe, ref) && slices.Contains(x.equated, ref) { // with an index, MySQL lets NULLs pass a = b AND a <=> b
 		return false
 	}
-	return slices.Contains(g.portion(src).copy.Columns, column) && (resolve.FamilyOf(column) != resolve.Incomparable || column.IsPacked()) &&
+	return slices.Contains(x.g.portion(src).copy.Columns, column) && (resolve.FamilyOf(column) != resolve.Incomparable || column.IsPacked()) &&
 		(column.Length > 0 || !isString(column))
 }
 
 // usablePart returns the leading columns of a table's index that its copy can have.
-func (g *gatherer) usablePart(src *resolve.Source, names []string) (part index) {
+func (x *indexer) usablePart(src *resolve.Source, names []string) (part index) {
 	for _, name := range names {
 		column := src.Definition().Column(name)
-		if len(part) == maxIndexColumns || !g.canIndex(src, column) {
+		if len(part) == maxIndexColumns || !x.canIndex(src, column) {
 			break
 		}
 		part = append(part, column)
@@ -110,10 +117,10 @@ func (g *gatherer) usablePart(src *resolve.Source, names []string) (part index) 
 }
 
 // joinIndexes returns, for each other source, the columns that must equal one of its.
-func (g *gatherer) joinIndexes(src *resolve.Source) (all []index) {
+func (x *indexer) joinIndexes(src *resolve.Source) (all []index) {
 	var partners []*resolve.Source
-	for _, l := range g.portion(src).joins {
-		if !g.canIndex(src, l.column) || g.isFixed(src, l.column) {
+	for _, l := range x.g.portion(src).joins {
+		if !x.canIndex(src, l.column) || x.isFixed(src, l.column) {
 			continue
 		}
 		i := slices.Index(partners, l.to.Source)
@@ -128,19 +135,19 @@ func (g *gatherer) joinIndexes(src *resolve.Source) (all []index) {
 }
 
 // isFixed reports whether all the rows of a copy agree in a column, or nearly so.
-func (g *gatherer) isFixed(src *resolve.Source, column *schema.Column) bool {
-	return slices.Contains(g.Fixed[src], column.Name) && slices.ContainsFunc(g.portion(src).filters, func(f filter) bool { return f.equals == column })
+func (x *indexer) isFixed(src *resolve.Source, column *schema.Column) bool {
+	return slices.Contains(x.g.Fixed[src], column.Name) && slices.ContainsFunc(x.g.portion(src).filters, func(f filter) bool { return f.equals == column })
 }
 
 // ownIndexes returns those of the table's indexes whose first free column the statement compares with another table's.
-func (g *gatherer) ownIndexes(src *resolve.Source) (all []index) {
+func (x *indexer) ownIndexes(src *resolve.Source) (all []index) {
 	for _, names := range src.Definition().Indexes {
-		part := g.usablePart(src, names)
-		first := slices.IndexFunc(part, func(column *schema.Column) bool { return !g.isFixed(src, column) })
-		if showsPlan(g.Query, src.Block) && len(part) > 0 {
+		part := x.usablePart(src, names)
+		first := slices.IndexFunc(part, func(column *schema.Column) bool { return !x.isFixed(src, column) })
+		if showsPlan(x.g.Query, src.Block) && len(part) > 0 {
 			first = 0
 		}
-		if first >= 0 && g.isSought(resolve.ColumnRef{Source: src, Column: part[first]}) {
+		if first >= 0 && x.isSought(resolve.ColumnRef{Source: src, Column: part[first]}) {
 			all = append(all, part)
 		}
 	}
@@ -148,13 +155,13 @@ func (g *gatherer) ownIndexes(src *resolve.Source) (all []index) {
 	return all
 }
 
-func (g *gatherer) isSought(ref resolve.ColumnRef) bool {
-	return slices.Contains(g.compared, ref) || slices.ContainsFunc(g.portion(ref.Source).joins, func(l link) bool { return l.column == ref.Column })
+func (x *indexer) isSought(ref resolve.ColumnRef) bool {
+	return slices.Contains(x.compared, ref) || slices.ContainsFunc(x.g.portion(ref.Source).joins, func(l link) bool { return l.column == ref.Column })
 }
 
 // noteComparisons finds the columns that a term relates to other tables' in ways that are no links, such as ranges.
-func (g *gatherer) noteComparisons(t term) {
-	if t.expr == nil || ownerOf(g.ReferencesIn(t.tokens)) != nil {
+func (x *indexer) noteComparisons(t term) {
+	if t.expr == nil || ownerOf(x.g.ReferencesIn(t.tokens)) != nil {
 		return
 	}
 	t.expr.Accept(syntax.Visitor(func(node ast.Node) bool {
@@ -175,7 +182,7 @@ func (g *gatherer) noteComparisons(t term) {
 		}
 		operands = slices.DeleteFunc(operands, isLiteral)
 		for i := 0; len(operands) > 1 && i < len(operands); i++ {
-			g.compared = append(g.compared, g.OriginOf(operands[i]))
+			x.compared = append(x.compared, x.g.OriginOf(operands[i]))
 		}
 		return true
 	}))
@@ -188,20 +195,20 @@ func isLiteral(e ast.ExprNode) bool {
 
 // chooseRoot returns the source that is likely to have the most rows among those with which the outermost join can start, or nil.
 // It needs no index if all the others have theirs.
-func (g *gatherer) chooseRoot() (root *resolve.Source) {
-	top := g.topBlock()
-	if top == nil || g.Mentions(g.All(), "STRAIGHT_JOIN") || len(g.Hints) > 0 {
+func (x *indexer) chooseRoot() (root *resolve.Source) {
+	top := x.g.topBlock()
+	if top == nil || x.g.Mentions(x.g.All(), "STRAIGHT_JOIN") || len(x.g.Hints) > 0 {
 		return nil
 	}
 	most := 0
 	for _, src := range resolve.Flatten(top.Sources, true) {
 		edges := 0
-		for _, l := range g.portion(src).joins {
+		for _, l := range x.g.portion(src).joins {
 			if l.to.Source != nil && !isUnique(resolve.ColumnRef{Source: src, Column: l.column}) {
 				edges++
 			}
 		}
-		if edges > most && !showsPlan(g.Query, src.Block) {
+		if edges > most && !showsPlan(x.g.Query, src.Block) {
 			root, most = src, edges
 		}
 	}

@@ -78,11 +78,11 @@ func (g *gatherer) linksOfOperator(t term, n *ast.BinaryOperationExpr) {
 	for _, e := range equalitiesIn(g.Query, n) {
 		g.equate(e, g.restrictedBy(t), t.tokens)
 		if n.Op == opcode.EQ {
-			g.equated = append(g.equated, e[0].Origin, e[1].Origin)
+			g.indexer.equated = append(g.indexer.equated, e[0].Origin, e[1].Origin)
 		}
 	}
 	if n.Op == opcode.NullEQ {
-		g.nullSafe = append(g.nullSafe, g.OriginOf(n.L), g.OriginOf(n.R))
+		g.indexer.nullSafe = append(g.indexer.nullSafe, g.OriginOf(n.L), g.OriginOf(n.R))
 	}
 }
 
@@ -143,7 +143,7 @@ func (g *gatherer) linksOfIn(t term, sought, subquery ast.ExprNode, isNegated bo
 		if !isNegated {
 			restricted = t.Restricted
 		}
-		if e[1].Origin.Source != nil && inner.Passes(e[1].Origin) && (!isNegated || isNeverNull(e[0]) && isNeverNull(e[1])) {
+		if e[1].Origin.Source != nil && inner.Passes(e[1].Origin) && (!isNegated || e[0].IsNeverNull() && e[1].IsNeverNull()) {
 			restricted = slices.Concat(restricted, resolve.Flatten(inner.Sources, false))
 		}
 		g.equate(e, restricted, t.tokens)
@@ -151,11 +151,6 @@ func (g *gatherer) linksOfIn(t term, sought, subquery ast.ExprNode, isNegated bo
 	if !isNegated && inner.IsRowByRow() && inner.Node.Having == nil {
 		g.linksOfCorrelation(t, inner)
 	}
-}
-
-func isNeverNull(m operand) bool {
-	src, column := m.Column.Source, m.Column.Column
-	return src != nil && !src.Nullable && !column.Nullable && src.Definition().Engine != ""
 }
 
 // linksOfCorrelation is for a term that holds only if some row passes the WHERE of its subquery.

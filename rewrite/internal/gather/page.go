@@ -71,7 +71,7 @@ func (g *gatherer) pageOf(b *resolve.Block) *page {
 		return nil
 	}
 	isOwnBlock := p.driver.Block == b
-	keepsRowsApart := p.keepsRowsApart() && (isOwnBlock || p.order == nil && p.partings() == nil)
+	keepsRowsApart := p.keepsRowsApart() && (isOwnBlock || p.order == nil && p.groupings() == nil)
 	if !keepsRowsApart && !p.keepsTiesApart() {
 		return nil
 	}
@@ -165,8 +165,8 @@ func (g *gatherer) orderItem(item resolve.Item, b *resolve.Block) (*resolve.Sour
 	return src, o
 }
 
-// partings returns the lists of columns in all of which two rows must agree to become one row of the result: those of GROUP BY and of DISTINCT.
-func (p *page) partings() (lists [][]*schema.Column) {
+// groupings returns the lists of columns in all of which two rows must agree to become one row of the result: those of GROUP BY and of DISTINCT.
+func (p *page) groupings() (lists [][]*schema.Column) {
 	b := p.block
 	add := func(m resolve.Meaning) {
 		if m.Origin.Source == p.driver {
@@ -190,12 +190,12 @@ func (p *page) partings() (lists [][]*schema.Column) {
 
 // keepsRowsApart reports whether no row of the result comes from two of the driver's.
 func (p *page) keepsRowsApart() bool {
-	return !slices.ContainsFunc(p.partings(), func(columns []*schema.Column) bool { return !identifiesRow(p.driver, columns) })
+	return !slices.ContainsFunc(p.groupings(), func(columns []*schema.Column) bool { return !identifiesRow(p.driver, columns) })
 }
 
 // keepsTiesApart reports whether none comes from two that differ in their order.
 func (p *page) keepsTiesApart() bool {
-	return !slices.ContainsFunc(p.partings(), func(columns []*schema.Column) bool {
+	return !slices.ContainsFunc(p.groupings(), func(columns []*schema.Column) bool {
 		return slices.ContainsFunc(p.order, func(o read.OrderItem) bool { return !slices.Contains(columns, o.Column) })
 	})
 }
@@ -225,7 +225,8 @@ func (p *page) breakTies(g *gatherer, ties []*schema.Column) {
 		}
 	}
 	g.portion(p.driver).copy = &plan.Copy{Columns: ties}
-	if items != nil && p.driver.Block == p.block && (p.partings() == nil || g.result.Judge) { // without whom ONLY_FULL_GROUP_BY stays on
+	mayBeRejected := p.groupings() != nil && !g.result.Judge // as the workbench then keeps ONLY_FULL_GROUP_BY
+	if items != nil && p.driver.Block == p.block && !mayBeRejected {
 		g.edits = append(g.edits, syntax.Insertion(g.ClauseIn(p.block.Span, "LIMIT").From, syntax.List(lead, items)))
 	}
 }

@@ -15,7 +15,7 @@ import (
 type term struct {
 	*resolve.Condition
 	expr   ast.ExprNode // nil for USING
-	tokens sqltext.Span
+	tokens sqltext.Span // for USING, an empty one in its FROM clause
 }
 
 func listTerms(q *resolve.Query) (terms []term) {
@@ -24,6 +24,10 @@ func listTerms(q *resolve.Query) (terms []term) {
 		if whole.expr != nil {
 			start := startOf(q, whole.expr)
 			whole.tokens = syntax.Span(start, q.EndOfCondition(syntax.Span(start, len(q.Tokens))))
+		} else {
+			block := whole.Direct[0].Block.Span
+			tables := min(q.Find(block, "FROM")+1, block.To)
+			whole.tokens = syntax.Span(tables, tables)
 		}
 		terms = whole.appendOperands(terms, q, opcode.LogicAnd)
 	}

@@ -48,14 +48,6 @@ func (b *Block) IsRowByRow() bool {
 	return !b.Aggregates && !b.Windows && !b.Opaque && b.Limit == nil && b.Groups == nil
 }
 
-// SoleOrigin returns the Origin of the block's one column, if that is from its own sources.
-func (b *Block) SoleOrigin() ColumnRef {
-	if len(b.Outputs) != 1 || b.Outputs[0].Block != b {
-		return ColumnRef{}
-	}
-	return b.Outputs[0].Origin
-}
-
 // IsDividedBy reports whether each row of the block's result, before any DISTINCT, depends only on rows that are equal in a fitting column.
 func (b *Block) IsDividedBy(fits func(Meaning) bool) bool {
 	if b.Opaque || b.Limit != nil || !b.IsPartitionedBy(fits) {

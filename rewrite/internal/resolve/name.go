@@ -43,6 +43,15 @@ type DerivedRef struct {
 // IsColumn reports whether the name is surely a column of some source.
 func (m Meaning) IsColumn() bool { return m.Column.Source != nil || m.Derived.Source != nil }
 
+// IsNeverNull reports whether the name is a column that has a value in every row of its block's join.
+func (m Meaning) IsNeverNull() bool {
+	if d := m.Derived; d.Source != nil {
+		return m.Base.Source != nil && !d.Source.Nullable && d.Output.IsNeverNull()
+	}
+	src, column := m.Column.Source, m.Column.Column
+	return src != nil && !src.Nullable && !column.Nullable
+}
+
 // IsSameColumn reports whether two names are surely one column of one source.
 func (m Meaning) IsSameColumn(other Meaning) bool {
 	return m.IsColumn() && m.Column == other.Column && m.Derived == other.Derived

@@ -23,7 +23,7 @@ func (r *Routing) tieSubqueries() {
 	}
 	for _, m := range r.Memberships {
 		for _, c := range r.ComparisonsOf(m) {
-			needsOnlyEqual := ignoresNull[m.Node] && !m.Negated || isNeverNull(c.Selected) && isNeverNullIn(m, c.Sought)
+			needsOnlyEqual := ignoresNull[m.Node] && !m.Negated || c.Selected.IsNeverNull() && isNeverNullIn(m, c.Sought)
 			if needsOnlyEqual && c.Sought.Base.Source != nil && c.Selected.Block.Passes(c.Selected.Base) {
 				r.tie(c.Selected.Base, c.Sought.Base)
 			}
@@ -47,18 +47,9 @@ func markOperands(e ast.ExprNode, marked map[ast.ExprNode]bool) {
 	}
 }
 
-// isNeverNull reports whether a column has a value in every row of its block's join.
-func isNeverNull(m resolve.Meaning) bool {
-	if d := m.Derived; d.Source != nil {
-		return m.Base.Source != nil && !d.Source.Nullable && isNeverNull(d.Output.Meaning)
-	}
-	src, column := m.Column.Source, m.Column.Column
-	return src != nil && !src.Nullable && !column.Nullable
-}
-
 // isNeverNullIn also minds the NULLs that come after the join: those of ROLLUP, and those beside an aggregate of no rows.
 func isNeverNullIn(m resolve.Membership, column resolve.Meaning) bool {
-	if !isNeverNull(column) {
+	if !column.IsNeverNull() {
 		return false
 	}
 	b := column.Block
