@@ -24,6 +24,9 @@ func Run(j *job.Job, m *plan.Merge, sites []schema.Site) error {
 		defer j.Step(m.Describe(choice))()
 	}
 	use := job.UseFor(m.Access)
+	if choice.Count == 0 && j.Plan.Effects == nil {
+		return describe(j, sites[0], use)
+	}
 	if choice.Strategy == plan.TwoPhase {
 		use = xa.Reread
 	}
@@ -33,4 +36,13 @@ func Run(j *job.Job, m *plan.Merge, sites []schema.Site) error {
 		return j.Shards.Together(func() error { return s.enterAndRun(sites, use) })
 	}
 	return s.enterAndRun(sites, use)
+}
+
+// describe answers a read of no rows. A server gives its columns other types than it would give those of the shards' queries.
+func describe(j *job.Job, site schema.Site, use xa.Use) error {
+	conns, err := j.Shards.Enter(j.Plan.Database, []schema.Site{site}, use)
+	if err != nil {
+		return err
+	}
+	return j.Shards.Leave(j.Relay(conns[0], j.QueryAt(j.Plan.Direct, site)))
 }

@@ -280,7 +280,8 @@ func (s *site) plainPlans() string {
 	if s.flavor == "mariadb" { // its cache of subqueries confuses values that only the outer column's collation takes for equal
 		return "SET optimizer_switch = 'derived_merge=off,semijoin=off,subquery_cache=off', join_cache_level = 0"
 	}
-	return "SET optimizer_switch = 'derived_merge=off,semijoin=off'"
+	// A range that it checks for each row may miss the NULLs of <=>.
+	return "SET optimizer_switch = 'derived_merge=off,semijoin=off', range_optimizer_max_mem_size = 1"
 }
 
 func TestGeneratedWorlds(t *testing.T) {

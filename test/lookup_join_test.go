@@ -194,6 +194,7 @@ func TestCopiesHaveTheIndexesThatAJoinNeeds(t *testing.T) {
 			"SELECT COUNT(l.id + r.id) FROM l JOIN r ON r.b = l.b AND r.c = l.c AND r.a = l.a",
 			"SELECT COUNT(l.id + r.id) FROM l JOIN r ON r.at = l.c * 4",
 			"SELECT COUNT(l.id + r.id) FROM l JOIN r ON r.at <=> l.c",
+			"SELECT COUNT(*) FROM l WHERE 1 = (SELECT COUNT(r.id + l.id) FROM r WHERE r.at <=> l.c)",
 			"SELECT COUNT(l.id + r.id) FROM l JOIN r ON r.at BETWEEN l.c AND l.c",
 			"SELECT COUNT(l.id + r.id + m.id) FROM l JOIN r ON r.a = l.a JOIN l m ON m.at = l.at AND m.at = r.at",
 		} {

@@ -28,6 +28,7 @@ type indexer struct {
 	root *resolve.Source // which needs none
 
 	equated, nullSafe, compared []resolve.ColumnRef // by =, by <=>, and in ranges
+	unindexed                   []resolve.ColumnRef
 }
 
 var rangeOperators = []opcode.Op{opcode.LT, opcode.LE, opcode.GT, opcode.GE}
@@ -95,9 +96,23 @@ func isString(column *schema.Column) bool {
 	return family == resolve.Texts || family == resolve.ByteStrings
 }
 
+// noteNullSafe is for the two sides of <=>. With an index on one, MySQL may miss the NULLs in a join, or let them pass a = b AND a <=> b.
+// It has a hash join for the former, but none for a subquery of one table that gives a value.
+func (x *indexer) noteNullSafe(t term, sides ...resolve.ColumnRef) {
+	for _, ref := range sides {
+		switch {
+		case x.g.Dialect.MariaDB || ref.Source == nil:
+		case !ref.Column.Nullable || len(t.Direct) == 1 && t.Direct[0] == ref.Source && ref.Block.Use == resolve.EveryRow && !ref.Nullable:
+			x.nullSafe = append(x.nullSafe, ref)
+		default:
+			x.unindexed = append(x.unindexed, ref)
+		}
+	}
+}
+
 func (x *indexer) canIndex(src *resolve.Source, column *schema.Column) bool {
 	ref := resolve.ColumnRef{Source: src, Column: column}
-	if !x.g.Dialect.MariaDB && slices.Contains(x.nullSafe, ref) && slices.Contains(x.equated, ref) { // with an index, MySQL lets NULLs pass a = b AND a <=> b
+	if slices.Contains(x.unindexed, ref) || slices.Contains(x.nullSafe, ref) && slices.Contains(x.equated, ref) {
 		return false
 	}
 	return slices.Contains(x.g.portion(src).copy.Columns, column) && (resolve.FamilyOf(column) != resolve.Incomparable || column.IsPacked()) &&

@@ -82,7 +82,7 @@ func (g *gatherer) linksOfOperator(t term, n *ast.BinaryOperationExpr) {
 		}
 	}
 	if n.Op == opcode.NullEQ {
-		g.indexer.nullSafe = append(g.indexer.nullSafe, g.OriginOf(n.L), g.OriginOf(n.R))
+		g.indexer.noteNullSafe(t, g.OriginOf(n.L), g.OriginOf(n.R))
 	}
 }
 
