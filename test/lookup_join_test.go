@@ -45,6 +45,7 @@ func TestJoinsCopyWhatTheAnswerNeeds(t *testing.T) {
 			{10, postsWithAuthors + latest},
 			{30, postsWithAuthors + latest + " OFFSET 10"},
 			{10, postsWithAuthors + "ORDER BY -p.id LIMIT 5"},
+			{60 + 15, postsWithAuthors + "ORDER BY p.id % 4, p.id LIMIT 5 OFFSET 55"}, // all on one shard
 			{10, "SELECT id, nick FROM bylines p" + latest},
 			{15, postsWithAuthors + "JOIN teams t ON t.id = a.team" + latest},
 			{20, "SELECT p.id, COUNT(v.voter) FROM posts p JOIN authors a ON a.id = p.author LEFT JOIN votes v ON v.voter = a.id GROUP BY p.id" + latest},

@@ -48,11 +48,12 @@ type Run struct {
 
 // A course is what the runs of one statement have learnt. A read may take several.
 type course struct {
-	batch  uint64 // how many rows of the page's driver to copy, or 0 for all
-	sizes  sizes
-	needed []*backend.Shard
-	misses int // how often a run has failed to come to a further shard
-	runs   int // that have ended
+	batch    uint64 // how many rows of the page's driver to copy, or 0 for all
+	isSkewed bool   // so one site may have all of those
+	sizes    sizes
+	needed   []*backend.Shard
+	misses   int // how often a run has failed to come to a further shard
+	runs     int // that have ended
 
 	isOneRun bool // so that must take every shard that it could need
 }

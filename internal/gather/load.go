@@ -68,7 +68,11 @@ func (r *Run) load(round []int) error {
 			return err
 		}
 		r.noteLoading(index)
-		asks, loaders = append(asks, l.own(r.asksFor(index))...), append(loaders, l)
+		own := l.own(r.asksFor(index))
+		if l.first != nil {
+			l.limit = min(l.limit, r.shareOfSite(l.Copies[0].Table, len(own)))
+		}
+		asks, loaders = append(asks, own...), append(loaders, l)
 	}
 	err := r.askAll(asks)
 	for i := 0; err == nil && i < len(round); i++ {
@@ -105,7 +109,7 @@ func (l *loader) read(a *ask) error {
 		return err
 	}
 	l.createCopies(columns[a.width-len(l.Partials):])
-	for err == nil {
+	for rows := uint64(1); err == nil; rows++ {
 		var payload []byte
 		payload, err = a.conn.ReadRow()
 		if payload == nil {
@@ -113,6 +117,9 @@ func (l *loader) read(a *ask) error {
 		}
 		if l.first != nil {
 			err = l.first.add(a.conn, payload, columns, a.query.Prepared, 0, len(columns))
+			if err == nil && rows == l.limit {
+				l.first.noteLimit()
+			}
 		} else if l.cells, err = wire.ParseRow(l.cells[:0], payload, columns, a.query.Prepared); err == nil {
 			err = l.add(payload, a.site)
 		}
@@ -124,8 +131,10 @@ func (l *loader) read(a *ask) error {
 func (l *loader) finish() error {
 	l.createCopies(nil)
 	if l.first != nil {
-		var rows []heldRow
-		rows, l.isCut = l.first.cut()
+		rows, err := l.first.cut()
+		if err != nil {
+			return err
+		}
 		for _, row := range rows {
 			l.cells = row.cells
 			if err := l.add(row.payload, schema.Site{}); err != nil {

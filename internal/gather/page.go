@@ -3,21 +3,23 @@ package gather
 import (
 	"bytes"
 	"errors"
+	"math"
 	"slices"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/job"
 	"shardgate/internal/plan"
+	"shardgate/internal/schema"
 	"shardgate/internal/wire"
 	"shardgate/merge"
 )
 
-// For a batch of n rows, each site of a page's driver sends its first n + 1. Of all those, the ones that come strictly
-// before the (n + 1)th are surely the first of the whole table, with every row that ties with one of them.
+// For a batch of n rows, each site of a page's driver sends its first few. No site has left out a row that comes strictly before the last of
+// those, nor before the (n + 1)th of all. So the rows before both are the first of the whole table, with every row that ties with one of them.
 
 const (
 	maxBatch  = maxKeys // a larger one could not restrict its partners
-	minGrowth = 4
+	minGrowth = 2
 	maxGrowth = 16
 )
 
@@ -30,13 +32,24 @@ func firstBatch(j *job.Job, g *plan.Gather) uint64 {
 	if err != nil || offset+count > maxBatch { // the workbench reports the error
 		return 0
 	}
-	batch := max(1, offset+count)
-	for link := range g.Fragments[g.Page.Fragment].Links {
-		if link.To.Narrowing != plan.Unfiltered && !link.IsBeside {
-			return min(2*batch, maxBatch)
+	needed := max(1, offset+count)
+	batch := needed
+	for link := range g.Fragments[g.Page.Fragment].Links { // which may remove some rows
+		if link.To.Narrowing != plan.Unfiltered && !link.IsBeside || !link.Other.IsUnique {
+			batch = 2 * needed
 		}
 	}
-	return batch
+	return min(batch, maxBatch)
+}
+
+// shareOfSite returns how many rows each of some sites is to send for a batch. Where they are placed at random, few sites have many more than their share.
+func (p *progress) shareOfSite(table *schema.Table, sites int) uint64 {
+	if p.isSkewed || sites < 2 || table.Rule.Ranges != nil || table.Split != nil {
+		return p.batch + 1
+	}
+	const deviations = 3.5
+	mean := float64(p.batch) / float64(sites)
+	return min(uint64(mean+deviations*math.Sqrt(mean))+2, p.batch+1)
 }
 
 func (p *progress) drives(fragment int) bool { return p.batch > 0 && p.page.Fragment == fragment }
@@ -46,6 +59,8 @@ type batch struct {
 	run      *Run
 	comparer *merge.Comparer
 	rows     []heldRow
+	latest   []wire.Value // the row that was added last
+	bound    []wire.Value // the first after which some site may have more
 	bytes    int
 	covered  int
 }
@@ -77,7 +92,7 @@ func (b *batch) add(conn *backend.Conn, payload []byte, columns []wire.Column, p
 	} else if err != nil {
 		return err
 	}
-	b.rows = append(b.rows, heldRow{payload, cells})
+	b.rows, b.latest = append(b.rows, heldRow{payload, cells}), cells
 	if len(b.rows) > max(fewRows, 2*int(r.batch+1)) {
 		before := len(b.rows)
 		b.keepFirst()
@@ -93,18 +108,30 @@ func (b *batch) keepFirst() {
 	}
 }
 
-// cut returns the rows to copy, and whether the table has more.
-func (b *batch) cut() (rows []heldRow, hasMore bool) {
-	b.keepFirst()
-	end := int(b.run.batch)
-	if len(b.rows) <= end {
-		return b.rows, false
+// noteLimit says that the latest row's site has sent as many as it was allowed.
+func (b *batch) noteLimit() {
+	if b.bound == nil || b.comparer.Compare(b.latest, b.bound) < 0 {
+		b.bound = b.latest
 	}
-	next := b.rows[end]
-	for end > 0 && b.comparer.Compare(b.rows[end-1].cells, next.cells) == 0 {
+}
+
+// cut returns the rows to copy, and notes whether the table has more.
+func (b *batch) cut() ([]heldRow, error) {
+	b.keepFirst()
+	r, end := b.run, len(b.rows)
+	isBySite := b.bound != nil
+	if end > int(r.batch) && (b.bound == nil || b.comparer.Compare(b.rows[end-1].cells, b.bound) <= 0) {
+		b.bound, isBySite = b.rows[end-1].cells, false
+	}
+	for b.bound != nil && end > 0 && b.comparer.Compare(b.rows[end-1].cells, b.bound) >= 0 {
 		end--
 	}
-	return b.rows[:end], true
+	if isBySite && !r.isSkewed {
+		r.isSkewed = true
+		return nil, errRunAgain
+	}
+	r.isCut = b.bound != nil
+	return b.rows[:end], nil
 }
 
 func (r *Run) giveUpPage() error {

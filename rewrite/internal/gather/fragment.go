@@ -49,10 +49,21 @@ func (g *gatherer) addTable(src *resolve.Source) {
 	f.Partials, f.Hidden, f.Width, f.Notes = slices.Concat(p.fetched, relevances), true, len(selected), notesOn(p.filters)
 	f.SQL = plan.Join(
 		selectList(verb, syntax.List("", selected)), tableAs(g.SQL, src), plan.Wrap(" ", plan.Source(m.Hints), " WHERE "),
-		conjunction(p.filters), route.OwnedAnd(src), plan.Template{{Kind: plan.Restriction}}, order,
+		conjunction(p.filters), p.hasKeys(src), route.OwnedAnd(src), plan.Template{{Kind: plan.Restriction}}, order,
 		plan.Template{{Text: " LIMIT "}, {Kind: plan.RowLimit}}, p.lock)
 	g.result.Fragments = append(g.result.Fragments, f)
 	g.edits = append(g.edits, replaceMention(g.SQL, src, aliased(c.Name, src)))
+}
+
+// hasKeys returns conditions, each followed by AND, that keep the rows of a page's driver which can have no partner out of its batch.
+func (p *portion) hasKeys(src *resolve.Source) (t plan.Template) {
+	for _, l := range p.links {
+		condition := plan.Piece{Text: "(" + syntax.Qualified(src.Alias, l.column) + " IS NOT NULL) IS TRUE AND "} // which is no reason to use an index
+		if p.page != nil && l.column.Nullable && !slices.Contains(t, condition) {
+			t = append(t, condition)
+		}
+	}
+	return t
 }
 
 // plainGroups returns some columns as items of GROUP BY if their equal values are the same, so that an index can give the groups. Otherwise it returns nil.
