@@ -35,7 +35,7 @@ func firstBatch(j *job.Job, g *plan.Gather) uint64 {
 	needed := max(1, offset+count)
 	batch := needed
 	for link := range g.Fragments[g.Page.Fragment].Links { // which may remove some rows
-		if link.To.Narrowing != plan.Unfiltered && !link.IsBeside || !link.Other.IsUnique {
+		if link.To.Narrowing != plan.Unfiltered && !link.IsBeside {
 			batch = 2 * needed
 		}
 	}

@@ -52,38 +52,50 @@ func (s *shardSet) anySite(fragment int) schema.Site {
 }
 
 func (s *shardSet) enterFirst() error {
-	r, round := s.run, []int(nil)
-	takesAll := r.locks() || r.isOneRun
-	takesLive := r.misses >= maxMisses || !r.Tx.MayWiden()
-	if !takesAll && !takesLive {
-		round = r.obviousRound()
-	}
-	wanted, queries := slices.Clone(r.needed), 0
-	for i, sites := range s.run.sites {
-		f := &r.Fragments[i]
-		queries += len(sites)
-		for n, site := range sites {
-			shard := s.shardAt(i, site)
-			isSure := !r.locks() && !isEverywhere(f) && (slices.Contains(round, i) || !f.CanBeConfined())
-			isSampled := round == nil && n < maxSamples // for their counts of rows
-			if takesAll || isSure || (takesLive || isSampled) && !isEverywhere(f) && shard.SeemsUp() {
-				wanted = append(wanted, shard)
-			}
-		}
-	}
+	r := s.run
+	wanted := slices.Concat(r.needed, s.firstShards())
 	if r.Judge && r.Route.Pinned.Len() > 0 {
 		wanted = append(wanted, r.Cluster().Shards[r.Route.Pinned.First()])
 	}
-	if !takesAll {
+	if !r.takesAllShards() {
 		wanted = s.placeGlobals(wanted)
 	}
-	if wanted == nil && len(r.sites) > 0 {
+	if len(wanted) == 0 && len(r.sites) > 0 {
 		wanted = append(wanted, s.shardAt(0, s.anySite(0)))
-	} else if wanted == nil {
+	} else if len(wanted) == 0 {
 		wanted = r.Cluster().Shards[:1:1]
 	}
-	wanted = inOrder(wanted)
-	return s.enter(wanted, queries > len(wanted))
+	asked := s.shardsWhere(func(*plan.Fragment, int, *backend.Shard) bool { return true })
+	mayWiden := slices.ContainsFunc(asked, func(shard *backend.Shard) bool { return !slices.Contains(wanted, shard) })
+	return s.enter(inOrder(wanted), mayWiden || len(inOrder(asked)) < len(asked))
+}
+
+func (r *Run) takesAllShards() bool { return r.locks() || r.isOneRun }
+
+// firstShards returns those that the fragments need from the start. Unless it takes all, it leaves out global tables.
+func (s *shardSet) firstShards() []*backend.Shard {
+	r, round := s.run, []int(nil)
+	takesLive := r.misses >= maxMisses || !r.Tx.MayWiden()
+	if !takesLive {
+		round = r.obviousRound()
+	}
+	return s.shardsWhere(func(f *plan.Fragment, place int, shard *backend.Shard) bool {
+		isSure := !f.CanBeConfined() || slices.ContainsFunc(round, func(i int) bool { return f == &r.Fragments[i] })
+		isSampled := round == nil && place < maxSamples // for their counts of rows
+		return r.takesAllShards() || !isEverywhere(f) && (isSure || (takesLive || isSampled) && shard.SeemsUp())
+	})
+}
+
+// shardsWhere returns the shard of each site that is chosen. place is the site's among those of its fragment.
+func (s *shardSet) shardsWhere(isChosen func(f *plan.Fragment, place int, shard *backend.Shard) bool) (shards []*backend.Shard) {
+	for i, sites := range s.run.sites {
+		for place, site := range sites {
+			if shard := s.shardAt(i, site); isChosen(&s.run.Fragments[i], place, shard) {
+				shards = append(shards, shard)
+			}
+		}
+	}
+	return shards
 }
 
 func isEverywhere(f *plan.Fragment) bool { return f.Reach < 0 && f.Holders.Len() > 1 }
