@@ -28,8 +28,10 @@ func (t *Transaction) KeepsSnapshots() bool {
 	return len(t.step.borrowed) == 0 && !t.step.implicit && t.characteristics.Isolation == repeatableRead
 }
 
-// IsUntouched reports whether Restart would leave nothing of the statement's branches.
-func (t *Transaction) IsUntouched() bool { return t.attempt.untouched && !t.attempt.isFinal }
+// IsUntouched reports whether the transaction has no branch, so that Restart would bring it back to where it is now.
+func (t *Transaction) IsUntouched() bool {
+	return t.attempt.untouched && !t.attempt.isFinal && !t.HasBranches()
+}
 
 // Widen returns connections to further shards for the running step. ConfirmWidened must follow their first queries.
 // After ErrAgain, the step must be left, and begin anew with those shards.

@@ -55,7 +55,8 @@ type course struct {
 	misses   int // how often a run has failed to come to a further shard
 	runs     int // that have ended
 
-	isOneRun bool // so that must take every shard that it could need
+	mayRestart bool // nothing has been read from its transaction's snapshots before, not even to look up its values
+	isOneRun   bool // so that must take every shard that it could need
 }
 
 // errRunAgain ends a run that has noted in its course what the next must do differently.
@@ -69,7 +70,7 @@ type Origin struct {
 
 // Read answers a query.
 func Read(j *job.Job, g *plan.Gather) error {
-	c, unsure, reserved := &course{batch: firstBatch(j, g)}, j.Unsure, j.Memory.Mark()
+	c, unsure, reserved := &course{batch: firstBatch(j, g), mayRestart: j.Tx.IsUntouched()}, j.Unsure, j.Memory.Mark()
 	for ; ; c.runs++ {
 		if err := c.run(j, g, (*Run).answer); !errors.Is(err, errRunAgain) {
 			return err

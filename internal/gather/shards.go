@@ -216,7 +216,7 @@ func (s *shardSet) leave(err error) error {
 		if errors.Is(err, errMissed) {
 			r.misses++
 		}
-	case errors.Is(outcome, xa.ErrHalf) && s.hasGrown && r.Tx.IsUntouched() && r.misses < maxMisses: // snapshots that are opened at once do not fail so
+	case errors.Is(outcome, xa.ErrHalf) && s.hasGrown && r.mayRestart && r.misses < maxMisses: // snapshots that are opened at once do not fail so
 		r.Tx.Restart()
 		r.misses = maxMisses
 	default:

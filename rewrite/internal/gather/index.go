@@ -38,10 +38,11 @@ type index []*schema.Column
 
 // indexesOf returns those that a source's copy is to have besides its unique keys.
 func (x *indexer) indexesOf(src *resolve.Source, uniques []schema.Unique) (items []index) {
+	items = x.roundingIndexes(src)
 	if src == x.root {
-		return nil
+		return items
 	}
-	var existing []index
+	existing := slices.Clone(items)
 	for _, unique := range uniques {
 		existing = append(existing, x.usablePart(src, unique.Columns))
 	}
@@ -64,6 +65,19 @@ func (x *indexer) indexesOf(src *resolve.Source, uniques []schema.Unique) (items
 		add(joined, slices.ContainsFunc(existing, startsAlike) || slices.ContainsFunc(uniques, findsOneRow))
 	}
 	return items
+}
+
+// roundingIndexes returns those by which MariaDB finds the rows with 3 for n = 2.5. Without them, the workbench would reject what the shards have found.
+func (x *indexer) roundingIndexes(src *resolve.Source) (all []index) {
+	mayBeFraction := func(t sqltext.Token) bool { return t.Kind >= sqltext.Marker && t.Kind != sqltext.Integer }
+	for _, f := range x.g.portion(src).filters {
+		isSought := x.g.Dialect.MariaDB && f.equals != nil && f.equals.KeyKind() == schema.IntegerKey && startsIndex(src.Definition(), f.equals)
+		isNew := len(all) < maxIndexColumns && !slices.ContainsFunc(all, func(other index) bool { return other.has(f.equals) })
+		if isSought && isNew && x.canIndex(src, f.equals) && slices.ContainsFunc(x.g.Tokens[f.span.From:f.span.To], mayBeFraction) {
+			all = append(all, index{f.equals})
+		}
+	}
+	return all
 }
 
 func (columns index) first(n int) index { return columns[:min(n, len(columns))] }
