@@ -84,3 +84,17 @@ func TestMatchInAGather(t *testing.T) {
 			"DELETE FROM posts WHERE "+pearsOnly+" ORDER BY id LIMIT 1", "SELECT * FROM posts")
 	})
 }
+
+// MariaDB would crash if the proxy undid the first run of such a write, and ran it again.
+func TestFullTextRowsAreWrittenOnce(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *site) {
+		server := s.spare(t)
+		w := s.cluster(t, "posts: {key: id, algorithm: mod, split: 3}", server, server).serve().twin()
+		w.same("CREATE TABLE posts (id INT PRIMARY KEY, n INT, body TEXT, FULLTEXT (body))",
+			"INSERT INTO posts"+valuesOfRows(30, func(i int) string { return fmt.Sprintf("%d, %[1]d, 'apple'", i) }), committedReads)
+		for _, write := range []string{"DELETE FROM posts WHERE n % 7 = 3", "UPDATE posts SET body = 'pear' WHERE n % 5 = 1"} {
+			w.same("BEGIN", write, "COMMIT", "SELECT id FROM posts WHERE MATCH (body) AGAINST ('apple' IN BOOLEAN MODE)")
+		}
+		w.same("DELETE FROM posts WHERE n > 25", "SELECT * FROM posts")
+	})
+}

@@ -67,6 +67,9 @@ func (t *Transaction) openBracket() error {
 	if readsUnlocked && s.search.Several && !s.search.IsGather {
 		return errNeedsGather
 	}
+	if s.use >= Write && s.search.WritesOnce && !s.search.OneRow {
+		return errWritesOnce
+	}
 	b := &bracket{Transaction: t}
 	s.bracket = b
 	if last.count > 0 || !s.search.OneRow {

@@ -19,6 +19,10 @@ const maxVainScoutings = 5
 var errNeedsGather = errors.Join(ErrAgain, plan.NeedsGather("this statement on several physical tables of one shard under READ COMMITTED",
 	"it would not see one state of them", "give the split's key, or use REPEATABLE READ"))
 
+// A gathered write finds its rows by reading them, and so only reads them again.
+var errWritesOnce = errors.Join(ErrAgain, plan.NeedsGather("this write to a table with a FULLTEXT index under READ COMMITTED",
+	"it may have to be undone and repeated, on which MariaDB can crash", "give the shard key, or use REPEATABLE READ"))
+
 // GuardsCommittedReads reports whether the open transaction is under READ COMMITTED, and its plain reads are kept from seeing half of a commit.
 func (t *Transaction) GuardsCommittedReads() bool {
 	return t.coordinator.checksMarks && t.characteristics.Isolation == readCommitted

@@ -29,8 +29,12 @@ func ReadDefinitions(ctx context.Context, shard *backend.Shard, only string) (ma
 		{columnFacts, "COLUMNS WHERE TABLE_SCHEMA", ", ORDINAL_POSITION", addColumn},
 		{"INDEX_NAME, COLUMN_NAME, SUB_PART, /*!80013 EXPRESSION, */ ''", "STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", addUniquePart},
 		{
-			"SEQ_IN_INDEX, IF(SUB_PART IS NULL AND COLLATION = 'A', COLUMN_NAME, NULL), INDEX_NAME, IF(" + isHiddenIndex + ", NULL, COLUMN_NAME)",
-			"STATISTICS WHERE INDEX_TYPE = 'BTREE' AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", func(d *schema.Definition, row []string) {
+			"SEQ_IN_INDEX, IF(SUB_PART IS NULL AND COLLATION = 'A', COLUMN_NAME, NULL), INDEX_NAME, IF(" + isHiddenIndex + ", NULL, COLUMN_NAME), INDEX_TYPE",
+			"STATISTICS WHERE INDEX_TYPE IN ('BTREE', 'FULLTEXT') AND TABLE_SCHEMA", ", INDEX_NAME, SEQ_IN_INDEX", func(d *schema.Definition, row []string) {
+				if row[4] == "FULLTEXT" {
+					d.HasFullText = true
+					return
+				}
 				addIndexPart(d, row[:2])
 				if row[0] == "1" {
 					noteIDIndex(d, row[2], row[3])

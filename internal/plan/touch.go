@@ -23,6 +23,9 @@ type Search struct {
 	Blurs      bool           // its shards may answer the same, though it has found other rows
 	Ignores    schema.Changes // the columns that do not bear on which rows it finds
 	IsLoose    bool           // it skips locked rows, and so sees no one state on one server either
+
+	// WritesOnce is for a table with a FULLTEXT index on MariaDB, which can crash if a row is changed again after ROLLBACK TO SAVEPOINT.
+	WritesOnce bool
 }
 
 // maxKeys is how many keys a statement may give a table before it counts as touching all of it.

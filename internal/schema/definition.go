@@ -18,6 +18,7 @@ type Definition struct {
 	Uniques     []Unique   // the primary key among them, in the order in which a server checks them
 	Indexes     [][]string // for each that keeps rows in rising order, the leading columns that it covers whole
 	IDIndex     string     // one that starts with the AUTO_INCREMENT column, and is not hidden from queries
+	HasFullText bool       // one of its indexes is such
 	ForeignKeys []ForeignKey
 	uneven      bool // some shards have further columns, which are left out here
 }

@@ -82,6 +82,9 @@ func changesTo(b *draft.Builder, d *schema.Database, t *schema.Table) schema.Cha
 // NoteSearch completes Plan.Search for a query, an UPDATE or a DELETE, once its tables are known.
 func NoteSearch(b *draft.Builder) {
 	search, mentions := &b.Plan.Search, 0
+	search.WritesOnce = b.Dialect.MariaDB && slices.ContainsFunc(b.Plan.Tables, func(use plan.TableUse) bool {
+		return use.Changes != 0 && use.Table != nil && use.Table.Definition != nil && use.Table.Definition.HasFullText
+	})
 	for _, use := range b.Plan.Tables {
 		mentions += use.Mentions
 	}
