@@ -212,7 +212,8 @@ func TestWhatAGatherMustNotLeaveToTheShards(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *site) {
 		w := s.cluster(t, forumTables).serve().openForum()
 		w.same("SET sql_mode = ''", "ALTER TABLE authors ADD born DATE NOT NULL DEFAULT '0000-00-00'", "ALTER TABLE posts ADD mood ENUM('b', 'a')",
-			"UPDATE posts SET mood = 1 + id DIV 500", "ALTER TABLE posts ADD FULLTEXT (signed)", "UPDATE posts SET signed = 'apple' WHERE id IN (62, 123)")
+			"UPDATE posts SET mood = 1 + id DIV 500", "ALTER TABLE posts ADD FULLTEXT (signed)", "UPDATE posts SET signed = 'apple' WHERE id IN (62, 123)",
+			"ALTER TABLE posts ADD price DECIMAL(4, 2)", "ALTER TABLE authors ADD price DECIMAL(4, 2)", "UPDATE posts SET price = id / 10 WHERE id > 5")
 		const apple = " MATCH (signed) AGAINST ('apple' IN BOOLEAN MODE)"
 		for _, query := range []string{
 			"SELECT p.id, a.id FROM posts p LEFT JOIN authors a ON a.id = p.author AND a.born IS NULL WHERE p.id < 3 ORDER BY 1",
@@ -222,6 +223,7 @@ func TestWhatAGatherMustNotLeaveToTheShards(t *testing.T) {
 			"SELECT SUM(p.score) + SUM(score) FROM posts p JOIN posts q USING (score) JOIN authors a ON a.id = p.author WHERE q.id = p.id",
 			"SELECT COUNT(q.id + t.id) FROM (SELECT p.id FROM posts p JOIN posts o ON o.day = p.day AND o.id + p.id > 2 " +
 				"GROUP BY p.id ORDER BY p.id LIMIT 300) q JOIN teams t", // whose first batch falls short by one row
+			"SELECT COUNT(p.id + a.id) FROM authors a LEFT JOIN posts p ON p.price = a.price AND p.price <=> a.price",
 			"SELECT DISTINCT a.id FROM authors a LEFT JOIN posts p ON a.id = p.author WHERE" + apple + " ORDER BY 1",
 			postsWithAuthors + "WHERE a.kind = 19 OR" + apple + " ORDER BY p.id LIMIT 9",
 			postsWithAuthors + "WHERE NOT EXISTS (SELECT 1 FROM teams t WHERE t.id = p.score) AND NOT EXISTS (SELECT 1 FROM teams t WHERE t.id = a.kind) ORDER BY 1",

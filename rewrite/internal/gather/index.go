@@ -110,15 +110,16 @@ func isString(column *schema.Column) bool {
 	return family == resolve.Texts || family == resolve.ByteStrings
 }
 
-// noteNullSafe is for the two sides of <=>. With an index on one, MySQL may miss the NULLs in a join, or let them pass a = b AND a <=> b.
-// It has a hash join for the former, but none for a subquery of one table that gives a value.
+// noteNullSafe is for the two sides of <=>. With an index on one, both servers let NULLs pass a = b AND a <=> b, and MySQL may miss them in a join.
+// It has a hash join for that, but none for a subquery of one table that gives a value.
 func (x *indexer) noteNullSafe(t term, sides ...resolve.ColumnRef) {
 	for _, ref := range sides {
-		switch {
-		case x.g.Dialect.MariaDB || ref.Source == nil:
-		case !ref.Column.Nullable || len(t.Direct) == 1 && t.Direct[0] == ref.Source && ref.Block.Use == resolve.EveryRow && !ref.Nullable:
-			x.nullSafe = append(x.nullSafe, ref)
-		default:
+		if ref.Source == nil {
+			continue
+		}
+		x.nullSafe = append(x.nullSafe, ref)
+		isAlone := len(t.Direct) == 1 && t.Direct[0] == ref.Source && ref.Block.Use == resolve.EveryRow && !ref.Nullable
+		if !x.g.Dialect.MariaDB && ref.Column.Nullable && !isAlone {
 			x.unindexed = append(x.unindexed, ref)
 		}
 	}
