@@ -35,7 +35,7 @@ LONG := $(LONG)|TestALookupFindsAValue|TestALookupPassesOver|TestALookupOnALaggi
 LONG := $(LONG)|TestMovesCarryKeys|TestABuildUnderUpdates|TestAFrozenProxyCannot|TestAnOldSnapshotAndALagging|TestTheSweeperRemoves|TestAReloadBuilds
 LONG := $(LONG)|TestABuildWaitsForAPrepared|TestATornTransactionKeeps|TestAnIndexIsKeptUp|TestAMoveAdoptsChildren
 LONG := $(LONG)|TestSchemaChangesAroundForeignKeys|TestAChangeCannot|TestNoOrphanSlipsIn|TestKeysThatWereLeftOut|TestAUniqueIndexIsBuiltBeside
-LONG := $(LONG)|TestTheCorpusCanBeExplained|TestExplainGoesWhere|TestExplainInAMove|TestALookupJoinNeeds|TestCopiesHaveThe|TestKeptCopies|TestFullTextRowsAre
+LONG := $(LONG)|TestTheCorpusCanBeExplained|TestExplainGoesWhere|TestExplainInAMove|TestALookupJoinNeeds|TestCopiesHaveThe|TestKeptCopies|TestFullTextRowsAre|TestJoinsCopyWhat|TestPagesOfAJoin|TestMatchInAGather
 # This one needs 8 GiB of temporary space, and runs in `make chaos`.
 HUGE := TestAMoveFollowsALogFileOfOverFourGiB
 

@@ -14,8 +14,8 @@ import (
 	"shardgate/merge"
 )
 
-// For a batch of n rows, each site of a page's driver sends its first few. No site has left out a row that comes strictly before the last of
-// those, nor before the (n + 1)th of all. So the rows before both are the first of the whole table, with every row that ties with one of them.
+// For a batch of n rows, each site of a page's driver sends its first few. A site has sent all its rows that come strictly before its last.
+// So those that come before every such last row, and before the (n + 1)th of all, are the table's first, with all that tie with one of them.
 
 const (
 	maxBatch  = maxKeys // a larger one could not restrict its partners
@@ -85,7 +85,8 @@ func (b *batch) add(conn *backend.Conn, payload []byte, columns []wire.Column, p
 	}
 	cells = cells[from:to]
 	if b.comparer == nil {
-		b.comparer, err = merge.NewComparer(r.Job, conn, r.Page.Order, columns[from:to], len(cells)-len(r.Fragments[r.Page.Fragment].Partials)-r.Page.Hidden, cells, packed)
+		hidden := len(cells) - len(r.Fragments[r.Page.Fragment].Partials) - r.Page.Hidden
+		b.comparer, err = merge.NewComparer(r.Job, conn, r.Page.Order, columns[from:to], hidden, cells, packed)
 	}
 	if _, isUnsure := errors.AsType[*plan.GatherNeeded](err); isUnsure || err == nil && !b.comparer.IsSure(cells) {
 		return r.giveUpPage()
