@@ -35,7 +35,8 @@ func firstBatch(j *job.Job, g *plan.Gather) uint64 {
 	needed := max(1, offset+count)
 	batch := needed
 	for link := range g.Fragments[g.Page.Fragment].Links { // which may remove some rows
-		if link.To.Narrowing != plan.Unfiltered && !link.IsBeside {
+		isTest := g.Fragments[link.To.Fragment].Distinct // as under EXISTS
+		if !link.IsBeside && (isTest || link.To.Narrowing != plan.Unfiltered) {
 			batch = 2 * needed
 		}
 	}
