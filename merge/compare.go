@@ -19,14 +19,11 @@ type Comparer struct {
 
 // NewComparer returns one for a result on some connection, whose keys start at the given column. sample is one of its rows.
 func NewComparer(j *job.Job, conn *backend.Conn, keys []plan.SortKey, columns []wire.Column, hidden int, sample []wire.Value, packed bool) (*Comparer, error) {
-	defer func(prepared bool) { j.Prepared = prepared }(j.Prepared)
-	j.Prepared = packed
-	s := &scatter{Job: j, streams: []*stream{{conn: conn}}}
-	o, err := s.newOrder(keys, columns, hidden, sample)
+	o, err := orderOf(j, conn.Shard, packed, keys, columns, hidden, sample)
 	if slices.ContainsFunc(o, func(key sortKey) bool { return columns[key.column].Type == mysql.MYSQL_TYPE_TIMESTAMP }) {
 		err = errIncomparable // the wall clock repeats an hour each autumn
 	}
-	return &Comparer{o, s.sureBytes()}, err
+	return &Comparer{o, sureBytes(j)}, err
 }
 
 // Compare compares the cells of two rows.

@@ -9,6 +9,8 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"shardgate/internal/backend"
+	"shardgate/internal/job"
 	"shardgate/internal/plan"
 	"shardgate/internal/wire"
 )
@@ -34,6 +36,11 @@ func (s *scatter) order(keys []plan.SortKey) (order, error) {
 
 // newOrder returns the order of rows whose hidden columns start at the given one. sample is any such row, if there is one.
 func (s *scatter) newOrder(keys []plan.SortKey, columns []wire.Column, hidden int, sample []wire.Value) (order, error) {
+	return orderOf(s.Job, s.streams[0].conn.Shard, s.Prepared, keys, columns, hidden, sample)
+}
+
+// orderOf is newOrder for a result from some shard. packed says that it is in the binary protocol.
+func orderOf(j *job.Job, shard *backend.Shard, packed bool, keys []plan.SortKey, columns []wire.Column, hidden int, sample []wire.Value) (order, error) {
 	o := make(order, len(keys))
 	for i, key := range keys {
 		k := sortKey{column: hidden + key.Column, descending: key.Descending}
@@ -43,7 +50,7 @@ func (s *scatter) newOrder(keys []plan.SortKey, columns []wire.Column, hidden in
 			return nil, errIncomparable
 		}
 		if key.Form == plan.Untyped || key.Form == plan.Unweighed {
-			if err := checkComparable(&columns[k.column], s.Prepared); err != nil {
+			if err := checkComparable(&columns[k.column], packed); err != nil {
 				return nil, err
 			}
 			if k.class == wire.Bytes && sample != nil {
@@ -52,7 +59,7 @@ func (s *scatter) newOrder(keys []plan.SortKey, columns []wire.Column, hidden in
 		}
 		if collation != "" && collation != "binary" {
 			var err error
-			if k.padding, err = s.Shards.Padding(collation, s.streams[0].conn.Shard); err != nil {
+			if k.padding, err = j.Shards.Padding(collation, shard); err != nil {
 				return nil, err
 			}
 			if key.Form == plan.Untyped {

@@ -3,13 +3,14 @@ package merge
 import (
 	"container/heap"
 
+	"shardgate/internal/job"
 	"shardgate/internal/plan"
 )
 
 // sureBytes is how much of a key a server's sort surely looks at.
-func (s *scatter) sureBytes() int {
-	length := s.Session.Settings.MaxSortLength
-	if s.Statement.Dialect.MariaDB { // with LIMIT, it may see only half
+func sureBytes(j *job.Job) int {
+	length := j.Session.Settings.MaxSortLength
+	if j.Statement.Dialect.MariaDB { // with LIMIT, it may see only half
 		return length / 2
 	}
 	return length - length%6 // whole weights, of two or three bytes
@@ -27,7 +28,7 @@ type sortedMerge struct {
 }
 
 func (s *scatter) newSortedMerge(o order) (*sortedMerge, error) {
-	m := &sortedMerge{order: o, streams: s.streams, sureBytes: s.sureBytes(), last: heldRow{account: s.Memory}}
+	m := &sortedMerge{order: o, streams: s.streams, sureBytes: sureBytes(s.Job), last: heldRow{account: s.Memory}}
 	for i, stream := range s.streams {
 		if r, err := stream.next(); err != nil {
 			return nil, err

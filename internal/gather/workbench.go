@@ -2,14 +2,12 @@ package gather
 
 import (
 	"encoding/binary"
-	"slices"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"shardgate/internal/backend"
 	"shardgate/internal/plan"
-	"shardgate/internal/sqltext"
 	"shardgate/internal/wire"
 )
 
@@ -47,8 +45,7 @@ func (r *Run) takeWorkbench() (err error) {
 
 // keepsCopies is false for a statement that could notice the transaction, or that it keeps a variable from being set back.
 func (r *Run) keepsCopies() bool {
-	isVariable := func(t sqltext.Token) bool { return t.Kind == sqltext.SystemVariable }
-	return !r.writes() && r.Plan.Effects == nil && !slices.ContainsFunc(r.Statement.Tokens, isVariable)
+	return !r.writes() && r.Plan.Effects == nil && !r.Statement.HasSystemVariable(r.Statement.All())
 }
 
 // keepsStatements reports whether what the workbench prepares is likely to serve again.

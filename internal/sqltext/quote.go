@@ -3,6 +3,7 @@ package sqltext
 import (
 	"bytes"
 	"encoding/hex"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -121,3 +122,8 @@ func (d Dialect) Misreads(printed []byte) bool {
 
 // NoLimit is the greatest LIMIT or sql_select_limit, which stands for none.
 const NoLimit = "18446744073709551615"
+
+// HasSystemVariable reports whether a span names one.
+func (s *Statement) HasSystemVariable(span Span) bool {
+	return slices.ContainsFunc(s.Tokens[span.From:span.To], func(t Token) bool { return t.Kind == SystemVariable })
+}

@@ -68,9 +68,7 @@ func (g *gatherer) absorb(t term) {
 	}
 	f.hasSubquery = true
 	g.portion(owner).filters = append(g.portion(owner).filters, f)
-	for _, src := range t.Restricted {
-		g.portion(src).hasOtherTerms = g.portion(src).hasOtherTerms || src != owner
-	}
+	g.noteOtherTerm(t, owner)
 	g.settle(t.tokens, plan.SQL("TRUE"))
 	g.copied = slices.DeleteFunc(g.copied, func(src *resolve.Source) bool { return hasToken(t.tokens, src.At) })
 	g.terms = slices.DeleteFunc(g.terms, func(other term) bool { return t.tokens.Contains(other.tokens) })

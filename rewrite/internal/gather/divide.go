@@ -98,7 +98,8 @@ func (g *gatherer) hasLiteralsOnlyInConditions() bool {
 		}
 	}
 	for _, b := range g.Blocks {
-		if harmless = append(harmless, g.ClauseIn(b.Span, "LIMIT")); b.Use == resolve.Existence && b.IsRowByRow() {
+		harmless = append(harmless, g.ClauseIn(b.Span, "LIMIT"))
+		if b.Use == resolve.Existence && b.IsRowByRow() {
 			harmless = append(harmless, syntax.Span(b.Span.From, g.Find(b.Span, "FROM")))
 		}
 	}

@@ -27,11 +27,16 @@ type filter struct {
 func (g *gatherer) learn(t term) {
 	g.findLinks(t)
 	pushed := g.push(t)
-	for _, src := range t.Restricted {
-		g.portion(src).hasOtherTerms = g.portion(src).hasOtherTerms || src != pushed
-	}
+	g.noteOtherTerm(t, pushed)
 	if pushed == nil && t.expr != nil && len(t.operands(g.Query, opcode.LogicOr)) > 1 {
 		g.pushImplied(t)
+	}
+}
+
+// noteOtherTerm notes that a term removes rows of the sources whose filter it is not. owner may be nil.
+func (g *gatherer) noteOtherTerm(t term, owner *resolve.Source) {
+	for _, src := range t.Restricted {
+		g.portion(src).hasOtherTerms = g.portion(src).hasOtherTerms || src != owner
 	}
 }
 

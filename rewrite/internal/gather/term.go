@@ -103,8 +103,7 @@ func rejectsNulls(e ast.ExprNode) bool {
 // isSteady reports whether a span means the same each time, and on each server.
 func (g *gatherer) isSteady(tokens sqltext.Span) bool {
 	return g.pushes && !g.Calls(tokens, sqltext.Volatile) && !g.Mentions(tokens, "DEFAULT") &&
-		!slices.ContainsFunc(g.Opaque, func(at int) bool { return hasToken(tokens, at) }) &&
-		!slices.ContainsFunc(g.Tokens[tokens.From:tokens.To], func(t sqltext.Token) bool { return t.Kind == sqltext.SystemVariable })
+		!slices.ContainsFunc(g.Opaque, func(at int) bool { return hasToken(tokens, at) }) && !g.HasSystemVariable(tokens)
 }
 
 // isScalar reports whether a span is steady, and needs no rows but those whose columns it names.

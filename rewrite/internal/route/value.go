@@ -64,7 +64,7 @@ func (r *Routing) value(e ast.ExprNode, key *schema.Column) sqltext.Span {
 	computed := plan.Computed{Value: tokens, Key: key}
 	switch {
 	case slices.Contains(r.Route.Computed, computed):
-	case len(r.Route.Computed) == maxComputed || tokens.To-tokens.From > maxComputedTokens || r.hasSystemVariable(tokens):
+	case len(r.Route.Computed) == maxComputed || tokens.To-tokens.From > maxComputedTokens || r.HasSystemVariable(tokens):
 		return sqltext.Span{}
 	default:
 		r.Route.Computed = append(r.Route.Computed, computed)
@@ -80,10 +80,6 @@ func (r *Routing) operandAt(start int) sqltext.Span {
 	}
 	end := r.Find(syntax.Span(start, len(r.Tokens)), ends...)
 	return syntax.Span(start, r.EndOfCondition(syntax.Span(start, end)))
-}
-
-func (r *Routing) hasSystemVariable(tokens sqltext.Span) bool {
-	return slices.ContainsFunc(r.Tokens[tokens.From:tokens.To], func(t sqltext.Token) bool { return t.Kind == sqltext.SystemVariable })
 }
 
 var arithmetic = []opcode.Op{opcode.Plus, opcode.Minus, opcode.Mul, opcode.Div, opcode.IntDiv, opcode.Mod}
